@@ -1,0 +1,87 @@
+"""Veritune autotunes loss kernels and saves only what it has verified."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from veritune.akg_op import AkgOp
+from veritune.errors import InputError, StoreError, ToolchainError, VerificationError, VerituneError
+from veritune.lang.focal import focal_slope, focal_term
+from veritune.lang.functions import (
+    equal,
+    exp,
+    expm1,
+    gradient,
+    log,
+    log1p,
+    log_softmax,
+    maximum,
+    minimum,
+    nan_where,
+    row_max,
+    row_sum,
+    shifted,
+    sigmoid,
+    softmax_total,
+    softplus,
+    sqrt,
+    weighted,
+    where,
+    with_slope,
+)
+from veritune.lang.graph import Value
+from veritune.op import Attribute, Op, labels, logits, per_class, per_element, per_row
+
+if TYPE_CHECKING:
+    from veritune.api import load, tune, verify
+
+__version__ = "0.1.0"
+__all__ = [
+    "AkgOp",
+    "Attribute",
+    "InputError",
+    "Op",
+    "StoreError",
+    "ToolchainError",
+    "Value",
+    "VerificationError",
+    "VerituneError",
+    "equal",
+    "exp",
+    "expm1",
+    "focal_slope",
+    "focal_term",
+    "gradient",
+    "labels",
+    "load",
+    "log",
+    "log1p",
+    "log_softmax",
+    "logits",
+    "maximum",
+    "minimum",
+    "nan_where",
+    "per_class",
+    "per_element",
+    "per_row",
+    "row_max",
+    "row_sum",
+    "shifted",
+    "sigmoid",
+    "softmax_total",
+    "softplus",
+    "sqrt",
+    "tune",
+    "verify",
+    "weighted",
+    "where",
+    "with_slope",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use: op files and workers need neither the store nor PyTorch.
+    if name in ("load", "tune", "verify"):
+        return getattr(import_module("veritune.api"), name)
+    if name == "torch":
+        return import_module("veritune.torch")
+    raise AttributeError(f"module 'veritune' has no attribute {name!r}")

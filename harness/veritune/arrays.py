@@ -1,0 +1,51 @@
+"""Check a user's arrays against a kernel's signature."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from veritune.errors import InputError
+from veritune.op import Op, Tensor
+from veritune.workload import Workload
+
+_CACHE_LINE = 64
+_ALIGNED_FROM = 2**14
+
+
+def conform(array: object, tensor: Tensor) -> np.ndarray:
+    """Return `array` as a kernel can read it, copying only if it is strided, byte-swapped or off its type's alignment."""
+    if not isinstance(array, np.ndarray | np.generic):
+        raise InputError(f"{tensor.name} must be a NumPy array, not {type(array).__name__}")
+    if array.shape != tensor.shape:
+        raise InputError(f"{tensor.name} has shape {array.shape}, but the kernel takes {tensor.shape}")
+    if array.dtype.name != tensor.dtype:
+        raise InputError(f"{tensor.name} has dtype {array.dtype}, but the kernel takes {tensor.dtype}")
+    return np.require(array, tensor.dtype, ("C", "A", "E"))
+
+
+def check_class_ids(workload: Workload, inputs: Sequence[np.ndarray]) -> None:
+    op = workload.op
+    if workload.labels != "index" or not isinstance(op, Op) or op.labels is None:
+        return
+    ids = inputs[list(op.inputs).index(op.labels)]
+    lowest = -1 if op.inputs[op.labels].sliced else 0
+    if ids.size == 0 or (ids.min() >= lowest and ids.max() < workload.classes):
+        return
+    stray = ((ids < lowest) | (ids >= workload.classes)) & (ids != workload.ignore_index)
+    if stray.any():
+        at = tuple(map(int, np.argwhere(stray)[0]))
+        raise InputError(
+            f"class id {ids[at]} at {op.labels}{list(at)} is out of range: "
+            f"there are {workload.classes} classes, and ignore_index is {workload.ignore_index}"
+        )
+
+
+def new_output(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """Allocate a result. A large one starts on a cache line, which whole-vector and streaming stores need."""
+    count = math.prod(shape)
+    if count < _ALIGNED_FROM:
+        return np.empty(shape, dtype)
+    size = count * np.dtype(dtype).itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)

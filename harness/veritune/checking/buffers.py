@@ -1,0 +1,52 @@
+"""Arrays with guard zones, for finding a kernel that strays outside its arguments."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from veritune.op import Tensor
+
+GUARD_BYTES = 512
+_AROUND_INPUTS = 0xFF  # NaN in every float type, so that a stray read spoils the result
+_AROUND_OUTPUTS = 0xA5  # not NaN, so that a stray NaN shows
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Guarded:
+    """Laid out as: an unreadable page, a guard, the array, the target's `slack`, a guard, an unreadable page.
+
+    With `flush`, the last guard is left out, so that even a read past the end stops the kernel.
+    """
+
+    def __init__(self, tensor: Tensor, content: np.ndarray | None, slack: int = 0, flush: bool = False) -> None:
+        self.tensor = tensor
+        self._fill = _AROUND_OUTPUTS if content is None else _AROUND_INPUTS
+        self._guard_after = GUARD_BYTES + tensor.nbytes + slack
+        size = self._guard_after + (0 if flush else GUARD_BYTES + -self._guard_after % 64)
+        inner = size + -size % mmap.PAGESIZE
+        pages = mmap.mmap(-1, inner + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        memory = np.frombuffer(pages, np.uint8)
+        for offset in (0, mmap.PAGESIZE + inner):
+            if _libc.mprotect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(mmap.PAGESIZE), 0):
+                raise OSError(ctypes.get_errno(), "cannot protect a guard page")
+        self.whole = memory[mmap.PAGESIZE + inner - size : mmap.PAGESIZE + inner]
+        self.whole[:GUARD_BYTES] = self.whole[GUARD_BYTES + tensor.nbytes :] = self._fill
+        self.bytes = self.whole[GUARD_BYTES : GUARD_BYTES + tensor.nbytes]
+        self.array = self.bytes.view(tensor.dtype).reshape(tensor.shape)
+        self._content = content
+        if content is not None:
+            self.array[...] = content.reshape(tensor.shape)
+        elif self.array.dtype.kind == "f":
+            self.array[...] = np.nan
+        else:
+            self.bytes[:] = _AROUND_OUTPUTS
+
+    def faults(self) -> list[str]:
+        name, found = self.tensor.name, []
+        for side, guard in (("before", self.whole[:GUARD_BYTES]), ("after", self.whole[self._guard_after :])):
+            if changed := np.count_nonzero(guard != self._fill):
+                found.append(f"guard zone: {changed} bytes were written {side} {name}")
+        if self._content is not None and not np.array_equal(self.bytes, self._content.reshape(-1).view(np.uint8)):
+            found.append(f"input changed: the kernel wrote to {name}")
+        return found

@@ -1,0 +1,104 @@
+"""The functions that a program may call. docs/writing-an-op.md lists them."""
+
+from veritune.errors import InputError
+from veritune.lang.graph import Extent, Operand, Value, node
+
+_DOMINANT = 0.75
+
+
+def exp(x: Operand) -> Value:
+    return node("exp", x)
+
+
+def expm1(x: Operand) -> Value:
+    return node("expm1", x)
+
+
+def log(x: Operand) -> Value:
+    return node("log", x)
+
+
+def log1p(x: Operand) -> Value:
+    return node("log1p", x)
+
+
+def sqrt(x: Operand) -> Value:
+    return node("sqrt", x)
+
+
+def maximum(a: Operand, b: Operand) -> Value:
+    return node("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    return node("minimum", a, b)
+
+
+def equal(a: Operand, b: Operand) -> Value:
+    return node("equal", a, b)
+
+
+def where(condition: Value, chosen: Operand, otherwise: Operand) -> Value:
+    return node("where", condition, chosen, otherwise)
+
+
+def row_sum(x: Value) -> Value:
+    return node("sum", x)
+
+
+def row_max(x: Value) -> Value:
+    return node("max", x)
+
+
+def weighted(labels: Value, x: Operand) -> Value:
+    """`labels * x`, but 0 wherever the label is 0, whatever `x` is there. Targets may skip the work on `x` for those."""
+    return node("weighted", labels, x)
+
+
+def shifted(x: Value) -> Value:
+    """`x` less a number near its row's maximum, for results that do not depend on that number, such as a softmax."""
+    return node("shifted", x)
+
+
+def nan_where(witness: Value, x: Value) -> Value:
+    """`x`, or NaN where `witness` is NaN: keeps a bad row visible when `weighted` would hide it."""
+    return node("nan_where", witness, x)
+
+
+def with_slope(value: Value, x: Value, slope: Operand) -> Value:
+    """`value`, differentiated as a function of `x` alone, with the derivative `slope`."""
+    return node("with_slope", value, x, slope)
+
+
+def gradient(result: Value, x: Value, upstream: Value) -> Value:
+    """The derivative of `sum(upstream * result)` with respect to the argument `x`, by the target's autodiff."""
+    if x.op != "input" or Extent.ROWS not in x.extent:
+        raise InputError("gradient() is taken with respect to a floating-point argument that has rows, or dense labels")
+    if upstream.extent != result.extent:
+        raise InputError("the upstream gradient must have the shape of the result")
+    return node("gradient", result, x, upstream)
+
+
+def softmax_total(logits: Value) -> Value:
+    """The softmax's denominator, up to the shift. It is NaN for a row that holds NaN."""
+    return row_sum(exp(shifted(logits)))
+
+
+def log_softmax(logits: Value, exact_near_zero: bool = False) -> Value:
+    """`exact_near_zero` keeps the relative accuracy of a dominant class's tiny result, for one more reduction."""
+    plain = shifted(logits) - log(softmax_total(logits))
+    if not exact_near_zero:
+        return plain
+    dominant = exp(plain) > _DOMINANT
+    others = minimum(row_sum(where(dominant, 0.0, exp(plain))), _DOMINANT)
+    return with_slope(where(dominant, log1p(-others), plain), plain, 1.0)
+
+
+def sigmoid(x: Value) -> Value:
+    small = exp(-abs(x))
+    large = 1 / (1 + small)
+    return with_slope(where(x < 0, small * large, large), x, small * large * large)
+
+
+def softplus(x: Value) -> Value:
+    return with_slope(maximum(x, 0.0) + log1p(exp(-abs(x))), x, sigmoid(x))

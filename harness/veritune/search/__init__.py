@@ -1,0 +1,1 @@
+"""Choosing which configs to try. Nothing here builds or runs a kernel."""

@@ -1,0 +1,92 @@
+"""The small language of a space's constraints: arithmetic, comparisons and logic over knobs and facts.
+
+Python's parser reads it, but nothing is handed to `eval`: only the forms listed here have a meaning.
+"""
+
+import ast
+import operator
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from veritune.errors import InputError, unknown
+
+MAX_LENGTH = 400
+Scope = Mapping[str, Any]
+_Step = Callable[[Scope], Any]
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+}
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
+
+
+class Expression:
+    """A parsed condition. `place` is the file and line that errors name."""
+
+    def __init__(self, text: str, names: Collection[str], place: str = "") -> None:
+        self.text, self.place, self._names = text.strip(), place, names
+        if len(text) > MAX_LENGTH:
+            raise InputError(f"a constraint may be at most {MAX_LENGTH} characters long")
+        try:
+            self._step = self._compile(ast.parse(self.text, mode="eval").body)
+        except (SyntaxError, RecursionError, MemoryError):
+            raise InputError(f"cannot read the constraint {self.text!r}") from None
+
+    def holds(self, scope: Scope) -> bool:
+        try:
+            return bool(self._step(scope))
+        except ZeroDivisionError:
+            return False
+        except (TypeError, OverflowError) as error:
+            raise InputError(f"{self.place}: cannot evaluate {self.text!r}: {error}") from None
+
+    def _compile(self, node: ast.expr) -> _Step:
+        match node:
+            case ast.Constant(value=int() | float() as number):
+                return lambda _: number
+            case ast.Constant(value=str() as text):
+                return lambda _: text.lower()
+            case ast.Name(id=name) if name.lower() in ("true", "false"):
+                return lambda _: name.lower() == "true"
+            case ast.Name(id=name):
+                if name.lower() not in self._names:
+                    raise unknown("name", name, self._names)
+                return operator.itemgetter(name.lower())
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                steps = [self._compile(item) for item in items]
+                return lambda scope: [step(scope) for step in steps]
+            case ast.UnaryOp(op=ast.Not() | ast.USub() as sign, operand=operand):
+                inner, unary = self._compile(operand), operator.not_ if isinstance(sign, ast.Not) else operator.neg
+                return lambda scope: unary(inner(scope))
+            case ast.BoolOp(op=joint, values=items):
+                steps, combine = [self._compile(item) for item in items], all if isinstance(joint, ast.And) else any
+                return lambda scope: combine(step(scope) for step in steps)
+            case ast.BinOp(left=left, op=symbol, right=right) if type(symbol) in _ARITHMETIC:
+                first, second, binary = self._compile(left), self._compile(right), _ARITHMETIC[type(symbol)]
+                # Unary plus refuses text and lists, which multiplication would otherwise repeat without bound.
+                return lambda scope: binary(+first(scope), +second(scope))
+            case ast.Compare(left=left, ops=symbols, comparators=rest) if all(type(s) in _COMPARISONS for s in symbols):
+                steps = [self._compile(item) for item in (left, *rest)]
+                links = [(_COMPARISONS[type(s)], steps[i], steps[i + 1]) for i, s in enumerate(symbols)]
+                return lambda scope: all(test(a(scope), b(scope)) for test, a, b in links)
+            case ast.Call(func=ast.Name(id=name), args=items, keywords=[]) if name in _FUNCTIONS:
+                steps = [self._compile(item) for item in items]
+                return lambda scope: _FUNCTIONS[name](*(step(scope) for step in steps))
+        raise InputError(
+            f"{ast.unparse(node)!r} is not allowed in a constraint: "
+            "use + - * / // %, comparisons, and, or, not, in, min, max and abs"
+        )

@@ -1,0 +1,46 @@
+"""Find targets by name. Each folder here is one target."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Sequence
+from functools import cache
+
+from veritune import spelling
+from veritune.errors import ToolchainError
+from veritune.targets.base import Target
+
+AUTO = "auto"
+
+
+@cache
+def known() -> dict[str, type[Target]]:
+    """Every target, in the order that `auto` prefers them."""
+    folders = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
+    kinds = [importlib.import_module(f"{__name__}.{folder}").TARGET for folder in folders]
+    return {kind.name: kind for kind in sorted(kinds, key=lambda kind: kind.auto_rank)}
+
+
+def read_name(name: object) -> str:
+    return spelling.choice(name, "target", [AUTO, *known()])
+
+
+def select(name: str, device_ids: Sequence[int] = (), say: Callable[[str], None] = lambda _: None) -> Target:
+    """Return the named target, which never falls back, or for `auto` the first that this machine can serve."""
+    name = read_name(name)
+    if name != AUTO:
+        return known()[name].locate(device_ids)
+    passed_over = []
+    for kind in known().values():
+        reason = kind.why_absent()
+        if reason is None:
+            try:
+                target = kind.locate(device_ids)
+            except ToolchainError as error:
+                if kind.checks_alone:  # a card is present, and its owner must hear why it cannot be used
+                    raise
+                reason = str(error)
+            else:
+                say(f"target auto is {kind.name}" + (f" ({'; '.join(passed_over)})" if passed_over else ""))
+                return target
+        passed_over.append(f"not {kind.name}: {reason}")
+    raise ToolchainError("this machine can serve no target:\n  " + "\n  ".join(passed_over))

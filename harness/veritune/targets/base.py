@@ -1,0 +1,127 @@
+"""What the tuner needs of a target. Adding a target is adding a folder whose `__init__.py` exports `TARGET`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from veritune.checking.buffers import Guarded
+from veritune.files import digest, source_digest
+from veritune.search.space import Config, Space
+from veritune.workers.job import Job
+from veritune.workers.local import Workers
+from veritune.workload import Workload
+
+
+@dataclass(frozen=True)
+class Built:
+    """A compiled candidate, as plain data that can be sent to another process or machine."""
+
+    binaries: tuple[bytes, ...]
+    sources: dict[str, str]
+    plan: dict[str, Any]
+    identity: str  # equal for two builds exactly when they are the same code
+
+
+@dataclass
+class Run:
+    """What a checked launch found, beyond its outputs. Only a simulator fills in the estimate and the timeline."""
+
+    faults: list[str] = field(default_factory=list)
+    estimate: dict[str, Any] | None = None
+    timeline: list[dict[str, Any]] = field(default_factory=list)
+
+
+# Runs a kernel the given number of times and returns the microseconds per call.
+Stopwatch = Callable[[int], float]
+
+
+class Launcher(ABC):
+    """A built kernel, loaded into this process."""
+
+    @abstractmethod
+    def call(self, rows: int, arrays: Sequence[np.ndarray], threads: int | None = None) -> None:
+        """Run on a user's contiguous arrays, inputs first."""
+
+    def check(self, rows: int, buffers: Sequence[Guarded], analyse: bool = False, timeline: bool = False) -> Run:
+        """Run once for verification. `analyse` asks for whatever slower analysis the target has."""
+        self.call(rows, [buffer.array for buffer in buffers])
+        return Run()
+
+    def stopwatch(self, inputs: Sequence[np.ndarray]) -> Stopwatch:
+        raise TypeError("this target's times are estimated, not measured")
+
+    def close(self) -> None:  # noqa: B027 - most launchers hold nothing
+        """Give back what the launcher holds on a device."""
+
+
+@dataclass(frozen=True)
+class Target(ABC):
+    """A compiler and something that runs its output. Instances are sent to workers, so they hold only plain data."""
+
+    name: ClassVar[str]
+    auto_rank: ClassVar[int]  # `auto` tries the lowest first
+    time_kind: ClassVar[Literal["measured", "estimated"]]
+    default_trials: ClassVar[int]
+    family: ClassVar[str]  # targets of one family share knobs, and so learn from each other's trials
+    non_finite: ClassVar[bool] = False  # whether -inf and NaN logits lie in its domain
+    any_rows: ClassVar[bool] = False  # whether the row count is a run-time argument
+    slack: ClassVar[int] = 0  # the bytes past a buffer's end that a correct kernel may touch
+    checks_alone: ClassVar[bool] = False  # whether even an untimed run needs the device to itself
+
+    device: str
+
+    @classmethod
+    @abstractmethod
+    def locate(cls, device_ids: Sequence[int] = ()) -> Self:
+        """Return this machine's instance, setting up its toolchain, or raise `ToolchainError` with the remedy."""
+
+    @classmethod
+    def why_absent(cls) -> str | None:
+        """Say why this machine plainly lacks the target, without setting anything up."""
+        return None
+
+    @abstractmethod
+    def require_support(self, workload: Workload) -> None:
+        """Raise `InputError` for a workload that no config could serve."""
+
+    @abstractmethod
+    def space(self, workload: Workload, workers: Workers | None = None, file: Path | None = None) -> Space:
+        """Return the tuning space. Without `workers` it is only good for checking configs, not for searching."""
+
+    @abstractmethod
+    def build_job(self, workload: Workload, config: Config) -> Job[Built]:
+        """Two configs that give equal jobs are built once."""
+
+    @abstractmethod
+    def launcher(self, workload: Workload, config: Config, built: Built) -> Launcher: ...
+
+    @abstractmethod
+    def export(self, workload: Workload, config: Config, built: Built) -> dict[str, str | bytes]:
+        """Return the files, by name, with which the kernel can be used without Veritune."""
+
+    @abstractmethod
+    def toolchain_fingerprint(self) -> dict[str, str]:
+        """Name or hash the compiler, our lowering and the cycle model."""
+
+    def launch_settings(self, config: Config) -> Config:
+        """The knobs that change how a kernel is launched but not its code."""
+        return {}
+
+    def reference_stopwatch(self, workload: Workload, config: Config) -> Stopwatch | None:
+        """Inside a job: fixed work, against which a measured time can be judged on a machine whose speed drifts."""
+        return None
+
+    def shortlist_target(self) -> "Target | None":
+        """A cheaper target whose best configs are worth trying first."""
+        return None
+
+    def fingerprint(self, workload: Workload) -> dict[str, str]:
+        """A saved result whose fingerprint differs from this one is stale."""
+        return self.toolchain_fingerprint() | {
+            "program": digest(workload.op.source, source_digest("lang/*.py", "op.py", "akg_op.py")),
+            "checker": source_digest("checking/*.py", "reference.py"),
+        }

@@ -1,0 +1,5 @@
+"""The `cpu` target: Apache TVM and LLVM compile explicit vector code, and a small driver threads it."""
+
+from veritune.targets.cpu.target import Cpu
+
+TARGET = Cpu

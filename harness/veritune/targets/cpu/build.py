@@ -1,0 +1,69 @@
+"""Compile one config with Apache TVM. Only build workers import this module."""
+
+from pathlib import Path
+
+import tvm
+from tvm import tirx
+
+from veritune import native
+from veritune.files import digest
+from veritune.lang.graph import listing
+from veritune.op import Op
+from veritune.search.space import Config
+from veritune.targets.base import Built
+from veritune.targets.cpu import over_classes, over_rows
+from veritune.targets.cpu.emitter import Emitter
+from veritune.targets.cpu.launcher import ENTRY, MAX_ARRAYS
+from veritune.targets.cpu.prepare import prepare
+from veritune.targets.cpu.scope import Kernel
+from veritune.workers.job import CandidateError
+from veritune.workload import Workload
+
+
+def build(workload: Workload, config: Config) -> Built:
+    """The function takes (blocks, aligned, scratch, arrays...) and does whole blocks of rows on one thread."""
+    assert isinstance(workload.op, Op)
+    program = workload.op.trace(workload)
+    tensors = {tensor.name: tensor for tensor in workload.signature.tensors}
+    emitter = Emitter()
+    blocks, aligned = emitter.scalar_parameter("blocks"), emitter.scalar_parameter("aligned")
+    scratch = emitter.array_parameter("scratch", "float32")
+    buffers = {name: emitter.array_parameter(f"arg_{name}", tensor.dtype) for name, tensor in tensors.items()}
+    for number in range(len(tensors), MAX_ARRAYS):
+        emitter.array_parameter(f"unused{number}", "float32")
+    outputs = prepare(program)
+    kernel = Kernel(
+        emitter,
+        config,
+        workload.classes,
+        workload.ignore_index,
+        program.class_ids,
+        tensors,
+        buffers,
+        outputs,
+        blocks,
+        scratch,
+        aligned,
+    )
+    block_rows = (over_rows if config["layout"] == "rows" else over_classes).emit(kernel)
+
+    target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu(), **_features()})
+    function = emitter.function().with_attr({"global_symbol": ENTRY, "tirx.noalias": True, "target": target})
+    # The code is already scheduled and vectorised, so it goes straight to TVM's LLVM back end.
+    module = tvm.IRModule({ENTRY: function})
+    tvm.target.codegen.build_module(module, target).write_to_file("kernel.o")
+    machine_code = Path("kernel.o").read_bytes()
+    library = native.compile_shared({"kernel.o": machine_code}, ["kernel.o", "-nostdlib", "-s"])
+    if isinstance(library, str):
+        raise CandidateError(f"linking failed: {library.strip()[:300]}")
+    sources = {"derived program": listing(outputs), "TVM function": module.script()}
+    plan = {"block_rows": block_rows, "scratch_bytes": 4 * kernel.scratch_floats}
+    return Built((library, machine_code), sources, plan, digest(library, plan))
+
+
+def _features() -> dict[str, list[str]]:
+    """A virtual machine may hide instructions that its processor's model has."""
+    have = native.processor()[1]
+    hidden = [name for name in ("avx512f", "avx2", "avx", "fma", "f16c") if name not in have] if "sse2" in have else []
+    hidden += ["sve"] if "asimd" in have and "sve" not in have else []
+    return {"mattr": [f"-{name}" for name in hidden]} if hidden else {}

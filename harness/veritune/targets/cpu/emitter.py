@@ -1,0 +1,135 @@
+"""A thin builder of TVM statements with explicit vector types. Only build workers import this module."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tvm import ir, tirx
+
+Expr = Any
+_LLVM_TYPES = {"float32": "float", "float16": "half"}
+
+
+def index(value: int) -> Expr:
+    return tirx.const(value, "int64")
+
+
+def vector_type(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def spread(scalar: Expr, lanes: int) -> Expr:
+    return scalar if lanes == 1 else tirx.Broadcast(scalar, lanes)
+
+
+def _span(start: Expr, lanes: int) -> list[Expr]:
+    start = index(start) if isinstance(start, int) else start
+    return [start if lanes == 1 else tirx.Ramp(start, index(1), lanes)]
+
+
+class Emitter:
+    """Collects the body of one function."""
+
+    def __init__(self) -> None:
+        self.parameters: list[Expr] = []
+        self._declarations: list[Expr] = []
+        self._blocks: list[list[Expr]] = [[]]
+        self._numbers = itertools.count()
+        self._helpers: dict[str, str] = {}
+
+    def scalar_parameter(self, name: str) -> Expr:
+        self.parameters.append(tirx.Var(name, "int64"))
+        return self.parameters[-1]
+
+    def array_parameter(self, name: str, dtype: str) -> Expr:
+        self.parameters.append(tirx.Var(name, ir.PointerType(ir.PrimType(dtype))))
+        buffer = tirx.decl_buffer((1,), dtype, name, data_alignment=1)  # users' arrays have any alignment
+        self._declarations.append(tirx.DeclBuffer(buffer, data=self.parameters[-1]))
+        return buffer
+
+    def let(self, value: Expr) -> Expr:
+        """Name a value. It goes through a cell, because TVM's simplifier inlines bindings, in exponential time."""
+        return self.cell(value).current
+
+    def cell(self, initial: Expr) -> "Cell":
+        """A variable that can be assigned again; LLVM keeps it in a register."""
+        buffer = tirx.decl_buffer((1,), initial.ty.dtype, f"cell{next(self._numbers)}", scope="local")
+        self._declarations.append(tirx.AllocBuffer(buffer))
+        cell = Cell(self, buffer)
+        cell.set(initial)
+        return cell
+
+    def load(self, buffer: Expr, start: Expr, lanes: int) -> Expr:
+        return self.let(tirx.BufferLoad(buffer, _span(start, lanes)))
+
+    def store(self, buffer: Expr, start: Expr, lanes: int, value: Expr) -> None:
+        self._blocks[-1].append(tirx.BufferStore(buffer, value, _span(start, lanes)))
+
+    def stream(self, buffer: Expr, start: Expr, lanes: int, value: Expr, dtype: str, aligned: Expr) -> None:
+        """Store past the caches if `aligned` is not 0 at run time. TVM has no such store, so it is given in LLVM IR."""
+        name, kind = f"stream_{dtype}x{lanes}", f"<{lanes} x {_LLVM_TYPES[dtype]}>"
+        size = min(64, lanes * (2 if dtype == "float16" else 4))
+        # Volatile, or LLVM merges the two stores and drops the hint.
+        self._helpers[name] = f"""
+            define void @{name}(ptr %to, {kind} %value, i64 %aligned) alwaysinline {{
+              %plain = icmp eq i64 %aligned, 0
+              br i1 %plain, label %cached, label %streamed
+            cached:
+              store {kind} %value, ptr %to, align 1
+              ret void
+            streamed:
+              store volatile {kind} %value, ptr %to, align {size}, !nontemporal !0
+              ret void
+            }}"""
+        self._blocks[-1].append(tirx.Evaluate(tirx.call_extern("void", name, _address(buffer, start), value, aligned)))
+
+    def prefetch(self, buffer: Expr, start: Expr, locality: int) -> None:
+        options = [tirx.const(number, "int32") for number in (0, locality, 1)]
+        call = tirx.call_llvm_intrin("void", "llvm.prefetch", _address(buffer, start), *options)
+        self._blocks[-1].append(tirx.Evaluate(call))
+
+    def shuffle(self, vectors: Sequence[Expr], lanes: Sequence[int]) -> Expr:
+        return self.let(tirx.Shuffle(list(vectors), list(lanes)))
+
+    @contextmanager
+    def loop(self, count: Expr) -> Iterator[Expr]:
+        counter = tirx.Var(f"i{next(self._numbers)}", "int64")
+        extent = index(count) if isinstance(count, int) else count
+        with self._nested(lambda body: tirx.For(counter, index(0), extent, tirx.ForKind.SERIAL, body)):
+            yield counter
+
+    @contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        with self._nested(lambda body: tirx.IfThenElse(condition, body, None)):
+            yield
+
+    def function(self) -> Expr:
+        body = tirx.SeqStmt([*self._declarations, *self._blocks[0]])
+        if self._helpers:
+            helpers = "\n".join([*self._helpers.values(), "!0 = !{i32 1}\n"])
+            body = tirx.AttrStmt(self.parameters[0], "pragma_import_llvm", ir.StringImm(helpers), body)
+        return tirx.PrimFunc(self.parameters, body)
+
+    @contextmanager
+    def _nested(self, wrap: Callable[[Expr], Expr]) -> Iterator[None]:
+        self._blocks.append([])
+        yield
+        body = self._blocks.pop()
+        self._blocks[-1].append(wrap(body[0] if len(body) == 1 else tirx.SeqStmt(body)))
+
+
+class Cell:
+    def __init__(self, emitter: Emitter, buffer: Expr) -> None:
+        self._emitter, self._buffer = emitter, buffer
+        self.current = tirx.BufferLoad(buffer, _span(0, 1))
+
+    def get(self) -> Expr:
+        return self._emitter.let(self.current)
+
+    def set(self, value: Expr) -> None:
+        self._emitter.store(self._buffer, 0, 1, value)
+
+
+def _address(buffer: Expr, start: Expr) -> Expr:
+    return tirx.address_of(tirx.BufferLoad(buffer, _span(start, 1)))

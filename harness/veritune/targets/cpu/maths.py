@@ -1,0 +1,133 @@
+"""Float32 vector arithmetic, with exp and log as polynomials. benchmarks/vector_maths.py measures their error."""
+
+import math
+from collections.abc import Sequence
+
+from tvm import tirx
+
+from veritune.targets.cpu.emitter import Emitter, Expr, spread, vector_type
+
+# A minimax fit of (exp(r) - 1) / r for |r| <= ln(2) / 2, highest power first.
+_EXP_SERIES = (0.00831252505, 0.0418901134, 0.166671145, 0.499992318, 1.0)
+# 2 * atanh(s) / s in powers of s * s.
+_LOG_SERIES = (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0)
+_LN2_HIGH = 0.693359375  # so few bits that its product with any exponent is exact
+_ROUNDER = 1.5 * 2**23  # adding it rounds to a whole number, which is left in the low bits
+_SQRT_HALF_BITS = 0x3F3504F3
+
+
+class Maths:
+    """Operations on vectors of `lanes` values. Each result is bound to a variable."""
+
+    def __init__(self, emitter: Emitter, lanes: int) -> None:
+        self.emitter, self.lanes, self.let = emitter, lanes, emitter.let
+        self.floats, self.ints = vector_type("float32", lanes), vector_type("int32", lanes)
+
+    def constant(self, value: float, dtype: str = "float32") -> Expr:
+        return spread(tirx.const(value, dtype), self.lanes)
+
+    def cast(self, x: Expr, dtype: str) -> Expr:
+        wanted = vector_type(dtype, self.lanes)
+        return x if str(x.ty.dtype) == wanted else self.let(tirx.Cast(wanted, x))
+
+    def lane_numbers(self, first: Expr) -> Expr:
+        first = tirx.const(first, "int32") if isinstance(first, int) else tirx.Cast("int32", first)
+        return first if self.lanes == 1 else tirx.Ramp(first, tirx.const(1, "int32"), self.lanes)
+
+    def add(self, a: Expr, b: Expr) -> Expr:
+        return self.let(tirx.Add(a, b))
+
+    def sub(self, a: Expr, b: Expr) -> Expr:
+        return self.let(tirx.Sub(a, b))
+
+    def mul(self, a: Expr, b: Expr) -> Expr:
+        return self.let(tirx.Mul(a, b))
+
+    def div(self, a: Expr, b: Expr) -> Expr:
+        return self.let(tirx.Div(a, b))
+
+    def neg(self, x: Expr) -> Expr:
+        return self.sub(self.constant(-0.0), x)
+
+    def fma(self, a: Expr, b: Expr, c: Expr) -> Expr:
+        return self._intrinsic("fmuladd", a, b, c)
+
+    def abs(self, x: Expr) -> Expr:
+        return self._intrinsic("fabs", x)
+
+    def sqrt(self, x: Expr) -> Expr:
+        return self._intrinsic("sqrt", x)
+
+    def less(self, a: Expr, b: Expr) -> Expr:
+        return tirx.LT(a, b)
+
+    def less_equal(self, a: Expr, b: Expr) -> Expr:
+        return tirx.LE(a, b)
+
+    def equal(self, a: Expr, b: Expr) -> Expr:
+        return tirx.EQ(a, b)
+
+    def where(self, condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
+        return self.let(tirx.Select(condition, chosen, otherwise))
+
+    def maximum(self, a: Expr, b: Expr) -> Expr:
+        """One instruction, which passes on a NaN in `a` and ignores one in `b`."""
+        return self.where(tirx.LT(a, b), b, a)
+
+    def minimum(self, a: Expr, b: Expr) -> Expr:
+        return self.where(tirx.LT(b, a), b, a)
+
+    def nan_where(self, witness: Expr, x: Expr) -> Expr:
+        return self.where(tirx.EQ(witness, witness), x, witness)
+
+    def any(self, condition: Expr) -> Expr:
+        return condition if self.lanes == 1 else tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", condition)
+
+    def exp_of_negative(self, x: Expr) -> Expr:
+        """exp for x <= 0 or NaN. Results under the smallest normal number are 0."""
+        return self._exp(self.maximum(x, self.constant(-88.0)), halved=False)
+
+    def exp(self, x: Expr) -> Expr:
+        return self._exp(self.minimum(self.maximum(x, self.constant(-87.3)), self.constant(89.0)), halved=True)
+
+    def expm1(self, x: Expr) -> Expr:
+        small = self.mul(self._horner(x, _EXP_SERIES), x)
+        return self.where(tirx.LT(self.abs(x), self.constant(0.34)), small, self.sub(self.exp(x), self.constant(1.0)))
+
+    def log_of_positive(self, x: Expr) -> Expr:
+        """log for a positive finite x, or NaN."""
+        bits = self.let(tirx.reinterpret(self.ints, x))
+        power = self.let((bits - self.constant(_SQRT_HALF_BITS, "int32")) >> self.constant(23, "int32"))
+        mantissa = self.let(tirx.reinterpret(self.floats, bits - (power << self.constant(23, "int32"))))
+        one = self.fma(x, self.constant(0.0), self.constant(1.0))  # NaN if x is
+        s = self.div(self.sub(mantissa, one), self.add(mantissa, one))
+        near_one = self.mul(self._horner(self.mul(s, s), _LOG_SERIES), s)
+        return self.fma(self.cast(power, "float32"), self.constant(math.log(2)), near_one)
+
+    def log(self, x: Expr) -> Expr:
+        zero, infinity = self.constant(0.0), self.constant(math.inf)
+        edge = self.where(tirx.EQ(x, zero), self.constant(-math.inf), self.constant(math.nan))
+        return self.where(tirx.LE(x, zero), edge, self.where(tirx.EQ(x, infinity), x, self.log_of_positive(x)))
+
+    def log1p(self, x: Expr) -> Expr:
+        rounded = self.add(x, self.constant(1.0))
+        lost = self.div(self.sub(x, self.sub(rounded, self.constant(1.0))), rounded)
+        return self.add(self.log(rounded), self.where(tirx.EQ(lost, lost), lost, self.constant(0.0)))
+
+    def _exp(self, x: Expr, halved: bool) -> Expr:
+        """exp(x) = 2 ** n * exp(r). `halved` moves a factor of 2 into the series, so that n may reach 128."""
+        rounder = self.constant(_ROUNDER + 127 - halved)
+        biased = self.fma(x, self.constant(1 / math.log(2)), rounder)
+        n = self.sub(biased, rounder)
+        r = self.fma(n, self.constant(_LN2_HIGH - math.log(2)), self.fma(n, self.constant(-_LN2_HIGH), x))
+        scale = tirx.reinterpret(self.floats, tirx.reinterpret(self.ints, biased) << self.constant(23, "int32"))
+        return self.mul(self._horner(r, [c * (1 + halved) for c in (*_EXP_SERIES, 1.0)]), scale)
+
+    def _horner(self, x: Expr, coefficients: Sequence[float]) -> Expr:
+        total = self.constant(coefficients[0])
+        for coefficient in coefficients[1:]:
+            total = self.fma(total, x, self.constant(coefficient))
+        return total
+
+    def _intrinsic(self, name: str, *args: Expr) -> Expr:
+        return self.let(tirx.call_llvm_pure_intrin(self.floats, f"llvm.{name}", *args))

@@ -1,0 +1,241 @@
+"""Lanes over classes, for wider rows: one walk along each row per round of reductions.
+
+A block is `rows` rows. Each walk leaves a vector of partial results per row; those are reduced together into one
+vector with a lane per row, on which the per-row maths runs once for the whole block.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from tvm import tirx
+
+from veritune.lang.graph import Extent, Value
+from veritune.targets.cpu import prepare
+from veritune.targets.cpu.emitter import Cell, Expr, index, spread
+from veritune.targets.cpu.maths import Maths
+from veritune.targets.cpu.prepare import Sweep
+from veritune.targets.cpu.scope import Kernel, Scope, combine, fold
+
+# Sums are gathered chunk by chunk, which bounds their rounding error; a chunk also fits the L1 cache.
+_CHUNK_CLASSES = 2048
+_FULLY_UNROLLED_VECTORS = 8
+_WORTH_AVOIDING = 4  # instructions
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One vector of a row. The last ends with the row, so its first `repeated` lanes have been seen before."""
+
+    base: Expr
+    offset: int
+    chain: int
+    repeated: int = 0
+
+    @property
+    def column(self) -> Expr:
+        return self.base + self.offset
+
+
+def emit(kernel: Kernel) -> int:
+    """Emit the loop over blocks, and return the rows in a block."""
+    rows = int(kernel.config["rows"])
+    with kernel.emitter.loop(kernel.blocks) as block:
+        _Block(kernel, rows, kernel.emitter.let(block * rows)).emit()
+    return rows
+
+
+class _Block:
+    def __init__(self, kernel: Kernel, rows: int, first_row: Expr) -> None:
+        self.kernel, self.emitter, self.config = kernel, kernel.emitter, kernel.config
+        self.count, self.first_row = rows, first_row
+        self.lanes, self.chains = int(self.config["lanes"]), int(self.config["unroll"])
+        self.maths = Maths(self.emitter, self.lanes)
+        self.rows = Scope(kernel, Maths(self.emitter, rows), self._fetch_row)
+        self.statistics = prepare.softmax_statistics(kernel.outputs) if self.config["one_pass"] else []
+        self.sweeps = prepare.sweeps(kernel.outputs, [value for pair in self.statistics for value in pair])
+        self.kept = self._plan_keeping()
+        self.heaviest = max(self.sweeps, key=lambda sweep: self._steady_cost(sweep), default=None)
+
+    def emit(self) -> None:
+        for top, total in self.statistics:
+            self._one_pass(top, total)
+        for number, sweep in enumerate(self.sweeps):
+            self._sweep(number, sweep)
+        for name, value in self.kernel.outputs.items():
+            if value.extent == Extent.ROWS:
+                self.kernel.write(name, self.first_row, self.rows.maths, self.rows[value])
+
+    def _skips(self, value: Value) -> bool:
+        costly = value.op == "weighted" and prepare.cost(value.args[1:]) >= _WORTH_AVOIDING
+        return costly and bool(self.config["skip_zeros"])
+
+    def _always_computed(self, sweep: Sweep, free: list[Value]) -> list[Value]:
+        skipped = [value for value in prepare.per_class(sweep.roots, free) if self._skips(value)]
+        return prepare.per_class(sweep.roots, [*free, *skipped]) + skipped
+
+    def _steady_cost(self, sweep: Sweep) -> int:
+        earlier = [value for value, (made, _) in self.kept.items() if made < self.sweeps.index(sweep)]
+        return prepare.cost(sweep.roots, earlier + list(filter(self._skips, prepare.per_class(sweep.roots))))
+
+    def _plan_keeping(self) -> dict[Value, tuple[int, int]]:
+        """Choose what a walk stores for later ones: for each value, the walk that makes it and its place."""
+        kept: dict[Value, tuple[int, int]] = {}
+        made: dict[Value, int] = {}
+        for number, sweep in enumerate(self.sweeps):
+            for value in prepare.per_class(sweep.roots, list(kept)):
+                wanted = {"nothing": False, "exp": value.op == "exp", "all": value.op in ("exp", "weighted")}
+                if wanted[str(self.config["keep"])] and value in made:
+                    if prepare.cost([value], list(kept)) >= _WORTH_AVOIDING:
+                        kept[value] = made[value], self.kernel.reserve(self.count * self._padded_classes)
+            made = dict.fromkeys(self._always_computed(sweep, list(kept)), number) | made
+        return kept
+
+    @property
+    def _padded_classes(self) -> int:
+        return self.kernel.classes + -self.kernel.classes % self.lanes
+
+    def _fetch_row(self, value: Value) -> Expr | None:
+        return self.kernel.read(str(value.detail), self.first_row, self.rows.maths) if value.op == "input" else None
+
+    def _each_row(self) -> Iterator[tuple[Expr, Expr]]:
+        """Loop over the block, giving each row's number and the index of its first element."""
+        with self.emitter.loop(self.count) if self.count > 1 else nullcontext(index(0)) as row:
+            yield row, self.emitter.let((self.first_row + row) * self.kernel.classes)
+
+    def _each_chunk(self) -> Iterator[Callable[[], Iterator[_Step]]]:
+        """Loop over a row's chunks, giving for each a way to walk along it."""
+        chunks, rest = divmod(self.kernel.classes, _CHUNK_CLASSES)
+        if chunks:
+            with self.emitter.loop(chunks) as chunk:
+                yield partial(self._walk, self.emitter.let(chunk * _CHUNK_CLASSES), _CHUNK_CLASSES)
+        if rest:
+            yield partial(self._walk, index(chunks * _CHUNK_CLASSES), rest)
+
+    def _walk(self, base: Expr, length: int) -> Iterator[_Step]:
+        vectors, tail = divmod(length, self.lanes)
+        rounds = vectors // self.chains if vectors > _FULLY_UNROLLED_VECTORS else 0
+        if rounds:
+            with self.emitter.loop(rounds) as turn:
+                here = self.emitter.let(base + turn * (self.chains * self.lanes))
+                yield from (_Step(here, chain * self.lanes, chain) for chain in range(self.chains))
+        yield from (_Step(base, at * self.lanes, at % self.chains) for at in range(rounds * self.chains, vectors))
+        if tail:
+            yield _Step(base, length - self.lanes, vectors % self.chains, self.lanes - tail)
+
+    def _sweep(self, number: int, sweep: Sweep) -> None:
+        kernel, emitter = self.kernel, self.emitter
+        stored = {value: place for value, (made, place) in self.kept.items() if made < number}
+        to_store = {value: place for value, (made, place) in self.kept.items() if made == number}
+        needed = [arg for value in prepare.per_class(sweep.roots, list(stored)) for arg in value.args]
+        per_row = [value for value in dict.fromkeys(needed) if value.extent == Extent.ROWS]
+        spilled = {value: self._spill(self.rows[value]) for value in per_row}
+        partials = {value: kernel.reserve(self.count * self.lanes) for value in sweep.reductions}
+        for row, start in self._each_row():
+            shared = {value: spread(get(row), self.lanes) for value, get in spilled.items()}
+            totals = {value: emitter.cell(self._identity(value)) for value in sweep.reductions}
+            for walk in self._each_chunk():
+                chains = {value: self._chains(self._identity(value)) for value in sweep.reductions}
+                for step in walk():
+                    slot = row * self._padded_classes + step.column + step.repeated
+                    fetch = partial(self._fetch, start, step, slot, stored)
+                    scope = Scope(kernel, self.maths, fetch, self.maths.lane_numbers(step.column), self._skips)
+                    scope.known.update(shared)
+                    if sweep is self.heaviest and not self.statistics:
+                        self._prefetch(start, step, self.sweeps[: number + 1])
+                    for value, place in to_store.items():
+                        emitter.store(kernel.scratch, slot + place, self.lanes, scope[value])
+                    for value in sweep.reductions:
+                        self._accumulate(value, chains[value][step.chain], scope[value.args[0]], step)
+                    for name, value in sweep.outputs.items():
+                        kernel.write(name, start + step.column, self.maths, scope[value])
+                for value, total in totals.items():
+                    total.set(fold(self.maths, value, [cell.get() for cell in (*chains[value], total)]))
+            for value, total in totals.items():
+                emitter.store(kernel.scratch, row * self.lanes + partials[value], self.lanes, total.get())
+        for value, place in partials.items():
+            self.rows.known[value] = self._across_lanes(value, place)
+
+    def _one_pass(self, top: Value, total: Value) -> None:
+        """Find a row's max and its sum of exponentials while reading it from memory once. Each lane has its own max."""
+        kernel, maths, name = self.kernel, self.maths, str(top.args[0].detail)
+        tops, totals = kernel.reserve(self.lanes), kernel.reserve(self.lanes)
+        lowest = maths.constant(float(np.finfo(np.float32).min))
+        for _, start in self._each_row():
+            peak, mass = self.emitter.cell(lowest), self.emitter.cell(self._identity(total))
+            for walk in self._each_chunk():
+                peaks, masses = self._chains(peak.get()), self._chains(self._identity(total))
+                for step in walk():
+                    self._accumulate(top, peaks[step.chain], kernel.read(name, start + step.column, maths), step)
+                new_peak = fold(maths, top, [cell.get() for cell in peaks])
+                for step in walk():
+                    if self.config["prefetch"] != "none":
+                        kernel.prefetch(name, start + step.base + _CHUNK_CLASSES, self._covered(step))
+                    term = maths.exp_of_negative(maths.sub(kernel.read(name, start + step.column, maths), new_peak))
+                    self._accumulate(total, masses[step.chain], term, step)
+                rescaled = maths.mul(mass.get(), maths.exp_of_negative(maths.sub(peak.get(), new_peak)))
+                mass.set(fold(maths, total, [rescaled, *(cell.get() for cell in masses)]))
+                peak.set(new_peak)
+            self.emitter.store(kernel.scratch, tops, self.lanes, peak.get())
+            self.rows.known[top] = self._across_lanes(top, tops)
+            behind = maths.sub(peak.get(), spread(self.rows.known[top], self.lanes))
+            self.emitter.store(kernel.scratch, totals, self.lanes, maths.mul(mass.get(), maths.exp_of_negative(behind)))
+            found, one = self._across_lanes(total, totals), self.rows.maths
+            # A row of nothing but -inf has no softmax.
+            self.rows.known[total] = one.where(one.equal(found, one.constant(0.0)), one.constant(math.nan), found)
+
+    def _fetch(self, start: Expr, step: _Step, slot: Expr, stored: dict[Value, int], value: Value) -> Expr | None:
+        if value in stored:
+            return self.emitter.load(self.kernel.scratch, slot + stored[value], self.lanes)
+        if value.op != "input":
+            return None
+        place = start + step.column if value.extent == Extent.FULL else step.column
+        return self.kernel.read(str(value.detail), place, self.maths)
+
+    def _prefetch(self, start: Expr, step: _Step, so_far: list[Sweep]) -> None:
+        """While this walk computes, fetch what later walks will touch, and the next block of what has been read."""
+        if self.config["prefetch"] == "none":
+            return
+        read = {value.detail for sweep in so_far for value in prepare.per_class(sweep.roots) if value.op == "input"}
+        for name, tensor in self.kernel.tensors.items():
+            if tensor.extent == Extent.FULL and not (name in self.kernel.outputs and self.config["streaming"]):
+                ahead = self.count * self.kernel.classes if name in read else 0
+                self.kernel.prefetch(name, start + step.base + ahead, self._covered(step))
+
+    def _covered(self, step: _Step) -> range:
+        return range(step.offset + step.repeated, step.offset + self.lanes)
+
+    def _identity(self, reduction: Value) -> Expr:
+        return self.maths.constant(-0.0 if reduction.op == "sum" else -math.inf)
+
+    def _chains(self, initial: Expr) -> list[Cell]:
+        return [self.emitter.cell(initial) for _ in range(self.chains)]
+
+    def _accumulate(self, reduction: Value, cell: Cell, term: Expr, step: _Step) -> None:
+        if step.repeated and reduction.op == "sum":
+            fresh = tirx.GE(self.maths.lane_numbers(0), self.maths.constant(step.repeated, "int32"))
+            term = self.maths.where(fresh, term, self._identity(reduction))
+        cell.set(combine(self.maths, reduction, cell.get(), term))
+
+    def _spill(self, vector: Expr) -> Callable[[Expr], Expr]:
+        """Store a value that has a lane per row, and return a way to read one row's."""
+        if self.count == 1:
+            return lambda _: vector
+        place, dtype = self.kernel.reserve(self.count), str(vector.ty.dtype).partition("x")[0]
+        self.emitter.store(self.kernel.scratch, place, self.count, tirx.reinterpret(self.rows.maths.floats, vector))
+        return lambda row: tirx.reinterpret(dtype, self.emitter.load(self.kernel.scratch, row + place, 1))
+
+    def _across_lanes(self, reduction: Value, place: int) -> Expr:
+        """Reduce one vector per row to one lane per row. Each level merges neighbouring lanes of two vectors."""
+        lanes = self.lanes
+        vectors = [self.emitter.load(self.kernel.scratch, place + row * lanes, lanes) for row in range(self.count)]
+        while len(vectors) * lanes > self.count:
+            pairs = [vectors[at : at + 2] for at in range(0, len(vectors), 2)]
+            length = lanes * len(pairs[0])
+            lanes = length // 2
+            halves = [[self.emitter.shuffle(pair, range(first, length, 2)) for first in (0, 1)] for pair in pairs]
+            vectors = [combine(Maths(self.emitter, lanes), reduction, *half) for half in halves]
+        return vectors[0]

@@ -1,0 +1,108 @@
+"""The `cpu` target as the tuner sees it."""
+
+import importlib.metadata
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from veritune import native, spelling
+from veritune.errors import InputError, ToolchainError
+from veritune.files import source_digest
+from veritune.op import Op
+from veritune.search import space_file
+from veritune.search.space import Config, Space
+from veritune.targets.base import Built, Launcher, Stopwatch, Target
+from veritune.targets.cpu import export, launcher, prepare
+from veritune.workers.job import Job
+from veritune.workers.local import Workers, usable_cores
+from veritune.workload import Workload
+
+_BUILD_SECONDS = 60
+_LAUNCH_KNOBS = ("threads", "tile")
+# The feature that /proc/cpuinfo lists, its usual name, and its float32 lanes.
+_VECTOR_UNITS = (("avx512f", "avx512", 16), ("avx2", "avx2", 8), ("asimd", "neon", 4))
+
+
+@dataclass(frozen=True)
+class Cpu(Target):
+    name = family = "cpu"
+    auto_rank = 2
+    time_kind = "measured"
+    default_trials = 64
+    non_finite = any_rows = True
+
+    lanes: int
+    cores: int
+    tvm_version: str
+
+    @classmethod
+    def locate(cls, device_ids: Sequence[int] = ()) -> Self:
+        try:
+            version = importlib.metadata.version("apache-tvm")
+        except importlib.metadata.PackageNotFoundError:
+            raise ToolchainError("Apache TVM is not installed: run `make install`, or reinstall Veritune") from None
+        launcher.driver_path()
+        model, features = native.processor()
+        unit, lanes = next(((name, n) for flag, name, n in _VECTOR_UNITS if flag in features), ("128-bit", 4))
+        cores = usable_cores()
+        cores = min(cores, spelling.integer(os.environ.get("VERITUNE_THREADS") or cores, "VERITUNE_THREADS", 1))
+        return cls(f"{model} {unit} x{cores}", lanes, cores, version)
+
+    def require_support(self, workload: Workload) -> None:
+        if not isinstance(workload.op, Op):
+            raise InputError(f"{workload.op.name} is an AKG function, which only the Ascend targets can build")
+        if len(workload.signature.tensors) > launcher.MAX_ARRAYS:
+            raise InputError(f"an op on cpu has at most {launcher.MAX_ARRAYS} inputs and outputs")
+
+    def space(self, workload: Workload, workers: Workers | None = None, file: Path | None = None) -> Space:
+        assert isinstance(workload.op, Op)
+        outputs = prepare.prepare(workload.op.trace(workload))
+        facts = {
+            "classes": workload.classes,
+            "cores": self.cores,
+            "vector_lanes": self.lanes,
+            "cost": prepare.cost([root for sweep in prepare.sweeps(outputs) for root in sweep.roots]),
+            "has_softmax": bool(prepare.softmax_statistics(outputs)),
+            "has_labels": workload.labels is not None,
+            "has_wide_output": any(tensor.shape == workload.shape for tensor in workload.signature.outputs),
+        }
+        sources: space_file.Sources = {
+            "vector_widths": lambda: [lanes for lanes in (16, 8, 4) if lanes <= self.lanes],
+            "fewer_threads": lambda: [2**n for n in reversed(range(self.cores.bit_length())) if 2**n < self.cores],
+        }
+        return space_file.read_bundled("rowwise.cpu.yaml", facts, sources, file)
+
+    def build_job(self, workload: Workload, config: Config) -> Job[Built]:
+        code = {name: value for name, value in config.items() if name not in _LAUNCH_KNOBS}
+        return Job(_build, (workload, code), _BUILD_SECONDS, (import_tvm, ()))
+
+    def launch_settings(self, config: Config) -> Config:
+        return {name: config[name] for name in _LAUNCH_KNOBS}
+
+    def launcher(self, workload: Workload, config: Config, built: Built) -> Launcher:
+        return launcher.CpuLauncher(workload, config, built, self.cores)
+
+    def reference_stopwatch(self, workload: Workload, config: Config) -> Stopwatch:
+        return launcher.yardstick(workload, min(int(config["threads"]) or self.cores, self.cores))
+
+    def export(self, workload: Workload, config: Config, built: Built) -> dict[str, str | bytes]:
+        return export.files(workload, config, built, self.device)
+
+    def toolchain_fingerprint(self) -> dict[str, str]:
+        lowering = [f"targets/cpu/{name}" for name in ("build.py", "emitter.py", "maths.py", "over_*.py", "prepare.py")]
+        lowering += [f"targets/cpu/{name}" for name in ("scope.py", "transpose.py", "launcher.py", "driver.cc")]
+        return {"compiler": f"apache-tvm {self.tvm_version}", "lowering": source_digest(*lowering)}
+
+
+def import_tvm() -> None:
+    sys.modules["torch"] = None  # type: ignore[assignment]  # TVM would spend seconds importing it, for nothing
+    importlib.import_module("veritune.targets.cpu.build")
+
+
+def _build(workload: Workload, config: Config) -> Built:
+    from veritune.targets.cpu.build import build
+
+    return build(workload, config)

@@ -1,0 +1,40 @@
+"""What is sent to a worker, and what comes back when it dies."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+T = TypeVar("T")
+SCRATCH_VARIABLE = "VERITUNE_SCRATCH"
+# A function that imports a compiler, with its arguments. It runs once, in a server that then forks for each job.
+Preload = tuple[Callable[..., object], tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    """A call to make in a fresh process. A `timed` job needs its machine or card to itself."""
+
+    function: Callable[..., T]
+    args: tuple[Any, ...]
+    timeout: float
+    preload: Preload | None = None
+    timed: bool = False
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A job that gave no result."""
+
+    kind: Literal["raised", "crashed", "timed_out"]
+    cause: str
+
+
+class CandidateError(Exception):
+    """Raised inside a job to reject its candidate with a message that needs no traceback."""
+
+
+def shared_scratch() -> Path:
+    """Inside a job: a folder that the jobs of one run share on this machine, and that goes when the run ends."""
+    return Path(os.environ[SCRATCH_VARIABLE])

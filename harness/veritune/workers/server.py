@@ -1,0 +1,141 @@
+"""A fork server. It imports a compiler once, then runs each job in a child that it watches and cleans up after."""
+
+import ctypes
+import importlib
+import os
+import pickle
+import resource
+import select
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NoReturn
+
+import psutil
+
+from veritune.errors import ToolchainError, VerituneError
+from veritune.workers.job import CandidateError, Failure, shared_scratch
+
+_POLL_SECONDS = 0.05
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(connection: Connection, parent: int) -> None:
+    preloaded = False
+    with suppress(EOFError, OSError):
+        while os.getppid() == parent:
+            if not connection.poll(1):
+                continue
+            request = connection.recv()
+            try:
+                importlib.import_module(request["module"])
+                if request["preload"] and not preloaded:
+                    function, args = pickle.loads(request["preload"])
+                    function(*args)
+                    preloaded = True
+            except Exception as error:
+                connection.send(ToolchainError(f"a worker cannot load its compiler: {type(error).__name__}: {error}"))
+                break
+            connection.send_bytes(_supervise(request, connection, parent))
+    if os.getppid() != parent:
+        shutil.rmtree(shared_scratch(), ignore_errors=True)
+
+
+def _supervise(request: dict[str, Any], connection: Connection, parent: int) -> bytes:
+    with tempfile.TemporaryDirectory(dir=shared_scratch(), ignore_cleanup_errors=True) as name:
+        scratch = Path(name)
+        alive, held = os.pipe()
+        child = os.fork()
+        if child == 0:
+            connection.close()
+            _run(request, scratch)
+        os.close(held)
+        try:
+            with suppress(OSError):
+                os.setpgid(child, child)
+            failure = _watch(child, alive, request, connection, parent)
+        finally:
+            os.close(alive)
+            with suppress(OSError):
+                os.killpg(child, signal.SIGKILL)
+            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if failure is None and (scratch / "result").exists():
+            return (scratch / "result").read_bytes()
+        ending = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exited early with status {status}"
+        return pickle.dumps(failure or Failure("crashed", f"{ending}{_last_words(scratch / 'output')}"))
+
+
+def _watch(child: int, alive: int, request: dict[str, Any], connection: Connection, parent: int) -> Failure | None:
+    deadline = time.monotonic() + request["timeout"]
+    process = psutil.Process(child)
+    while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        ready = select.select([alive, connection.fileno()], [], [], _POLL_SECONDS)[0]
+        if connection.fileno() in ready or os.getppid() != parent:
+            raise EOFError("the parent has gone")
+        if time.monotonic() > deadline:
+            return Failure("timed_out", f"stopped after {request['timeout']:.0f} s")
+        if ready:
+            time.sleep(0.001)  # the pipe closes a moment before the child can be waited for
+        with suppress(psutil.Error):
+            memory = process.memory_info()
+            if memory.rss - getattr(memory, "shared", 0) > request["memory"]:
+                return Failure("crashed", f"out of memory: stopped at {request['memory'] / 2**30:.1f} GiB")
+    return None
+
+
+def _run(request: dict[str, Any], scratch: Path) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.chdir(scratch)
+        output = os.open("output", os.O_WRONLY | os.O_CREAT)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        for name in request["environment"].keys() ^ _AT_START.keys():
+            os.environ.pop(name, None)
+        os.environ.update(request["environment"], TMPDIR=str(scratch))
+        (scratch / "draft").write_bytes(pickle.dumps(_call(request["call"])))
+        (scratch / "draft").rename(scratch / "result")
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _call(pickled: bytes) -> object:
+    try:
+        function, args = pickle.loads(pickled)
+        return function(*args)
+    except VerituneError as error:
+        return type(error)(str(error))
+    except CandidateError as error:
+        return Failure("raised", str(error))
+    except MemoryError:
+        return Failure("crashed", "out of memory")
+    except Exception as error:
+        lines = str(error).strip().splitlines() or [""]
+        return Failure("raised", f"{type(error).__name__}: {lines[-1].strip()[:400]}")
+
+
+def _last_words(path: Path) -> str:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 8192))
+        lines = [line.strip() for line in file.read().decode(errors="replace").splitlines()]
+        telling = [line for line in lines if line and not line.startswith(("[bt]", "Stack trace"))]
+        if telling:
+            return f": {telling[-1][:300]}"
+    return ""
+
+
+_AT_START = dict(os.environ)
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
+    os._exit(0)

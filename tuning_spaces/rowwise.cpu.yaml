@@ -1,0 +1,31 @@
+# Ops written in the op language, on cpu. docs/tuning.md explains the format and docs/cpu.md the knobs.
+# Facts: classes, cores, vector_lanes, cost (instructions per vector of classes), has_softmax, has_labels, has_wide_output.
+version: 1
+knobs:
+  layout: [rows, classes]  # the axis that vector lanes run over
+  lanes: {from: vector_widths}
+  groups: {values: [1, 2, 4], when: layout == "rows"}  # vectors of rows in flight
+  rows: {values: [1, 2, 4, 8, 16], when: layout == "classes"}  # rows in flight
+  unroll: {values: [1, 2, 4], when: layout == "classes" and classes >= 4 * lanes}
+  keep: {values: [nothing, exp, all], when: layout == "classes"}
+  one_pass: {values: [false, true], when: layout == "classes" and has_softmax and rows == 1 and classes >= 4096}
+  skip_zeros: {values: [false, true], when: layout == "classes" and has_labels and classes >= 4 * lanes}
+  streaming: {values: [false, true], when: has_wide_output and (layout == "rows" or classes % lanes == 0)}
+  prefetch: [none, l1, l2]
+  threads: {values: [0], from: fewer_threads, open: true}  # 0 is every core
+  tile: {values: [0, 16384, 65536, 262144], when: threads != 1, open: true}  # elements taken at a time; 0 is an even split
+constraints:
+  # Lanes over rows unrolls the classes, and LLVM's time grows faster than the code.
+  - layout == "classes" or classes < 4 or (classes <= 48 and classes * groups * cost <= 2400)
+  - layout == "rows" or (lanes <= classes and rows <= lanes)
+  - rows == 1 or rows * classes <= 32768
+  # Narrow vectors are only worth a trial where wide ones do not fit.
+  - 2 * lanes >= vector_lanes or (layout == "classes" and classes < 2 * lanes)
+  - tile <= 1073741824
+defaults:
+  - {when: classes <= 8, layout: rows, lanes: 16, groups: 2, prefetch: l1}
+  - {when: classes <= 26, layout: rows, lanes: 16, prefetch: l1}
+  - {when: classes >= 512, layout: classes, lanes: 16, unroll: 2, keep: exp, skip_zeros: true, prefetch: l2}
+  - {layout: classes, lanes: 16, rows: 16, unroll: 2, keep: all, prefetch: l1}
+  - {layout: classes, lanes: 8, rows: 1}
+  - {layout: rows, lanes: 8}
