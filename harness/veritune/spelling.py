@@ -89,6 +89,11 @@ def shape(value: object) -> tuple[int, ...]:
     return extents
 
 
+def device_ids(value: object) -> tuple[int, ...]:
+    parts = value if isinstance(value, list | tuple) else str(value).split(",")
+    return tuple(dict.fromkeys(integer(part, "a device id", 0, 2**31 - 1) for part in parts))
+
+
 def _check_range(value: float, what: str, minimum: float, maximum: float) -> None:
     if value < minimum:
         raise InputError(f"{what} must be at least {minimum:g}, not {value:g}")

@@ -24,6 +24,7 @@ class Extent(enum.Flag):
 
 REDUCTIONS = ("sum", "max")
 COMPARISONS = ("less", "less_equal", "equal")
+_WIDENING = ("one_hot", "spread")
 _FOLDED: dict[str, Callable[..., float]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -154,7 +155,7 @@ def node(op: str, *operands: Operand, detail: float | str | None = None) -> Valu
         raise InputError("a row reduction needs a value of shape (rows, classes)")
     if op == "gradient":
         extent = args[1].extent
-    return _intern(op, args, detail, Extent.ROWS if op in REDUCTIONS else Extent.FULL if op == "one_hot" else extent)
+    return _intern(op, args, detail, Extent.ROWS if op in REDUCTIONS else Extent.FULL if op in _WIDENING else extent)
 
 
 def _intern(op: str, args: tuple[Value, ...], detail: float | str | None, extent: Extent) -> Value:

@@ -28,6 +28,14 @@ class Encoder:
                 columns.append(np.array([ranks.get(point[axis], 0.0) for point in points]))
         return np.column_stack(columns)
 
+    def landmarks(self, points: Sequence[Point]) -> np.ndarray:
+        """The coordinates, and for each size with many values, whether it is a power of two."""
+        columns = list(self.coordinates(points).T)
+        for axis, knob in self._knobs:
+            if knob.numeric and len(knob.values) > 4 and not _is_power_of_two(np.array(knob.values)).all():
+                columns.append(_is_power_of_two(self._numbers(points, axis)))
+        return np.column_stack(columns)
+
     def features(self, points: Sequence[Point]) -> np.ndarray:
         """The knobs, and what hardware cares about: powers of two, and the products and ratios of sizes."""
         columns = list(self.coordinates(points).T)
@@ -47,3 +55,8 @@ class Encoder:
     @staticmethod
     def _numbers(points: Sequence[Point], axis: int) -> np.ndarray:
         return np.array([point[axis] for point in points], float)
+
+
+def _is_power_of_two(numbers: np.ndarray) -> np.ndarray:
+    whole = np.maximum(numbers, 1).astype(np.int64)
+    return whole & -whole == whole

@@ -14,10 +14,10 @@ import numpy as np
 from tvm import tirx
 
 from veritune.lang.graph import Extent, Value
+from veritune.lang.sweeps import Sweep, per_class, sweeps
 from veritune.targets.cpu import prepare
 from veritune.targets.cpu.emitter import Cell, Expr, index, spread
 from veritune.targets.cpu.maths import Maths
-from veritune.targets.cpu.prepare import Sweep
 from veritune.targets.cpu.scope import Kernel, Scope, combine, fold
 
 # Sums are gathered chunk by chunk, which bounds their rounding error; a chunk also fits the L1 cache.
@@ -56,7 +56,7 @@ class _Block:
         self.maths = Maths(self.emitter, self.lanes)
         self.rows = Scope(kernel, Maths(self.emitter, rows), self._fetch_row)
         self.statistics = prepare.softmax_statistics(kernel.outputs) if self.config["one_pass"] else []
-        self.sweeps = prepare.sweeps(kernel.outputs, [value for pair in self.statistics for value in pair])
+        self.sweeps = sweeps(kernel.outputs, [value for pair in self.statistics for value in pair])
         self.kept = self._plan_keeping()
         self.heaviest = max(self.sweeps, key=lambda sweep: self._steady_cost(sweep), default=None)
 
@@ -74,19 +74,19 @@ class _Block:
         return costly and bool(self.config["skip_zeros"])
 
     def _always_computed(self, sweep: Sweep, free: list[Value]) -> list[Value]:
-        skipped = [value for value in prepare.per_class(sweep.roots, free) if self._skips(value)]
-        return prepare.per_class(sweep.roots, [*free, *skipped]) + skipped
+        skipped = [value for value in per_class(sweep.roots, free) if self._skips(value)]
+        return per_class(sweep.roots, [*free, *skipped]) + skipped
 
     def _steady_cost(self, sweep: Sweep) -> int:
         earlier = [value for value, (made, _) in self.kept.items() if made < self.sweeps.index(sweep)]
-        return prepare.cost(sweep.roots, earlier + list(filter(self._skips, prepare.per_class(sweep.roots))))
+        return prepare.cost(sweep.roots, earlier + list(filter(self._skips, per_class(sweep.roots))))
 
     def _plan_keeping(self) -> dict[Value, tuple[int, int]]:
         """Choose what a walk stores for later ones: for each value, the walk that makes it and its place."""
         kept: dict[Value, tuple[int, int]] = {}
         made: dict[Value, int] = {}
         for number, sweep in enumerate(self.sweeps):
-            for value in prepare.per_class(sweep.roots, list(kept)):
+            for value in per_class(sweep.roots, list(kept)):
                 wanted = {"nothing": False, "exp": value.op == "exp", "all": value.op in ("exp", "weighted")}
                 if wanted[str(self.config["keep"])] and value in made:
                     if prepare.cost([value], list(kept)) >= _WORTH_AVOIDING:
@@ -130,7 +130,7 @@ class _Block:
         kernel, emitter = self.kernel, self.emitter
         stored = {value: place for value, (made, place) in self.kept.items() if made < number}
         to_store = {value: place for value, (made, place) in self.kept.items() if made == number}
-        needed = [arg for value in prepare.per_class(sweep.roots, list(stored)) for arg in value.args]
+        needed = [arg for value in per_class(sweep.roots, list(stored)) for arg in value.args]
         per_row = [value for value in dict.fromkeys(needed) if value.extent == Extent.ROWS]
         spilled = {value: self._spill(self.rows[value]) for value in per_row}
         partials = {value: kernel.reserve(self.count * self.lanes) for value in sweep.reductions}
@@ -199,7 +199,7 @@ class _Block:
         """While this walk computes, fetch what later walks will touch, and the next block of what has been read."""
         if self.config["prefetch"] == "none":
             return
-        read = {value.detail for sweep in so_far for value in prepare.per_class(sweep.roots) if value.op == "input"}
+        read = {value.detail for sweep in so_far for value in per_class(sweep.roots) if value.op == "input"}
         for name, tensor in self.kernel.tensors.items():
             if tensor.extent == Extent.FULL and not (name in self.kernel.outputs and self.config["streaming"]):
                 ahead = self.count * self.kernel.classes if name in read else 0

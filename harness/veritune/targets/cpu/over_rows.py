@@ -3,6 +3,7 @@
 from functools import cache, partial
 
 from veritune.lang.graph import Extent, Value
+from veritune.lang.sweeps import Sweep, per_class, sweeps
 from veritune.targets.cpu import prepare, transpose
 from veritune.targets.cpu.emitter import Expr, spread
 from veritune.targets.cpu.maths import Maths
@@ -40,7 +41,7 @@ class _Block:
             streamed = name in kernel.outputs and kernel.config["streaming"]
             if kernel.config["prefetch"] != "none" and tensor.extent == Extent.FULL and not streamed:
                 kernel.prefetch(name, self.start + _PREFETCH_ELEMENTS, range(self.wide.lanes * kernel.classes))
-        for sweep in prepare.sweeps(kernel.outputs):
+        for sweep in sweeps(kernel.outputs):
             for reduction in sweep.reductions:
                 terms = [column[reduction.args[0]] for column in self.columns]
                 self.rows.known[reduction] = fold(self.wide, reduction, terms)

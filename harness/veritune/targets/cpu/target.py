@@ -13,6 +13,7 @@ from veritune.errors import InputError, ToolchainError
 from veritune.files import source_digest
 from veritune.op import Op
 from veritune.search import space_file
+from veritune.lang.sweeps import Sweep, per_class, sweeps
 from veritune.search.space import Config, Space
 from veritune.targets.base import Built, Launcher, Stopwatch, Target
 from veritune.targets.cpu import export, launcher, prepare
@@ -64,7 +65,7 @@ class Cpu(Target):
             "classes": workload.classes,
             "cores": self.cores,
             "vector_lanes": self.lanes,
-            "cost": prepare.cost([root for sweep in prepare.sweeps(outputs) for root in sweep.roots]),
+            "cost": prepare.cost([root for sweep in sweeps(outputs) for root in sweep.roots]),
             "has_softmax": bool(prepare.softmax_statistics(outputs)),
             "has_labels": workload.labels is not None,
             "has_wide_output": any(tensor.shape == workload.shape for tensor in workload.signature.outputs),

@@ -1,0 +1,54 @@
+// Faults, as data. Python adds the buffers' names and the source text.
+#pragma once
+#include <set>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "abi.h"
+
+namespace vt {
+
+constexpr int kPipes = 4;
+constexpr int kBlockBytes = 32;
+inline const char* const kPipeNames[kPipes] = {"S", "V", "MTE2", "MTE3"};
+#define VT_NAME(name) #name,
+inline const char* const kOpNames[] = {VT_OPCODES(VT_NAME)};
+
+// `address` is in UB, or in an argument if its top bits are set, or -1.
+struct Fault {
+  std::string kind, detail;
+  int line = 0;
+  int64_t address = -1;
+  int other_line = 0;
+  int block = 0;
+};
+
+class Faults {
+ public:
+  // Keeps one fault per place: a loop would otherwise repeat it thousands of times.
+  bool is_new(const char* kind, int line, int other_line) {
+    return list.size() < kLimit && seen_.emplace(kind, line, other_line).second;
+  }
+  void add(Fault fault) {
+    fault.block = block;
+    list.push_back(fault);
+  }
+
+  std::vector<Fault> list;
+  int block = 0;
+
+ private:
+  static constexpr size_t kLimit = 20;
+  std::set<std::tuple<std::string, int, int>> seen_;
+};
+
+template <class... Parts> std::string text(const Parts&... parts) {
+  auto spell = [](const auto& part) {
+    if constexpr (std::is_arithmetic_v<std::decay_t<decltype(part)>>) return std::to_string(part);
+    else return std::string(part);
+  };
+  return (spell(parts) + ...);
+}
+
+}  // namespace vt
