@@ -10,13 +10,11 @@ from veritune import reference as ref
 
 
 def loss(logits: Value, labels: Value, *, gamma: float) -> Value:
-    log_p = vt.log_softmax(logits, exact_near_zero=0 < gamma < 1)
-    return vt.nan_where(vt.softmax_total(logits), vt.row_sum(vt.weighted(labels, vt.focal_term(log_p, gamma))))
+    return vt.nan_where(vt.softmax_total(logits), vt.row_sum(vt.weighted(labels, vt.focal_term(logits, gamma))))
 
 
 def by_hand(logits: Value, labels: Value, grad: Value, *, gamma: float) -> Value:
-    log_p = vt.log_softmax(logits, exact_near_zero=0 < gamma < 1)
-    w = vt.weighted(labels, vt.focal_slope(log_p, gamma))
+    w = vt.weighted(labels, vt.focal_slope(logits, gamma))
     return (w - vt.exp(vt.log_softmax(logits)) * vt.row_sum(w)) * grad
 
 
@@ -25,7 +23,7 @@ def by_autodiff(logits: Value, labels: Value, grad: Value, *, gamma: float) -> V
 
 
 def labels_by_hand(logits: Value, labels: Value, grad: Value, *, gamma: float) -> Value:
-    return vt.focal_term(vt.log_softmax(logits, exact_near_zero=0 < gamma < 1), gamma) * grad
+    return vt.focal_term(logits, gamma) * grad
 
 
 def labels_by_autodiff(logits: Value, labels: Value, grad: Value, *, gamma: float) -> Value:

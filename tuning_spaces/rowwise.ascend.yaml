@@ -24,20 +24,23 @@ constraints:
   - layout != "classes" or classes <= 128
   - layout != "packed" or (rows % 16 == 0 and rows >= 16 * packs and packs * 16 * classes * 12 <= ub_bytes)
   - layout != "chunked" or (classes > 2048 and chunk > 0 and chunk * chunk_tile * 12 <= ub_bytes and not has_class_input)
-  # isl stalls for minutes on many classes, and on the three axes of the packed layout.
-  - scheduler != "isl" or (classes <= 32 and layout != "packed")
+  # isl stalls for minutes on many classes, on long programs, and on the three axes of the packed layout.
+  - scheduler != "isl" or (classes <= 32 and layout != "packed" and not has_select)
   - scheduler != "default" or layout in ["rows", "classes"]
 defaults:
   - {when: classes <= 8 and rows >= 16384, layout: packed, packs: 48, pieces: true, share_exp: true, buffers: 1}
   - {when: rows >= 4096, layout: packed, packs: 16, pieces: true, share_exp: true, buffers: 1}
   - {when: classes > 2048, layout: chunked, chunk: 512, chunk_tile: 16, share_exp: true, buffers: 1}
   - {when: classes <= 16, layout: classes, scheduler: isl, tile: 256}
+  - {when: classes <= 16, layout: classes}
   - {when: classes <= 256, layout: rows, tile: 32}
   - {layout: rows, tile: 8}
   - {layout: rows}
   - {layout: rows, scheduler: default}
   - {layout: rows, tile: 1, buffers: 1, bisect: false}
   - {layout: classes, scheduler: isl, tile: 16}
+  - {layout: classes, tile: 16}
+  - {layout: classes, scheduler: default}
 # AKG's automatic tiling of the plain formulation. This list stays as it is when formulations are added.
 baselines:
   - {layout: classes, scheduler: polytops}

@@ -1,5 +1,5 @@
 # Ops written in the op language, on cpu. docs/tuning.md explains the format and docs/cpu.md the knobs.
-# Facts: classes, cores, vector_lanes, cost (instructions per vector of classes), has_softmax, has_labels, has_wide_output.
+# Facts: elements, classes, cores, vector_lanes, cost (instructions per vector of classes), has_softmax, has_labels, has_wide_output.
 version: 1
 knobs:
   layout: [rows, classes]  # the axis that vector lanes run over
@@ -12,8 +12,8 @@ knobs:
   skip_zeros: {values: [false, true], when: layout == "classes" and has_labels and classes >= 4 * lanes}
   streaming: {values: [false, true], when: has_wide_output and (layout == "rows" or classes % lanes == 0)}
   prefetch: [none, l1, l2]
-  threads: {values: [0], from: fewer_threads, open: true}  # 0 is every core
-  tile: {values: [0, 16384, 65536, 262144], when: threads != 1, open: true}  # elements taken at a time; 0 is an even split
+  threads: {values: [0], from: fewer_threads, when: elements >= 16384, open: true}  # 0 is every core
+  tile: {values: [0, 16384, 65536, 262144], when: threads != 1 and elements >= 16384, open: true}  # elements taken at a time; 0 is an even split
 constraints:
   # Lanes over rows unrolls the classes, and LLVM's time grows faster than the code.
   - layout == "classes" or classes < 4 or (classes <= 48 and classes * groups * cost <= 2400)

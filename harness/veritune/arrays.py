@@ -14,14 +14,14 @@ _ALIGNED_FROM = 2**14
 
 
 def conform(array: object, tensor: Tensor) -> np.ndarray:
-    """Return `array` as a kernel can read it, copying only if it is strided, byte-swapped or off its type's alignment."""
+    """Return `array` as a kernel can read it, copying only if it is not contiguous or is byte-swapped."""
     if not isinstance(array, np.ndarray | np.generic):
         raise InputError(f"{tensor.name} must be a NumPy array, not {type(array).__name__}")
     if array.shape != tensor.shape:
         raise InputError(f"{tensor.name} has shape {array.shape}, but the kernel takes {tensor.shape}")
     if array.dtype.name != tensor.dtype:
         raise InputError(f"{tensor.name} has dtype {array.dtype}, but the kernel takes {tensor.dtype}")
-    return np.require(array, tensor.dtype, ("C", "A", "E"))
+    return np.require(array, tensor.dtype, ("C", "E"))
 
 
 def check_class_ids(workload: Workload, inputs: Sequence[np.ndarray]) -> None:

@@ -1,5 +1,7 @@
 """The record that every candidate ends as."""
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -19,4 +21,16 @@ class Trial(BaseModel):
     cause: str = ""
     code: str = ""
     estimate: dict[str, Any] | None = None
+    max_abs_error: float | None = None
     seconds: float = 0.0
+    budgeted: bool = True  # false for a baseline that was measured beyond a small budget
+
+
+def count_by_status(trials: Iterable[Trial]) -> dict[str, int]:
+    return dict.fromkeys(STATUSES, 0) | Counter(trial.status for trial in trials)
+
+
+def count_by_cause(trials: Iterable[Trial]) -> dict[str, int]:
+    """Count the rejects by the first words of their cause, most frequent first."""
+    causes = (f"{t.status.replace('_', ' ')}: {t.cause.partition(':')[0]}" for t in trials if t.status != "ok")
+    return dict(Counter(causes).most_common())

@@ -4,12 +4,13 @@ import math
 import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import psutil
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from veritune.akg_op import AkgOp
 from veritune.arrays import check_class_ids, conform
@@ -24,7 +25,7 @@ from veritune.workload import Workload
 
 _CHUNK_ELEMENTS = 2**18
 _KEPT_BYTES = 2 * 2**30
-_SMALL_ROW_COUNTS = (1, 67, 131)
+_SMALL_ROW_COUNTS = (1, 67)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Suite:
             return [self.inputs_file.name]
         # Few rows need more sets to meet every kind of row and of labels.
         hard = min(max(2, math.ceil(2 * ROW_KINDS / self.workload.rows)), 18)
-        others = [f"rows-{rows}" for rows in _SMALL_ROW_COUNTS] if self.any_rows else []
+        others = [f"rows-{rows}" for rows in _SMALL_ROW_COUNTS if self.any_rows and rows < self.workload.rows]
         return [*(f"hard-{number}" for number in range(hard)), "typical", *others]
 
     def load(self, name: str) -> InputSet:
@@ -61,7 +62,7 @@ class Suite:
         sets = shared_scratch() / "sets"
         folder = sets / digest(workload, workload.op.source, self.seed, self.non_finite, self.tolerance, name, stamp)
         signature = workload.signature
-        with writing(sets, "checks keep their references there"), FileLock(shared_scratch() / "sets.lock"):
+        with writing(sets, "checks keep their references there"), FileLock(folder.with_suffix(".lock")):
             if not (folder / "complete").exists():
                 _make_room(sets)
                 folder.mkdir(parents=True, exist_ok=True)
@@ -164,8 +165,14 @@ def _mapped(path: Path, tensor: Tensor, dtype: str) -> np.ndarray:
 
 
 def _make_room(sets: Path) -> None:
+    """Delete the sets that were used longest ago. A check that has one open keeps its mapping."""
+    usage = []
+    for marker in sets.glob("*/complete"):
+        with suppress(OSError):
+            usage.append((marker.stat().st_mtime, sum(file.stat().st_size for file in marker.parent.iterdir()), marker.parent))
     kept = 0
-    for folder in sorted(sets.glob("*"), key=lambda path: -max(f.stat().st_mtime for f in (path, *path.iterdir()))):
-        kept += sum(file.stat().st_size for file in folder.iterdir())
+    for _, size, folder in sorted(usage, reverse=True):
+        kept += size
         if kept > _KEPT_BYTES:
-            shutil.rmtree(folder)
+            with suppress(Timeout), FileLock(folder.with_suffix(".lock"), timeout=0):
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,5 +1,6 @@
 """Run a built kernel on a suite's input sets. This happens inside a worker."""
 
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,10 +41,8 @@ def prepare(suite: Suite) -> None:
         suite.load(name)
 
 
-def check(
-    target: Target, suite: Suite, config: Config, built: Built, timeline: bool = False, keep_tensors: bool = False
-) -> Verdict:
-    """Stop at the first set that fails. `keep_tensors` returns that set's arrays, or the last one's."""
+def check(target: Target, suite: Suite, config: Config, built: Built, keep: Collection[str] = ()) -> Verdict:
+    """Stop at the first set that fails. `keep` may name the "timeline", and the last set's "tensors"."""
     verdict = Verdict()
     with closing(target.launcher(suite.workload, config, built)) as launcher:
         for number, name in enumerate(suite.names()):
@@ -53,14 +52,14 @@ def check(
             layout = target.slack, number % 2 == 1 and not target.slack
             inputs = [Guarded(t, array, *layout) for t, array in zip(signature.inputs, data.inputs, strict=True)]
             outputs = [Guarded(tensor, None, *layout) for tensor in signature.outputs]
-            run = launcher.check(data.workload.rows, [*inputs, *outputs], analyse=number == 0, timeline=timeline)
+            run = launcher.check(data.workload.rows, [*inputs, *outputs], analyse=number == 0, timeline="timeline" in keep)
             if number == 0:
                 verdict.estimate, verdict.timeline = run.estimate, run.timeline
             verdict.sets.append(name)
             verdict.faults += run.faults + [fault for buffer in (*inputs, *outputs) for fault in buffer.faults()]
             for output, expected, allowed in zip(outputs, data.expected, data.allowed, strict=True):
                 verdict.comparison.add(output.tensor.name, output.array, expected, allowed)
-            if keep_tensors:
+            if "tensors" in keep:
                 verdict.tensors = {buffer.tensor.name: buffer.array.copy() for buffer in (*inputs, *outputs)}
                 for output, expected in zip(outputs, data.expected, strict=True):
                     verdict.tensors[f"expected_{output.tensor.name}"] = expected.copy()

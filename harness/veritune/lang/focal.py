@@ -1,28 +1,49 @@
-"""The focal term and its slope, in the op language, for the ops that are built on them."""
+"""The softmax focal term and its slope, in the op language, for the ops that are built on them."""
 
-from veritune.lang.functions import exp, expm1, log1p, minimum
+from veritune.lang.functions import exp, log, log1p, log_softmax, maximum, minimum, row_sum, where, with_slope
 from veritune.lang.graph import Value, as_value
 
-# Above this, the rounding of `1 - p` would grow too much under the power.
-_LARGE_GAMMA = 32
+_LARGE_GAMMA = 32  # above it, the rounding of `1 - p` would grow too much under the power
+_NEARLY_CERTAIN = 15 / 16
+_TINY = 1e-37
 
 
-def focal_term(log_p: Value, gamma: float) -> Value:
-    """`-(1 - p) ** gamma * log p`. Below gamma 1, `log_p` must be exact near zero."""
+def focal_term(logits: Value, gamma: float) -> Value:
+    """`-(1 - p) ** gamma * log p` for each class, where p is the softmax of `logits`."""
+    log_p = log_softmax(logits)
+    if 0 < gamma < 1:
+        exact_log_p, miss = _exact_near_one(log_p)
+        factor = exp(log(miss) * gamma)
+        return -(with_slope(factor, log_p, factor / miss * exp(log_p) * -gamma) * with_slope(exact_log_p, log_p, 1.0))
     return -(_miss_power(log_p, gamma, gamma) * log_p)
 
 
-def focal_slope(log_p: Value, gamma: float) -> Value:
-    """The derivative of `focal_term` with respect to `log_p`, by hand."""
+def focal_slope(logits: Value, gamma: float) -> Value:
+    """The derivative of `focal_term` with respect to `log p`, by hand."""
+    log_p = log_softmax(logits)
+    p = exp(log_p)
     if gamma == 0:
         return as_value(-1.0)
     if gamma < 1:
-        return gamma * exp(log_p) * log_p * _miss_power(log_p, gamma, gamma - 1) - _miss_power(log_p, gamma, gamma)
-    return _miss_power(log_p, gamma, gamma - 1) * (gamma * exp(log_p) * log_p - (1 - exp(log_p)))
+        exact_log_p, miss = _exact_near_one(log_p)
+        return exp(log(miss) * gamma) * (exact_log_p / miss * p * gamma - 1)
+    return _miss_power(log_p, gamma, gamma - 1) * (gamma * p * log_p - (1 - p))
 
 
 def _miss_power(log_p: Value, gamma: float, exponent: float) -> Value:
     if gamma > _LARGE_GAMMA:
         return exp(exponent * log1p(-minimum(exp(log_p), 0.999)))
-    # Below gamma 1 the power is steep at 0, so `1 - p` needs its relative accuracy.
-    return (-expm1(log_p) if gamma < 1 else 1 - exp(log_p)) ** exponent
+    return (1 - exp(log_p)) ** exponent
+
+
+def _exact_near_one(log_p: Value) -> tuple[Value, Value]:
+    """Return `log p` and `1 - p`, with their relative accuracy kept where p rounds to 1.
+
+    Below gamma 1 the power is steep at 0, so that rounding would show. A nearly certain class takes `1 - p` from
+    the sum of the other classes instead.
+    """
+    p = exp(log_p)
+    certain = p > _NEARLY_CERTAIN
+    rest = row_sum(where(certain, 0.0, p))
+    series = rest * (-1 + rest * (-1 / 2 + rest * (-1 / 3 + rest * (-1 / 4))))  # log(1 - rest)
+    return where(certain, series, log_p), maximum(where(certain, rest, 1 - p), _TINY)

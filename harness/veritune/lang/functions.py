@@ -3,8 +3,6 @@
 from veritune.errors import InputError
 from veritune.lang.graph import Extent, Operand, Value, node
 
-_DOMINANT = 0.75
-
 
 def exp(x: Operand) -> Value:
     return node("exp", x)
@@ -84,14 +82,8 @@ def softmax_total(logits: Value) -> Value:
     return row_sum(exp(shifted(logits)))
 
 
-def log_softmax(logits: Value, exact_near_zero: bool = False) -> Value:
-    """`exact_near_zero` keeps the relative accuracy of a dominant class's tiny result, for one more reduction."""
-    plain = shifted(logits) - log(softmax_total(logits))
-    if not exact_near_zero:
-        return plain
-    dominant = exp(plain) > _DOMINANT
-    others = minimum(row_sum(where(dominant, 0.0, exp(plain))), _DOMINANT)
-    return with_slope(where(dominant, log1p(-others), plain), plain, 1.0)
+def log_softmax(logits: Value) -> Value:
+    return shifted(logits) - log(softmax_total(logits))
 
 
 def sigmoid(x: Value) -> Value:

@@ -60,6 +60,11 @@ class Table:
         return max((self.best / time for row in tried if (time := self.times[row])), default=0.0)
 
 
+def replay_seeds(path: Path, trials: int, seeds: Sequence[int]) -> list[list[int]]:
+    table = Table(path)
+    return [table.replay(trials, seed) for seed in seeds]
+
+
 def _read_rows(path: Path) -> list[tuple[int, list[str]]]:
     try:
         data = path.read_bytes()

@@ -75,6 +75,11 @@ class Space:
         scope = self._settle(point)
         return self.point(scope) if all(rule.holds(scope) for rule in self.constraints) else None
 
+    def contains(self, config: Config) -> bool:
+        point = self.point(config)
+        listed = all(knob.open or value in knob.values for knob, value in zip(self.knobs, point, strict=True))
+        return listed and self.config(point) == config and self.admit(point) == point
+
     def check(self, given: Mapping[str, object]) -> Config:
         """Validate a user's config. Knobs that it leaves out come from the first default that fits."""
         knobs = {knob.name: knob for knob in self.knobs}

@@ -64,6 +64,7 @@ def _knob(name: str, item: Item, names: set[str], sources: Sources, inherited: K
         for index, entry in enumerate(listed):
             with entry.blamed():
                 values[index] = inherited.read(values[index])
+        inherited = replace(inherited, open=False)  # hints are moved to the values that the user lists
     if "from" in fields:
         values += sources[fields["from"].read("from", lambda text: spelling.choice(text, "source", sources))]()
     if not values:

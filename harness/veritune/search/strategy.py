@@ -1,6 +1,7 @@
 """The search: propose a batch, be told its times, refit. docs/search.md has the reasons and the measurements."""
 
 import itertools
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -39,6 +40,7 @@ class Search:
         self._encoder = Encoder(space.knobs)
         self._speeds: dict[Point, float] = {}
         self._promising: list[Point] = []
+        self.seconds = 0.0  # spent choosing
         self._threads = ThreadpoolController()
 
     def tell(self, config: Config, time: float | None) -> None:
@@ -48,8 +50,10 @@ class Search:
     def batches(self, trials: int) -> Iterator[list[Config]]:
         """Yield batches until `trials` results are known or the space is used up. Tell each before taking the next."""
         while len(self._speeds) < trials:
+            start = time.perf_counter()
             with self._threads.limit(limits=1):  # idle BLAS threads would spin while kernels are being timed
                 batch = self._propose()[: trials - len(self._speeds)]
+            self.seconds += time.perf_counter() - start
             if not batch:
                 return
             yield [self._space.config(point) for point in batch]

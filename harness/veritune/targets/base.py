@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from veritune.checking.buffers import Guarded
+from veritune.errors import InputError
 from veritune.files import digest, source_digest
 from veritune.search.space import Config, Space
 from veritune.workers.job import Job
@@ -84,6 +85,11 @@ class Target(ABC):
         """Say why this machine plainly lacks the target, without setting anything up."""
         return None
 
+    @classmethod
+    def is_set_up(cls) -> bool:
+        """Whether `locate` would get by without a download."""
+        return True
+
     @abstractmethod
     def require_support(self, workload: Workload) -> None:
         """Raise `InputError` for a workload that no config could serve."""
@@ -106,6 +112,10 @@ class Target(ABC):
     @abstractmethod
     def toolchain_fingerprint(self) -> dict[str, str]:
         """Name or hash the compiler, our lowering and the cycle model."""
+
+    def foreign_job(self, workload: Workload, source: str, block_dim: int, order: list[str]) -> Job[Built]:
+        """Build a kernel from elsewhere, whose arguments are the workload's tensors in `order`."""
+        raise InputError(f"{self.name} cannot run CCE source; use --target ascend-sim")
 
     def launch_settings(self, config: Config) -> Config:
         """The knobs that change how a kernel is launched but not its code."""

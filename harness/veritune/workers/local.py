@@ -39,7 +39,7 @@ class Workers:
     """One run's access to the fork servers. A job that uses more than `memory` bytes is stopped."""
 
     def __init__(self, width: int | None = None, memory: int | None = None) -> None:
-        self.width = width or usable_cores()
+        self.width, self.machines = width or usable_cores(), 1
         self._memory = memory or psutil.virtual_memory().total // 2
         self._busy: set[_Server] = set()
         self._cancelled = threading.Event()
@@ -65,9 +65,12 @@ class Workers:
         _servers.give_back(server)
         return result
 
-    def map(self, function: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
-        """Call `function`, which runs jobs, on `width` items at a time. Leaving early stops the jobs under way."""
-        with ThreadPoolExecutor(self.width) as threads:
+    def map(self, function: Callable[[Item], T], items: Iterable[Item], timed: bool = False) -> Iterator[T]:
+        """Call `function`, which runs jobs, on several items at a time: one per machine if `timed`.
+
+        Leaving early stops the jobs under way.
+        """
+        with ThreadPoolExecutor(self.machines if timed else self.width) as threads:
             futures = [threads.submit(function, item) for item in items]
             try:
                 for future in futures:

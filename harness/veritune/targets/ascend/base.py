@@ -10,7 +10,7 @@ from veritune.files import digest, source_digest
 from veritune.lang.graph import Extent, listing
 from veritune.op import Op
 from veritune.search.space import Config, Space
-from veritune.targets.ascend import akg_compiler, export, spaces
+from veritune.targets.ascend import akg_compiler, export, spaces, toolchain
 from veritune.targets.ascend.cce import entry_point
 from veritune.targets.ascend.chip import Chip, chips
 from veritune.targets.ascend.recipe import recipes
@@ -19,7 +19,7 @@ from veritune.workers.job import CandidateError, Job, Preload
 from veritune.workers.local import Workers
 from veritune.workload import Workload
 
-_BUILD_SECONDS = 60
+_BUILD_SECONDS = 120
 _MAX_ELEMENTS = 2**31 - 1  # AKG indexes with int32
 _MAX_BLOCKS = 65535
 _C_TYPES = {"float16": "half", "float32": "float", "int32": "int32_t", "int64": "int32_t"}
@@ -42,6 +42,10 @@ class AkgTarget(Target):
     def preload(self) -> Preload:
         return akg_compiler.import_akg, (self.chip.akg_section,)
 
+    @classmethod
+    def is_set_up(cls) -> bool:
+        return toolchain.existing_root() is not None
+
     @abstractmethod
     def assemble(self, cce: str) -> bytes:
         """Inside a job: compile CCE source into what this target's launcher loads."""
@@ -58,11 +62,10 @@ class AkgTarget(Target):
     def build_job(self, workload: Workload, config: Config) -> Job[Built]:
         return Job(_build, (self, workload, config), _BUILD_SECONDS, self.preload)
 
-    def foreign_job(self, workload: Workload, cce: str, block_dim: int, order: list[str]) -> Job[Built]:
-        """Build CCE source from elsewhere, whose arguments are the workload's tensors in `order`."""
+    def foreign_job(self, workload: Workload, source: str, block_dim: int, order: list[str]) -> Job[Built]:
         if block_dim > _MAX_BLOCKS:
             raise InputError(f"the block dim must be at most {_MAX_BLOCKS}")
-        return Job(_build_foreign, (self, workload, cce, block_dim, order), _BUILD_SECONDS)
+        return Job(_build_foreign, (self, workload, source, block_dim, order), _BUILD_SECONDS)
 
     def export(self, workload: Workload, config: Config, built: Built) -> dict[str, str | bytes]:
         return export.files(workload, recipes(workload, config), built, self.chip)

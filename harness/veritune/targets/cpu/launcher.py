@@ -4,7 +4,7 @@ import ctypes
 import math
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +79,7 @@ class CpuLauncher(Launcher):
         return _stopwatch(lambda: self.call(rows, [*inputs, *(new_output(t.shape, t.dtype) for t in outputs)]))
 
 
+@lru_cache(maxsize=4)
 def yardstick(workload: Workload, threads: int) -> Stopwatch:
     """Time fixed work over as many bytes, and on as many threads, as the workload's kernel."""
     source = Path(__file__).with_name("yardstick.cc")

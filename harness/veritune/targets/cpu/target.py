@@ -62,6 +62,7 @@ class Cpu(Target):
         assert isinstance(workload.op, Op)
         outputs = prepare.prepare(workload.op.trace(workload))
         facts = {
+            "elements": workload.rows * workload.classes,
             "classes": workload.classes,
             "cores": self.cores,
             "vector_lanes": self.lanes,

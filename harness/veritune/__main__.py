@@ -1,0 +1,3 @@
+from veritune.cli import main
+
+main()

@@ -1,0 +1,66 @@
+"""The command line. Each command reads its flags, calls the library and prints; none holds logic of its own."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from types import FrameType
+
+import click
+
+from veritune import __version__
+from veritune.cli import doctor, nightly, parity, replay, saved, tune, verify
+from veritune.cli.output import complain, print_json
+from veritune.errors import InputError, VerituneError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": lambda t: t.replace("_", "-")})
+@click.version_option(__version__)
+def commands() -> None:
+    """Tune loss kernels, and save only what has been verified.
+
+    Exit status: 0 fine; 1 a wrong kernel, no valid candidate or a regression; 2 bad input; 3 a missing toolchain or device.
+    """
+
+
+for _command in (
+    *(tune.tune, verify.verify, verify.export, verify.check_card, nightly.nightly, nightly.report),
+    *(saved.list_results, saved.show, doctor.doctor, replay.replay, parity.parity),
+):
+    commands.add_command(_command)
+
+
+def main() -> None:
+    signals = [signal.SIGINT]
+
+    def interrupt(number: int, _: FrameType | None) -> None:
+        signals.append(signal.Signals(number))
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
+    try:
+        status = commands.main(prog_name="veritune", standalone_mode=False) or 0
+    except (click.Abort, KeyboardInterrupt):
+        complain("stopped")
+        status = 128 + signals[-1]
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        status = _fail(InputError(f"{error.format_message()} (see --help)"))
+    except VerituneError as error:
+        status = _fail(error)
+    except MemoryError:
+        status = _fail(InputError("out of memory: try a smaller shape"))
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a reader that has left, such as `head`, is no error
+    sys.exit(status)
+
+
+def _fail(error: VerituneError) -> int:
+    complain(f"error: {error}")
+    if "--json" in sys.argv:
+        print_json({"error": str(error), "exit_status": error.exit_status})
+    return error.exit_status

@@ -1,0 +1,69 @@
+"""`veritune doctor`: what this machine can do, and how to mend what it cannot."""
+
+import importlib.metadata
+import platform
+import subprocess
+from collections.abc import Callable
+from functools import partial
+
+import click
+from rich.text import Text
+
+from veritune import native, targets
+from veritune.cli import flags
+from veritune.cli.output import console, print_json, print_table
+from veritune.errors import ToolchainError, VerituneError
+from veritune.files import cache_folder
+from veritune.targets.base import Target
+
+
+@click.command()
+@click.option("--set-up", is_flag=True, help="Also fetch AKG now, if it is missing.")
+@flags.as_json
+def doctor(set_up: bool, as_json: bool) -> int:
+    """Check the toolchains and targets. Exits 3 if something that needs no card is broken."""
+    checks: dict[str, Callable[[], str]] = {
+        "Python": platform.python_version,
+        "C++ compiler": _compiler,
+        "cache": lambda: str(cache_folder()),
+        **{f"target {name}": partial(_target, kind, set_up) for name, kind in targets.known().items()},
+        **{f"extra {name}": partial(_extra, name) for name in ("torch", "ray")},
+    }
+    findings = {}
+    for name, check in checks.items():
+        try:
+            findings[name] = {"state": "ok", "detail": check()}
+        except _Absent as absence:
+            findings[name] = {"state": "absent", "detail": str(absence)}
+        except VerituneError as error:
+            findings[name] = {"state": "broken", "detail": str(error)}
+    colours = {"ok": "green", "absent": "yellow", "broken": "red"}
+    rows = [(name, Text(found["state"], colours[found["state"]]), found["detail"]) for name, found in findings.items()]
+    print_table(console(as_json), ("check", "state", "detail"), rows)
+    if as_json:
+        print_json(findings)
+    return ToolchainError.exit_status if any(found["state"] == "broken" for found in findings.values()) else 0
+
+
+class _Absent(Exception):
+    """Something optional is not there."""
+
+
+def _compiler() -> str:
+    return subprocess.run([*native.compiler(), "--version"], capture_output=True, text=True).stdout.partition("\n")[0]
+
+
+def _target(kind: type[Target], set_up: bool) -> str:
+    if reason := kind.why_absent():
+        raise _Absent(reason)
+    if not set_up and not kind.is_set_up():
+        raise _Absent("its compiler is fetched on first use, or now with --set-up")
+    target = kind.locate()
+    return f"{target.device}; {target.toolchain_fingerprint()['compiler']}; times are {target.time_kind}"
+
+
+def _extra(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        raise _Absent(f'pip install ".[{name}]" in a checkout adds it') from None

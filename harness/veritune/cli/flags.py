@@ -1,0 +1,63 @@
+"""Flags that several commands share. Values stay text here; `spelling` reads them, as it does for YAML."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from veritune.errors import InputError
+from veritune.workload import OPTIONS
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*options: Decorator) -> Decorator:
+    def apply(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+workload = _together(
+    click.option("--shape", metavar="8,8732,6", help="The logits' shape, classes last.  [default: 8,8732,6]"),
+    click.option("--dtype", metavar="TYPE", help="float16 or float32.  [default: float16]"),
+    click.option("--label-dtype", metavar="TYPE", help="float16, float32 or int32; for class ids, int32 or int64."),
+    click.option("--labels", metavar="KIND", help="dense (any labels), onehot (your promise) or index (class ids)."),
+    click.option("--ignore-index", metavar="N", help="The class id of rows that add nothing.  [default: -100]"),
+    click.option("--row-dtype", metavar="TYPE", help="The type of per-row inputs and results.  [default: --dtype]"),
+    click.option("--gamma", metavar="X", help="The focal exponent, 0 or more.  [default: 2]"),
+    click.option("--alpha", metavar="X", help="Sigmoid focal loss's weight of positives.  [default: 0.25]"),
+    click.option("--attr", "attrs", metavar="NAME=X", multiple=True, help="Any other attribute of the op."),
+)
+device = click.option("--device", metavar="IDS", help="Ascend cards to use, as 0 or 0,1.  [default: $DEVICE_ID or 0]")
+target = _together(
+    click.option("--target", metavar="NAME", help="ascend, ascend-sim, cpu, or auto: the first of those that works here."),
+    device,
+)
+results = click.option("--results", metavar="DIR", help="The results folder.  [default: $VERITUNE_RESULTS or ./results]")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and all else to standard error.")
+checking = _together(
+    click.option("--seed", metavar="N", help="Seeds the inputs, and a search.  [default: 0]"),
+    click.option("--rtol", metavar="X", help="Compare with plain allclose and this relative tolerance."),
+    click.option("--atol", metavar="X", help="Compare with plain allclose and this absolute tolerance."),
+    click.option("--timeout", metavar="SECONDS", help="The limit on each build and each run."),
+)
+placement = _together(
+    click.option("--jobs", metavar="N", help="Builds to run at once.  [default: one per core]"),
+    click.option("--ray", metavar="ADDRESS", help="Spread the work over this Ray cluster."),
+)
+config = click.option("--config", metavar="JSON", help="Use this config; knobs left out take default values.")
+show_source = click.option("--show-source", is_flag=True, help="Print the traced and derived program and the generated source.")
+
+
+def take_workload(flags: dict[str, Any]) -> dict[str, Any]:
+    """Remove the workload's flags from `flags`, and return those that were given."""
+    options = {name: flags.pop(name) for name in (*OPTIONS, "gamma", "alpha")}
+    for pair in flags.pop("attrs"):
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--attr takes NAME=VALUE, not {pair!r}")
+        options[name.strip()] = value
+    return {name: value for name, value in options.items() if value is not None}

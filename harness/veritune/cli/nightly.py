@@ -1,0 +1,95 @@
+"""`veritune nightly` and `veritune report`."""
+
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.text import Text
+
+from veritune import api, wording
+from veritune.cli import flags
+from veritune.cli.output import complain, console, print_json, print_table
+from veritune.cli.progress import LiveProgress
+from veritune.errors import InputError
+from veritune.files import write_atomically
+from veritune.nightly import reports, shape_list
+from veritune.nightly.history import CaseResult, History, exit_status, latest_run
+from veritune.nightly.runner import Nightly, Options
+from veritune.store.results import Results
+from veritune.workers.placement import Placement
+
+
+@click.command()
+@click.argument("file", metavar="FILE.yaml")
+@click.option("--select", metavar="WORDS", multiple=True, help="Only cases that match every word, as 'focal* float16 cpu'.")
+@click.option("--tune", is_flag=True, help="First tune the cases whose config is missing or stale.")
+@click.option("--trials", metavar="N", help="The trials for each such search.")
+@click.option("--accept", is_flag=True, help="Store the times of the kernels that verify as the new baselines.")
+@click.option("--resume", is_flag=True, help="Keep the results of this list's last run, and run the cases that it lacks.")
+@click.option("--dry-run", is_flag=True, help="Check the list and print its cases, and run nothing.")
+@click.option("--seed", metavar="N", help="Seeds the inputs.  [default: a new one, which is printed]")
+@click.option("--report-dir", metavar="DIR", help="Where the reports go.  [default: reports/ in the results folder]")
+@flags.placement
+@flags.results
+@flags.as_json
+def nightly(file: str, as_json: bool, **given: Any) -> int:
+    """Rebuild, verify and time every case of a shape list, and compare with the stored baselines."""
+    cases, out = shape_list.select(shape_list.read(Path(file)), given["select"]), console(as_json)
+    settings = api.read_settings(trials=given["trials"], seed=given["seed"])
+    if given["dry_run"]:
+        out.print("\n".join(f"{case.title} on {case.target}" for case in cases), soft_wrap=True)
+        if as_json:
+            print_json({"cases": [{"name": case.title, "target": case.target, "status": "not run"} for case in cases]})
+        return 0
+    results = Results(given["results"])
+    tuning = api.read_settings(trials=given["trials"]) if given["tune"] else None
+    options = Options(None if given["seed"] is None else settings.seed, tuning, given["accept"], given["resume"])
+    placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
+    done = []
+    with closing(LiveProgress()) as progress:
+        run = Nightly(Path(file), results, placement, options, progress)
+        complain(f"{len(cases)} cases, with seed {run.seed}")
+        for case in run.run(cases):
+            done.append(case)
+            complain(f"[{len(done)}/{len(cases)}] {case.status.replace('_', ' ')}: {case.name} on {case.target}")
+    _print_cases(out, done, run.seed)
+    folder = Path(given["report_dir"] or results.folder / "reports")
+    reports.write_all(folder, done, run.seed, results)
+    out.print(f"Reports: {folder / 'report.html'}, with nightly.json, junit.xml and summary.md beside it", soft_wrap=True)
+    if as_json:
+        print_json(reports.as_json(done, run.seed))
+    return exit_status(done)
+
+
+@click.command()
+@flags.results
+@click.option("--out", "-o", metavar="FILE", help="The page to write.  [default: reports/report.html in the results folder]")
+@flags.as_json
+def report(results: str | None, out: str | None, as_json: bool) -> None:
+    """Write the HTML report of a results folder: its last nightly run, if it has one, and its tuned configs."""
+    folder = Results(results)
+    if not folder.folder.is_dir():
+        raise InputError(f"there is no results folder {folder.folder}")
+    path = Path(out) if out else folder.folder / "reports" / "report.html"
+    write_atomically(path, reports.html(latest_run(History(folder).read()), folder))
+    console(as_json).print(f"Wrote {path}", soft_wrap=True)
+    if as_json:
+        print_json({"path": str(path)})
+
+
+def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
+    rows = []
+    for case in cases:
+        status = Text(case.status.replace("_", " "), "red" if case.failed else "green" if case.status == "passed" else "yellow")
+        figures = wording.duration(case.time_us, case.time_kind), wording.change(case.change), wording.ratio(case.speed_up)
+        rows.append((case.name, case.target, status, *figures, "" if case.failed else "; ".join(case.notes)))
+    numbers = ("time", "change", "speed-up")
+    print_table(out, ("case", "target", "status", *numbers, "note"), rows, numbers)
+    for case in cases:
+        if case.failed:
+            out.print(f"\n{case.status.replace('_', ' ')}: {case.name} on {case.target}", style="bold red", soft_wrap=True)
+            out.print("\n".join(f"  {line}" for line in [*case.notes, case.command]), soft_wrap=True)
+    out.print(f"\n{wording.counts(Counter(case.status for case in cases))}, with seed {seed}", style="bold")

@@ -1,0 +1,53 @@
+"""Printing. Markup is off everywhere, so that a user's text stays text."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from veritune.lang.graph import listing
+from veritune.op import Op
+from veritune.targets.base import Built
+from veritune.workload import Workload
+
+_LOG_WIDTH = 200  # a log has no edge to wrap at
+
+
+def console(to_stderr: bool) -> Console:
+    width = None if (sys.stderr if to_stderr else sys.stdout).isatty() else _LOG_WIDTH
+    return Console(stderr=to_stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def complain(message: str) -> None:
+    console(True).print(message, soft_wrap=True)
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=1))
+
+
+def print_fields(out: Console, fields: Iterable[tuple[str, str]]) -> None:
+    """Lines are never broken, so that paths and commands can be copied."""
+    for label, value in fields:
+        out.print(Text.assemble((f"  {label:<10} ", "dim"), value), soft_wrap=True)
+
+
+def print_table(out: Console, header: Sequence[str], rows: Iterable[Sequence[str | Text]], numeric: Sequence[str] = ()) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in header:
+        table.add_column(name, justify="right" if name in numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    out.print(table)
+
+
+def print_sources(out: Console, workload: Workload, built: Built | None) -> None:
+    traced = {"traced program": listing(workload.op.trace(workload).outputs)} if isinstance(workload.op, Op) else {}
+    for name, text in (traced | (built.sources if built else {})).items():
+        out.print(f"==== {name}", style="bold")
+        print(text, file=out.file)

@@ -1,0 +1,58 @@
+"""Live progress of a search: a bar on a terminal, and plain lines in a log."""
+
+import time
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+
+from veritune import wording
+from veritune.cli.output import console
+from veritune.search.strategy import BATCH
+from veritune.targets.base import Target
+from veritune.trial import Trial
+from veritune.tuning_run import Watcher
+from veritune.workload import Workload
+
+
+class LiveProgress(Watcher):
+    def __init__(self) -> None:
+        self._console = console(True)
+        columns = MofNCompleteColumn(), BarColumn(24), TextColumn("{task.description}", markup=False)
+        self._bar = Progress(*columns, console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False)
+        self._task: TaskID | None = None
+
+    def note(self, message: str) -> None:
+        self._console.print(message, soft_wrap=True)
+
+    def started(self, workload: Workload, target: Target, total: int, resumed: list[Trial]) -> None:
+        self.note(f"Tuning {workload} on {target.name} ({target.device})")
+        if resumed:
+            self.note(f"resuming after {len(resumed)} trials")
+        self._trials, self._resumed, self._total = list(resumed), len(resumed), total
+        self._kind, self._start = target.time_kind, time.monotonic()
+        if self._console.is_terminal:
+            self._task = self._bar.add_task("building the first candidates", total=total, completed=len(resumed))
+            self._bar.start()
+
+    def tried(self, trial: Trial) -> None:
+        self._trials.append(trial)
+        done = len(self._trials)
+        best = min((each.time_us for each in self._trials if each.time_us), default=None)
+        rejects = sum(each.status != "ok" for each in self._trials)
+        # Results come a batch at a time, so the pace is that of the whole batch.
+        paid_for = done - self._resumed + -(done - self._resumed) % BATCH
+        left = (time.monotonic() - self._start) / paid_for * (self._total - done)
+        status = f"best {wording.duration(best, self._kind)}, {rejects} rejected, {left // 60:.0f}:{left % 60:02.0f} left"
+        if self._task is not None:
+            self._bar.update(self._task, completed=done, description=status)
+        elif done % BATCH == 0 or done == self._total:
+            self.note(f"trial {done}/{self._total}: {status}")
+
+    def deciding(self) -> None:
+        self.close()
+        self.note("checking the finalists on fresh inputs")
+
+    def close(self) -> None:
+        if self._task is not None:
+            self._bar.stop()
+            self._bar.remove_task(self._task)
+            self._task = None

@@ -1,0 +1,120 @@
+"""`veritune list` and `veritune show`: what a results folder holds."""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import click
+
+from veritune import registry, targets, wording
+from veritune.cli import flags
+from veritune.cli.output import complain, console, print_fields, print_json, print_table
+from veritune.errors import InputError, VerituneError
+from veritune.op import Op
+from veritune.search.space import describe
+from veritune.store.formats import Record
+from veritune.store.results import Results
+from veritune.targets.base import Target
+from veritune.workload import Workload, title
+
+
+@click.command("list")
+@click.option("--ops", is_flag=True, help="List the built-in ops instead.")
+@flags.results
+@flags.as_json
+def list_results(ops: bool, results: str | None, as_json: bool) -> int:
+    """List the saved configs."""
+    out = console(as_json)
+    if ops:
+        known = {name: op for name, op in registry.built_in().items() if isinstance(op, Op)}
+        parts = {name: [list(op.inputs), list(op.outputs), list(op.attributes)] for name, op in known.items()}
+        print_table(out, ("op", "inputs", "outputs", "attributes"), [(n, *map(", ".join, p)) for n, p in parts.items()])
+        if as_json:
+            print_json({"ops": {name: dict(zip(("inputs", "outputs", "attributes"), p, strict=True)) for name, p in parts.items()}})
+        return 0
+    folder, problems = Results(results), list[str]()
+    found = list(folder.records(problems.append))
+    rows = [
+        (title(r.workload.model_dump()), r.target, r.device, wording.duration(r.time_us, r.time_kind), wording.ratio(r.speed_up), _state(r))
+        for _, r in found
+    ]
+    if rows:
+        print_table(out, ("workload", "target", "device", "time", "speed-up", "state"), rows, ("time", "speed-up"))
+    else:
+        out.print(f"Nothing is saved in {folder.folder}. Try `veritune tune OP`; the ops are {', '.join(registry.built_in())}.")
+    return _finish(found, problems, as_json)
+
+
+@click.command()
+@click.argument("op")
+@flags.workload
+@click.option("--target", metavar="NAME", help="Only this target's records.")
+@flags.results
+@flags.as_json
+def show(op: str, target: str | None, results: str | None, as_json: bool, **given: Any) -> int:
+    """Show OP's saved configs in full. Flags narrow the choice."""
+    options = flags.take_workload(given)
+    wanted, folder, problems = Workload.create(op, **options).to_json(), Results(results), list[str]()
+    target = targets.read_name(target or targets.AUTO)
+    found = [
+        (path, record)
+        for path, record in folder.records(problems.append)
+        if target in (targets.AUTO, record.target)
+        and all(record.workload.model_dump().get(name) == wanted.get(name) for name in ("op", *options))
+    ]
+    if not found and not problems:
+        raise InputError(f"nothing is saved in {folder.folder} for {op} with those flags; see `veritune list`")
+    out = console(as_json)
+    for path, record in found:
+        out.print(f"{title(record.workload.model_dump())} on {record.target} ({record.device})", style="bold")
+        checked = record.verification
+        fields = [("verified", f"{checked.rule}; on {', '.join(checked.input_sets)} with seeds {checked.seeds}")]
+        if record.search:
+            fields += [("trials", wording.counts(record.search.trials)), ("rejected", wording.counts(record.search.rejects))]
+        print_fields(out, [*record_fields(record), *fields, ("state", _state(record)), ("saved", f"{path}, {record.saved_at}")])
+    return _finish(found, problems, as_json)
+
+
+def record_fields(record: Record) -> list[tuple[str, str]]:
+    time = wording.duration(record.time_us, record.time_kind)
+    if record.spread_us is not None:
+        time += f" (the measured median; the quartiles are {wording.duration(record.spread_us)} apart)"
+    baseline = "no baseline verified"
+    if record.baseline_time_us:
+        baseline = f"{wording.ratio(record.speed_up)} over the baseline's {wording.duration(record.baseline_time_us, record.time_kind)}"
+    working = wording.estimate_lines(record.estimate) if record.estimate else []
+    if record.baseline_estimate:
+        working.append(("baseline", dict(wording.estimate_lines(record.baseline_estimate))["counts"]))
+    return [("config", describe(record.config)), ("time", time), ("speed-up", baseline), *working]
+
+
+def _finish(found: list[tuple[Path, Record]], problems: list[str], as_json: bool) -> int:
+    for problem in problems:
+        complain(f"error: {problem}")
+    if as_json:
+        records = [record.model_dump() | {"path": str(path), "state": _state(record)} for path, record in found]
+        print_json({"records": records, "problems": problems})
+    return 2 if problems else 0
+
+
+@cache
+def _local(name: str) -> Target | None:
+    """This machine's target, if finding it takes no download."""
+    with suppress(VerituneError, KeyError):
+        if targets.known()[name].is_set_up():
+            return targets.select(name)
+    return None
+
+
+def _state(record: Record) -> str:
+    target, fields = _local(record.target), record.workload.model_dump()
+    if target is None or fields["op"] not in registry.built_in():
+        return "not checked"
+    if target.device != record.device:
+        return "from another device"
+    try:
+        stale = record.staleness(target.fingerprint(Workload.create(**fields)))
+    except InputError as error:
+        stale = str(error)
+    return f"stale: {stale}" if stale else "current"

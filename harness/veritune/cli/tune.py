@@ -1,0 +1,110 @@
+"""`veritune tune`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+
+from veritune import api, spelling, targets, tuner, wording
+from veritune.cli import flags
+from veritune.cli.output import complain, console, print_fields, print_json, print_sources
+from veritune.cli.progress import LiveProgress
+from veritune.cli.saved import record_fields
+from veritune.errors import InputError, ToolchainError, VerituneError
+from veritune.nightly import runner, shape_list
+from veritune.nightly.shape_list import Case
+from veritune.store.results import Results
+from veritune.tuning_run import Settings, TuneResult
+from veritune.workers.job import Failure
+from veritune.workers.placement import Placement
+from veritune.workload import Workload
+
+
+@click.command()
+@click.argument("op")
+@flags.workload
+@flags.target
+@click.option("--trials", metavar="N", help="The total, earlier runs included.  [default: 48 on Ascend, 64 on cpu]")
+@click.option("--time-budget", metavar="SECONDS", help="Start no new batch after this long.")
+@click.option("--fresh", is_flag=True, help="Set this workload's earlier trials aside and start again.")
+@click.option("--warm-start/--no-warm-start", default=True, help="Learn from other workloads' results.  [default: on]")
+@click.option("--space", metavar="FILE", help="A YAML space that narrows or extends the built-in one.")
+@click.option("--select", metavar="WORDS", multiple=True, help="With a shape list: only the cases that match.")
+@flags.checking
+@flags.placement
+@flags.results
+@flags.show_source
+@flags.as_json
+def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
+    """Search for the fastest verified config of OP, and save it.
+
+    OP is a name from `veritune list --ops`, a file as my_op.py or my_ops.py:name, or a YAML shape list.
+    """
+    options = flags.take_workload(given)
+    names = ("trials", "seed", "time_budget", "timeout", "fresh", "warm_start", "space", "rtol", "atol")
+    settings = api.read_settings(**{name: given[name] for name in names})
+    is_list = op.lower().endswith((".yaml", ".yml"))
+    if is_list and (options or given["target"] or given["device"]):
+        raise InputError("a shape list gives its own workloads and targets; choose among them with --select")
+    if is_list:
+        cases = [case for case in shape_list.select(shape_list.read(Path(op)), given["select"]) if case.workload]
+    else:
+        own = {"device": spelling.device_ids(given["device"])} if given["device"] else {}
+        cases = [Case(op, targets.read_name(given["target"] or targets.AUTO), Workload.create(op, **options), None, own)]
+    results, out = Results(given["results"]), console(as_json)
+    placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
+    if is_list:
+        runner.validate(cases, placement)
+
+    summaries, statuses = [], []
+    for case in cases:
+        try:
+            result = _tune_case(case, settings, results, placement, out, show_source)
+        except VerituneError as error:
+            if not is_list:
+                raise
+            complain(f"{case.title} on {case.target}: {error}")
+            summaries.append({"name": case.title, "target": case.target, "error": str(error)})
+            statuses.append(0 if isinstance(error, ToolchainError) and case.settings.get("optional") else error.exit_status)
+            continue
+        summaries.append(result.to_json())
+        statuses.append(0 if result.record else 1)
+        if result.interrupted:
+            break
+    if as_json:
+        print_json({"cases": summaries} if is_list else summaries[0])
+    if summaries and summaries[-1].get("interrupted"):
+        raise click.Abort
+    return min(filter(None, statuses), default=0)
+
+
+def _tune_case(case: Case, base: Settings, results: Results, placement: Placement, out: Console, show_source: bool) -> TuneResult:
+    assert case.workload
+    target, workers = placement.locate(case.target, case.settings.get("device", ()))
+    with closing(LiveProgress()) as progress:
+        result = tuner.tune(case.workload, target, results, runner.settings_for(case, base), workers, progress)
+    if show_source and result.config and not result.interrupted:
+        built = workers.run(target.build_job(case.workload, result.config))
+        print_sources(out, case.workload, None if isinstance(built, Failure) else built)
+    _summarise(out, result)
+    return result
+
+
+def _summarise(out: Console, result: TuneResult) -> None:
+    ending = "Stopped early" if result.interrupted else "Tuned" if result.record else "Nothing verified for"
+    out.print(f"{ending} {result.workload} on {result.target}, in {result.seconds:.0f} s", style="bold", soft_wrap=True)
+    extras = {"resumed": result.resumed, "the same code as an earlier one": result.duplicates}
+    trials = wording.counts(result.trials) + (f" ({wording.counts(extras)})" if any(extras.values()) else "")
+    fields = [*(record_fields(result.record) if result.record else []), ("trials", trials)]
+    for number, (cause, count) in enumerate(result.rejects.items()):
+        fields.append(("" if number else "rejected", f"{count} {cause}"))
+    if result.record:
+        fields.append(("saved", f"{result.path}{' (its config is still the best)' if result.kept_saved_config else ''}"))
+    else:
+        fields += [("for example", trial.cause) for trial in result.history if trial.cause][:1]
+        fields.append(("saved", "nothing"))
+    if result.interrupted:
+        fields.append(("to go on", "run the same command again"))
+    print_fields(out, fields)

@@ -1,0 +1,73 @@
+"""Get a kernel to call: the best config that is known, verified on this machine once and then cached."""
+
+import itertools
+import logging
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from veritune.checking.suite import Suite, require_memory
+from veritune.errors import VerificationError
+from veritune.evaluator import Evaluator, Outcome
+from veritune.files import cache_folder, digest, source_digest, write_atomically
+from veritune.kernel import Kernel
+from veritune.search.space import Config, describe
+from veritune.store import neighbours
+from veritune.store.neighbours import Hint
+from veritune.store.results import Results
+from veritune.targets.base import Target
+from veritune.trial import Trial
+from veritune.workers.local import Workers
+from veritune.workload import Workload
+
+_log = logging.getLogger("veritune")
+_HINTS = 2
+_SAVED = "the saved config"
+# With a free row count, the check uses about this many elements: enough for several threads and tiles.
+_ANY_ROWS_ELEMENTS = 2**17
+
+
+def load(workload: Workload, target: Target, results: Results, any_rows: bool = False, quiet: bool = False) -> Kernel:
+    """With `any_rows`, the workload's row count only guides the choice of config, and the launcher takes any."""
+    target.require_support(workload)
+    checked = workload.with_rows(max(3, _ANY_ROWS_ELEMENTS // workload.classes) | 1) if any_rows else workload
+    rejects: list[Trial] = []
+    for hint in _candidates(workload, target, results):
+        if any(reject.config == hint.config for reject in rejects):
+            continue
+        outcome = _verified(Suite(checked, 0, target.non_finite, any_rows=any_rows), target, hint.config)
+        if outcome.passed and outcome.built:
+            # A default, or a config made for this very workload, is what the caller expects.
+            surprising = not quiet and ("," in hint.origin or rejects)
+            _log.log(logging.WARNING if surprising else logging.INFO, "%s: verified and using %s", workload, hint.origin)
+            return Kernel(checked, target.name, target.launcher(checked, hint.config, outcome.built), hint.config, hint.origin, rejects)
+        _log.warning("%s: rejected %s (%s): %s", workload, hint.origin, describe(hint.config), outcome.trial.cause)
+        rejects.append(outcome.trial)
+    causes = "".join(f"\n  {describe(reject.config)}: {reject.cause}" for reject in rejects)
+    raise VerificationError(f"no config verifies for {workload} on {target.name}; try `veritune tune`{causes}")
+
+
+def _candidates(workload: Workload, target: Target, results: Results) -> Iterator[Hint]:
+    saved = results.find(workload, target)
+    if saved and not saved.staleness(target.fingerprint(workload)):
+        yield Hint(saved.config, _SAVED)
+    space = target.space(workload)
+    yield from itertools.islice(neighbours.hints(workload, target, space, results, _log.warning), _HINTS)
+    yield from (Hint(config, "a default config") for config in space.defaults)
+
+
+def _verified(suite: Suite, target: Target, config: Config) -> Outcome:
+    layout = source_digest("evaluator.py", "trial.py", "targets/base.py")  # the classes that are pickled
+    key = digest(suite, target, target.fingerprint(suite.workload), sorted(config.items()), layout)
+    path = cache_folder("kernels") / f"{key}.pickle"
+    with suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):
+        stored = path.read_bytes()
+        if stored[:16].decode() == digest(stored[16:]):
+            return pickle.loads(stored[16:])
+    require_memory(suite.workload)
+    outcome = Evaluator(target, suite, Workers()).examine(config)
+    if outcome.trial.status in ("ok", "wrong"):  # a crash or a timeout may be the machine's doing
+        data = pickle.dumps(replace(outcome, built=outcome.built and replace(outcome.built, sources={})))
+        write_atomically(path, digest(data).encode() + data)
+    return outcome

@@ -1,0 +1,118 @@
+"""Write a run's verdict as JSON, JUnit XML, Markdown and HTML."""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import jinja2
+
+from veritune import wording
+from veritune.files import write_atomically
+from veritune.nightly.history import CaseResult, History, exit_status
+from veritune.search.space import describe
+from veritune.store.results import Results
+from veritune.workload import title
+
+_RUNS_SHOWN = 30
+_CHART = (150, 36)  # the size of the small charts, in pixels
+
+
+def as_json(cases: Sequence[CaseResult], seed: int) -> dict[str, Any]:
+    return {
+        "version": CaseResult.VERSION,
+        "passed": exit_status(list(cases)) == 0,
+        "seed": seed,
+        "statuses": Counter(case.status for case in cases),
+        "cases": [case.model_dump(exclude={"version", "run", "shape_list"}) for case in cases],
+    }
+
+
+def write_all(folder: Path, cases: Sequence[CaseResult], seed: int, results: Results) -> None:
+    write_atomically(folder / "nightly.json", json.dumps(as_json(cases, seed), indent=1) + "\n")
+    write_atomically(folder / "junit.xml", junit(cases))
+    write_atomically(folder / "summary.md", markdown(cases, seed))
+    write_atomically(folder / "report.html", html(cases, results))
+
+
+def junit(cases: Sequence[CaseResult]) -> bytes:
+    kinds = [_junit_kind(case) for case in cases]
+    totals = {"tests": len(cases), "failures": kinds.count("failure"), "errors": kinds.count("error")}
+    totals |= {"skipped": kinds.count("skipped"), "time": round(sum(case.seconds for case in cases))}
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", {key: str(value) for key, value in totals.items()}, name="veritune")
+    for case, kind in zip(cases, kinds, strict=True):
+        test = ElementTree.SubElement(suite, "testcase", classname=case.target, name=_printable(case.name), time=str(case.seconds))
+        notes = _printable("; ".join(case.notes))
+        if kind:
+            ElementTree.SubElement(test, kind, type=case.status, message=notes).text = _printable(case.command)
+        ElementTree.SubElement(test, "system-out").text = f"{wording.duration(case.time_us, case.time_kind)} {notes}"
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True)
+
+
+def markdown(cases: Sequence[CaseResult], seed: int) -> str:
+    failed = [case for case in cases if case.failed]
+    tally = wording.counts(Counter(case.status for case in cases))
+    lines = [f"# Veritune nightly: {'failed' if failed else 'passed'}", "", f"{tally}. Seed {seed}.", ""]
+    for case in failed:
+        lines += [f"## {case.status.replace('_', ' ')}: {_plain(case.name)} on {case.target}", ""]
+        lines += [*(f"- {_plain(note)}" for note in case.notes), "", "Reproduce it:", "", f"    {_printable(case.command)}", ""]
+    lines += ["| Case | Target | Status | Time | Change | Speed-up | Note |", "|---|---|---|--:|--:|--:|---|"]
+    for case in cases:
+        time = wording.duration(case.time_us, case.time_kind)
+        cells = [_plain(case.name), case.target, case.status.replace("_", " "), time, wording.change(case.change)]
+        lines.append(f"| {' | '.join([*cells, wording.ratio(case.speed_up), _plain('; '.join(case.notes))])} |")
+    return "\n".join(lines) + "\n"
+
+
+def html(cases: Sequence[CaseResult], results: Results) -> str:
+    """One page with no script and no outside file. `cases` may be empty: a folder that has only been tuned."""
+    past: dict[tuple[str, str | None], list[CaseResult]] = defaultdict(list)
+    for case in History(results).read():
+        past[case.key, case.device].append(case)
+    problems: list[str] = []
+    records = [record for _, record in results.records(problems.append)]
+    rejects: Counter[tuple[str, str]] = Counter()
+    for record in records:
+        rejects.update({(record.target, cause): count for cause, count in (record.search.rejects if record.search else {}).items()})
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    templates.globals |= {"wording": wording, "describe": describe, "title": title, "polyline": _polyline}
+    return templates.get_template("report.html.j2").render(
+        cases=cases,
+        tally=wording.counts(Counter(case.status for case in cases)),
+        past={key: runs[-_RUNS_SHOWN:] for key, runs in past.items()},
+        records=records,
+        rejects=rejects.most_common(),
+        problems=problems,
+        chart=_CHART,
+    )
+
+
+def _polyline(points: Sequence[tuple[float, float]], last_x: float, steps: bool = False) -> str:
+    """Scale points into a small chart whose vertical axis starts at 0, so that noise looks small."""
+    if steps:
+        ends = [x for x, _ in points[1:]] + [last_x]
+        points = [corner for (x, y), end in zip(points, ends, strict=True) for corner in ((x, y), (end, y))]
+    (width, height), top = _CHART, max(y for _, y in points) or 1
+    scaled = [(2 + (x - 1) / max(last_x - 1, 1) * (width - 4), height - 2 - y / top * (height - 6)) for x, y in points]
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in [*scaled, scaled[-1]])
+
+
+def _junit_kind(case: CaseResult) -> str | None:
+    if case.failed:
+        return "error" if case.status in ("error", "unavailable") else "failure"
+    return None if case.status == "passed" else "skipped"
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _plain(text: str) -> str:
+    """Escape whatever Markdown or HTML would act on."""
+    escaped = _printable(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"([\\`*\[\]|#!~$@]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", escaped)

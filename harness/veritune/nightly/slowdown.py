@@ -1,0 +1,39 @@
+"""Decide whether a kernel has become slower than its record, on a machine that may be noisy."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from veritune.store.formats import Record
+from veritune.timing import Timing
+
+THRESHOLD = 1.15  # half way to the 30% that must be caught
+_ESTIMATE_THRESHOLD = 1.001  # an estimate has no noise
+_ROUND_SECONDS = 0.4
+_CONFIRMATIONS = 4
+
+
+@dataclass(frozen=True)
+class Judgement:
+    timing: Timing
+    change: float
+    slower: bool
+
+
+def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
+    """`measure(seconds)` times the kernel beside the yardstick, in a new process each time.
+
+    A first reading well under the threshold settles it. Any other is repeated, and the median decides.
+    """
+    timings = [measure(_ROUND_SECONDS)]
+    if _change(record, timings[0]) > (1 + THRESHOLD) / 2:
+        timings += [measure(_ROUND_SECONDS) for _ in range(_CONFIRMATIONS)]
+    change = statistics.median_low(_change(record, timing) for timing in timings)
+    typical = next(timing for timing in timings if _change(record, timing) == change)
+    return Judgement(typical, change, change > (THRESHOLD if record.time_kind == "measured" else _ESTIMATE_THRESHOLD))
+
+
+def _change(record: Record, timing: Timing) -> float:
+    if record.yardstick_ratio and timing.yardstick_ratio:
+        return timing.yardstick_ratio / record.yardstick_ratio
+    return timing.median_us / record.time_us  # a card runs nothing else, and needs no yardstick

@@ -1,0 +1,1 @@
+"""The results folder: saved configs and trial logs. docs/results.md gives the formats."""

@@ -1,0 +1,93 @@
+"""What results for other workloads, devices and releases suggest. None of it is trusted: it is only tried first."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from veritune import targets
+from veritune.errors import StoreError
+from veritune.files import bundled
+from veritune.search.space import Config, Space
+from veritune.search.strategy import Experience
+from veritune.store.formats import Keyed
+from veritune.store.lines import read_lines
+from veritune.store.results import Complain, Results
+from veritune.store.trial_log import LogHeader, read_log
+from veritune.targets.base import Target
+from veritune.workload import Workload, title
+
+_FARTHEST_HINT = 2.5
+_FARTHEST_EXPERIENCE = 4.0
+_LOGS_USED = 6
+# What a difference in each field counts for, beside the shape. Doubling the classes counts for 1.7.
+_FIELD_DISTANCES = {"op": 0.5, "dtype": 0.5, "labels": 0.5}
+_OTHER_FIELD = 0.15
+
+
+@dataclass(frozen=True)
+class Hint:
+    config: Config
+    origin: str
+
+
+def distance(workload: Workload, target: Target, other: Keyed) -> float:
+    ours, theirs = workload.to_json(), other.workload.model_dump()
+    *rows, classes = (max(1, extent) for extent in other.workload.shape)
+    apart = 2.5 * abs(math.log(workload.classes / classes)) + 0.2 * abs(math.log(workload.rows / math.prod(rows)))
+    differing = sorted(name for name in ours | theirs if name != "shape" and ours.get(name) != theirs.get(name))
+    apart += sum(_FIELD_DISTANCES.get(name, _OTHER_FIELD) for name in differing)
+    return apart + 0.3 * ((other.target, other.device) != (target.name, target.device))
+
+
+def hints(workload: Workload, target: Target, space: Space, results: Results, complain: Complain) -> Iterator[Hint]:
+    """Yield saved configs that are valid here, nearest first, from the results folder and from the package."""
+    shipped = Results(bundled("results"))
+    folders = [results] if results.folder.resolve() == shipped.folder.resolve() else [results, shipped]
+    family = [name for name, kind in targets.known().items() if kind.family == target.family]
+    found = [
+        (distance(workload, target, record) + 0.4 * (folder is shipped), folder is shipped, record)
+        for folder in folders
+        for _, record in folder.records(complain)
+        if record.target in family
+    ]
+    for apart, is_shipped, record in sorted(found, key=lambda entry: entry[0]):
+        config = space.adapt(record.config) if apart <= _FARTHEST_HINT else None
+        if config is None:
+            continue
+        same = record.workload.model_dump() == workload.to_json()
+        origin = f"the {'shipped' if is_shipped else 'saved'} config"
+        origin += "" if same else f" of the nearest tuned workload, {title(record.workload.model_dump())}"
+        if (record.target, record.device) != (target.name, target.device):
+            origin += f", from another device ({record.device})"
+        elif same and (stale := record.staleness(target.fingerprint(workload))):
+            origin += f", which is stale: {stale}"
+        yield Hint(config, origin)
+
+
+def experience(
+    workload: Workload, target: Target, space: Space, results: Results, own_log: Path, complain: Complain
+) -> list[Experience]:
+    """Return the trials of the nearest workloads on targets that share this one's knobs."""
+    near = []
+    for path in results.log_paths():
+        try:
+            header = next((LogHeader.parse(line, place) for place, line in read_lines(path)[:1]), None)
+        except StoreError as error:
+            complain(str(error))
+            continue
+        if header and path != own_log and header.family == target.family:
+            near.append((distance(workload, target, header), path))
+    past, knobs = [], {knob.name for knob in space.knobs}
+    for apart, path in sorted(near)[:_LOGS_USED]:
+        try:
+            trials = read_log(path)[1] if apart <= _FARTHEST_EXPERIENCE else []
+        except StoreError as error:
+            complain(str(error))
+            continue
+        best = min((trial.time_us for trial in trials if trial.time_us), default=None)
+        for trial in trials:
+            if best and trial.config.keys() == knobs:
+                speed = best / trial.time_us if trial.time_us else 0.0
+                past.append(Experience(trial.config, speed, math.exp(min(near)[0] - apart)))
+    return past
