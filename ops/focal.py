@@ -30,30 +30,18 @@ def labels_by_autodiff(logits: Value, labels: Value, grad: Value, *, gamma: floa
     return vt.gradient(loss(logits, labels, gamma=gamma), labels, grad)
 
 
-def loss_reference(logits: np.ndarray, labels: np.ndarray, *, gamma: float) -> np.ndarray:
-    log_p = ref.log_probabilities(logits)
-    total = -ref.times_labels(labels, ref.focal_factor(log_p, gamma) * log_p).sum(axis=-1)
-    return np.where(np.isnan(log_p).any(axis=-1), np.nan, total)
-
-
-def grad_reference(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray, *, gamma: float) -> np.ndarray:
-    log_p = ref.log_probabilities(logits)
-    w = ref.times_labels(labels, ref.focal_slope(log_p, gamma))
-    return grad[:, None] * (w - np.exp(log_p) * w.sum(axis=-1, keepdims=True))
-
-
 def labels_reference(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray, *, gamma: float) -> np.ndarray:
     log_p = ref.log_probabilities(logits)
     return -grad[:, None] * ref.focal_factor(log_p, gamma) * log_p
 
 
-Focal = partial(vt.Op, attributes={"gamma": vt.Attribute(2.0, minimum=0, maximum=1e30)})
+Focal = partial(vt.Op, attributes={"gamma": vt.GAMMA})
 FORWARD = {"logits": vt.logits(), "labels": vt.labels()}
 Backward = partial(Focal, inputs={**FORWARD, "grad": vt.per_row()})
 ForLogits = partial(
     Backward,
     outputs=["d_logits"],
-    reference=grad_reference,
+    reference=ref.focal_gradient,
     scale=lambda logits, labels, grad, gamma: ref.softmax_gradient_scale(logits, labels, grad),
 )
 ForLabels = partial(
@@ -67,7 +55,7 @@ focal_loss = Focal(
     program=loss,
     inputs=FORWARD,
     outputs=["loss"],
-    reference=loss_reference,
+    reference=ref.focal_loss,
     scale=lambda logits, labels, gamma: np.abs(labels).sum(axis=-1),
 )
 focalloss_grad = ForLogits(program=by_hand)

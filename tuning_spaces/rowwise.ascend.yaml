@@ -35,6 +35,7 @@ defaults:
   - {when: classes <= 16, layout: classes}
   - {when: classes <= 256, layout: rows, tile: 32}
   - {layout: rows, tile: 8}
+  - {layout: rows, tile: 14}  # AKG often miscompiles a tail of one row
   - {layout: rows}
   - {layout: rows, scheduler: default}
   - {layout: rows, tile: 1, buffers: 1, bisect: false}

@@ -29,17 +29,20 @@ from veritune.lang.functions import (
     with_slope,
 )
 from veritune.lang.graph import Value
-from veritune.op import Attribute, Op, labels, logits, per_class, per_element, per_row
+from veritune.op import GAMMA, Argument, Attribute, Op, Sampler, labels, logits, per_class, per_element, per_row
 
 if TYPE_CHECKING:
     from veritune.api import load, tune, verify
 
 __version__ = "0.1.0"
 __all__ = [
+    "GAMMA",
     "AkgOp",
+    "Argument",
     "Attribute",
     "InputError",
     "Op",
+    "Sampler",
     "StoreError",
     "ToolchainError",
     "Value",

@@ -35,7 +35,9 @@ class _LoggingWatcher(Watcher):
         _log.warning(message)
 
 
-def load(op: PathLike, *, target: str = "cpu", results: PathLike | None = None, device: Any = None, **workload: Any) -> Kernel:
+def load(
+    op: PathLike, *, target: str = "cpu", results: PathLike | None = None, device: Any = None, **workload: Any
+) -> Kernel:
     """Return a verified kernel for the workload: `shape`, `dtype`, `label_dtype`, `labels`, `gamma` and so on."""
     return loader.load(Workload.create(op, **workload), select_target(target, device), Results(results))
 
@@ -61,7 +63,9 @@ def tune(
     """Search for the fastest config and save it. Raises `VerificationError` if nothing verifies."""
     work = Workload.create(op, **workload)
     settings = read_settings(trials, seed, time_budget, timeout, fresh, warm_start, space, rtol, atol)
-    result = tuner.tune(work, select_target(target, device), Results(results), settings, local_workers(jobs), _LoggingWatcher())
+    result = tuner.tune(
+        work, select_target(target, device), Results(results), settings, local_workers(jobs), _LoggingWatcher()
+    )
     if result.interrupted:
         raise KeyboardInterrupt
     if result.record is None:
@@ -194,5 +198,13 @@ def _verify_source(
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     job = evaluator.target.foreign_job(evaluator.workload, source, block_dim, order)
-    flags = ["--cce", str(path), "--block-dim", str(block_dim), *(["--arg-order", ",".join(order)] if arg_order else [])]
-    return VerifyResult(evaluator.suite, evaluator.target, evaluator.examine({}, job=job, keep=keep), str(path), [], flags)
+    flags = [
+        "--cce",
+        str(path),
+        "--block-dim",
+        str(block_dim),
+        *(["--arg-order", ",".join(order)] if arg_order else []),
+    ]
+    return VerifyResult(
+        evaluator.suite, evaluator.target, evaluator.examine({}, job=job, keep=keep), str(path), [], flags
+    )

@@ -48,14 +48,16 @@ class Evaluator:
         self._best_us: float | None = None
 
     def evaluate(self, configs: Sequence[Config]) -> Iterator[Trial]:
-        """Yield a trial for each config, in order. Builds and checks overlap; measured timing runs alone, after them."""
+        """Yield a trial for each config, in order. Builds and checks overlap; measured timing then runs alone."""
         outcomes = self.workers.map(self.examine, configs)
         if self.target.time_kind == "estimated":
             yield from (outcome.trial for outcome in outcomes)
         else:
             yield from map(self._timed, list(outcomes))
 
-    def examine(self, config: Config, seed: int | None = None, job: Job[Built] | None = None, keep: Sequence[str] = ()) -> Outcome:
+    def examine(
+        self, config: Config, seed: int | None = None, job: Job[Built] | None = None, keep: Sequence[str] = ()
+    ) -> Outcome:
         """Build and check one config, on the suite's inputs or on those of another `seed`."""
         start = time.perf_counter()
         suite = self.suite if seed is None else replace(self.suite, seed=seed)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,8 +63,14 @@ def digest(*parts: object) -> str:
 
 @cache
 def source_digest(*patterns: str) -> str:
-    """Hash the package's files that match the patterns, whatever line ends git gave them."""
+    """Hash the package's files that match the patterns."""
     paths = sorted(path for pattern in patterns for path in PACKAGE.glob(pattern))
     if not paths:
         raise FileNotFoundError(f"no source matches {patterns}")
-    return digest(*(path.read_bytes().replace(b"\r\n", b"\n") for path in paths))
+    return digest(*(without_prose(path.read_text(encoding="utf-8")) for path in paths))
+
+
+def without_prose(source: str) -> str:
+    """Drop docstrings, whole-line comments and blank lines, so that rewording them makes no result stale."""
+    code = re.sub(r'^[ \t]*(?:"""(?:(?!""")[\s\S])*"""|# .*|// .*)[ \t]*$', "", source, flags=re.MULTILINE)
+    return "\n".join(filter(str.strip, code.splitlines()))

@@ -67,7 +67,9 @@ def decide(
     return winner, baseline
 
 
-def _race(evaluator: Evaluator, field: list[Outcome], hurried: bool, reject: Callable[[Trial], None]) -> dict[str, Timing]:
+def _race(
+    evaluator: Evaluator, field: list[Outcome], hurried: bool, reject: Callable[[Trial], None]
+) -> dict[str, Timing]:
     timings = evaluator.time_in_turns(field, _HURRIED_SECONDS if hurried else _RACE_SECONDS)
     if not isinstance(timings, Failure):
         return {outcome.trial.code: timing for outcome, timing in zip(field, timings, strict=True)}

@@ -40,8 +40,17 @@ def load(workload: Workload, target: Target, results: Results, any_rows: bool = 
         if outcome.passed and outcome.built:
             # A default, or a config made for this very workload, is what the caller expects.
             surprising = not quiet and ("," in hint.origin or rejects)
-            _log.log(logging.WARNING if surprising else logging.INFO, "%s: verified and using %s", workload, hint.origin)
-            return Kernel(checked, target.name, target.launcher(checked, hint.config, outcome.built), hint.config, hint.origin, rejects)
+            _log.log(
+                logging.WARNING if surprising else logging.INFO, "%s: verified and using %s", workload, hint.origin
+            )
+            return Kernel(
+                checked,
+                target.name,
+                target.launcher(checked, hint.config, outcome.built),
+                hint.config,
+                hint.origin,
+                rejects,
+            )
         _log.warning("%s: rejected %s (%s): %s", workload, hint.origin, describe(hint.config), outcome.trial.cause)
         rejects.append(outcome.trial)
     causes = "".join(f"\n  {describe(reject.config)}: {reject.cause}" for reject in rejects)

@@ -49,7 +49,9 @@ def cached_library(name: str, sources: Sequence[Path], flags: Sequence[str]) -> 
                 units = [file_name for file_name in files if file_name.endswith(".cc")]
                 library = compile_shared(files, ["-std=c++17", *units, *flags])
                 if isinstance(library, str):
-                    raise ToolchainError(f"{compiler()[0]} cannot compile the {name}; use g++ 12 or newer:\n{library[:800]}")
+                    raise ToolchainError(
+                        f"{compiler()[0]} cannot compile the {name}; use g++ 12 or newer:\n{library[:800]}"
+                    )
                 write_atomically(path, library)
     return path
 

@@ -33,6 +33,9 @@ class Attribute:
     maximum: float = math.inf
 
 
+GAMMA = Attribute(2.0, minimum=0, maximum=1e30)  # the largest whose products stay within float32
+
+
 @dataclass(frozen=True)
 class Argument:
     """One input of a program. Make it with the functions below."""

@@ -32,6 +32,18 @@ def focal_slope(log_p: np.ndarray, gamma: float) -> np.ndarray:
     return focal_factor(log_p, gamma) * (gamma * ratio - 1)
 
 
+def focal_loss(logits: np.ndarray, labels: np.ndarray, gamma: float) -> np.ndarray:
+    log_p = log_probabilities(logits)
+    total = -times_labels(labels, focal_factor(log_p, gamma) * log_p).sum(axis=-1)
+    return np.where(np.isnan(log_p).any(axis=-1), np.nan, total)
+
+
+def focal_gradient(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray, gamma: float) -> np.ndarray:
+    log_p = log_probabilities(logits)
+    w = times_labels(labels, focal_slope(log_p, gamma))
+    return grad[:, None] * (w - np.exp(log_p) * w.sum(axis=-1, keepdims=True))
+
+
 def softmax_gradient_scale(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray) -> np.ndarray:
     """The size of the two terms whose difference is the gradient of a loss on a softmax."""
     weight = np.abs(labels)

@@ -20,7 +20,7 @@ _CLEAR_LOSER = 1.5
 
 @dataclass(frozen=True)
 class Timing:
-    """`spread_us` is the interquartile range. `yardstick_ratio` compares undisturbed samples with the target's yardstick."""
+    """`spread_us` is the interquartile range. `yardstick_ratio` is the time over that of the target's fixed work."""
 
     median_us: float
     spread_us: float
@@ -39,7 +39,9 @@ def time_candidate(target: Target, suite: Suite, config: Config, built: Built, b
         return statistics.median(samples)
 
 
-def time_in_turns(target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]], seconds: float) -> list[Timing]:
+def time_in_turns(
+    target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]], seconds: float
+) -> list[Timing]:
     """Time the kernels and the yardstick in rotation, so that the machine's drift falls on all alike."""
     with ExitStack() as stack:
         watches = _stopwatches(stack, target, suite, kernels)
@@ -66,7 +68,9 @@ def _undisturbed(samples: list[float]) -> float:
     return float(np.quantile(samples, 0.1))
 
 
-def _stopwatches(stack: ExitStack, target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]]) -> list[Stopwatch]:
+def _stopwatches(
+    stack: ExitStack, target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]]
+) -> list[Stopwatch]:
     inputs = [np.array(array) for array in suite.load("typical").inputs]
     launchers = [stack.enter_context(closing(target.launcher(suite.workload, *kernel))) for kernel in kernels]
     return [launcher.stopwatch(inputs) for launcher in launchers]

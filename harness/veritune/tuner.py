@@ -27,7 +27,7 @@ _SHORTLIST = 12
 def tune(
     workload: Workload, target: Target, results: Results, settings: Settings, workers: Workers, watcher: Watcher
 ) -> TuneResult:
-    """Search, then save the best verified config. Ctrl-C ends the search early, and what it has found is still saved."""
+    """Search, then save the best verified config. Ctrl-C ends the search early; what it has found is still saved."""
     start = time.monotonic()
     target.require_support(workload)
     require_memory(workload)
@@ -42,10 +42,14 @@ def tune(
     }
     budget = settings.trials or target.default_trials
     resumed = [trial for trial in trials.values() if trial.budgeted]
-    result = TuneResult(workload, target.name, target.device, target.time_kind, results.path(workload, target), [], len(resumed))
+    result = TuneResult(
+        workload, target.name, target.device, target.time_kind, results.path(workload, target), [], len(resumed)
+    )
 
     first = [*filter(None, [incumbent]), *_suggestions(workload, target, space, results, settings, workers, watcher)]
-    past = neighbours.experience(workload, target, space, results, log.path, watcher.note) if settings.warm_start else []
+    past = (
+        neighbours.experience(workload, target, space, results, log.path, watcher.note) if settings.warm_start else []
+    )
     search = Search(space, settings.seed, first, past)
     for trial in resumed:
         search.tell(trial.config, trial.time_us)
@@ -57,7 +61,9 @@ def tune(
         trials[space.point(trial.config)] = trial
 
     def conclude(recheck_seed: int | None) -> None:
-        winner, baseline = finalists.decide(evaluator, [*trials.values()], space.baselines, incumbent, recheck_seed, record)
+        winner, baseline = finalists.decide(
+            evaluator, [*trials.values()], space.baselines, incumbent, recheck_seed, record
+        )
         if winner is None or (incumbent and space.point(incumbent) not in trials):
             return  # a saved config that this run has not judged keeps its place
         seeds = [settings.seed, *([] if recheck_seed is None else [recheck_seed])]

@@ -99,7 +99,9 @@ def first_that_verifies(evaluator: Evaluator, hints: Iterable[Hint], keep: Seque
     """If none does, the result is that of the first kernel that ran, which says most about what is wrong."""
     tried: list[VerifyResult] = []
     for hint in hints:
-        tried.append(VerifyResult(evaluator.suite, evaluator.target, evaluator.examine(hint.config, keep=keep), hint.origin))
+        tried.append(
+            VerifyResult(evaluator.suite, evaluator.target, evaluator.examine(hint.config, keep=keep), hint.origin)
+        )
         if tried[-1].passed:
             break
     if not tried:

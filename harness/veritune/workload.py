@@ -55,8 +55,8 @@ class Workload:
             (name, spelling.number(given.get(name, attribute.default), name, attribute.minimum, attribute.maximum))
             for name, attribute in sorted(found.attributes.items())
         )
-        label_fields = _read_label_options(given, dtype) if found.labels else (None, None, None)
-        return Workload(found.spec, shape, dtype, row_dtype, *label_fields, attributes)
+        label_dtype, labels, ignored = _read_label_options(given, dtype) if found.labels else (None, None, None)
+        return Workload(found.spec, shape, dtype, row_dtype, label_dtype, labels, ignored, attributes)
 
     @cached_property
     def op(self) -> BaseOp:

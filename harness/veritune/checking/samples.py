@@ -1,5 +1,6 @@
 """Draw test inputs. A hard set mixes kinds of rows; a typical one looks like training data and is the one timed."""
 
+import inspect
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,8 +47,10 @@ class Draw:
         if argument.sample is None:
             return self.rng.uniform(0.25, 2, shape) * self.rng.choice([-1, 1], shape)
         offered = {key: value.astype(np.float64) for key, value in earlier.items()}
+        if "logits_like" in inspect.signature(argument.sample).parameters:
+            offered["logits_like"] = self._logits().astype(np.float64)
         with blaming(op.path, f"the sampler of {name}"), np.errstate(all="ignore"):
-            values = call_by_name(argument.sample, offered | {"rng": self.rng, "shape": shape, "logits_like": self._logits})
+            values = call_by_name(argument.sample, {**offered, "rng": self.rng, "shape": shape})
             return np.broadcast_to(values, shape)
 
     def _logits(self) -> np.ndarray:

@@ -5,7 +5,7 @@ import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +43,7 @@ class Suite:
     workload: Workload
     seed: int
     non_finite: bool
-    tolerance: Tolerance = Tolerance()
+    tolerance: Tolerance = field(default_factory=Tolerance)
     inputs_file: Path | None = None
     any_rows: bool = False
 
@@ -169,7 +169,9 @@ def _make_room(sets: Path) -> None:
     usage = []
     for marker in sets.glob("*/complete"):
         with suppress(OSError):
-            usage.append((marker.stat().st_mtime, sum(file.stat().st_size for file in marker.parent.iterdir()), marker.parent))
+            usage.append(
+                (marker.stat().st_mtime, sum(file.stat().st_size for file in marker.parent.iterdir()), marker.parent)
+            )
     kept = 0
     for _, size, folder in sorted(usage, reverse=True):
         kept += size

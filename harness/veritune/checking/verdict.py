@@ -52,7 +52,9 @@ def check(target: Target, suite: Suite, config: Config, built: Built, keep: Coll
             layout = target.slack, number % 2 == 1 and not target.slack
             inputs = [Guarded(t, array, *layout) for t, array in zip(signature.inputs, data.inputs, strict=True)]
             outputs = [Guarded(tensor, None, *layout) for tensor in signature.outputs]
-            run = launcher.check(data.workload.rows, [*inputs, *outputs], analyse=number == 0, timeline="timeline" in keep)
+            run = launcher.check(
+                data.workload.rows, [*inputs, *outputs], analyse=number == 0, timeline="timeline" in keep
+            )
             if number == 0:
                 verdict.estimate, verdict.timeline = run.estimate, run.timeline
             verdict.sets.append(name)

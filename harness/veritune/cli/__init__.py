@@ -14,12 +14,15 @@ from veritune.cli.output import complain, print_json
 from veritune.errors import InputError, VerituneError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": lambda t: t.replace("_", "-")})
+@click.group(
+    context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": lambda t: t.replace("_", "-")}
+)
 @click.version_option(__version__)
 def commands() -> None:
     """Tune loss kernels, and save only what has been verified.
 
-    Exit status: 0 fine; 1 a wrong kernel, no valid candidate or a regression; 2 bad input; 3 a missing toolchain or device.
+    Exit status: 0 fine; 1 a wrong kernel, no valid candidate or a regression; 2 bad input; 3 a missing
+    toolchain or device.
     """
 
 

@@ -33,10 +33,14 @@ workload = _together(
 )
 device = click.option("--device", metavar="IDS", help="Ascend cards to use, as 0 or 0,1.  [default: $DEVICE_ID or 0]")
 target = _together(
-    click.option("--target", metavar="NAME", help="ascend, ascend-sim, cpu, or auto: the first of those that works here."),
+    click.option(
+        "--target", metavar="NAME", help="ascend, ascend-sim, cpu, or auto: the first of those that works here."
+    ),
     device,
 )
-results = click.option("--results", metavar="DIR", help="The results folder.  [default: $VERITUNE_RESULTS or ./results]")
+results = click.option(
+    "--results", metavar="DIR", help="The results folder.  [default: $VERITUNE_RESULTS or ./results]"
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and all else to standard error.")
 checking = _together(
     click.option("--seed", metavar="N", help="Seeds the inputs, and a search.  [default: 0]"),
@@ -49,7 +53,9 @@ placement = _together(
     click.option("--ray", metavar="ADDRESS", help="Spread the work over this Ray cluster."),
 )
 config = click.option("--config", metavar="JSON", help="Use this config; knobs left out take default values.")
-show_source = click.option("--show-source", is_flag=True, help="Print the traced and derived program and the generated source.")
+show_source = click.option(
+    "--show-source", is_flag=True, help="Print the traced and derived program and the generated source."
+)
 
 
 def take_workload(flags: dict[str, Any]) -> dict[str, Any]:

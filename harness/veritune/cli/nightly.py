@@ -24,11 +24,15 @@ from veritune.workers.placement import Placement
 
 @click.command()
 @click.argument("file", metavar="FILE.yaml")
-@click.option("--select", metavar="WORDS", multiple=True, help="Only cases that match every word, as 'focal* float16 cpu'.")
+@click.option(
+    "--select", metavar="WORDS", multiple=True, help="Only cases that match every word, as 'focal* float16 cpu'."
+)
 @click.option("--tune", is_flag=True, help="First tune the cases whose config is missing or stale.")
 @click.option("--trials", metavar="N", help="The trials for each such search.")
 @click.option("--accept", is_flag=True, help="Store the times of the kernels that verify as the new baselines.")
-@click.option("--resume", is_flag=True, help="Keep the results of this list's last run, and run the cases that it lacks.")
+@click.option(
+    "--resume", is_flag=True, help="Keep the results of this list's last run, and run the cases that it lacks."
+)
 @click.option("--dry-run", is_flag=True, help="Check the list and print its cases, and run nothing.")
 @click.option("--seed", metavar="N", help="Seeds the inputs.  [default: a new one, which is printed]")
 @click.option("--report-dir", metavar="DIR", help="Where the reports go.  [default: reports/ in the results folder]")
@@ -58,7 +62,9 @@ def nightly(file: str, as_json: bool, **given: Any) -> int:
     _print_cases(out, done, run.seed)
     folder = Path(given["report_dir"] or results.folder / "reports")
     reports.write_all(folder, done, run.seed, results)
-    out.print(f"Reports: {folder / 'report.html'}, with nightly.json, junit.xml and summary.md beside it", soft_wrap=True)
+    out.print(
+        f"Reports: {folder / 'report.html'}, with nightly.json, junit.xml and summary.md beside it", soft_wrap=True
+    )
     if as_json:
         print_json(reports.as_json(done, run.seed))
     return exit_status(done)
@@ -66,7 +72,9 @@ def nightly(file: str, as_json: bool, **given: Any) -> int:
 
 @click.command()
 @flags.results
-@click.option("--out", "-o", metavar="FILE", help="The page to write.  [default: reports/report.html in the results folder]")
+@click.option(
+    "--out", "-o", metavar="FILE", help="The page to write.  [default: reports/report.html in the results folder]"
+)
 @flags.as_json
 def report(results: str | None, out: str | None, as_json: bool) -> None:
     """Write the HTML report of a results folder: its last nightly run, if it has one, and its tuned configs."""
@@ -83,13 +91,21 @@ def report(results: str | None, out: str | None, as_json: bool) -> None:
 def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
     rows = []
     for case in cases:
-        status = Text(case.status.replace("_", " "), "red" if case.failed else "green" if case.status == "passed" else "yellow")
-        figures = wording.duration(case.time_us, case.time_kind), wording.change(case.change), wording.ratio(case.speed_up)
+        status = Text(
+            case.status.replace("_", " "), "red" if case.failed else "green" if case.status == "passed" else "yellow"
+        )
+        figures = (
+            wording.duration(case.time_us, case.time_kind),
+            wording.change(case.change),
+            wording.ratio(case.speed_up),
+        )
         rows.append((case.name, case.target, status, *figures, "" if case.failed else "; ".join(case.notes)))
     numbers = ("time", "change", "speed-up")
     print_table(out, ("case", "target", "status", *numbers, "note"), rows, numbers)
     for case in cases:
         if case.failed:
-            out.print(f"\n{case.status.replace('_', ' ')}: {case.name} on {case.target}", style="bold red", soft_wrap=True)
+            out.print(
+                f"\n{case.status.replace('_', ' ')}: {case.name} on {case.target}", style="bold red", soft_wrap=True
+            )
             out.print("\n".join(f"  {line}" for line in [*case.notes, case.command]), soft_wrap=True)
     out.print(f"\n{wording.counts(Counter(case.status for case in cases))}, with seed {seed}", style="bold")

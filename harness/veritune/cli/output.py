@@ -37,7 +37,9 @@ def print_fields(out: Console, fields: Iterable[tuple[str, str]]) -> None:
         out.print(Text.assemble((f"  {label:<10} ", "dim"), value), soft_wrap=True)
 
 
-def print_table(out: Console, header: Sequence[str], rows: Iterable[Sequence[str | Text]], numeric: Sequence[str] = ()) -> None:
+def print_table(
+    out: Console, header: Sequence[str], rows: Iterable[Sequence[str | Text]], numeric: Sequence[str] = ()
+) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name in header:
         table.add_column(name, justify="right" if name in numeric else "left", overflow="fold")

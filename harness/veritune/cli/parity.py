@@ -11,9 +11,14 @@ from veritune.parity_options import LOSSES, MODELS
 from veritune.store.results import Results
 
 
-@click.command(help=f"Train one seeded MODEL with our kernels and with PyTorch's own loss, and compare the curves.\n\nMODEL: {', '.join(MODELS)}.")
+@click.command(
+    help="Train one seeded MODEL with our kernels and with PyTorch's own loss, and compare the curves.\n\n"
+    f"MODEL: {', '.join(MODELS)}."
+)
 @click.argument("model", default=MODELS[0])
-@click.option("--loss", metavar="NAME", multiple=True, help=f"{', '.join(LOSSES)}.  [default: all that the model takes]")
+@click.option(
+    "--loss", metavar="NAME", multiple=True, help=f"{', '.join(LOSSES)}.  [default: all that the model takes]"
+)
 @click.option("--target", default="cpu", metavar="NAME", show_default=True, help="Where our kernels run.")
 @click.option("--steps", metavar="N", help="Training steps.  [default: 100, or 5 for a head]")
 @click.option("--seed", default="0", metavar="N", show_default=True, help="Seeds the model and the data.")
@@ -39,11 +44,21 @@ def parity(
 
     from veritune.torch import parity as runs  # PyTorch is optional, and slow to import
 
-    comparisons = [runs.compare(model, name, target, count, number, wrong_gradient, folder) for name in losses or runs.losses_of(model)]
+    comparisons = [
+        runs.compare(model, name, target, count, number, wrong_gradient, folder)
+        for name in losses or runs.losses_of(model)
+    ]
     path = Path(plot) if plot else folder / "reports" / "parity.png"
     runs.plot(comparisons, path)
     rows = [
-        (c.loss, str(len(c.ours)), f"{c.ours[0]:.5f}", f"{c.ours[-1]:.5f}", f"{c.max_difference:.1e}", "passed" if c.passed else "FAILED")
+        (
+            c.loss,
+            str(len(c.ours)),
+            f"{c.ours[0]:.5f}",
+            f"{c.ours[-1]:.5f}",
+            f"{c.max_difference:.1e}",
+            "passed" if c.passed else "FAILED",
+        )
         for c in comparisons
     ]
     out, numbers = console(as_json), ("steps", "first", "last", "largest difference")

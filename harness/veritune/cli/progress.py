@@ -17,7 +17,9 @@ class LiveProgress(Watcher):
     def __init__(self) -> None:
         self._console = console(True)
         columns = MofNCompleteColumn(), BarColumn(24), TextColumn("{task.description}", markup=False)
-        self._bar = Progress(*columns, console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False)
+        self._bar = Progress(
+            *columns, console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False
+        )
         self._task: TaskID | None = None
 
     def note(self, message: str) -> None:
@@ -41,7 +43,9 @@ class LiveProgress(Watcher):
         # Results come a batch at a time, so the pace is that of the whole batch.
         paid_for = done - self._resumed + -(done - self._resumed) % BATCH
         left = (time.monotonic() - self._start) / paid_for * (self._total - done)
-        status = f"best {wording.duration(best, self._kind)}, {rejects} rejected, {left // 60:.0f}:{left % 60:02.0f} left"
+        status = (
+            f"best {wording.duration(best, self._kind)}, {rejects} rejected, {left // 60:.0f}:{left % 60:02.0f} left"
+        )
         if self._task is not None:
             self._bar.update(self._task, completed=done, description=status)
         elif done % BATCH == 0 or done == self._total:

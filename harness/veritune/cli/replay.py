@@ -28,7 +28,9 @@ def replay(space: str, trials: str, seeds: str, jobs: str | None, as_json: bool)
     shares = [range(first, count, workers.width) for first in range(min(count, workers.width))]
     job = partial(Job, replay_seeds, timeout=float("inf"))
     by_seed: dict[int, list[int]] = {}
-    for share, found in zip(shares, workers.map(lambda share: workers.run(job((path, budget, share))), shares), strict=True):
+    for share, found in zip(
+        shares, workers.map(lambda share: workers.run(job((path, budget, share))), shares), strict=True
+    ):
         if isinstance(found, Failure):
             raise VerituneError(f"the replay failed: {found.cause}")
         by_seed.update(zip(share, found, strict=True))

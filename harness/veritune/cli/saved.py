@@ -31,18 +31,32 @@ def list_results(ops: bool, results: str | None, as_json: bool) -> int:
         parts = {name: [list(op.inputs), list(op.outputs), list(op.attributes)] for name, op in known.items()}
         print_table(out, ("op", "inputs", "outputs", "attributes"), [(n, *map(", ".join, p)) for n, p in parts.items()])
         if as_json:
-            print_json({"ops": {name: dict(zip(("inputs", "outputs", "attributes"), p, strict=True)) for name, p in parts.items()}})
+            print_json(
+                {
+                    "ops": {
+                        name: dict(zip(("inputs", "outputs", "attributes"), p, strict=True))
+                        for name, p in parts.items()
+                    }
+                }
+            )
         return 0
     folder, problems = Results(results), list[str]()
     found = list(folder.records(problems.append))
     rows = [
-        (title(r.workload.model_dump()), r.target, r.device, wording.duration(r.time_us, r.time_kind), wording.ratio(r.speed_up), _state(r))
+        (
+            title(r.workload.model_dump()),
+            r.target,
+            r.device,
+            wording.duration(r.time_us, r.time_kind),
+            wording.ratio(r.speed_up),
+            _state(r),
+        )
         for _, r in found
     ]
     if rows:
         print_table(out, ("workload", "target", "device", "time", "speed-up", "state"), rows, ("time", "speed-up"))
     else:
-        out.print(f"Nothing is saved in {folder.folder}. Try `veritune tune OP`; the ops are {', '.join(registry.built_in())}.")
+        out.print(f"Nothing is saved in {folder.folder}. Try `veritune tune OP`; `veritune list --ops` names the ops.")
     return _finish(found, problems, as_json)
 
 
@@ -71,8 +85,13 @@ def show(op: str, target: str | None, results: str | None, as_json: bool, **give
         checked = record.verification
         fields = [("verified", f"{checked.rule}; on {', '.join(checked.input_sets)} with seeds {checked.seeds}")]
         if record.search:
-            fields += [("trials", wording.counts(record.search.trials)), ("rejected", wording.counts(record.search.rejects))]
-        print_fields(out, [*record_fields(record), *fields, ("state", _state(record)), ("saved", f"{path}, {record.saved_at}")])
+            fields += [
+                ("trials", wording.counts(record.search.trials)),
+                ("rejected", wording.counts(record.search.rejects)),
+            ]
+        print_fields(
+            out, [*record_fields(record), *fields, ("state", _state(record)), ("saved", f"{path}, {record.saved_at}")]
+        )
     return _finish(found, problems, as_json)
 
 
@@ -82,7 +101,8 @@ def record_fields(record: Record) -> list[tuple[str, str]]:
         time += f" (the measured median; the quartiles are {wording.duration(record.spread_us)} apart)"
     baseline = "no baseline verified"
     if record.baseline_time_us:
-        baseline = f"{wording.ratio(record.speed_up)} over the baseline's {wording.duration(record.baseline_time_us, record.time_kind)}"
+        untuned = wording.duration(record.baseline_time_us, record.time_kind)
+        baseline = f"{wording.ratio(record.speed_up)} over the baseline's {untuned}"
     working = wording.estimate_lines(record.estimate) if record.estimate else []
     if record.baseline_estimate:
         working.append(("baseline", dict(wording.estimate_lines(record.baseline_estimate))["counts"]))

@@ -52,7 +52,9 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
         cases = [case for case in shape_list.select(shape_list.read(Path(op)), given["select"]) if case.workload]
     else:
         own = {"device": spelling.device_ids(given["device"])} if given["device"] else {}
-        cases = [Case(op, targets.read_name(given["target"] or targets.AUTO), Workload.create(op, **options), None, own)]
+        cases = [
+            Case(op, targets.read_name(given["target"] or targets.AUTO), Workload.create(op, **options), None, own)
+        ]
     results, out = Results(given["results"]), console(as_json)
     placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
     if is_list:
@@ -67,7 +69,9 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
                 raise
             complain(f"{case.title} on {case.target}: {error}")
             summaries.append({"name": case.title, "target": case.target, "error": str(error)})
-            statuses.append(0 if isinstance(error, ToolchainError) and case.settings.get("optional") else error.exit_status)
+            statuses.append(
+                0 if isinstance(error, ToolchainError) and case.settings.get("optional") else error.exit_status
+            )
             continue
         summaries.append(result.to_json())
         statuses.append(0 if result.record else 1)
@@ -80,7 +84,9 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
     return min(filter(None, statuses), default=0)
 
 
-def _tune_case(case: Case, base: Settings, results: Results, placement: Placement, out: Console, show_source: bool) -> TuneResult:
+def _tune_case(
+    case: Case, base: Settings, results: Results, placement: Placement, out: Console, show_source: bool
+) -> TuneResult:
     assert case.workload
     target, workers = placement.locate(case.target, case.settings.get("device", ()))
     with closing(LiveProgress()) as progress:
@@ -101,7 +107,9 @@ def _summarise(out: Console, result: TuneResult) -> None:
     for number, (cause, count) in enumerate(result.rejects.items()):
         fields.append(("" if number else "rejected", f"{count} {cause}"))
     if result.record:
-        fields.append(("saved", f"{result.path}{' (its config is still the best)' if result.kept_saved_config else ''}"))
+        fields.append(
+            ("saved", f"{result.path}{' (its config is still the best)' if result.kept_saved_config else ''}")
+        )
     else:
         fields += [("for example", trial.cause) for trial in result.history if trial.cause][:1]
         fields.append(("saved", "nothing"))

@@ -76,8 +76,14 @@ def check_card(device: str | None, shape: str, as_json: bool) -> int:
     """Verify kernels on an Ascend card, and set its measured times beside the simulator's estimates."""
     rows = list(card_check.compare(api.select_target("ascend", device), shape))
     table = [
-        (row.workload, describe(row.config), row.cause or "passed", wording.duration(row.measured_us))
-        + (wording.duration(row.estimated_us), wording.ratio(row.measured_over_estimated))
+        (
+            row.workload,
+            describe(row.config),
+            row.cause or "passed",
+            wording.duration(row.measured_us),
+            wording.duration(row.estimated_us),
+            wording.ratio(row.measured_over_estimated),
+        )
         for row in rows
     ]
     numbers = ("measured", "estimated", "ratio")
@@ -89,27 +95,39 @@ def check_card(device: str | None, shape: str, as_json: bool) -> int:
 
 def _verify(op: str, given: dict[str, Any]) -> VerifyResult:
     options = flags.take_workload(given)
-    return api.verify(op, **given | {"target": given["target"] or targets.AUTO}, **options, say=complain)
+    given["target"] = given["target"] or targets.AUTO
+    return api.verify(op, **given, **options, say=complain)
 
 
 def _report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -> None:
     suite, verdict = result.suite, result.outcome.verdict
     word = ("PASSED", "bold green") if result.passed else ("FAILED", "bold red")
-    out.print(Text.assemble(word, f" {suite.workload} on {result.target.name} ({result.target.device})"), soft_wrap=True)
+    out.print(
+        Text.assemble(word, f" {suite.workload} on {result.target.name} ({result.target.device})"), soft_wrap=True
+    )
     fields = [("rejected", f"{describe(reject.config)}: {reject.cause}") for reject in result.rejects]
     fields += [("kernel", result.origin), *([("config", describe(result.config))] if result.config else [])]
     if verdict.sets:
         fields += [
-            ("checked", f"{verdict.comparison.elements:,} elements of {', '.join(verdict.sets)}, with seed {suite.seed}"),
+            (
+                "checked",
+                f"{verdict.comparison.elements:,} elements of {', '.join(verdict.sets)}, with seed {suite.seed}",
+            ),
             ("rule", suite.tolerance.describe(suite.workload.dtype)),
             ("errors", f"{result.mismatches:,} mismatches; the largest absolute error is {result.max_abs_error:.3g}"),
         ]
     if verdict.estimate:
-        fields += [("time", wording.duration(verdict.estimate["time_us"], "estimated")), *wording.estimate_lines(verdict.estimate)]
+        fields += [
+            ("time", wording.duration(verdict.estimate["time_us"], "estimated")),
+            *wording.estimate_lines(verdict.estimate),
+        ]
     print_fields(out, [*fields, *(("fault", fault) for fault in result.faults), *written])
     if result.worst:
         numbers = ("got", "expected", "allowed")
-        rows = [(f"{m.output}{list(m.index)}", f"{m.got:.7g}", f"{m.expected:.7g}", f"{m.allowed:.2g}") for m in result.worst]
+        rows = [
+            (f"{m.output}{list(m.index)}", f"{m.got:.7g}", f"{m.expected:.7g}", f"{m.allowed:.2g}")
+            for m in result.worst
+        ]
         print_table(out, ("worst elements", *numbers), rows, numbers)
     if not result.passed:
         out.print(f"To reproduce it (add --dump FILE.npz for the tensors):\n  {result.command}", soft_wrap=True)

@@ -49,7 +49,7 @@ def row_max(x: Value) -> Value:
 
 
 def weighted(labels: Value, x: Operand) -> Value:
-    """`labels * x`, but 0 wherever the label is 0, whatever `x` is there. Targets may skip the work on `x` for those."""
+    """`labels * x`, but 0 wherever the label is 0, whatever `x` is there. A target may skip `x` for those."""
     return node("weighted", labels, x)
 
 
@@ -87,9 +87,8 @@ def log_softmax(logits: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    small = exp(-abs(x))
-    large = 1 / (1 + small)
-    return with_slope(where(x < 0, small * large, large), x, small * large * large)
+    value = exp(minimum(x, 0.0)) / (1 + exp(-abs(x)))
+    return with_slope(value, x, value * (exp(minimum(-x, 0.0)) / (1 + exp(-abs(x)))))
 
 
 def softplus(x: Value) -> Value:

@@ -140,6 +140,8 @@ def node(op: str, *operands: Operand, detail: float | str | None = None) -> Valu
         return args[0]
     if op == "neg" and args[0].op == "neg":
         return args[0].args[0]
+    if op == "abs" and args[0].op == "neg":
+        return abs(args[0].args[0])
     if op == "mul" and args[1].is_constant(-1):
         return -args[0]
     if op == "mul" and "neg" in (args[0].op, args[1].op):  # a sign moves outwards, until a sum absorbs it

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from veritune.search.space import Config
 from veritune.store.formats import Versioned
 from veritune.store.lines import append_line, read_lines
@@ -21,7 +23,7 @@ class CaseResult(Versioned):
     target: str
     status: CaseStatus = "passed"
     optional: bool = False
-    notes: list[str] = []
+    notes: list[str] = Field(default_factory=list)
     command: str = ""
     workload: dict[str, Any] | None = None
     device: str | None = None
@@ -53,7 +55,7 @@ class History:
 
     def append(self, case: CaseResult | None) -> None:
         """None only finds out whether the log can be written."""
-        append_line(self.path, case and case.model_dump_json(exclude_none=True))
+        append_line(self.path, case.model_dump_json(exclude_none=True) if case else None)
 
 
 def latest_run(history: list[CaseResult], shape_list: str | None = None) -> list[CaseResult]:

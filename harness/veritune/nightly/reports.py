@@ -43,9 +43,13 @@ def junit(cases: Sequence[CaseResult]) -> bytes:
     totals = {"tests": len(cases), "failures": kinds.count("failure"), "errors": kinds.count("error")}
     totals |= {"skipped": kinds.count("skipped"), "time": round(sum(case.seconds for case in cases))}
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", {key: str(value) for key, value in totals.items()}, name="veritune")
+    suite = ElementTree.SubElement(
+        root, "testsuite", {key: str(value) for key, value in totals.items()}, name="veritune"
+    )
     for case, kind in zip(cases, kinds, strict=True):
-        test = ElementTree.SubElement(suite, "testcase", classname=case.target, name=_printable(case.name), time=str(case.seconds))
+        test = ElementTree.SubElement(
+            suite, "testcase", classname=case.target, name=_printable(case.name), time=str(case.seconds)
+        )
         notes = _printable("; ".join(case.notes))
         if kind:
             ElementTree.SubElement(test, kind, type=case.status, message=notes).text = _printable(case.command)
@@ -59,7 +63,14 @@ def markdown(cases: Sequence[CaseResult], seed: int) -> str:
     lines = [f"# Veritune nightly: {'failed' if failed else 'passed'}", "", f"{tally}. Seed {seed}.", ""]
     for case in failed:
         lines += [f"## {case.status.replace('_', ' ')}: {_plain(case.name)} on {case.target}", ""]
-        lines += [*(f"- {_plain(note)}" for note in case.notes), "", "Reproduce it:", "", f"    {_printable(case.command)}", ""]
+        lines += [
+            *(f"- {_plain(note)}" for note in case.notes),
+            "",
+            "Reproduce it:",
+            "",
+            f"    {_printable(case.command)}",
+            "",
+        ]
     lines += ["| Case | Target | Status | Time | Change | Speed-up | Note |", "|---|---|---|--:|--:|--:|---|"]
     for case in cases:
         time = wording.duration(case.time_us, case.time_kind)
@@ -77,7 +88,9 @@ def html(cases: Sequence[CaseResult], results: Results) -> str:
     records = [record for _, record in results.records(problems.append)]
     rejects: Counter[tuple[str, str]] = Counter()
     for record in records:
-        rejects.update({(record.target, cause): count for cause, count in (record.search.rejects if record.search else {}).items()})
+        rejects.update(
+            {(record.target, cause): count for cause, count in (record.search.rejects if record.search else {}).items()}
+        )
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     templates.globals |= {"wording": wording, "describe": describe, "title": title, "polyline": _polyline}

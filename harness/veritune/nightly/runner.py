@@ -57,7 +57,11 @@ class _Progress:
 
 def settings_for(case: Case, base: Settings) -> Settings:
     """Return `base` with what the case itself says."""
-    own = {name: case.settings[name] for name in ("trials", "seed", "timeout", "time_budget", "space") if name in case.settings}
+    own = {
+        name: case.settings[name]
+        for name in ("trials", "seed", "timeout", "time_budget", "space")
+        if name in case.settings
+    }
     rule = Tolerance(case.settings.get("rtol", base.tolerance.rtol), case.settings.get("atol", base.tolerance.atol))
     return replace(base, tolerance=rule, **own)
 
@@ -86,10 +90,12 @@ class Nightly:
         earlier = latest_run(past, self._list) if options.resume else []
         self._finished = {case.key: case for case in earlier}
         self.run_id = earlier[0].run if earlier else datetime.now(UTC).isoformat(timespec="milliseconds")
-        self.seed = options.seed if options.seed is not None else earlier[0].seed if earlier else secrets.randbelow(10**6)
+        self.seed = (
+            options.seed if options.seed is not None else earlier[0].seed if earlier else secrets.randbelow(10**6)
+        )
 
     def run(self, cases: Sequence[Case]) -> Iterator[CaseResult]:
-        """Yield the results in the list's order. A few cases are built and checked together, then each is timed alone."""
+        """Yield the results in order. A few cases are built and checked together, then each is timed alone."""
         validate(cases, self._placement)
         self.history.append(None)
         group: list[_Progress] = []
@@ -127,7 +133,9 @@ class Nightly:
     def _start(self, case: Case) -> _Progress:
         """Find the case's target and record, tuning first if that was asked for."""
         seed = case.settings.get("seed", self.seed)
-        result = CaseResult(run=self.run_id, shape_list=self._list, key=case.key, name=case.title, seed=seed, target=case.target)
+        result = CaseResult(
+            run=self.run_id, shape_list=self._list, key=case.key, name=case.title, seed=seed, target=case.target
+        )
         result.optional = case.settings.get("optional", False)
         result.command = self._rerun_command(case)
         progress = _Progress(case, result)
@@ -143,7 +151,13 @@ class Nightly:
         return progress
 
     def _rerun_command(self, case: Case) -> str:
-        words = [os.path.relpath(self._list), "--results", str(self._results.folder), "--select", f"{case.title} {case.target}"]
+        words = [
+            os.path.relpath(self._list),
+            "--results",
+            str(self._results.folder),
+            "--select",
+            f"{case.title} {case.target}",
+        ]
         return f"veritune nightly {shlex.join(words)}"
 
     def _record(self, case: Case, target: Target, workers: Workers) -> Record | None:
@@ -209,13 +223,15 @@ class Nightly:
             result.time_us, result.change = judgement.timing.median_us, round(judgement.change, 4)
             if judgement.slower:
                 result.status = "slower"
-                result.notes.insert(0, f"{judgement.change - 1:.0%} slower than its stored baseline ({saved.time_kind})")
+                result.notes.insert(
+                    0, f"{judgement.change - 1:.0%} slower than its stored baseline ({saved.time_kind})"
+                )
                 result.command = self._rerun_command(progress.case)
         if saved:
             result.stored_time_us, result.speed_up = saved.time_us, saved.speed_up
 
     def _accept(self, evaluator: Evaluator, standing: Standing, saved: Record | None) -> Record:
-        record = new_record(evaluator, standing, None, [evaluator.suite.seed], saved and saved.search)
+        record = new_record(evaluator, standing, None, [evaluator.suite.seed], saved.search if saved else None)
         if saved and not saved.staleness(record.fingerprint):  # else the untuned baseline may have changed too
             record.baseline_config, record.baseline_estimate = saved.baseline_config, saved.baseline_estimate
             record.baseline_time_us = saved.speed_up and round(saved.speed_up * record.time_us, 3)
@@ -237,7 +253,9 @@ class Nightly:
         result.notes.append(f"the loss curves differ by at most {result.max_abs_error:.1e}")
 
 
-def _parity(model: str, loss: str, target: str, steps: int | None, seed: int, results: Path) -> tuple[bool, float | None]:
+def _parity(
+    model: str, loss: str, target: str, steps: int | None, seed: int, results: Path
+) -> tuple[bool, float | None]:
     from veritune.torch.parity import compare
 
     comparison = compare(model, loss, target, steps, seed, results=results)

@@ -68,7 +68,10 @@ def read(path: Path) -> list[Case]:
         total += entries[-1].count
         if total > MAX_CASES:
             raise item.error(f"the list expands past the limit of {MAX_CASES:,} cases")
-    usable = {key for entry in entries for key in entry.keys} | {*_PARITY_KEYS, *_kernel_keys(registry.built_in().values())}
+    usable = {key for entry in entries for key in entry.keys} | {
+        *_PARITY_KEYS,
+        *_kernel_keys(registry.built_in().values()),
+    }
     _require_known(defaults, usable)
     cases = {case.key: case for entry in entries for case in entry.cases()}
     return list(cases.values())
@@ -83,7 +86,9 @@ def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
 
     chosen = [case for case in cases if not patterns or any(matches(case, pattern) for pattern in patterns)]
     if not chosen:
-        raise InputError(f"no case matches {' or '.join(map(repr, patterns))}; a case's words are like: {cases[0].title}")
+        raise InputError(
+            f"no case matches {' or '.join(map(repr, patterns))}; a case's words are like: {cases[0].title}"
+        )
     return chosen
 
 
@@ -113,7 +118,9 @@ class _Entry:
         self.keys = set(_PARITY_KEYS) if self.is_parity else _kernel_keys(self.ops.values())
         _require_known(own, self.keys)
         fields = {key: value for key, value in (defaults | own).items() if key in self.keys}
-        self.settings = {key: _setting(key, fields.pop(key)) for key in (*_SETTINGS, *_FILES, "config") if key in fields}
+        self.settings = {
+            key: _setting(key, fields.pop(key)) for key in (*_SETTINGS, *_FILES, "config") if key in fields
+        }
         self.axes = {key: _shapes(value) if key == "shape" else value.one_or_more(key) for key, value in fields.items()}
         self.count = math.prod(map(len, self.axes.values()))
 
@@ -165,7 +172,7 @@ def _option(key: str, item: Item) -> object:
     return item.text(key)
 
 
-def _setting(key: str, item: Item) -> object:
+def _setting(key: str, item: Item) -> Any:
     if key == "config":
         return {name: value.text(name) for name, value in item.mapping("config").items()}
     if key in _FILES:

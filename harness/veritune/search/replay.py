@@ -18,7 +18,9 @@ class TableSpace(Space):
 
     def __init__(self, names: Sequence[str], points: Sequence[Point]) -> None:
         columns = zip(*points, strict=True)
-        super().__init__([Knob(name, tuple(sorted(set(c), key=_order))) for name, c in zip(names, columns, strict=True)])
+        super().__init__(
+            [Knob(name, tuple(sorted(set(c), key=_order))) for name, c in zip(names, columns, strict=True)]
+        )
         self.listed = list(points)
         self.rows = {point: row for row, point in enumerate(points)}
 

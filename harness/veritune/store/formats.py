@@ -101,5 +101,7 @@ class Record(Keyed):
 
     def staleness(self, fingerprint: dict[str, str]) -> str | None:
         """Say what has changed since the record was made, if anything has."""
-        changed = [name for name in fingerprint | self.fingerprint if fingerprint.get(name) != self.fingerprint.get(name)]
+        changed = [
+            name for name in fingerprint | self.fingerprint if fingerprint.get(name) != self.fingerprint.get(name)
+        ]
         return f"the {', '.join(changed).replace('_', ' ')} changed since it was saved" if changed else None

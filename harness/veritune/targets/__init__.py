@@ -29,7 +29,7 @@ def select(name: str, device_ids: Sequence[int] = (), say: Callable[[str], None]
     name = read_name(name)
     if name != AUTO:
         return known()[name].locate(device_ids)
-    passed_over = []
+    passed_over: list[str] = []
     for kind in known().values():
         reason = kind.why_absent()
         if reason is None:

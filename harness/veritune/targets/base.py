@@ -10,7 +10,7 @@ import numpy as np
 
 from veritune.checking.buffers import Guarded
 from veritune.errors import InputError
-from veritune.files import digest, source_digest
+from veritune.files import digest, source_digest, without_prose
 from veritune.search.space import Config, Space
 from veritune.workers.job import Job
 from veritune.workers.local import Workers
@@ -132,6 +132,6 @@ class Target(ABC):
     def fingerprint(self, workload: Workload) -> dict[str, str]:
         """A saved result whose fingerprint differs from this one is stale."""
         return self.toolchain_fingerprint() | {
-            "program": digest(workload.op.source, source_digest("lang/*.py", "op.py", "akg_op.py")),
+            "program": digest(without_prose(workload.op.source), source_digest("lang/*.py", "op.py", "akg_op.py")),
             "checker": source_digest("checking/*.py", "reference.py"),
         }

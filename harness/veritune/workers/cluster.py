@@ -26,7 +26,9 @@ class Cluster:
         try:
             import ray
         except ImportError:
-            raise ToolchainError('--ray needs Ray: install Veritune with its extra, as in pip install ".[ray]"') from None
+            raise ToolchainError(
+                '--ray needs Ray: install Veritune with its extra, as in pip install ".[ray]"'
+            ) from None
         try:
             with redirect_stdout(sys.stderr):
                 ray.init(address=address, logging_level="ERROR", log_to_driver=False, ignore_reinit_error=True)

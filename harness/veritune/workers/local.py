@@ -110,7 +110,11 @@ class _Server:
     def call(self, job: Job[T], memory: int) -> Any:
         preload = pickle.dumps(job.preload) if job.preload else None
         self.preload = self.preload or preload
-        request = {"module": job.function.__module__, "call": pickle.dumps((job.function, job.args)), "preload": preload}
+        request = {
+            "module": job.function.__module__,
+            "call": pickle.dumps((job.function, job.args)),
+            "preload": preload,
+        }
         self._connection.send(request | {"timeout": job.timeout, "memory": memory, "environment": self._environment()})
         return self._connection.recv()
 

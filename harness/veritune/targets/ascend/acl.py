@@ -41,7 +41,7 @@ class AclError(CandidateError):
 
 def _homes() -> list[Path]:
     named = [os.environ.get(name) for name in ("ASCEND_HOME_PATH", "ASCEND_TOOLKIT_HOME")]
-    return [*map(Path, filter(None, named)), Path("/usr/local/Ascend/ascend-toolkit/latest")]
+    return [*(Path(home) for home in named if home), Path("/usr/local/Ascend/ascend-toolkit/latest")]
 
 
 def find_library() -> Path | None:

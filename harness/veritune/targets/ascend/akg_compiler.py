@@ -95,7 +95,9 @@ def _schedule(workload: Workload, recipe: Recipe) -> tuple[Any, list[Any], dict[
 
     os.environ["RUNTIME_MODE"] = "csim"  # emit the source, and do not call ccec
     function = recipe.function
-    inputs = [akg.tvm.placeholder(shape, dtype, "in_" + re.sub(r"\W", "_", name)) for name, shape, dtype in function.inputs]
+    inputs = [
+        akg.tvm.placeholder(shape, dtype, "in_" + re.sub(r"\W", "_", name)) for name, shape, dtype in function.inputs
+    ]
     if function.source:
         scope = {"akg": akg, "tvm": akg.tvm}
         exec(function.source, scope)

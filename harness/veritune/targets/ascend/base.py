@@ -7,15 +7,13 @@ from pathlib import Path
 
 from veritune.errors import InputError
 from veritune.files import digest, source_digest
-from veritune.lang.graph import Extent, listing
-from veritune.op import Op
 from veritune.search.space import Config, Space
 from veritune.targets.ascend import akg_compiler, export, spaces, toolchain
 from veritune.targets.ascend.cce import entry_point
 from veritune.targets.ascend.chip import Chip, chips
 from veritune.targets.ascend.recipe import recipes
 from veritune.targets.base import Built, Target
-from veritune.workers.job import CandidateError, Job, Preload
+from veritune.workers.job import Job, Preload
 from veritune.workers.local import Workers
 from veritune.workload import Workload
 
@@ -80,7 +78,8 @@ def _build(target: AkgTarget, workload: Workload, config: Config) -> Built:
     emitted = akg_compiler.compile_all(workload, steps)
     own = {tensor.name for tensor in workload.signature.tensors}
     extra = {name: math.prod(shape) for step in steps for name, shape, _ in step.function.inputs if name not in own}
-    kernels, sources = [], {}
+    kernels = []
+    sources: dict[str, str] = {}
     for number, (step, (cce, block_dim)) in enumerate(zip(steps, emitted, strict=True)):
         inputs = [name for name, _, _ in step.function.inputs]
         kernels.append({"cce": cce, "block_dim": block_dim, "arguments": inputs + step.function.outputs})
@@ -95,10 +94,14 @@ def _build_foreign(target: AkgTarget, workload: Workload, cce: str, block_dim: i
     tensors = {tensor.name: tensor for tensor in workload.signature.tensors}
     name, types = entry_point(cce)
     if len(types) != len(order):
-        raise InputError(f"{name} takes {len(types)} arguments, but {workload.op.name} has {len(order)}: {', '.join(order)}")
+        raise InputError(
+            f"{name} takes {len(types)} arguments, but {workload.op.name} has {len(order)}: {', '.join(order)}"
+        )
     for argument, given in zip(order, types, strict=True):
         if given in _C_TYPES.values() and given != _C_TYPES.get(tensors[argument].dtype):
-            raise InputError(f"{name} takes {argument} as {given}, but it is {tensors[argument].dtype} in this workload")
+            raise InputError(
+                f"{name} takes {argument} as {given}, but it is {tensors[argument].dtype} in this workload"
+            )
     kernel = {"cce": cce, "block_dim": block_dim, "arguments": order}
     kernel["written"] = [tensor.name for tensor in workload.signature.outputs]
     plan = {"kernels": [kernel], "extra_buffers": {}}

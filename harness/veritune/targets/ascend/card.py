@@ -72,7 +72,17 @@ class Ascend(AkgTarget):
         libraries = f"-L{(acl.find_library() or Path()).parent}"
         for arguments in (
             ["-c", "-O2", "kernel.cce", f"--cce-aicore-arch={self.chip.arch}", "-o", "kernel.o", "-fPIC", "-pthread"],
-            ["--cce-fatobj-link", "-fPIC", "-shared", "-o", "kernel.so", "kernel.o", libraries, "-lascendcl", "-lruntime"],
+            [
+                "--cce-fatobj-link",
+                "-fPIC",
+                "-shared",
+                "-o",
+                "kernel.so",
+                "kernel.o",
+                libraries,
+                "-lascendcl",
+                "-lruntime",
+            ],
         ):
             done = subprocess.run([str(acl.find_ccec()), *arguments], capture_output=True, text=True, errors="replace")
             if done.returncode:

@@ -14,7 +14,9 @@ def blank(text: str) -> str:
 
 
 def without_comments(cce: str) -> str:
-    return re.sub(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', lambda m: m[1] or f" {blank(m[0])}", cce, flags=re.DOTALL)
+    return re.sub(
+        r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', lambda m: m[1] or f" {blank(m[0])}", cce, flags=re.DOTALL
+    )
 
 
 def entry_point(cce: str) -> tuple[str, list[str]]:

@@ -29,5 +29,7 @@ def chips() -> dict[str, Chip]:
         data = yaml.safe_load(path.read_text())
         constants = {name: entry["value"] for name, entry in data["constants"].items()}
         per_repeat = {op: entry["value"] for entry in data["per_repeat"] for op in entry["ops"]}
-        found[path.stem] = Chip(data["name"], data["soc_names"], data["akg_section"], data["arch"], constants, per_repeat)
+        found[path.stem] = Chip(
+            data["name"], data["soc_names"], data["akg_section"], data["arch"], constants, per_repeat
+        )
     return found

@@ -50,6 +50,11 @@ class _Tensor:
     def element(self) -> str:
         return f"{self.name}[{', '.join(self.axes)}]"
 
+    def at(self, own: Extent, within: Extent) -> str:
+        """The element that a step of extent `within` reads: a per-row tensor is broadcast from its unit axis."""
+        broadcast = own == Extent.ROWS and within == Extent.FULL
+        return f"{self.name}[{', '.join('0' if broadcast and axis == 'j' else axis for axis in self.axes)}]"
+
 
 def write(stage: Stage, layout: str, dtypes: Mapping[str, str], pieces: Mapping[str, str] | None = None) -> Function:
     """`layout` is rows, classes or packed. `pieces` says how 32-bit buffers cross a transpose as float16 pieces."""
@@ -93,7 +98,11 @@ class _Writer:
         sizes = self._sizes(extent)
         if extent == Extent.CLASSES:
             return (sizes["j"],)
-        return (1, sizes["i"]) if (self.layout, extent) == ("classes", Extent.ROWS) else (sizes["i"], self.pack * sizes["j"])
+        return (
+            (1, sizes["i"])
+            if (self.layout, extent) == ("classes", Extent.ROWS)
+            else (sizes["i"], self.pack * sizes["j"])
+        )
 
     def _compute(self, hint: str, like: _Tensor, body: str, dtype: str = "float32") -> _Tensor:
         name = f"{hint}_{len(self.lines)}"
@@ -109,7 +118,11 @@ class _Writer:
         return self._compute(hint, args[0], template.format(*(arg.element for arg in args)))
 
     def _cast(self, tensor: _Tensor, dtype: str) -> _Tensor:
-        return tensor if tensor.dtype == dtype else self._compute("cast", tensor, f'{tensor.element}.astype("{dtype}")', dtype)
+        return (
+            tensor
+            if tensor.dtype == dtype
+            else self._compute("cast", tensor, f'{tensor.element}.astype("{dtype}")', dtype)
+        )
 
     def _operand(self, value: Value, within: Extent) -> str:
         if value.op == "constant":
@@ -117,9 +130,7 @@ class _Writer:
             return f'tvm.const({min(max(value.number, -limit), limit)!r}, "float32")'
         if value not in self.tensors:
             return f"({self._expression(value, within)})"
-        tensor = self.tensors[value]
-        broadcast = value.extent == Extent.ROWS and within == Extent.FULL
-        return f"{tensor.name}[{', '.join('0' if broadcast and axis == 'j' else axis for axis in tensor.axes)}]"
+        return self.tensors[value].at(value.extent, within)
 
     def _expression(self, value: Value, within: Extent) -> str:
         return _EXPRESSIONS[value.op].format(*(self._operand(arg, within) for arg in value.args))
@@ -154,7 +165,7 @@ class _Writer:
             return tensor
         _, x, slope = value.args
         form = self._form(x.extent)
-        head = f"head[{', '.join('0' if axis == 'j' and value.args[0].extent != x.extent else axis for axis in form.axes)}]"
+        head = _Tensor("head", (), axes=tensor.axes).at(value.args[0].extent, x.extent)
         body = f"lambda {', '.join(form.axes)}: {head} * {self._operand(slope, x.extent)}"
         rule = f'lambda out, inputs, head, *_: [tvm.compute({form.shape}, {body}, "slope_of_{tensor.name}")]'
         self.overrides[tensor.name] = f"([{self.tensors[x].name}], {rule})"

@@ -47,7 +47,9 @@ def files(workload: Workload, recipes: list[Recipe], built: Built, chip: Chip) -
         name = kernel_name(workload, number)
         written |= {f"{name}.cce": kernel["cce"], f"{name}.py": _module(workload, recipe, name, chip)}
         entry = entry_point(kernel["cce"])[0]
-        launches.append({"file": f"{name}.cce", "entry": entry, "blockDim": kernel["block_dim"], "arguments": kernel["arguments"]})
+        launches.append(
+            {"file": f"{name}.cce", "entry": entry, "blockDim": kernel["block_dim"], "arguments": kernel["arguments"]}
+        )
     extra = {
         name: {"dtype": "float32", "elements": size}
         | ({"content": f"0, 1, 2... times {name.split()[-1]}"} if name.startswith(CLASS_NUMBERS) else {})

@@ -69,6 +69,9 @@ def _expand(value: Value, ignore_index: int, derived: bool) -> Value:
             r = minimum(maximum(x, -0.25), 0.25)
             series = r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
             return with_slope(where(abs(x) < 0.25, series, exp(x) - 1), x, exp(x))
+        case Value("log1p", (Value("exp", (Value("neg", (Value("abs"),)),)) as x,)):
+            # For x in [0, 1], a lower bound takes over where 1 + x would round: no select is needed.
+            return with_slope(maximum(log(x + 1), x * (1 - x)), x, 1 / (x + 1))
         case Value("log1p", (x,)):
             s = x / (x + 2)
             series = s * (2 + s * s * (2 / 3 + s * s * (2 / 5 + s * s * (2 / 7))))

@@ -55,13 +55,17 @@ def recipes(workload: Workload, config: Config) -> list[Recipe]:
     if layout == "chunked":
         parts = stages.chunked(outputs, workload.rows, workload.classes, int(config["chunk"]))
         tiles_of = [_JOINING_TILE if part.joins_chunks else int(config["chunk_tile"]) for part in parts]
-        return [_recipe(dsl.write(part, "rows", dtypes), attrs, tile) for part, tile in zip(parts, tiles_of, strict=True)]
+        return [
+            _recipe(dsl.write(part, "rows", dtypes), attrs, tile) for part, tile in zip(parts, tiles_of, strict=True)
+        ]
     # Per-row values are few, so they cross in scalar loops: AKG's build time grows fast with the number of steps.
     wide = [tensor.name for tensor in signature.tensors if tensor.extent == Extent.FULL and config["pieces"]]
     methods = dict.fromkeys(program.logits, "sum") | {op.labels: "exact" if workload.labels == "onehot" else "scaled"}
     pieces = {name: methods.get(name, "scaled") for name in wide}
     stage = stages.whole(outputs, signature.inputs, workload.rows, workload.classes)
-    return [_recipe(dsl.write(stage, layout, dtypes, pieces), attrs, int(config["packs" if layout == "packed" else "tile"]))]
+    return [
+        _recipe(dsl.write(stage, layout, dtypes, pieces), attrs, int(config["packs" if layout == "packed" else "tile"]))
+    ]
 
 
 def _recipe(function: dsl.Function, attrs: dict[str, Any], tile: int) -> Recipe:

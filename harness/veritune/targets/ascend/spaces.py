@@ -60,7 +60,10 @@ def for_workload(workload: Workload, chip: Chip, preload: Preload, workers: Work
     def read(tiles: Sequence[int]) -> Space:
         chunks = [size for size in range(256, 2049) if workload.classes % size == 0 and size < workload.classes]
         aligned = [size for size in chunks if size % 16 == 0]
-        sources: space_file.Sources = {"akg_tiles": lambda: tiles, "chunk_sizes": lambda: _thinned(aligned or chunks, 6)}
+        sources: space_file.Sources = {
+            "akg_tiles": lambda: tiles,
+            "chunk_sizes": lambda: _thinned(aligned or chunks, 6),
+        }
         return space_file.read_bundled("rowwise.ascend.yaml", facts, sources, file)
 
     space = read([])

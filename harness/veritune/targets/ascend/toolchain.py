@@ -52,7 +52,9 @@ def require_root() -> Path:
         return root
     wheel = WHEELS.get(platform.machine()) if sys.platform == "linux" else None
     if wheel is None:
-        raise ToolchainError(f"AKG is built for Linux on x86-64 and aarch64, not {sys.platform} on {platform.machine()}")
+        raise ToolchainError(
+            f"AKG is built for Linux on x86-64 and aarch64, not {sys.platform} on {platform.machine()}"
+        )
     root = _cached_root()
     with writing(root.parent), FileLock(root.parent / "fetch.lock"):
         if not _is_complete(root):
@@ -77,7 +79,9 @@ def _is_complete(root: Path) -> bool:
 def _fetch(wheel: Wheel, root: Path) -> None:
     """Work in a folder of its own and rename it at the end, so that an interruption leaves nothing half done."""
     console = Console(stderr=True)
-    console.print(f"Fetching AKG, once: pip downloads mindspore {VERSION} ({wheel.megabytes} MB), and 45 MB of it is kept.")
+    console.print(
+        f"Fetching AKG, once: pip downloads mindspore {VERSION} ({wheel.megabytes} MB), and 45 MB of it is kept."
+    )
     staging = root.with_name("incomplete")
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
@@ -89,13 +93,17 @@ def _fetch(wheel: Wheel, root: Path) -> None:
         status = subprocess.run(command, stdout=2, env=environment).returncode
         archive = next(staging.glob("*.whl"), None)
         if status or archive is None:
-            raise ToolchainError(f"pip could not download mindspore {VERSION}, which holds AKG. Try again. Or: {_REMEDY}")
+            raise ToolchainError(
+                f"pip could not download mindspore {VERSION}, which holds AKG. Try again. Or: {_REMEDY}"
+            )
         with archive.open("rb") as file:
             found = hashlib.file_digest(file, "sha256").hexdigest()
         if found != wheel.sha256:
             raise ToolchainError(f"{archive.name} has SHA-256 {found}, not the pinned {wheel.sha256}. {_REMEDY}")
         with zipfile.ZipFile(archive) as contents:
-            wanted = [name for name in contents.namelist() if name.startswith(("mindspore/_akg/", f"mindspore/{LIBRARY}"))]
+            wanted = [
+                name for name in contents.namelist() if name.startswith(("mindspore/_akg/", f"mindspore/{LIBRARY}"))
+            ]
             for name in track(wanted, "Unpacking AKG", console=console):
                 contents.extract(name, staging)
         shutil.rmtree(root, ignore_errors=True)

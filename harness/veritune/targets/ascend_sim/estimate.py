@@ -53,7 +53,9 @@ def trace_events(reports: Sequence[Report], chip: Chip) -> list[dict[str, Any]]:
         kernel_start += max(end for _, _, end in placed)
     for pid, tid in sorted({(event["pid"], event["tid"]) for event in events}):
         names = {"process_name": f"core {pid - 1} (estimated)", "thread_name": PIPES[(tid - 1) % len(PIPES)]}
-        events += [{"name": kind, "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}} for kind, name in names.items()]
+        events += [
+            {"name": kind, "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}} for kind, name in names.items()
+        ]
     return events
 
 

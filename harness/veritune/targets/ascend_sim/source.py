@@ -31,7 +31,9 @@ def compile_kernel(cce: str) -> bytes:
     text = _LAUNCHER.sub(lambda match: blank(match[0]), text)
     text = _POINTER.sub(_pointer_type, text)
     text = re.sub(r"\b(?:reinterpret|static)_cast\s*<\s*(vt::\w+<\w+>)\s*>", r"\1", text)
-    text = re.sub(r"^[ \t]*#[ \t]*include\b.*|\[aicore\]|\b__aicore__\b(?![ \t]*(?:\[|$))", "", text, flags=re.MULTILINE)
+    text = re.sub(
+        r"^[ \t]*#[ \t]*include\b.*|\[aicore\]|\b__aicore__\b(?![ \t]*(?:\[|$))", "", text, flags=re.MULTILINE
+    )
     arguments = ", ".join(f"vt::Argument{{at[{number}]}}" for number in range(len(parameters)))
     unit = (
         f'#include "cce.h"\n#line 1 "kernel.cce"\n{text}\n'

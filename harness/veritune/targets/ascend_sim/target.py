@@ -64,7 +64,9 @@ class _SimulatedProgram(Launcher):
         for number, (kernel, step) in enumerate(zip(self._kernels, self._plan["kernels"], strict=True)):
             written = [name in step["written"] for name in step["arguments"]]
             reports.append(kernel.launch([buffers[name] for name in step["arguments"]], written, analyse, timeline))
-            run.faults += [fault + (f", in kernel {number}" if len(self._kernels) > 1 else "") for fault in reports[-1].faults]
+            run.faults += [
+                fault + (f", in kernel {number}" if len(self._kernels) > 1 else "") for fault in reports[-1].faults
+            ]
             if len(reports[-1].blocks) < step["block_dim"]:  # a fault stopped it
                 return run
         if analyse:

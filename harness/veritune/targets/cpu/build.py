@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import tvm
-from tvm import tirx
 
 from veritune import native
 from veritune.files import digest

@@ -36,7 +36,11 @@ def files(workload: Workload, config: Config, built: Built, device: str) -> dict
         | {"numbers": numbers, "row_bytes": row_bytes, "threads": config["threads"]}
     )
     header, wrapper, example = (str(getattr(parts, part)()) for part in ("header", "wrapper", "example"))
-    inputs: dict[str, str | bytes] = {"kernel.o": built.binaries[1], "driver.cc": DRIVER.read_text(), "main.cc": wrapper}
+    inputs: dict[str, str | bytes] = {
+        "kernel.o": built.binaries[1],
+        "driver.cc": DRIVER.read_text(),
+        "main.cc": wrapper,
+    }
     library = native.compile_shared(inputs | {"kernel.h": header}, ["-std=c++17", "main.cc", "kernel.o", *DRIVER_FLAGS])
     if isinstance(library, str):
         raise ToolchainError(f"cannot link the exported library:\n{library[:800]}")

@@ -53,7 +53,9 @@ def plan_fields(workload: Workload, config: Config, built: Built) -> tuple[list[
         "inputs": len(signature.inputs),
         "arrays": len(signature.tensors),
     }
-    row_bytes = [0 if tensor.extent == Extent.CLASSES else tensor.nbytes // workload.rows for tensor in signature.tensors]
+    row_bytes = [
+        0 if tensor.extent == Extent.CLASSES else tensor.nbytes // workload.rows for tensor in signature.tensors
+    ]
     return [fields[name] for name in _NUMBERS], row_bytes
 
 

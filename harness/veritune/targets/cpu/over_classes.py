@@ -88,9 +88,9 @@ class _Block:
         for number, sweep in enumerate(self.sweeps):
             for value in per_class(sweep.roots, list(kept)):
                 wanted = {"nothing": False, "exp": value.op == "exp", "all": value.op in ("exp", "weighted")}
-                if wanted[str(self.config["keep"])] and value in made:
-                    if prepare.cost([value], list(kept)) >= _WORTH_AVOIDING:
-                        kept[value] = made[value], self.kernel.reserve(self.count * self._padded_classes)
+                costly = prepare.cost([value], list(kept)) >= _WORTH_AVOIDING
+                if wanted[str(self.config["keep"])] and value in made and costly:
+                    kept[value] = made[value], self.kernel.reserve(self.count * self._padded_classes)
             made = dict.fromkeys(self._always_computed(sweep, list(kept)), number) | made
         return kept
 

@@ -3,8 +3,8 @@
 from functools import cache, partial
 
 from veritune.lang.graph import Extent, Value
-from veritune.lang.sweeps import Sweep, per_class, sweeps
-from veritune.targets.cpu import prepare, transpose
+from veritune.lang.sweeps import sweeps
+from veritune.targets.cpu import transpose
 from veritune.targets.cpu.emitter import Expr, spread
 from veritune.targets.cpu.maths import Maths
 from veritune.targets.cpu.scope import Kernel, Scope, fold

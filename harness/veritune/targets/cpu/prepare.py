@@ -26,6 +26,8 @@ def _expand(value: Value) -> Value:
             return node("below", x, row_max(x))  # a subtraction that is known not to be positive
         case Value("sum", (Value("one_hot", (ids,)),)):
             return node("is_class", ids)
+        case Value("exp", (Value("minimum", (x, zero)),)) if zero.is_constant(0):
+            return where(x >= 0, 1.0, exp(-abs(x)))  # x and -x then share one exponential
         case Value("power", (base,)):
             size = abs(value.number)
             part = size % 1

@@ -93,7 +93,9 @@ class Scope:
             case Value("one_hot"):
                 return maths.where(self._present(value), maths.constant(1.0), maths.constant(0.0))
             case Value("is_class", (ids,)):
-                inside = tirx.And(tirx.GE(self[ids], self._whole(0)), tirx.LT(self[ids], self._whole(self.kernel.classes)))
+                inside = tirx.And(
+                    tirx.GE(self[ids], self._whole(0)), tirx.LT(self[ids], self._whole(self.kernel.classes))
+                )
                 return maths.where(inside, maths.constant(1.0), maths.constant(0.0))
             case Value("unless_ignored", (ids, x)):
                 ignored = tirx.EQ(self[ids], self._whole(self.kernel.ignore_index or 0))

@@ -11,9 +11,9 @@ from typing import Self
 from veritune import native, spelling
 from veritune.errors import InputError, ToolchainError
 from veritune.files import source_digest
+from veritune.lang.sweeps import sweeps
 from veritune.op import Op
 from veritune.search import space_file
-from veritune.lang.sweeps import Sweep, per_class, sweeps
 from veritune.search.space import Config, Space
 from veritune.targets.base import Built, Launcher, Stopwatch, Target
 from veritune.targets.cpu import export, launcher, prepare

@@ -1,0 +1,149 @@
+"""Losses over classes that are split between the ranks of a process group, which exchange only per-row values.
+
+Every rank of `group` passes its slice of the same rows, in rank order, and gets the same result. Slices may be uneven
+or empty. Class ids are global. Ranks that hold other rows of the same slice form `row_group`.
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from veritune.errors import InputError
+from veritune.torch import arguments, kernels
+
+Group = dist.ProcessGroup | None
+
+
+def log_softmax(logits: Tensor, group: Group = None, *, backend: str = "cpu") -> Tensor:
+    """Return this rank's slice of the log-softmax."""
+    return _LogSoftmax.apply(arguments.widened(logits), group, backend).to(logits.dtype)
+
+
+def cross_entropy(logits: Tensor, target: Tensor, group: Group = None, **options: Any) -> Tensor:
+    return focal_loss(logits, target, group, gamma=0.0, **options)
+
+
+def focal_loss(
+    logits: Tensor,
+    target: Tensor,
+    group: Group = None,
+    *,
+    gamma: float = 2.0,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    row_group: Group = None,
+    backend: str = "cpu",
+) -> Tensor:
+    """`target` is class ids, or this rank's slice of dense labels. A sum or mean covers all of `row_group`."""
+    x, y = arguments.prepare(logits, target, reduction) if logits.shape[-1] else (logits, target)
+    if y.requires_grad:
+        raise InputError("a sharded loss has no gradient with respect to the target; detach it")
+    is_dense = y.dim() == x.dim()
+    losses = _Focal.apply(x, y if is_dense else _local_ids(x, y, group, ignore_index), group, float(gamma), backend)
+    if reduction == "none" or row_group is None:
+        return arguments.reduce(losses, y, reduction, ignore_index, logits.dtype)
+    own, rows = losses.sum(), arguments.counted_rows(losses, y, ignore_index)
+    total, count = _reduced(torch.tensor([own.item(), float(rows)], dtype=torch.float64), row_group).float()
+    everyone = total + (own - own.detach())  # the value of all rows, with the gradient of this rank's
+    return everyone if reduction == "sum" else everyone / count
+
+
+def top_k_correct(
+    logits: Tensor,
+    target: Tensor,
+    k: int = 1,
+    group: Group = None,
+    *,
+    ignore_index: int = -100,
+    row_group: Group = None,
+    backend: str = "cpu",
+) -> int:
+    """Count the rows in which fewer than `k` classes score higher than the labelled one, which must not be NaN."""
+    if k < 1 or target.shape != logits.shape[:-1] or target.is_floating_point():
+        raise InputError("top_k_correct takes k >= 1 and one class id per row")
+    x = arguments.widened(logits.detach())
+    ids, labelled, higher = _local_ids(x, target, group, ignore_index), _zeros(x), _zeros(x)
+    if x.shape[-1]:
+        labelled = torch.where(ids >= 0, x.gather(-1, ids.clamp(min=0)[..., None])[..., 0].float(), 0)
+    _reduced(labelled, group)
+    if x.shape[-1]:
+        [higher] = _run("shard_count_above", backend, x, labelled)
+    correct = ((_reduced(higher, group) < k) & ~labelled.isnan() & (target != ignore_index)).sum()
+    return int(correct if row_group is None else _reduced(correct, row_group))
+
+
+class _LogSoftmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, group: Group, backend: str) -> Tensor:
+        row = _statistics(logits, group, backend)
+        ctx.save_for_backward(logits, *row)
+        ctx.group, ctx.backend = group, backend
+        return _run("shard_log_softmax", backend, logits, *row)[0] if logits.shape[-1] else logits.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        total = _reduced(_run("shard_row_sum", ctx.backend, grad)[0] if grad.shape[-1] else _zeros(grad), ctx.group)
+        if not grad.shape[-1]:
+            return grad, None, None
+        return _run("shard_log_softmax_grad", ctx.backend, *ctx.saved_tensors, grad, total)[0], None, None
+
+
+class _Focal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, labels: Tensor, group: Group, gamma: float, backend: str) -> Tensor:
+        row = _statistics(logits, group, backend)
+        partial = (
+            _run("shard_focal", backend, logits, labels, *row, gamma=gamma)
+            if logits.shape[-1]
+            else [_zeros(logits)] * 2
+        )
+        losses, w_sum = _reduced(torch.stack(partial), group)
+        ctx.save_for_backward(logits, labels, *row, w_sum)
+        ctx.gamma, ctx.backend = gamma, backend
+        return losses.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        logits = ctx.saved_tensors[0]
+        d_logits = logits  # if the slice is empty
+        if logits.shape[-1]:
+            [d_logits] = _run(
+                "shard_focal_grad", ctx.backend, *ctx.saved_tensors, arguments.per_row(grad, logits), gamma=ctx.gamma
+            )
+        return d_logits, None, None, None, None
+
+
+def _run(op: str, backend: str, *tensors: Tensor, **attributes: Any) -> list[Tensor]:
+    arguments.check(tensors[0], None)
+    return kernels.run(op, backend, tensors, **attributes)
+
+
+def _zeros(logits: Tensor) -> Tensor:
+    return torch.zeros(logits.shape[:-1], dtype=torch.float32)
+
+
+def _reduced(values: Tensor, group: Group, op: Any = dist.ReduceOp.SUM) -> Tensor:
+    dist.all_reduce(values, op, group)
+    return values
+
+
+def _statistics(logits: Tensor, group: Group, backend: str) -> tuple[Tensor, Tensor]:
+    """Return each whole row's largest logit, and the log of its sum of exponentials below that."""
+    lowest = _zeros(logits) + torch.finfo(torch.float32).min
+    own_top, own_total = _run("shard_statistics", backend, logits) if logits.shape[-1] else (lowest, _zeros(logits))
+    top = _reduced(own_top.clone(), group, dist.ReduceOp.MAX)
+    return top, _reduced(own_total * (own_top - top).exp(), group).log()
+
+
+def _local_ids(logits: Tensor, ids: Tensor, group: Group, ignore_index: int) -> Tensor:
+    """Number the classes from this rank's first, with -1 for a class elsewhere. All ranks refuse a bad id together."""
+    widths, rank = torch.zeros(dist.get_world_size(group), dtype=torch.int64), dist.get_rank(group)
+    widths[rank] = logits.shape[-1]
+    classes = int(_reduced(widths, group).sum())
+    stray = ids[((ids < 0) | (ids >= classes)) & (ids != ignore_index)]
+    if stray.numel():
+        raise InputError(f"class id {int(stray[0])} is out of range: there are {classes} classes in all")
+    local = ids.long() - widths[:rank].sum()
+    return torch.where((local >= 0) & (local < widths[rank]) & (ids != ignore_index), local, -1)
