@@ -157,7 +157,7 @@ _MAKERS: dict[str, Callable[[Task], dict[str, Action]]] = {
     "jax.jit": _jax,
     "floor": floor,
 }
-_chosen: list[Action] = []
+_actions: dict[str, Action] = {}
 
 
 def require_right(task: Task, result: Any) -> None:
@@ -172,17 +172,18 @@ def require_right(task: Task, result: Any) -> None:
         raise AssertionError(f"{task}: {comparison.mismatches} wrong values, such as {comparison.worst[0]}")
 
 
-def _prepare(name: str, task: Task) -> str:
+def _prepare(name: str, task: Task) -> tuple[str, str]:
     actions = _MAKERS[name](task)
     for action in actions.values() if name != "floor" else ():
         require_right(task, action())
-    fastest = min(actions, key=lambda formula: min(seconds_per_call(actions[formula], 0.02) for _ in range(2)))
-    _chosen[:] = [actions[fastest]]
-    return fastest
+    ranked = sorted(actions, key=lambda formula: min(seconds_per_call(actions[formula], 0.02) for _ in range(2)))
+    _actions.clear()
+    _actions.update(actions)
+    return ranked[0], next(formula for formula in ranked if formula not in ("transposed", "unrolled"))
 
 
-def _time() -> float:
-    return seconds_per_call(_chosen[0])
+def _time(formula: str) -> float:
+    return seconds_per_call(_actions[formula])
 
 
 class Contender:
@@ -190,10 +191,10 @@ class Contender:
         self.name = name
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
-    def prepare(self, task: Task) -> str:
-        """Compile and check every formula, keep the fastest, and return its name."""
+    def prepare(self, task: Task) -> tuple[str, str]:
+        """Compile and check every formula. Return the fastest, and the fastest that keeps the classes last."""
         return self._process.submit(_prepare, self.name, task).result()
 
-    def time(self) -> float:
+    def time(self, formula: str) -> float:
         time.sleep(0.02)  # lets the last contender's threads stop spinning
-        return self._process.submit(_time).result()
+        return self._process.submit(_time, formula).result()

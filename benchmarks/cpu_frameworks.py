@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+from functools import partial
 
 import numpy as np
 from common import in_turns, save_chart, shape_text, table_header, table_row
@@ -52,15 +53,19 @@ def main() -> None:
 
     print(f"{targets.select('cpu').device}; times in ms\n")
     contenders = [Contender(name) for name in ("Veritune", *FRAMEWORKS, "floor")]
-    table_header("op", "shape", "dtype", *(each.name for each in contenders), "lead", "goal", "their best formula")
+    verdicts = "lead", "goal", "their best formula", "lead over last-axis formulas"
+    table_header("op", "shape", "dtype", *(each.name for each in contenders), *verdicts)
     leads = {}
     for task in itertools.starmap(Task, itertools.product(args.op or OPS, args.shape or GOALS, args.dtype or DTYPES)):
         formulas = {each.name: each.prepare(task) for each in contenders}
-        times = in_turns({each.name: each.time for each in contenders}, rounds=5)
-        rival = min(FRAMEWORKS, key=times.__getitem__)
-        leads[task] = times[rival] / times["Veritune"]
-        figures = [f"{seconds * 1e3:.3g}" for seconds in times.values()]
-        verdict = f"{leads[task]:.1f}x", f"{goal(task)}x" if goal(task) else "-", formulas[rival]
+        timers = {(each.name, name): partial(each.time, name) for each in contenders for name in formulas[each.name]}
+        times = in_turns(timers, rounds=5)
+        best = {name: min(times[name, formula] for formula in pair) for name, pair in formulas.items()}
+        rival = min(FRAMEWORKS, key=best.__getitem__)
+        leads[task] = best[rival] / best["Veritune"]
+        usual = min(times[name, formulas[name][1]] for name in FRAMEWORKS) / best["Veritune"]
+        figures = [f"{seconds * 1e3:.3g}" for seconds in best.values()]
+        verdict = f"{leads[task]:.1f}x", f"{goal(task)}x" if goal(task) else "-", formulas[rival][0], f"{usual:.1f}x"
         table_row(task.op, shape_text(task.shape), task.dtype, *figures, *verdict)
     if not (args.op or args.shape or args.dtype):
         draw(leads)

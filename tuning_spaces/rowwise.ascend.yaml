@@ -22,18 +22,18 @@ constraints:
   - tile <= rows and packs >= 1 and cores <= 65535
   - tile * classes * 8 <= ub_bytes and tile <= 4096
   - layout != "classes" or classes <= 128
-  - layout != "packed" or (rows % 16 == 0 and rows >= 16 * packs and packs * 16 * classes * 12 <= ub_bytes)
+  - layout != "packed" or (rows % 16 == 0 and rows >= 16 * packs and packs * 16 * classes * 18 <= ub_bytes)
   - layout != "chunked" or (classes > 2048 and chunk > 0 and chunk * chunk_tile * 12 <= ub_bytes and not has_class_input)
   # isl stalls for minutes on many classes, on long programs, and on the three axes of the packed layout.
   - scheduler != "isl" or (classes <= 32 and layout != "packed" and not has_select)
   - scheduler != "default" or layout in ["rows", "classes"]
 defaults:
-  - {when: classes <= 8 and rows >= 16384, layout: packed, packs: 48, pieces: true, share_exp: true, buffers: 1}
-  - {when: rows >= 4096, layout: packed, packs: 16, pieces: true, share_exp: true, buffers: 1}
+  - {when: classes <= 12 and rows >= 16384, layout: packed, packs: 32, pieces: true, share_exp: true, buffers: 1}
+  - {when: classes <= 48 and rows >= 1024, layout: packed, packs: 16, pieces: true, share_exp: true, buffers: 1}
   - {when: classes > 2048, layout: chunked, chunk: 512, chunk_tile: 16, share_exp: true, buffers: 1}
   - {when: classes <= 16, layout: classes, scheduler: isl, tile: 256}
   - {when: classes <= 16, layout: classes}
-  - {when: classes <= 256, layout: rows, tile: 32}
+  - {when: classes <= 32, layout: rows, tile: 32}
   - {layout: rows, tile: 8}
   - {layout: rows, tile: 14}  # AKG often miscompiles a tail of one row
   - {layout: rows}

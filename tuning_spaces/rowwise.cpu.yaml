@@ -5,6 +5,7 @@ knobs:
   layout: [rows, classes]  # the axis that vector lanes run over
   lanes: {from: vector_widths}
   groups: {values: [1, 2, 4], when: layout == "rows"}  # vectors of rows in flight
+  columns: {values: [1, 2, 4, 8], when: layout == "rows"}  # classes in flight
   rows: {values: [1, 2, 4, 8, 16], when: layout == "classes"}  # rows in flight
   unroll: {values: [1, 2, 4], when: layout == "classes" and classes >= 4 * lanes}
   keep: {values: [nothing, exp, all], when: layout == "classes"}
@@ -18,14 +19,15 @@ constraints:
   # Lanes over rows unrolls the classes, and LLVM's time grows faster than the code.
   - layout == "classes" or classes < 4 or (classes <= 48 and classes * groups * cost <= 2400)
   - layout == "rows" or (lanes <= classes and rows <= lanes)
+  - columns <= classes and columns * groups <= 16
   - rows == 1 or rows * classes <= 32768
   # Narrow vectors are only worth a trial where wide ones do not fit.
   - 2 * lanes >= vector_lanes or (layout == "classes" and classes < 2 * lanes)
   - tile <= 1073741824
 defaults:
-  - {when: classes <= 8, layout: rows, lanes: 16, groups: 2, prefetch: l1}
-  - {when: classes <= 26, layout: rows, lanes: 16, prefetch: l1}
-  - {when: classes >= 512, layout: classes, lanes: 16, unroll: 2, keep: exp, skip_zeros: true, prefetch: l2}
-  - {layout: classes, lanes: 16, rows: 16, unroll: 2, keep: all, prefetch: l1}
+  - {when: classes <= 8, layout: rows, lanes: 16, groups: 2, columns: 2, prefetch: l2, tile: 16384}
+  - {when: classes <= 26, layout: rows, lanes: 16, columns: 4, prefetch: l2, tile: 16384}
+  - {when: classes >= 512, layout: classes, lanes: 16, unroll: 2, keep: exp, skip_zeros: true, prefetch: l2, tile: 65536}
+  - {layout: classes, lanes: 16, rows: 8, unroll: 2, keep: all, prefetch: l2, tile: 65536}
   - {layout: classes, lanes: 8, rows: 1}
   - {layout: rows, lanes: 8}

@@ -20,12 +20,17 @@ def find(spec: str | os.PathLike[str], relative_to: Path = Path()) -> BaseOp:
     if not match:
         return built_in()[spelling.choice(spec, "op", built_in())]
     path, name = (relative_to / Path(match[1]).expanduser()).resolve(), match[2]
-    ops = _load(path, _read(path), False)
+    ops = load(path)
     if name is None and len(ops) > 1:
         raise InputError(f"{path} defines {', '.join(ops)}: name one, as in {match[1]}:{next(iter(ops))}")
     if name is not None and name not in ops:
         raise unknown(f"op in {path}", name, ops)
     return ops[name or next(iter(ops))]
+
+
+def load(path: Path) -> dict[str, BaseOp]:
+    """Return the ops of a user's file."""
+    return _load(path, _read(path), False)
 
 
 @cache

@@ -1,6 +1,7 @@
 """Run jobs on a Ray cluster. A node runs each in its own fork server, and sends back data; only the driver stores."""
 
 import os
+import socket
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,7 +10,7 @@ from contextlib import redirect_stdout
 from typing import Any, TypeVar
 
 from veritune import targets
-from veritune.errors import ToolchainError, VerituneError
+from veritune.errors import InputError, ToolchainError, VerituneError
 from veritune.files import source_digest
 from veritune.targets.base import Target
 from veritune.workers.job import Failure, Job
@@ -17,6 +18,7 @@ from veritune.workers.local import Workers
 
 T = TypeVar("T")
 _RETRIES = 3
+_CONNECT_SECONDS = 10
 _NODE_LABEL = "ray.io/node-id"
 
 
@@ -29,6 +31,7 @@ class Cluster:
             raise ToolchainError(
                 '--ray needs Ray: install Veritune with its extra, as in pip install ".[ray]"'
             ) from None
+        _require_listening(address)
         try:
             with redirect_stdout(sys.stderr):
                 ray.init(address=address, logging_level="ERROR", log_to_driver=False, ignore_reinit_error=True)
@@ -92,6 +95,19 @@ class _RayWorkers(Workers):
     def _cancel_jobs(self) -> None:
         for reference in list(self._running):
             self._ray.cancel(reference, force=True)
+
+
+def _require_listening(address: str) -> None:
+    """Ray itself retries a dead address for many minutes, and takes "local" as an order to start a cluster."""
+    if address == "auto":
+        return
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if not host or not port.isdigit() or int(port) > 65535:
+        raise InputError(f"--ray takes the HOST:PORT of a running cluster, or auto, not {address!r}")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise ToolchainError(f"cannot connect to Ray at {address}: {error.strerror or error}") from None
 
 
 def _version() -> str:

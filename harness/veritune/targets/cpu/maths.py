@@ -11,7 +11,6 @@ from veritune.targets.cpu.emitter import Emitter, Expr, spread, vector_type
 _EXP_SERIES = (0.00831252505, 0.0418901134, 0.166671145, 0.499992318, 1.0)
 # 2 * atanh(s) / s in powers of s * s.
 _LOG_SERIES = (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0)
-_LN2_HIGH = 0.693359375  # so few bits that its product with any exponent is exact
 _ROUNDER = 1.5 * 2**23  # adding it rounds to a whole number, which is left in the low bits
 _SQRT_HALF_BITS = 0x3F3504F3
 
@@ -119,7 +118,7 @@ class Maths:
         rounder = self.constant(_ROUNDER + 127 - halved)
         biased = self.fma(x, self.constant(1 / math.log(2)), rounder)
         n = self.sub(biased, rounder)
-        r = self.fma(n, self.constant(_LN2_HIGH - math.log(2)), self.fma(n, self.constant(-_LN2_HIGH), x))
+        r = self.fma(n, self.constant(-math.log(2)), x)  # float32 holds ln 2 to 2e-9, so one step is enough
         scale = tirx.reinterpret(self.floats, tirx.reinterpret(self.ints, biased) << self.constant(23, "int32"))
         return self.mul(self._horner(r, [c * (1 + halved) for c in (*_EXP_SERIES, 1.0)]), scale)
 

@@ -1,5 +1,6 @@
 """Lanes over rows, for few classes: transpose in registers, then run the whole program with no loop over classes."""
 
+from collections.abc import Iterator
 from functools import cache, partial
 
 from veritune.lang.graph import Extent, Value
@@ -21,47 +22,86 @@ def emit(kernel: Kernel) -> int:
 
 
 class _Block:
-    """`groups` vectors of rows are joined into one wide one, which LLVM splits into independent instructions."""
+    """A column is one class of `groups` vectors of rows, and a bundle is a few columns.
+
+    Both are joined into one wide vector, which LLVM splits into independent instructions that lie side by side. That
+    keeps the processor busy while each waits for the step before it.
+    """
 
     def __init__(self, kernel: Kernel, lanes: int, groups: int, first_row: Expr) -> None:
         self.kernel, self.lanes, self.groups, self.first_row = kernel, lanes, groups, first_row
         self.emitter = kernel.emitter
         self.start = self.emitter.let(first_row * kernel.classes)
-        self.native, self.wide = Maths(self.emitter, lanes), Maths(self.emitter, lanes * groups)
-        self.rows = Scope(kernel, self.wide, self._fetch_row)
-        self.columns = [
-            Scope(kernel, self.wide, partial(self._fetch_column, number), self.wide.constant(number, "int32"))
-            for number in range(kernel.classes)
-        ]
+        self.native, self.column = Maths(self.emitter, lanes), Maths(self.emitter, lanes * groups)
+        self.rows = Scope(kernel, self.column, self._fetch_row)
+        self.bundles = {numbers: self._bundle(numbers) for numbers in self._bundled_classes()}
         self._read = cache(self._read_columns)
 
     def emit(self) -> None:
-        kernel = self.kernel
+        kernel, walks = self.kernel, sweeps(self.kernel.outputs)
+        for turn, sweep in enumerate(walks):
+            for numbers, bundle in self.bundles.items():
+                self._prefetch(turn * kernel.classes + numbers.start, len(numbers), len(walks))
+                for root in sweep.roots:
+                    bundle[root]
+            for reduction in sweep.reductions:
+                self.rows.known[reduction] = fold(self.column, reduction, self._columns(reduction.args[0]))
+            for name, value in sweep.outputs.items():
+                self._write_columns(name, self._columns(value))
+        for name, value in kernel.outputs.items():
+            if value.extent == Extent.ROWS:
+                kernel.write(name, self.first_row, self.column, self.rows[value])
+
+    def _bundled_classes(self) -> Iterator[range]:
+        first, size = 0, int(self.kernel.config["columns"])
+        while first < self.kernel.classes:
+            if first + size > self.kernel.classes:
+                size //= 2
+                continue
+            yield range(first, first + size)
+            first += size
+
+    def _bundle(self, numbers: range) -> Scope:
+        maths = Maths(self.emitter, self.column.lanes * len(numbers))
+        class_numbers = self._join([self.column.constant(number, "int32") for number in numbers], self.column.lanes)
+        return Scope(self.kernel, maths, partial(self._fetch, numbers), class_numbers)
+
+    def _columns(self, value: Value) -> list[Expr]:
+        return [
+            part
+            for numbers, bundle in self.bundles.items()
+            for part in self._split(bundle[value], len(numbers), self.column.lanes)
+        ]
+
+    def _prefetch(self, first: int, count: int, walks: int) -> None:
+        """Issue this step's share of the block's prefetches: all at once, they would queue behind each other."""
+        kernel, width = self.kernel, self.column.lanes
+        share = range(first * width // walks, (first + count) * width // walks)
         for name, tensor in kernel.tensors.items():
             streamed = name in kernel.outputs and kernel.config["streaming"]
             if kernel.config["prefetch"] != "none" and tensor.extent == Extent.FULL and not streamed:
-                kernel.prefetch(name, self.start + _PREFETCH_ELEMENTS, range(self.wide.lanes * kernel.classes))
-        for sweep in sweeps(kernel.outputs):
-            for reduction in sweep.reductions:
-                terms = [column[reduction.args[0]] for column in self.columns]
-                self.rows.known[reduction] = fold(self.wide, reduction, terms)
-            for name, value in sweep.outputs.items():
-                self._write_columns(name, [column[value] for column in self.columns])
-        for name, value in kernel.outputs.items():
-            if value.extent == Extent.ROWS:
-                kernel.write(name, self.first_row, self.wide, self.rows[value])
+                kernel.prefetch(name, self.start + max(_PREFETCH_ELEMENTS, width * kernel.classes), share)
 
     def _fetch_row(self, value: Value) -> Expr | None:
-        return self.kernel.read(str(value.detail), self.first_row, self.wide) if value.op == "input" else None
+        return self.kernel.read(str(value.detail), self.first_row, self.column) if value.op == "input" else None
 
-    def _fetch_column(self, number: int, value: Value) -> Expr | None:
+    def _fetch(self, numbers: range, value: Value) -> Expr | None:
+        name, width = str(value.detail), self.column.lanes
         if Extent.CLASSES not in value.extent:
-            return self.rows[value]
+            return self._join([self.rows[value]] * len(numbers), width)
         if value.op != "input":
             return None
-        if value.extent == Extent.CLASSES:
-            return spread(self.kernel.read(str(value.detail), number, Maths(self.emitter, 1)), self.wide.lanes)
-        return self._read(str(value.detail))[number]
+        if value.extent == Extent.FULL:
+            return self._join(self._read(name)[numbers.start : numbers.stop], width)
+        return self._join([spread(self.kernel.read(name, at, Maths(self.emitter, 1)), width) for at in numbers], width)
+
+    def _join(self, parts: list[Expr], width: int) -> Expr:
+        return parts[0] if len(parts) == 1 else self.emitter.shuffle(parts, range(len(parts) * width))
+
+    def _split(self, joined: Expr, count: int, width: int) -> list[Expr]:
+        if count == 1:
+            return [joined]
+        return [self.emitter.shuffle([joined], range(at * width, (at + 1) * width)) for at in range(count)]
 
     def _place(self, group: int, vector: int) -> Expr:
         return self.start + (group * self.kernel.classes + vector) * self.lanes
@@ -71,13 +111,10 @@ class _Block:
         for group in range(self.groups):
             stored = [self.kernel.read(name, self._place(group, at), self.native) for at in range(self.kernel.classes)]
             parts.append(transpose.to_columns(self.emitter, stored, self.lanes))
-        if self.groups == 1:
-            return parts[0]
-        return [self.emitter.shuffle(column, range(self.wide.lanes)) for column in zip(*parts, strict=True)]
+        return [self._join(list(column), self.lanes) for column in zip(*parts, strict=True)]
 
     def _write_columns(self, name: str, columns: list[Expr]) -> None:
-        for group in range(self.groups):
-            own = range(group * self.lanes, (group + 1) * self.lanes)
-            part = columns if self.groups == 1 else [self.emitter.shuffle([column], own) for column in columns]
-            for at, vector in enumerate(transpose.to_memory(self.emitter, part, self.lanes)):
+        parts = zip(*(self._split(column, self.groups, self.lanes) for column in columns), strict=True)
+        for group, part in enumerate(parts):
+            for at, vector in enumerate(transpose.to_memory(self.emitter, list(part), self.lanes)):
                 self.kernel.write(name, self._place(group, at), self.native, vector)
