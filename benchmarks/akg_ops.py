@@ -2,14 +2,32 @@
 
 import argparse
 import tempfile
-from pathlib import Path
-
-from common import ROOT, table_header, table_row
+from typing import Any
 
 import veritune
+from common import ROOT, table_header, table_row
 from veritune import registry, wording
 
 FILE = ROOT / "examples" / "akg_ops.py"
+AKG_TOLERANCE = {"rtol": 5e-3, "atol": 5e-3}  # what its own tuner accepts
+
+
+def report(name: str, trials: int, **tolerance: Any) -> bool:
+    """Print a row. Return False if the op may only be too inaccurate for our rule."""
+    label = f"{name}, at AKG's tolerance" if tolerance else name
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            found = veritune.tune(
+                f"{FILE}:{name}", target="ascend-sim", shape=(512, 128), trials=trials, results=folder, **tolerance
+            )
+        except veritune.VerificationError as error:
+            table_row(label, "none ok", "-", "-", str(error).rpartition("saved: ")[2])
+            return "wrong values" not in str(error)
+    speed_up = wording.ratio(found.record.speed_up if found.record else None)
+    table_row(
+        label, f"{found.trials['ok']} ok", wording.duration(found.time_us), speed_up, wording.counts(found.rejects)
+    )
+    return True
 
 
 def main() -> None:
@@ -19,18 +37,8 @@ def main() -> None:
     args = parser.parse_args()
     table_header("op", "trials", "estimate", "speed-up", "rejects")
     for name in args.ops:
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                found = veritune.tune(
-                    f"{FILE}:{name}", target="ascend-sim", shape=(512, 128), trials=args.trials, results=Path(folder)
-                )
-            except veritune.VerituneError as error:
-                table_row(name, "nothing verified", "-", "-", str(error).rpartition("saved: ")[2])
-                continue
-        speed_up = wording.ratio(found.record.speed_up if found.record else None)
-        table_row(
-            name, wording.counts(found.trials), wording.duration(found.time_us), speed_up, wording.counts(found.rejects)
-        )
+        if not report(name, args.trials):
+            report(name, args.trials, **AKG_TOLERANCE)
 
 
 if __name__ == "__main__":

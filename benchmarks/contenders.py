@@ -10,9 +10,9 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from common import RESULTS, inputs, seconds_per_call
 
 import veritune
+from common import RESULTS, inputs, seconds_per_call
 from veritune import native
 from veritune.checking.compare import Comparison, Tolerance
 from veritune.workers.local import usable_cores

@@ -5,10 +5,10 @@ import itertools
 from functools import partial
 
 import numpy as np
-from common import in_turns, save_chart, shape_text, table_header, table_row
-from contenders import FRAMEWORKS, Contender, Task
 from matplotlib.figure import Figure
 
+from common import in_turns, save_chart, shape_text, table_header, table_row
+from contenders import FRAMEWORKS, Contender, Task
 from veritune import spelling, targets
 
 GOALS: dict[tuple[int, ...], float] = {

@@ -8,15 +8,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import veritune
 from common import RESULTS, in_turns, inputs, seconds_per_call, shape_text, table_header, table_row
 from contenders import Task, floor
 from cpu_frameworks import DTYPES, GOALS
 
-import veritune
-
 Timer = Callable[[], float]
-SMALL = (8, 8732, 6)
-NEIGHBOURS = {
+SMALL: tuple[int, ...] = (8, 8732, 6)
+NEIGHBOURS: dict[tuple[int, ...], list[tuple[int, ...]]] = {
     SMALL: [(8, 8732, 5), (8, 8732, 7), (69857, 6)],
     (8, 4718, 12): [(8, 4718, 11), (8, 4718, 13), (37747, 12)],
     (8, 8732, 21): [(8, 8732, 20), (8, 8732, 22), (69857, 21)],

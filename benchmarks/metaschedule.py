@@ -9,10 +9,9 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
+import veritune
 from common import in_turns, seconds_per_call, table_header, table_row
 from contenders import Task, require_right
-
-import veritune
 from veritune.workers.local import usable_cores
 
 TASK = Task("focalloss_grad", (69856, 6), "float32")

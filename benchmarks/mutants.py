@@ -12,8 +12,8 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
-from common import table_header, table_row
 
+from common import table_header, table_row
 from veritune import targets
 from veritune.checking.buffers import Guarded
 from veritune.checking.suite import Suite

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from common import table_header, table_row
 
 import veritune
+from common import table_header, table_row
 from veritune.nightly import shape_list
+from veritune.nightly.history import CaseResult
 from veritune.nightly.runner import Nightly, Options
 from veritune.search.space import Config
 from veritune.store.results import Results
@@ -74,7 +75,7 @@ def main() -> None:
         veritune.tune("focalloss_grad", target="cpu", trials=8, results=folder)
         table_header("kernel", "runs", "with a busy neighbour", "called slower", "change, lowest to highest")
         for name, kind in (("unchanged", Cpu), ("30% more work", nightly_noise.SlowCpu)):
-            cases, busy = [], [number % 3 == 2 for number in range(runs)]
+            cases, busy = list[CaseResult](), [number % 3 == 2 for number in range(runs)]
             for is_busy in busy:
                 with neighbour(is_busy):
                     nightly = Nightly(path, Results(folder), _Fixed(kind.locate()), Options(), Watcher())

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import optuna
-from common import ROOT, save_chart, table_header, table_row
 from matplotlib.figure import Figure
 
+from common import ROOT, save_chart, table_header, table_row
 from veritune.search.replay import Table
 from veritune.search.space import Knob, Space
 from veritune.search.strategy import Search

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 import torch
-from common import RESULTS, in_turns, inputs, seconds_per_call, shape_text, table_header, table_row
 from torch.nn import functional as F
 
 import veritune.torch
+from common import RESULTS, in_turns, inputs, seconds_per_call, shape_text, table_header, table_row
 
 
 def torch_focal(x: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:

@@ -1,9 +1,9 @@
 """The error of the CPU target's vector functions against float64, in units of the last place of float32."""
 
 import numpy as np
-from common import table_header, table_row
 
 import veritune as vt
+from common import table_header, table_row
 
 POINTS = 2**22
 RANGES = {

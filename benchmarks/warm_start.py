@@ -8,9 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from common import in_turns, inputs, seconds_per_call, shape_text, table_header, table_row
-
 import veritune
+from common import in_turns, inputs, seconds_per_call, shape_text, table_header, table_row
 
 OP, DTYPE = "focalloss_grad", "float16"
 TUNED, NEW = [(4, 4718, 72), (8, 4718, 91)], (6, 4718, 81)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from veritune import loader, spelling, targets, tuner, verifier
+from veritune import loader, spelling, targets, tuner, verifier, wording
 from veritune.checking.compare import Tolerance
 from veritune.checking.suite import Suite, read_arrays, read_inputs, require_memory
 from veritune.errors import InputError, VerificationError
@@ -69,7 +69,7 @@ def tune(
     if result.interrupted:
         raise KeyboardInterrupt
     if result.record is None:
-        raise VerificationError(f"nothing verified for {work}, so nothing was saved: {result.rejects}")
+        raise VerificationError(f"nothing verified for {work}, so nothing was saved: {wording.counts(result.rejects)}")
     return result
 
 

@@ -6,11 +6,14 @@ import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
 
 from veritune.checking.suite import Suite, require_memory
 from veritune.errors import VerificationError
 from veritune.evaluator import Evaluator, Outcome
-from veritune.files import cache_folder, digest, source_digest, write_atomically
+from veritune.files import cache_folder, digest, source_digest, write_atomically, writing
 from veritune.kernel import Kernel
 from veritune.search.space import Config, describe
 from veritune.store import neighbours
@@ -70,13 +73,24 @@ def _verified(suite: Suite, target: Target, config: Config) -> Outcome:
     layout = source_digest("evaluator.py", "trial.py", "targets/base.py")  # the classes that are pickled
     key = digest(suite, target, target.fingerprint(suite.workload), sorted(config.items()), layout)
     path = cache_folder("kernels") / f"{key}.pickle"
-    with suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):
-        stored = path.read_bytes()
-        if stored[:16].decode() == digest(stored[16:]):
-            return pickle.loads(stored[16:])
+    if outcome := _cached(path):
+        return outcome
     require_memory(suite.workload)
-    outcome = Evaluator(target, suite, Workers()).examine(config)
-    if outcome.trial.status in ("ok", "wrong"):  # a crash or a timeout may be the machine's doing
-        data = pickle.dumps(replace(outcome, built=outcome.built and replace(outcome.built, sources={})))
-        write_atomically(path, digest(data).encode() + data)
+    # Ranks that start together wait for the first, instead of each building the same kernel.
+    with writing(path), FileLock(path.with_suffix(".lock")):
+        if outcome := _cached(path):
+            return outcome
+        outcome = Evaluator(target, suite, Workers()).examine(config)
+        if outcome.trial.status in ("ok", "wrong"):  # a crash or a timeout may be the machine's doing
+            data = pickle.dumps(replace(outcome, built=outcome.built and replace(outcome.built, sources={})))
+            write_atomically(path, digest(data).encode() + data)
     return outcome
+
+
+def _cached(path: Path) -> Outcome | None:
+    """An entry starts with the hash of the rest, so that a damaged one is built again rather than run."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:16] == digest(stored[16:]).encode():
+            return pickle.loads(stored[16:])
+    return None

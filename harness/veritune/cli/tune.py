@@ -112,6 +112,8 @@ def _summarise(out: Console, result: TuneResult) -> None:
         )
     else:
         fields += [("for example", trial.cause) for trial in result.history if trial.cause][:1]
+        if any(cause.endswith("wrong values") for cause in result.rejects):
+            fields.append(("next", "`veritune verify` with the same flags shows the worst elements"))
         fields.append(("saved", "nothing"))
     if result.interrupted:
         fields.append(("to go on", "run the same command again"))

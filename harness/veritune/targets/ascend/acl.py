@@ -45,8 +45,9 @@ def _homes() -> list[Path]:
 
 
 def find_library() -> Path | None:
-    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)), *(h / "lib64" for h in _homes())]
-    return next((path.absolute() for folder in folders if (path := Path(folder) / "libascendcl.so").exists()), None)
+    listed = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep) if folder]
+    folders = [*listed, *(home / "lib64" for home in _homes())]
+    return next((path.absolute() for folder in folders if (path := folder / "libascendcl.so").exists()), None)
 
 
 def find_ccec() -> Path | None:

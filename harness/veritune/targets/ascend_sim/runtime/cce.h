@@ -34,19 +34,24 @@ template <class T, bool kGlobal> struct Element;
 
 template <class T, bool kGlobal> struct Pointer {
   Int at;
-  Pointer() : at(0) {}
-  explicit Pointer(Int address) : at(address) {}
-  template <class Other> explicit Pointer(Pointer<Other, kGlobal> other) : at(other.at) {}
+  int made_on;  // the line that a bare `*` reports, since an operator cannot learn its own
+  Pointer() : at(0), made_on(0) {}
+  explicit Pointer(Int address) : at(address), made_on(0) {}
+  template <class Other> explicit Pointer(Pointer<Other, kGlobal> other, VT_LINE) : at(other.at), made_on(line) {}
   explicit operator Int() const { return at; }
   explicit operator uint64_t() const { return at; }
-  Pointer operator+(Int count) const { return Pointer(at + count * kSize<T>); }
+  Pointer operator+(Index count) const {
+    Pointer moved(at + count.value * kSize<T>);
+    moved.made_on = count.where;
+    return moved;
+  }
   Pointer operator-(Int count) const { return *this + -count; }
   Pointer& operator+=(Int count) { return *this = *this + count; }
   Pointer& operator-=(Int count) { return *this = *this - count; }
   Pointer& operator++() { return *this += 1; }
   Pointer operator++(int) { return (*this += 1) - 1; }
   Element<T, kGlobal> operator[](Index index) const { return {at + index.value * kSize<T>, index.where}; }
-  Element<T, kGlobal> operator*() const { return {at, 0}; }
+  Element<T, kGlobal> operator*() const { return {at, made_on}; }
 };
 
 template <class T, bool kGlobal> struct Element {

@@ -1,0 +1,27 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from veritune import targets
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    """Every test runs in a folder of its own, so `./results` is never the project's."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("VERITUNE_RESULTS", "VERITUNE_THREADS", "DEVICE_ID"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def cpu():
+    return targets.select("cpu")
+
+
+@pytest.fixture(scope="session")
+def sim():
+    return targets.select("ascend-sim")

@@ -1,0 +1,49 @@
+"""Start two Ray nodes on loopback, tune a list there while killing a busy worker, then run its nightly."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+
+# Keeps Ray on the loopback address. It must be set before Ray is imported.
+os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+import psutil
+from ray._private.node import Node
+from ray.cluster_utils import Cluster
+
+from support import COMMAND, wait_for
+
+# Even with usage reports off, the head's dashboard asks cloud metadata servers where it is. It is not started.
+Node.start_api_server = lambda *args, **kwargs: None
+
+
+def busy_worker():
+    for process in psutil.Process().children(recursive=True):
+        try:
+            if process.cmdline()[0].startswith("ray::_run"):
+                return process
+        except (psutil.Error, IndexError):
+            continue
+    return None
+
+
+with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
+    os.environ |= {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex(32)}  # nothing is left in the home folder
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        cluster.add_node(**node)
+        flags = [sys.argv[1], "--ray", cluster.address, "--json"]
+        tuning = subprocess.Popen([*COMMAND, "tune", *flags], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        victim = wait_for(lambda: busy_worker() or tuning.poll() is not None)
+        if victim is not True:
+            victim.kill()
+        tuned, errors = tuning.communicate(timeout=300)
+        nightly = subprocess.run([*COMMAND, "nightly", *flags, "--accept"], capture_output=True, text=True, timeout=300)
+    finally:
+        cluster.shutdown()
+outcome = {"tuned": json.loads(tuned or "null"), "nightly": json.loads(nightly.stdout or "null")}
+print(json.dumps(outcome | {"killed": victim is not True, "errors": errors + nightly.stderr}))

@@ -1,0 +1,88 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ROOT, SMALL_CPU, cli_json, veritune_cli, write
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("tune focal_los", "did you mean 'focal_loss'"),
+        ("tune focal_loss --dtype float64", "unknown dtype 'float64'"),
+        ("tune focal_loss --shape 8,,6", "malformed shape"),
+        ("tune focal_loss --shape 8,0,6", "is empty"),
+        ("tune focal_loss --shape 6", "needs 2 to 32 axes"),
+        ("tune focal_loss --gamma -1", "gamma must be at least 0"),
+        ("tune focal_loss --gamma nan", "finite"),
+        ("tune softmax_xent --gamma 2", "option for softmax_xent"),
+        ("tune focal_loss --trials 0", "trials must be at least 1"),
+        ("tune focal_loss --target gpu", "unknown target"),
+        ("tune focal_loss --trails 3", "--trials"),
+        ("tune focal_loss --target cpu --shape 1000000,1000000,6", "GiB of memory"),
+        ("verify focal_loss --shape 99999999999,99999999999", "too large to index"),
+        ("verify focal_loss --config {", "not JSON"),
+        ('verify focal_loss --target cpu --config {"lanes":3}', "lanes must be one of"),
+        ('verify focal_loss --target ascend-sim --config {"tile":99999}', "outside the space"),
+        ("verify focal_loss --inputs missing.npz", "cannot read"),
+        ("verify focal_loss --cce k.cce", "--block-dim"),
+        ("nightly missing.yaml", "cannot read missing.yaml"),
+        ("show focal_loss", "nothing is saved"),
+    ],
+)
+def test_bad_input_exits_2_and_names_the_cause(arguments, cause):
+    assert cause in cli_json(*arguments.split(), status=2)["error"]
+    assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(
+    ("target", "environment", "remedy"),
+    [
+        ("cpu", {"PATH": "/nowhere", "CXX": ""}, "Install g++"),
+        ("auto", {"PATH": "/nowhere", "CXX": ""}, "Install g++"),
+        ("ascend-sim", {"AKG_ROOT": "/nowhere"}, "Set AKG_ROOT"),
+        ("ascend", {"DEVICE_ID": "999"}, "Ascend"),
+    ],
+)
+def test_a_missing_toolchain_exits_3_with_the_remedy(target, environment, remedy):
+    assert remedy in veritune_cli("verify", "focal_loss", "--target", target, status=3, env=environment).stderr
+
+
+def test_doctor_finds_what_is_broken():
+    assert cli_json("doctor")["target ascend-sim"]["state"] == "ok"
+    assert cli_json("doctor", status=3, env={"AKG_ROOT": "/nowhere"})["target ascend-sim"]["state"] == "broken"
+
+
+def test_tune_then_list_show_and_verify():
+    tuned = veritune_cli(
+        "tune", "focalloss_ad", "--target", "CPU", "--shape", "(8, 59, 6)", "--dtype", "Half", "--trials", 5
+    )
+    assert "trial 4/5: best" in tuned.stderr and "left" in tuned.stderr
+    assert all(word in tuned.stdout for word in ("config", "speed-up", "5 ok", "results/tuned/cpu"))
+    assert "focalloss_ad 8x59x6 float16 gamma=2" in veritune_cli("list").stdout
+    assert "every element against float64 NumPy" in veritune_cli("show", "focalloss_ad", "--dtype", "fp16").stdout
+    shown = veritune_cli("verify", "focalloss_ad", *SMALL_CPU, "--show-source").stdout
+    assert all(
+        part in shown for part in ("= gradient(", "==== derived program", "==== TVM function", "the saved config")
+    )
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "logs", "reports", "build", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, "source", ignore=ignored)
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", "site", "./source"]
+    subprocess.run(install, check=True, capture_output=True)
+    shutil.rmtree("source")
+    assert [path.name for path in Path("site").iterdir() if path.name != "bin" and path.suffix != ".dist-info"] == [
+        "veritune"
+    ]
+    assert list(Path("site/veritune/data/results/tuned").glob("*/*/*.json"))
+    installed = {"PYTHONPATH": str(tmp_path / "site")}
+    where = veritune_cli("-c", "import veritune; print(veritune.__file__)", command=[sys.executable], env=installed)
+    assert str(tmp_path) in where.stdout
+    assert cli_json("tune", "kl_div_grad", *SMALL_CPU, "--trials", 1, env=installed)["trials"]["ok"] == 1
+    cases = write("list.yaml", "cases: [{op: kl_div_grad, shape: 16x6, target: [cpu, ascend-sim]}]")
+    assert cli_json("nightly", cases, env=installed)["statuses"] == {"passed": 2}

@@ -1,0 +1,147 @@
+import os
+import runpy
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import veritune
+from support import assert_verified, cli_json, focal_inputs
+from veritune import registry
+from veritune.checking.suite import Suite
+from veritune.evaluator import Evaluator
+from veritune.workers.local import Workers
+from veritune.workload import Workload
+
+SHAPE = (37, 131, 6)
+
+
+@pytest.mark.parametrize("op", registry.built_in())
+def test_every_op_verifies(op):
+    assert veritune.verify(op, target="cpu", shape=(67, 6), dtype="float16").passed
+    ids = {"labels": "index", "label_dtype": "int64"} if registry.find(op).labels and "labels_" not in op else {}
+    assert veritune.verify(op, target="cpu", shape=(33, 130), dtype="float32", **ids).passed
+
+
+@pytest.mark.parametrize("classes", [1, 2, 3, 7, 12, 17, 24, 81, 1024, 4099])
+def test_random_configs_are_all_right(cpu, classes):
+    rng = np.random.default_rng(classes)
+    for op in ("focal_loss", "focalloss_grad", "focalloss_ad"):
+        options = {
+            "dtype": ["float16", "float32"],
+            "gamma": [0, 0.01, 0.5, 1, 1.1, 2.5, 3, 50],
+            "labels": ["dense", "onehot", "index"],
+        }
+        workload = Workload.create(
+            op, shape=(20011 // classes + 18, classes), **{k: rng.choice(v).item() for k, v in options.items()}
+        )
+        space, evaluator = cpu.space(workload), Evaluator(cpu, Suite(workload, 0, True, any_rows=True), Workers())
+        for point in space.sample(rng, 2):
+            outcome = evaluator.examine(space.config(point))
+            assert outcome.passed, (str(workload), outcome.trial, outcome.verdict.comparison.worst)
+
+
+@pytest.mark.parametrize("knob", ["one_pass", "skip_zeros", "streaming"])
+def test_the_wide_row_knobs(knob):
+    assert veritune.verify(
+        "focalloss_grad", target="cpu", shape=(19, 8192), dtype="float32", config={knob: True}
+    ).passed
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    return veritune.load("focalloss_grad", shape=SHAPE, dtype="float32", results=tmp_path_factory.mktemp("results"))
+
+
+def misaligned(array):
+    moved = np.ndarray(array.shape, array.dtype, np.empty(array.nbytes + 1, np.uint8), 1)
+    moved[...] = array
+    return moved
+
+
+def read_only(array):
+    return np.frombuffer(array.tobytes(), array.dtype).reshape(array.shape)
+
+
+FORMS = [misaligned, read_only, np.asfortranarray, lambda a: np.repeat(a, 2, -1)[..., ::2], lambda a: a.astype(">f4")]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_any_numpy_array_is_taken(kernel, form):
+    inputs = focal_inputs(SHAPE)
+    expected = kernel(*inputs)
+    assert_verified(kernel.workload, inputs, expected)
+    np.testing.assert_array_equal(kernel(*map(form, inputs)), expected)
+    if form is not read_only:
+        out = form(np.zeros(SHAPE, np.float32))
+        assert kernel(*inputs, out=out) is out
+        np.testing.assert_array_equal(out, expected)
+
+
+def test_out_may_be_an_input(kernel):
+    logits, labels, grad = focal_inputs(SHAPE)
+    expected = kernel(logits, labels=labels, grad=grad)
+    np.testing.assert_array_equal(kernel(logits, labels, grad, out=logits), expected)
+
+
+def test_arrays_that_do_not_match_are_refused(kernel):
+    logits, labels, grad = focal_inputs(SHAPE)
+    for cause, call in {
+        "logits has shape": lambda: kernel(logits[1:], labels, grad),
+        "labels has dtype float64": lambda: kernel(logits, labels.astype(float), grad),
+        "grad must be a NumPy array": lambda: kernel(logits, labels, 1.0),
+        "takes the 3 arrays": lambda: kernel(logits, labels),
+        "out must be": lambda: kernel(logits, labels, grad, out=grad),
+        "read-only": lambda: kernel(logits, labels, grad, out=read_only(logits)),
+    }.items():
+        with pytest.raises(veritune.InputError, match=cause):
+            call()
+
+
+def test_calls_from_many_threads(kernel):
+    inputs = [focal_inputs(SHAPE, seed=seed) for seed in range(6)]
+    expected = [kernel(*arrays) for arrays in inputs]
+    with ThreadPoolExecutor(6) as threads:
+        np.testing.assert_array_equal(list(threads.map(lambda arrays: kernel(*arrays), inputs * 10)), expected * 10)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_call_in_a_forked_child_does_not_hang(kernel):
+    inputs = focal_inputs(SHAPE)
+    expected = kernel(*inputs)
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        os._exit(int(not np.array_equal(kernel(*inputs), expected)))
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_call_leaves_the_callers_subnormals_alone(kernel):
+    kernel(*focal_inputs(SHAPE))
+    assert np.float32(1e-38) * np.float32(0.01) > 0
+
+
+@pytest.mark.parametrize("bad", [6, -1, 2**40])
+def test_a_class_id_out_of_range_is_an_error(bad):
+    kernel = veritune.load(
+        "softmax_xent", shape=(3, 6), dtype="float32", labels="index", label_dtype="int64", ignore_index=2
+    )
+    logits = np.zeros((3, 6), np.float32)
+    np.testing.assert_allclose(kernel(logits, np.array([0, 2, 5])), [np.log(6), 0, np.log(6)], rtol=1e-6)
+    with pytest.raises(veritune.InputError, match=rf"class id {bad} at labels\[1\]"):
+        kernel(logits, np.array([0, bad, 5]))
+
+
+def test_a_second_load_runs_no_job(kernel, monkeypatch):
+    monkeypatch.setattr(Workers, "run", lambda *_: pytest.fail("the cache was not used"))
+    assert veritune.load("focalloss_grad", shape=SHAPE, dtype="float32").config == kernel.config
+
+
+def test_the_exported_library_gives_the_same_result():
+    exported = cli_json(
+        "export", "focalloss_grad", "--target", "cpu", "--shape", "9,6", "--dtype", "float32", "--out", "out"
+    )
+    assert "out/libfocalloss_grad.so" in exported["files"]
+    inputs = focal_inputs((5001, 6))
+    workload = Workload.create("focalloss_grad", shape=(5001, 6), dtype="float32")
+    assert_verified(workload, inputs, runpy.run_path("out/example.py", run_name="__main__")["run"](*inputs))

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+
+import veritune as vt
+from support import ROOT, veritune_cli, write
+from veritune.lang.graph import ordered
+from veritune.targets.cpu.prepare import prepare
+from veritune.workload import Workload
+
+# Every primitive, differentiated by the target and held to central differences.
+EVERYTHING = """
+import numpy as np
+import veritune as vt
+
+def mixed(f, x, w):
+    a = f.where(x > 1.01, f.sqrt(x), x * x / 2) + abs(x - 0.3) ** 1.5 * w
+    return a + f.maximum(x, 0.7) - f.minimum(x, 1.3) / (x + 1)
+
+def smooth(f, x):
+    return f.expm1(-x) + f.log1p(x) * f.log(x) + x ** -2
+
+def program(x, w):
+    return vt.row_sum(mixed(vt, x, w) + smooth(vt, x) * vt.row_sum(x)) + vt.row_max(x)
+
+def value(x, w):
+    return (mixed(np, x, w) + smooth(np, x) * x.sum(1, keepdims=True)).sum(1) + x.max(1)
+
+def slopes(x, w, g):
+    steps = np.eye(x.shape[1]) * 1e-9 ** 0.75
+    return np.stack([(value(x + h, w) - value(x - h, w)) / (2 * h.max()) for h in steps], 1) * g[:, None]
+
+INPUTS = {"x": vt.per_element(lambda rng, shape: rng.uniform(0.4, 2, shape)), "w": vt.per_class()}
+both = vt.Op(program=lambda x, w, g: (program(x, w), vt.gradient(program(x, w), x, g)), outputs=["y", "dx"],
+             reference=lambda x, w, g: (value(x, w), slopes(x, w, g)), inputs=INPUTS | {"g": vt.per_row()},
+             scale=lambda x, w, g: (30.0, 30.0))
+choice = vt.Op(program=lambda x, w, g: vt.gradient(vt.row_sum(mixed(vt, x, w)), x, g), inputs=both.inputs,
+               reference=lambda x, w, g: (mixed(np, x + 1e-7, w) - mixed(np, x - 1e-7, w)) / 2e-7 * g[:, None])
+"""
+
+
+@pytest.mark.parametrize("layout", ["rows", "classes"])
+def test_every_primitive_and_its_derivative_on_cpu(layout):
+    path = write("everything.py", EVERYTHING)
+    result = vt.verify(
+        f"{path}:both",
+        target="cpu",
+        shape=(21, 19),
+        dtype="float32",
+        config={"layout": layout, "groups": 1} if layout == "classes" else None,
+    )
+    assert result.passed, result.worst
+
+
+def test_selects_and_powers_go_through_akg_differentiate():
+    result = vt.verify(
+        f"{write('everything.py', EVERYTHING)}:choice", target="ascend-sim", shape=(16, 8), dtype="float32"
+    )
+    assert result.passed, (result.faults, result.worst)
+    assert "akg.differentiate" in result.outcome.built.sources["AKG function"]
+
+
+@pytest.mark.parametrize("target", ["cpu", "ascend-sim"])
+def test_the_guides_example_verifies(target):
+    assert vt.verify(f"{ROOT}/examples/poly_loss.py:poly_grad", target=target, shape=(32, 10), epsilon=2).passed
+
+
+def count(op, **options):
+    workload = Workload.create(op, **options)
+    nodes = [value for value in ordered(prepare(workload.op.trace(workload)).values()) if value.extent.name == "FULL"]
+    return len(nodes), sum(value.op in ("exp", "log") for value in nodes)
+
+
+def test_autodiff_costs_about_what_the_hand_written_gradient_does():
+    (derived, derived_exps), (by_hand, by_hand_exps) = count("focalloss_ad"), count("focalloss_grad")
+    assert derived <= by_hand + 2
+    assert derived_exps == by_hand_exps == 1
+
+
+def test_one_hot_labels_move_the_power_out_of_the_class_loop():
+    assert count("focalloss_grad", gamma=2.3)[1] > count("focalloss_grad", gamma=2.3, labels="onehot")[1] == 1
+
+
+@pytest.mark.parametrize(
+    ("program", "cause"),
+    [
+        ("lambda x: x if x > 0 else -x", "use where"),
+        ("lambda x: x * (x > 0)", "first argument of where"),
+        ("lambda x: np.exp(x)", "TypeError"),
+        ("lambda x: vt.row_sum(vt.row_sum(x))", "needs a value of shape (rows, classes)"),
+        ("lambda x: 1.0", "each result must be"),
+        ("lambda x: (", "SyntaxError"),
+    ],
+)
+def test_a_mistake_in_an_op_file_is_named(program, cause):
+    write(
+        "bad.py",
+        f"import numpy as np, veritune as vt\nbad = vt.Op(program={program}, reference=abs, inputs={{'x': vt.logits()}})",
+    )
+    message = veritune_cli("verify", "bad.py", "--target", "cpu", "--shape", "4,4", status=2).stderr
+    assert "bad.py" in message and cause in message
+
+
+def test_a_wrong_program_is_never_loaded():
+    write(
+        "off.py",
+        "import veritune as vt\noff = vt.Op(program=lambda x: x * 1.001, reference=lambda x: x, inputs={'x': vt.per_element()})",
+    )
+    with pytest.raises(vt.VerificationError, match="wrong values"):
+        vt.load("off.py", shape=(4, 4), dtype="float32")
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "expm1", "log1p"])
+def test_vector_maths_at_the_edges(name):
+    sample = "vt.per_element(lambda rng, shape: rng.uniform(0.1, 5, shape))"
+    write(
+        "f.py",
+        f"import numpy as np, veritune as vt\nf = vt.Op(program=vt.{name}, reference=np.{name}, inputs={{'x': {sample}}})",
+    )
+    x = np.array(
+        [[0, -0.0, 1, -1, -2, 1e-20, 3e38, 88.7, 89, -80, -200, np.inf, -np.inf, np.nan, 1e-4, 0.34]], np.float32
+    )
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x)
+    np.testing.assert_allclose(vt.load("f.py", shape=x.shape, dtype="float32")(x), expected, rtol=2e-6, atol=0)

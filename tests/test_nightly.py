@@ -1,0 +1,119 @@
+import json
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from support import ROOT, cli_json, edit_record, records, veritune_cli, write
+from veritune.nightly import slowdown
+from veritune.store.results import Results, read_record
+from veritune.timing import Timing
+
+HOSTILE = "<script>alert(1)</script> | *x* [y](z) $(id)"
+SIMULATED = "{op: kl_div_grad, target: ascend-sim, shape: [64, 6]}"
+
+
+def statuses(result):
+    return [case["status"] for case in result["cases"]]
+
+
+def test_a_record_is_judged_passed_slower_or_stale_and_can_be_accepted():
+    cases = write("list.yaml", f"cases: [{SIMULATED}]")
+    [untuned] = cli_json("nightly", cases)["cases"]
+    assert untuned["status"] == "passed" and "no baseline" in untuned["notes"][0] and records() == []
+    [tuned] = cli_json("nightly", cases, "--tune", "--trials", 1)["cases"]
+    assert (tuned["status"], tuned["change"], tuned["time_kind"]) == ("passed", 1, "estimated")
+    assert tuned["seed"] != untuned["seed"]
+
+    [path] = records()
+    edit_record(path, time_us=tuned["time_us"] / 1.3)
+    [slower] = cli_json("nightly", cases, status=1)["cases"]
+    assert slower["status"] == "slower" and "30% slower" in slower["notes"][0]
+    edit_record(path, fingerprint=read_record(path).fingerprint | {"cycle_model": "older"})
+    assert statuses(cli_json("nightly", cases, status=1)) == ["stale"]
+    assert statuses(cli_json("nightly", cases, "--accept")) == ["passed"]
+    assert read_record(path).time_us == tuned["time_us"] and read_record(path).fingerprint["cycle_model"] != "older"
+
+
+def test_one_bad_case_never_stops_the_rest_and_the_reports_say_why():
+    cases = write(
+        "list.yaml",
+        f"""
+        defaults: {{target: cpu, shape: [9, 6]}}
+        cases:
+          - {{op: focal_loss, rtol: 0, atol: 0, name: "{HOSTILE}"}}
+          - {{op: "{ROOT}/examples/akg_ops.py:matmul", target: ascend-sim, config: {{scheduler: default}}}}
+          - {{op: focal_loss, target: ascend, device: 999}}
+          - {{op: focalloss_grad, target: ascend, device: 999, optional: yes}}
+          - {{op: focalloss_grad}}
+        """,
+    )
+    result = cli_json("nightly", cases, "--seed", 7, status=1)
+    assert statuses(result) == ["wrong", "build_failed", "unavailable", "unavailable", "passed"]
+    assert json.loads(Path("results/reports/nightly.json").read_text()) == result
+    assert "--seed 7" in result["cases"][0]["command"]
+
+    suite = ElementTree.parse("results/reports/junit.xml").find("testsuite")
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["5", "2", "1", "1"]
+    assert suite[0].get("name").startswith(HOSTILE)
+    page, summary = (Path("results/reports", name).read_text() for name in ("report.html", "summary.md"))
+    assert "<script" not in page + summary and "http" not in page and r"\| \*x\* \[y\]" in summary
+    assert page.index("veritune verify focal_loss") < page.index("their history")
+
+    assert statuses(cli_json("nightly", cases, "--select", "focal_loss ascend", status=3)) == ["unavailable"]
+    assert statuses(cli_json("nightly", cases, "--select", "focalloss_grad ascend")) == ["unavailable"]
+
+
+def test_the_whole_list_is_checked_before_any_work():
+    cases = write(
+        "list.yaml", "defaults: {target: cpu}\ncases:\n  - op: focal_loss\n  - {op: focal_loss, config: {lanes: 3}}\n"
+    )
+    assert "list.yaml:4: lanes must be" in veritune_cli("nightly", cases, status=2).stderr
+    assert not Path("results").exists()
+
+
+def test_resume_runs_only_the_cases_that_are_missing():
+    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [9, 6]}]")
+    first = cli_json("nightly", cases, "--select", "kl_div")
+    second = cli_json("nightly", cases, "--resume")
+    assert second["cases"][0] == first["cases"][0] and second["seed"] == first["seed"] and len(second["cases"]) == 2
+    assert len(Path("results/logs/nightly.jsonl").read_text().splitlines()) == 2
+
+
+def test_tune_takes_a_list_and_a_measured_slowdown_is_reported():
+    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [9, 6], trials: 1}]")
+    assert [case["trials"]["ok"] for case in cli_json("tune", cases)["cases"]] == [1, 1]
+    for path, factor in zip(records(), (1000, 0.001), strict=True):
+        edit_record(path, yardstick_ratio=read_record(path).yardstick_ratio * factor)
+    assert statuses(cli_json("nightly", cases, status=1)) == ["passed", "slower"]
+    veritune_cli("report", "--out", "page.html")
+    assert "<polyline" in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("ratios", "slower"),
+    [
+        ([1.0], False),
+        ([2.0, 1.0, 1.9, 1.02, 0.98], False),
+        ([1.3, 1.28, 1.05, 1.33, 1.3], True),
+        ([1.1, 1.3, 1.3, 1.3, 1.3], True),
+    ],
+)
+def test_a_slow_reading_is_confirmed_before_it_is_reported(ratios, slower):
+    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
+    record = stored.model_copy(update={"time_kind": "measured", "time_us": 100, "yardstick_ratio": 2.0})
+    readings = iter(Timing(999, 0, 2 * ratio) for ratio in ratios)  # the machine itself is ten times slower today
+    assert slowdown.judge(record, lambda _: next(readings)).slower == slower
+    assert next(readings, None) is None
+
+
+def test_a_ray_cluster_survives_a_killed_worker():
+    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [9, 6], trials: 4}]")
+    outcome = json.loads(
+        veritune_cli(ROOT / "tests/on_a_ray_cluster.py", cases, command=[sys.executable]).stdout.splitlines()[-1]
+    )
+    assert outcome["killed"] and "runs on 2 of 2 Ray nodes" in outcome["errors"], outcome["errors"]
+    assert [case["trials"]["ok"] for case in outcome["tuned"]["cases"]] == [4, 4]
+    assert statuses(outcome["nightly"]) == ["passed", "passed"]
+    assert [read_record(path).device for path in records()] == [case["device"] for case in outcome["nightly"]["cases"]]

@@ -1,0 +1,164 @@
+import sys
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+import veritune
+import veritune.torch as vt
+from support import ROOT, cli_json, veritune_cli, write
+from veritune.torch import kernels, parity
+
+ALPHA = torch.linspace(0.5, 2, 6)
+
+
+def batch(*shape, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randn(*shape, generator=generator).mul(3).requires_grad_(), torch.randint(
+        shape[-1], shape[:-1], generator=generator
+    )
+
+
+def plain_focal(x, y, alpha=1.0):
+    log_p = x.log_softmax(-1)
+    return -(alpha * y * (1 - log_p.exp()) ** 2 * log_p).sum(-1)
+
+
+def plain_sigmoid(x, y):
+    miss = x.sigmoid() * (1 - y) + (1 - x.sigmoid()) * y
+    return (0.25 * y + 0.75 * (1 - y)) * miss**2 * F.binary_cross_entropy_with_logits(x, y, reduction="none")
+
+
+LOSSES = {
+    "focal": (vt.FocalLoss, plain_focal),
+    "focal with alpha": (lambda **kw: vt.FocalLoss(alpha=ALPHA, **kw), lambda x, y: plain_focal(x, y, ALPHA)),
+    "cross entropy": (vt.CrossEntropyLoss, lambda x, y: -(y * x.log_softmax(-1)).sum(-1)),
+    "kl": (vt.KLDivLoss, lambda x, y: F.kl_div(x, y, reduction="none").sum(-1)),
+    "sigmoid": (vt.SigmoidFocalLoss, plain_sigmoid),
+}
+
+
+def assert_same(ours, theirs, *leaves):
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+    upstream = torch.rand(ours.shape, generator=torch.Generator().manual_seed(1)) + 0.5
+    gradients = (torch.autograd.grad(loss, leaves, upstream) for loss in (ours, theirs))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("name", LOSSES)
+def test_losses_and_gradients_match_pytorch(name, dense):
+    module, plain = LOSSES[name]
+    x, ids = batch(4, 33, 6)
+    y = batch(4, 33, 6, seed=1)[0].detach().softmax(-1) if dense else F.one_hot(ids, 6).float()
+    for reduction, reduce in {"none": lambda t: t, "sum": torch.sum, "mean": torch.mean}.items():
+        assert_same(module(reduction=reduction)(x, y if dense else ids), reduce(plain(x, y)), x)
+
+
+def test_ignored_rows_and_the_gradient_of_the_target():
+    x, ids = batch(50, 6)
+    ids[::3] = -100
+    assert_same(vt.cross_entropy(x, ids), F.cross_entropy(x, ids), x)
+    y = torch.rand(50, 6, requires_grad=True)
+    assert_same(vt.focal_loss(x, y), plain_focal(x, y).mean(), x, y)
+
+
+@pytest.mark.parametrize("name", ["focal_loss", "cross_entropy", "kl_div", "sigmoid_focal_loss", "sigmoid_focal_terms"])
+def test_opcheck(name):
+    x, ids = batch(9, 6)
+    report = torch.library.opcheck(getattr(torch.ops.veritune, name), (x, ids, None, 2.0, 0.25, -100, "cpu"))
+    assert set(report.values()) == {"SUCCESS"}
+
+
+def test_changing_and_empty_batches_compile_once(monkeypatch):
+    graphs = []
+    step = torch.compile(
+        vt.focal_loss, fullgraph=True, dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    vt.focal_loss(*batch(2, 6)).backward()
+    monkeypatch.setattr(kernels.loader, "load", lambda *_, **__: pytest.fail("a new kernel was loaded"))
+    for rows in (7, 64, 1001, 9):
+        x, ids = batch(rows, 6)
+        assert_same(step(x, ids), plain_focal(x, F.one_hot(ids, 6)).mean(), x)
+    assert len(graphs) == 1
+    x, ids = batch(0, 6)
+    assert vt.focal_loss(x, ids, reduction="sum") == 0
+    assert torch.autograd.grad(vt.focal_loss(x, ids, reduction="sum"), x)[0].shape == (0, 6)
+
+
+def test_under_inductor():
+    x, ids = batch(40, 6)
+    assert_same(torch.compile(vt.cross_entropy, fullgraph=True)(x, ids), F.cross_entropy(x, ids), x)
+
+
+def test_tensors_reach_the_kernel_without_a_copy(monkeypatch):
+    x, ids = batch(40, 6)
+    seen = []
+    monkeypatch.setattr(kernels, "check_class_ids", lambda _, arrays: seen.extend(a.ctypes.data for a in arrays))
+    vt.focal_loss(x, ids)
+    assert seen == [x.data_ptr(), ids.data_ptr()]
+
+
+def test_float16_sums_in_float32_and_an_overflow_shows():
+    x, ids = torch.zeros(70_000, 6, dtype=torch.float16, requires_grad=True), torch.zeros(70_000, dtype=torch.long)
+    total = vt.cross_entropy(x, ids, reduction="sum")
+    assert total.item() == pytest.approx(70_000 * torch.tensor(6.0).log().item(), rel=1e-5)
+    assert torch.autograd.grad(total * 2**20, x)[0].isinf().all()
+    assert not vt.focal_loss(torch.full((2, 6), torch.inf), ids[:2]).isfinite()
+
+
+def test_the_upstream_gradient_is_a_scalar_or_one_value_per_row():
+    x, ids = batch(9, 6)
+
+    def backward(grad):
+        return torch.ops.veritune.focal_loss_backward(grad, x.detach(), ids, None, 2.0, 0.0, -100, "cpu")
+
+    torch.testing.assert_close(backward(torch.tensor(32.0)), backward(torch.full((9,), 32.0)))
+    for shape in ((1,), (9, 1), (9, 6)):
+        with pytest.raises(veritune.InputError, match="upstream gradient"):
+            backward(torch.ones(shape))
+
+
+def test_bad_arguments_are_refused():
+    x, ids = batch(9, 6)
+    for cause, call in {
+        "class id 6": lambda: vt.focal_loss(x, ids * 0 + 6),
+        "classes on the last axis": lambda: vt.focal_loss(x, ids[:5]),
+        "must be integers": lambda: vt.focal_loss(x, ids.float()),
+        "float64": lambda: vt.focal_loss(x.double(), ids),
+        "reduction": lambda: vt.focal_loss(x, ids, reduction="max"),
+        "gamma must be at least 0": lambda: vt.focal_loss(x, ids, gamma=-1),
+        "one value per class": lambda: vt.focal_loss(x, ids, alpha=[1.0]),
+    }.items():
+        with pytest.raises(veritune.InputError, match=cause):
+            call()
+
+
+def test_eight_ranks_match_the_unsharded_losses():
+    done = veritune_cli(ROOT / "tests/on_eight_ranks.py", command=[sys.executable])
+    assert done.stdout.count("matched") == 8 * 3
+
+
+@pytest.mark.parametrize("target", ["cpu", "ascend-sim"])
+@pytest.mark.parametrize("loss", parity.LOSSES)
+def test_the_convnet_trains_alike(loss, target):
+    comparison = parity.compare("convnet", loss, target)
+    assert comparison.passed and len(comparison.ours) == 100 and comparison.ours[-1] < comparison.ours[0] / 10
+
+
+@pytest.mark.parametrize(("model", "steps"), [("resume", 200), ("loss-scale", 100), ("head", 5), ("sharded-head", 5)])
+def test_the_other_runs_train_alike(model, steps):
+    comparison = parity.compare(model, "focal_loss", head=(16, 64, 160))
+    assert comparison.passed and len(comparison.ours) == steps
+
+
+def test_a_wrong_gradient_fails_parity(tmp_path):
+    result = cli_json("parity", "--loss", "focal_loss", "--wrong-gradient", "--plot", "curves.png", status=1)
+    assert result["runs"][0]["max_difference"] > 0.01 and (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_nightly_list_can_hold_a_parity_case():
+    [case] = cli_json("nightly", write("list.yaml", "cases: [{parity: convnet, loss: cross_entropy, steps: 5}]"))[
+        "cases"
+    ]
+    assert case["status"] == "passed" and case["max_abs_error"] < 1e-4
