@@ -14,8 +14,8 @@ from support import ROOT, cli_json, records, veritune_cli, write
 from veritune.targets.ascend import toolchain
 
 AKG_OPS = ROOT / "examples" / "akg_ops.py"
-# For 21 classes, AKG's transpose writes 32 rows into a buffer of 21.
-MISCOMPILED = {"layout": "classes", "scheduler": "polytops", "tile": 64, "share_exp": False, "buffers": 2}
+# In the tail of 24 rows, AKG reads a broadcast of 48 lanes as if it had 64.
+MISCOMPILED = {"layout": "classes", "scheduler": "isl", "tile": 56, "share_exp": False, "buffers": 2}
 
 
 def verified(op, **options):
@@ -65,11 +65,13 @@ def test_a_row_too_wide_for_ub_is_done_in_chunks_on_all_cores():
 
 
 def test_a_kernel_that_akg_miscompiles_is_rejected_and_never_saved():
-    workload = {"target": "ascend-sim", "shape": (640, 21)}
-    wrong = veritune.verify("focal_loss", config=MISCOMPILED, **workload)
+    workload = {"target": "ascend-sim", "shape": (136, 6)}
+    wrong = veritune.verify("focalloss_grad", config=MISCOMPILED, **workload)
     assert wrong.outcome.built and wrong.outcome.trial.status == "wrong" and wrong.mismatches > 0
+    assert all(mismatch.index[0] >= 112 for mismatch in wrong.worst)
     knobs = {name: [value] for name, value in wrong.config.items()}
-    result = veritune.tune("focal_loss", space=write("space.yaml", json.dumps({"knobs": knobs})), trials=1, **workload)
+    space = write("space.yaml", json.dumps({"knobs": knobs}))
+    result = veritune.tune("focalloss_grad", space=space, trials=1, warm_start=False, **workload)
     assert [trial.status for trial in result.history if trial.config == wrong.config] == ["wrong"]
     assert json.loads(records()[0].read_text())["config"] == result.config != wrong.config
 

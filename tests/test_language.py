@@ -64,6 +64,12 @@ def test_the_guides_example_verifies(target):
     assert vt.verify(f"{ROOT}/examples/poly_loss.py:poly_grad", target=target, shape=(32, 10), epsilon=2).passed
 
 
+def write_op(name, program, reference):
+    inputs = "{'x': vt.per_element(lambda rng, shape: rng.uniform(0.1, 5, shape))}"
+    declaration = f"{name} = vt.Op(program={program}, reference={reference}, inputs={inputs})"
+    write(f"{name}.py", f"import numpy as np, veritune as vt\n{declaration}")
+
+
 def count(op, **options):
     workload = Workload.create(op, **options)
     nodes = [value for value in ordered(prepare(workload.op.trace(workload)).values()) if value.extent.name == "FULL"]
@@ -92,30 +98,20 @@ def test_one_hot_labels_move_the_power_out_of_the_class_loop():
     ],
 )
 def test_a_mistake_in_an_op_file_is_named(program, cause):
-    write(
-        "bad.py",
-        f"import numpy as np, veritune as vt\nbad = vt.Op(program={program}, reference=abs, inputs={{'x': vt.logits()}})",
-    )
+    write_op("bad", program, "abs")
     message = veritune_cli("verify", "bad.py", "--target", "cpu", "--shape", "4,4", status=2).stderr
     assert "bad.py" in message and cause in message
 
 
 def test_a_wrong_program_is_never_loaded():
-    write(
-        "off.py",
-        "import veritune as vt\noff = vt.Op(program=lambda x: x * 1.001, reference=lambda x: x, inputs={'x': vt.per_element()})",
-    )
+    write_op("off", "lambda x: x * 1.001", "lambda x: x")
     with pytest.raises(vt.VerificationError, match="wrong values"):
         vt.load("off.py", shape=(4, 4), dtype="float32")
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "expm1", "log1p"])
 def test_vector_maths_at_the_edges(name):
-    sample = "vt.per_element(lambda rng, shape: rng.uniform(0.1, 5, shape))"
-    write(
-        "f.py",
-        f"import numpy as np, veritune as vt\nf = vt.Op(program=vt.{name}, reference=np.{name}, inputs={{'x': {sample}}})",
-    )
+    write_op("f", f"vt.{name}", f"np.{name}")
     x = np.array(
         [[0, -0.0, 1, -1, -2, 1e-20, 3e38, 88.7, 89, -80, -200, np.inf, -np.inf, np.nan, 1e-4, 0.34]], np.float32
     )

@@ -9,7 +9,10 @@ import yaml
 import veritune
 from support import ROOT, write
 
-OP = "import veritune as vt\nscaled = vt.Op(program=lambda a, b: 2 * a + b, reference=lambda a, b: 2 * a + b, inputs=dict.fromkeys('ab', vt.per_element()))"
+OP = """import veritune as vt
+formula = lambda a, b: 2 * a + b
+scaled = vt.Op(program=formula, reference=formula, inputs=dict.fromkeys("ab", vt.per_element()))
+"""
 KERNEL = """extern "C" __global__ __aicore__ void scaled(__gm__ float* a, __gm__ float* b, __gm__ float* out) {
   __ubuf__ float* x = (__ubuf__ float *)(0);
   __ubuf__ float* y = (__ubuf__ float *)(512);
@@ -43,6 +46,7 @@ def sync(source, target):
         (LOAD_SYNC, "", "hazard: line 7, x + 0 bytes, block 0: V reads what MTE2 writes on line 4"),
         (STORE_SYNC, "", "hazard: line 11, y + 0 bytes, block 0: MTE3 reads what V writes on line 9"),
         (STORE_SYNC, sync("V", "S") + "y[1] = y[1];", "MTE3 reads what S writes on line 10"),
+        (STORE_SYNC, sync("V", "S") + "*(y + 1) = 0;", "MTE3 reads what S writes on line 10"),
         (LOAD_SYNC, sync("S", "V") + sync("MTE2", "MTE3"), "V reads what MTE2 writes"),
         ("pipe_barrier(PIPE_V);", "", "hazard: line 9, x + 0 bytes, block 0: V reads what V writes on line 7"),
         ("set_flag(PIPE_V, PIPE_MTE3, EVENT_ID1);", "", "wait with no set: line 10"),

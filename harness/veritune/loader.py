@@ -26,7 +26,6 @@ from veritune.workload import Workload
 
 _log = logging.getLogger("veritune")
 _HINTS = 2
-_SAVED = "the saved config"
 # With a free row count, the check uses about this many elements: enough for several threads and tiles.
 _ANY_ROWS_ELEMENTS = 2**17
 
@@ -42,7 +41,7 @@ def load(workload: Workload, target: Target, results: Results, any_rows: bool = 
         outcome = _verified(Suite(checked, 0, target.non_finite, any_rows=any_rows), target, hint.config)
         if outcome.passed and outcome.built:
             # A default, or a config made for this very workload, is what the caller expects.
-            surprising = not quiet and ("," in hint.origin or rejects)
+            surprising = not quiet and (hint.borrowed or rejects)
             _log.log(
                 logging.WARNING if surprising else logging.INFO, "%s: verified and using %s", workload, hint.origin
             )
@@ -62,9 +61,9 @@ def load(workload: Workload, target: Target, results: Results, any_rows: bool = 
 
 def _candidates(workload: Workload, target: Target, results: Results) -> Iterator[Hint]:
     saved = results.find(workload, target)
-    if saved and not saved.staleness(target.fingerprint(workload)):
-        yield Hint(saved.config, _SAVED)
     space = target.space(workload)
+    if saved and not saved.staleness(target.fingerprint(workload)) and space.has_knobs_of(saved.config):
+        yield Hint(saved.config, "the saved config")
     yield from itertools.islice(neighbours.hints(workload, target, space, results, _log.warning), _HINTS)
     yield from (Hint(config, "a default config") for config in space.defaults)
 

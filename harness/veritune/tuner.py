@@ -100,8 +100,7 @@ def _incumbent(saved: Record | None, fingerprint: dict[str, str], space: Space, 
         return None
     if stale := saved.staleness(fingerprint):
         watcher.note(f"the saved config is stale ({stale}), so it is only a hint")
-        return space.adapt(saved.config)
-    return saved.config
+    return space.adapt(saved.config) if stale or not space.has_knobs_of(saved.config) else saved.config
 
 
 def _suggestions(
@@ -124,7 +123,7 @@ def _suggestions(
         suggested += [trial.config for trial in ranked[:_SHORTLIST]]
     elif settings.warm_start:
         for hint in itertools.islice(neighbours.hints(workload, target, space, results, watcher.note), _HINTS):
-            if "another device" in hint.origin and not suggested:
-                watcher.note(f"trying {hint.origin}, as a hint")
+            if hint.borrowed and not suggested:
+                watcher.note(f"starting from {hint.origin}")
             suggested.append(hint.config)
     return [*filter(space.contains, suggested), *space.defaults[:2], *space.baselines]

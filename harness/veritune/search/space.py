@@ -75,6 +75,9 @@ class Space:
         scope = self._settle(point)
         return self.point(scope) if all(rule.holds(scope) for rule in self.constraints) else None
 
+    def has_knobs_of(self, config: Config) -> bool:
+        return config.keys() == {knob.name for knob in self.knobs}
+
     def contains(self, config: Config) -> bool:
         point = self.point(config)
         listed = all(knob.open or value in knob.values for knob, value in zip(self.knobs, point, strict=True))

@@ -27,8 +27,11 @@ _OTHER_FIELD = 0.15
 
 @dataclass(frozen=True)
 class Hint:
+    """A config to try. It is `borrowed` if it was tuned for another workload, device or release."""
+
     config: Config
     origin: str
+    borrowed: bool = False
 
 
 def distance(workload: Workload, target: Target, other: Keyed) -> float:
@@ -56,13 +59,13 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
         if config is None:
             continue
         same = record.workload.model_dump() == workload.to_json()
-        origin = f"the {'shipped' if is_shipped else 'saved'} config"
+        origin = plain = f"the {'shipped' if is_shipped else 'saved'} config"
         origin += "" if same else f" of the nearest tuned workload, {title(record.workload.model_dump())}"
         if (record.target, record.device) != (target.name, target.device):
             origin += f", from another device ({record.device})"
         elif same and (stale := record.staleness(target.fingerprint(workload))):
             origin += f", which is stale: {stale}"
-        yield Hint(config, origin)
+        yield Hint(config, origin, borrowed=origin != plain)
 
 
 def experience(
@@ -78,7 +81,7 @@ def experience(
             continue
         if header and path != own_log and header.family == target.family:
             near.append((distance(workload, target, header), path))
-    past, knobs = [], {knob.name for knob in space.knobs}
+    past = []
     for apart, path in sorted(near)[:_LOGS_USED]:
         try:
             trials = read_log(path)[1] if apart <= _FARTHEST_EXPERIENCE else []
@@ -87,7 +90,7 @@ def experience(
             continue
         best = min((trial.time_us for trial in trials if trial.time_us), default=None)
         for trial in trials:
-            if best and trial.config.keys() == knobs:
+            if best and space.has_knobs_of(trial.config):
                 speed = best / trial.time_us if trial.time_us else 0.0
                 past.append(Experience(trial.config, speed, math.exp(min(near)[0] - apart)))
     return past

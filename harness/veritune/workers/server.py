@@ -27,12 +27,16 @@ _PR_SET_PDEATHSIG = 1
 
 
 def serve(connection: Connection, parent: int) -> None:
-    preloaded = False
+    preloaded, inherited = False, set(os.environ)
     with suppress(EOFError, OSError):
         while os.getppid() == parent:
             if not connection.poll(1):
                 continue
             request = connection.recv()
+            for name in inherited - request["environment"].keys():
+                os.environ.pop(name, None)
+            os.environ.update(request["environment"])
+            inherited = set(request["environment"])
             try:
                 importlib.import_module(request["module"])
                 if request["preload"] and not preloaded:
@@ -99,9 +103,7 @@ def _run(request: dict[str, Any], scratch: Path) -> NoReturn:
         output = os.open("output", os.O_WRONLY | os.O_CREAT)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        for name in request["environment"].keys() ^ _AT_START.keys():
-            os.environ.pop(name, None)
-        os.environ.update(request["environment"], TMPDIR=str(scratch))
+        os.environ["TMPDIR"] = str(scratch)
         (scratch / "draft").write_bytes(pickle.dumps(_call(request["call"])))
         (scratch / "draft").rename(scratch / "result")
     except BaseException:
@@ -135,7 +137,6 @@ def _last_words(path: Path) -> str:
     return ""
 
 
-_AT_START = dict(os.environ)
 if __name__ == "__main__":
     serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
     os._exit(0)

@@ -42,6 +42,7 @@ def existing_root() -> Path | None:
     if named := os.environ.get("AKG_ROOT"):
         for root in (Path(named), Path(named) / "mindspore"):
             if _is_complete(root):
+                os.environ["AKG_ROOT"] = str(root.resolve())  # workers run in another folder
                 return root.resolve()
         raise ToolchainError(f"AKG_ROOT is {named}, which has no _akg/ and {LIBRARY}. {_REMEDY}, or unset it")
     return _cached_root() if _is_complete(_cached_root()) else None
