@@ -38,6 +38,7 @@ $(VENV)/.installed: setup.cfg
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Veritune needs Python 3.11 or newer: set PYTHON")'
 	@echo "Installing Veritune into $(VENV)" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@mkdir -p results  # setup.cfg packages it
 	@$(BIN)/pip install --editable . >&2
 	@touch $@
 
