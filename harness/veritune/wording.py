@@ -8,6 +8,7 @@ def duration(microseconds: float | None, kind: str | None = None) -> str:
     if microseconds is None:
         return "-"
     text = f"{microseconds / 1000:,.2f} ms" if microseconds >= 10_000 else f"{microseconds:,.1f} us"
+    text = f"{microseconds:.2g} us" if microseconds < 1 else text
     return f"{text} (estimated)" if kind == "estimated" else text
 
 

@@ -55,7 +55,7 @@ def nightly(file: str, as_json: bool, **given: Any) -> int:
     done = []
     with closing(LiveProgress()) as progress:
         run = Nightly(Path(file), results, placement, options, progress)
-        complain(f"{len(cases)} cases, with seed {run.seed}")
+        complain(f"cases: {len(cases)}; seed: {run.seed}")
         for case in run.run(cases):
             done.append(case)
             complain(f"[{len(done)}/{len(cases)}] {case.status.replace('_', ' ')}: {case.name} on {case.target}")
