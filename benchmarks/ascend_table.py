@@ -1,7 +1,6 @@
 """Print the saved estimates of configs/ascend_goals.yaml, with the raw counts that explain each gain."""
 
 from common import RESULTS, ROOT, shape_text, table_header, table_row
-
 from veritune import targets, wording
 from veritune.nightly import shape_list
 from veritune.store.results import Results

@@ -14,6 +14,7 @@ import numpy as np
 import veritune
 from common import RESULTS, inputs, seconds_per_call
 from veritune import native
+from veritune.allocator import address, new_output
 from veritune.checking.compare import Comparison, Tolerance
 from veritune.workers.local import usable_cores
 from veritune.workload import Workload
@@ -144,8 +145,8 @@ def floor(task: Task) -> dict[str, Action]:
     one_pass, (x, y, *grad) = native.load_bytes(compiled)["pass"], task.arrays()
 
     def action() -> None:
-        out = np.empty(x.shape if grad else x.shape[:-1], x.dtype)
-        one_pass(*(ctypes.c_void_p(a.ctypes.data) for a in (x, y, out)), ctypes.c_int64(x.nbytes // 4), len(grad))
+        out = new_output(x.shape if grad else x.shape[:-1], x.dtype.name)
+        one_pass(*(ctypes.c_void_p(address(a)) for a in (x, y, out)), ctypes.c_int64(x.nbytes // 4), len(grad))
 
     return {"one pass": action}
 

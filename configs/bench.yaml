@@ -5,4 +5,6 @@ cases:
   - op: [focalloss_grad, focal_loss]
     shape: [[8, 8732, 6], [32, 8732, 6], [8, 4718, 12], [8, 8732, 21], [8, 8732, 81], [256, 65536]]
   - {op: focalloss_grad, shape: [8, 8732, 6], dtype: float32, labels: onehot, gamma: 2.5}
-  - {op: [softmax_xent, softmax_xent_grad], shape: [256, 65536], dtype: float32, labels: index}
+  # As `veritune.torch` calls them.
+  - {op: [softmax_xent, softmax_xent_grad], shape: [256, 65536], dtype: float32, labels: index, label_dtype: int64}
+  - {op: [focal_loss, focalloss_grad], shape: [8, 8732, 6], dtype: float32, labels: index, label_dtype: int64}

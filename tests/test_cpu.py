@@ -1,6 +1,7 @@
 import os
 import runpy
 import signal
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import veritune
 from support import assert_verified, cli_json, focal_inputs
 from veritune import registry
+from veritune.allocator import new_output
 from veritune.checking.suite import Suite
 from veritune.evaluator import Evaluator
 from veritune.workers.local import Workers
@@ -83,6 +85,23 @@ def test_out_may_be_an_input(kernel):
     logits, labels, grad = focal_inputs(SHAPE)
     expected = kernel(logits, labels=labels, grad=grad)
     np.testing.assert_array_equal(kernel(logits, labels, grad, out=logits), expected)
+
+
+def test_a_results_memory_is_used_again_only_after_its_last_view_is_gone():
+    result = new_output((300, 1001), "float32")
+    view, place = result[5:].T, result.ctypes.data
+    del result
+    other = new_output((300, 1001), "float32")
+    assert place % 64 == 0 and not np.shares_memory(view, other)
+    del view
+    assert new_output((299, 1001), "float32").ctypes.data == place
+
+
+def test_spare_memory_is_bounded():
+    results = [new_output((2**25,), "float32") for _ in range(4)]
+    blocks = [weakref.ref(result.base._block) for result in results]
+    del results
+    assert sum(block() is not None for block in blocks) == 1
 
 
 def test_arrays_that_do_not_match_are_refused(kernel):

@@ -7,6 +7,7 @@ from torch.nn import functional as F
 import veritune
 import veritune.torch as vt
 from support import ROOT, cli_json, veritune_cli, write
+from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.torch import kernels, parity
 
 ALPHA = torch.linspace(0.5, 2, 6)
@@ -59,14 +60,19 @@ def test_ignored_rows_and_the_gradient_of_the_target():
     x, ids = batch(50, 6)
     ids[::3] = -100
     assert_same(vt.cross_entropy(x, ids), F.cross_entropy(x, ids), x)
+    assert_same(
+        vt.cross_entropy(x, ids.abs() % 6, ignore_index=2), F.cross_entropy(x, ids.abs() % 6, ignore_index=2), x
+    )
+    assert_same(vt.cross_entropy(x, ids * 0 - 100).nan_to_num(), F.cross_entropy(x, ids * 0 - 100).nan_to_num(), x)
     y = torch.rand(50, 6, requires_grad=True)
     assert_same(vt.focal_loss(x, y), plain_focal(x, y).mean(), x, y)
 
 
 @pytest.mark.parametrize("name", ["focal_loss", "cross_entropy", "kl_div", "sigmoid_focal_loss", "sigmoid_focal_terms"])
-def test_opcheck(name):
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_opcheck(name, reduction):
     x, ids = batch(9, 6)
-    report = torch.library.opcheck(getattr(torch.ops.veritune, name), (x, ids, None, 2.0, 0.25, -100, "cpu"))
+    report = torch.library.opcheck(getattr(torch.ops.veritune, name), (x, ids, None, 2.0, 0.25, -100, "cpu", reduction))
     assert set(report.values()) == {"SUCCESS"}
 
 
@@ -94,9 +100,11 @@ def test_under_inductor():
 def test_tensors_reach_the_kernel_without_a_copy(monkeypatch):
     x, ids = batch(40, 6)
     seen = []
-    monkeypatch.setattr(kernels, "check_class_ids", lambda _, arrays: seen.extend(a.ctypes.data for a in arrays))
-    vt.focal_loss(x, ids)
-    assert seen == [x.data_ptr(), ids.data_ptr()]
+    monkeypatch.setattr(
+        CpuLauncher, "call", lambda _, rows, arrays, threads: seen.extend(a.ctypes.data for a in arrays)
+    )
+    losses = vt.focal_loss(x, ids, reduction="none")
+    assert seen == [x.data_ptr(), ids.data_ptr(), losses.data_ptr()]
 
 
 def test_float16_sums_in_float32_and_an_overflow_shows():
@@ -111,7 +119,7 @@ def test_the_upstream_gradient_is_a_scalar_or_one_value_per_row():
     x, ids = batch(9, 6)
 
     def backward(grad):
-        return torch.ops.veritune.focal_loss_backward(grad, x.detach(), ids, None, 2.0, 0.0, -100, "cpu")
+        return torch.ops.veritune.focal_loss_backward(grad, x.detach(), ids, None, 2.0, 0.0, -100, "cpu", "none")
 
     torch.testing.assert_close(backward(torch.tensor(32.0)), backward(torch.full((9,), 32.0)))
     for shape in ((1,), (9, 1), (9, 6)):
@@ -129,6 +137,9 @@ def test_bad_arguments_are_refused():
         "reduction": lambda: vt.focal_loss(x, ids, reduction="max"),
         "gamma must be at least 0": lambda: vt.focal_loss(x, ids, gamma=-1),
         "one value per class": lambda: vt.focal_loss(x, ids, alpha=[1.0]),
+        "second derivative": lambda: (
+            torch.autograd.grad(vt.focal_loss(x, ids), x, create_graph=True)[0].sum().backward()
+        ),
     }.items():
         with pytest.raises(veritune.InputError, match=cause):
             call()

@@ -1,6 +1,5 @@
 """Check a user's arrays against a kernel's signature."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,9 +7,6 @@ import numpy as np
 from veritune.errors import InputError
 from veritune.op import Op, Tensor
 from veritune.workload import Workload
-
-_CACHE_LINE = 64
-_ALIGNED_FROM = 2**14
 
 
 def conform(array: object, tensor: Tensor) -> np.ndarray:
@@ -28,24 +24,22 @@ def check_class_ids(workload: Workload, inputs: Sequence[np.ndarray]) -> None:
     op = workload.op
     if workload.labels != "index" or not isinstance(op, Op) or op.labels is None:
         return
-    ids = inputs[list(op.inputs).index(op.labels)]
-    lowest = -1 if op.inputs[op.labels].sliced else 0
-    if ids.size == 0 or (ids.min() >= lowest and ids.max() < workload.classes):
-        return
-    stray = ((ids < lowest) | (ids >= workload.classes)) & (ids != workload.ignore_index)
+    ids, lowest = inputs[list(op.inputs).index(op.labels)], -1 if op.inputs[op.labels].sliced else 0
+    count_class_ids(ids, op.labels, range(lowest, workload.classes), workload.ignore_index)
+
+
+def count_class_ids(ids: np.ndarray, name: str, valid: range, ignore_index: int | None) -> int:
+    """Return how many ids are not ignored. One that is neither ignored nor valid is an error."""
+    # One pass settles the usual case: read as unsigned, a negative id is huge.
+    ignores_a_class = ignore_index is not None and ignore_index in valid
+    if ids.size == 0 or (not ignores_a_class and ids.view(f"u{ids.itemsize}").max() < valid.stop):
+        return ids.size
+    counted = ids != ignore_index
+    stray = ((ids < valid.start) | (ids >= valid.stop)) & counted
     if stray.any():
         at = tuple(map(int, np.argwhere(stray)[0]))
         raise InputError(
-            f"class id {ids[at]} at {op.labels}{list(at)} is out of range: "
-            f"there are {workload.classes} classes, and ignore_index is {workload.ignore_index}"
+            f"class id {ids[at]} at {name}{list(at)} is out of range: "
+            f"there are {valid.stop} classes, and ignore_index is {ignore_index}"
         )
-
-
-def new_output(shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    """Allocate a result. A large one starts on a cache line, which whole-vector and streaming stores need."""
-    count = math.prod(shape)
-    if count < _ALIGNED_FROM:
-        return np.empty(shape, dtype)
-    size = count * np.dtype(dtype).itemsize
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    return int(np.count_nonzero(counted))

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from veritune.arrays import check_class_ids, conform, new_output
+from veritune.allocator import new_output
+from veritune.arrays import check_class_ids, conform
 from veritune.errors import InputError
 from veritune.search.space import Config
 from veritune.targets.base import Launcher

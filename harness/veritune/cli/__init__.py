@@ -42,6 +42,9 @@ def main() -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
+    output = sys.stdout
+    if "--json" in sys.argv:  # whatever Ray or a user's op prints must not land in the JSON
+        sys.stdout = sys.stderr
     try:
         status = commands.main(prog_name="veritune", standalone_mode=False) or 0
     except (click.Abort, KeyboardInterrupt):
@@ -57,7 +60,7 @@ def main() -> None:
     except MemoryError:
         status = _fail(InputError("out of memory: try a smaller shape"))
     with suppress(BrokenPipeError):
-        sys.stdout.flush()
+        output.flush()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a reader that has left, such as `head`, is no error
     sys.exit(status)
 

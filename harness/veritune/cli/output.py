@@ -28,7 +28,7 @@ def complain(message: str) -> None:
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(data, indent=1))
+    print(json.dumps(data, indent=1), file=sys.__stdout__)
 
 
 def print_fields(out: Console, fields: Iterable[tuple[str, str]]) -> None:

@@ -1,8 +1,11 @@
-"""Check the tensors that a loss is given, and reduce its result."""
+"""Check the tensors that a loss is given."""
+
+import math
 
 import torch
 from torch import Tensor
 
+from veritune.arrays import count_class_ids
 from veritune.errors import InputError
 
 _FLOATS = (torch.float16, torch.float32)
@@ -27,14 +30,18 @@ def check(logits: Tensor, target: Tensor | None) -> None:
         raise InputError(f"class ids must be integers, not {target.dtype}")
 
 
+def check_reduction(reduction: str) -> None:
+    if reduction not in ("none", "sum", "mean"):
+        raise InputError(f"reduction must be 'none', 'sum' or 'mean', not {reduction!r}")
+
+
 def widened(logits: Tensor) -> Tensor:
     return logits.float() if logits.dtype == torch.bfloat16 else logits
 
 
 def prepare(logits: Tensor, target: Tensor, reduction: str) -> tuple[Tensor, Tensor]:
     """Convert the few types that no kernel reads. All others pass through as they are."""
-    if reduction not in ("none", "sum", "mean"):
-        raise InputError(f"reduction must be 'none', 'sum' or 'mean', not {reduction!r}")
+    check_reduction(reduction)
     if target.dim() == logits.dim():
         target = target if target.dtype in (*_FLOATS, torch.int32) else target.float()
     elif target.dtype in (torch.uint8, torch.int8, torch.int16):
@@ -44,22 +51,20 @@ def prepare(logits: Tensor, target: Tensor, reduction: str) -> tuple[Tensor, Ten
     return logits, target
 
 
-def per_row(grad: Tensor, logits: Tensor) -> Tensor:
+def per_row(grad: Tensor, logits: Tensor, divisor: int = 1) -> Tensor:
     """Return the upstream gradient, a scalar loss scale or one value per row, as float32 values per row."""
     if grad.dim() != 0 and grad.shape != logits.shape[:-1]:
         raise InputError(
             f"the upstream gradient must be a scalar or have one value per row, {tuple(logits.shape[:-1])}, "
             f"not shape {tuple(grad.shape)}"
         )
-    return grad.float().expand(logits.shape[:-1])
+    if grad.dim() == 0:
+        return torch.full(logits.shape[:-1], grad.float().item() / divisor, dtype=torch.float32)
+    return grad.float() if divisor == 1 else grad.float() / divisor
 
 
-def counted_rows(losses: Tensor, target: Tensor, ignore_index: int) -> Tensor | int:
-    return (target != ignore_index).sum() if target.dim() == losses.dim() else losses.numel()
-
-
-def reduce(losses: Tensor, target: Tensor, reduction: str, ignore_index: int, dtype: torch.dtype) -> Tensor:
-    """A sum or mean stays float32, since a batch's sum overflows float16."""
-    if reduction == "none":
-        return losses.to(dtype)
-    return losses.sum() if reduction == "sum" else losses.sum() / counted_rows(losses, target, ignore_index)
+def counted_rows(logits: Tensor, target: Tensor, ignore_index: int) -> int:
+    """Check the class ids, and return the rows that a mean is over."""
+    if target.dim() == logits.dim():
+        return math.prod(logits.shape[:-1])
+    return count_class_ids(target.numpy(), "target", range(logits.shape[-1]), ignore_index)

@@ -1,11 +1,14 @@
 """Register each loss as `torch.ops.veritune.NAME` and `NAME_backward`, with autograd and shape functions.
 
-All take (logits, target, class_alpha, gamma, alpha, ignore_index, backend), and pass over what they do not use. The
-forward gives a float32 loss per row; the backward takes the upstream gradient first.
+All take (logits, target, class_alpha, gamma, alpha, ignore_index, backend, reduction), and pass over what they do not
+use. The forward gives float32; the backward takes the upstream gradient first. The reduction is inside the op, because
+PyTorch's own nodes for it would cost as much as the kernels.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -30,15 +33,23 @@ _LOSSES = {
     "sigmoid_focal_loss": _Kernels("sigmoid_focal_loss", "sigmoid_focal_grad", ("alpha", "gamma")),
     "sigmoid_focal_terms": _Kernels("sigmoid_focal_terms", "sigmoid_focal_terms_grad", ("alpha", "gamma"), True),
 }
-_SCHEMA = "Tensor logits, Tensor target, Tensor? class_alpha, float gamma, float alpha, int ignore_index, str backend"
+_SCHEMA = (
+    "Tensor logits, Tensor target, Tensor? class_alpha, float gamma, float alpha, int ignore_index, str backend, "
+    "str reduction"
+)
+_Function = Callable[..., Any]
+_library = torch.library.Library("veritune", "DEF")
+ops = torch.ops.veritune
 
 
 def _launch(
     name: str, grad: Tensor | None, logits: Tensor, target: Tensor, class_alpha: Tensor | None, *options: Any
 ) -> Tensor:
-    gamma, alpha, ignore_index, backend = options
+    gamma, alpha, ignore_index, backend, reduction = options
     arguments.check(logits, target)
+    arguments.check_reduction(reduction)
     chosen, tensors = _LOSSES[name], [logits, target]
+    rows = arguments.counted_rows(logits, target, ignore_index)
     if class_alpha is not None:
         if name != "focal_loss" or class_alpha.shape != logits.shape[-1:]:
             raise InputError(
@@ -46,45 +57,57 @@ def _launch(
             )
         chosen, tensors = _WITH_CLASS_ALPHA, [*tensors, class_alpha.float()]
     if grad is not None:
-        elementwise = chosen.per_element and grad.shape == logits.shape
+        elementwise = chosen.per_element and reduction == "none" and grad.shape == logits.shape
         if chosen.per_element and not elementwise:
             chosen = _LOSSES["sigmoid_focal_loss"]
-        tensors.append(grad.to(logits.dtype) if elementwise else arguments.per_row(grad, logits))
+        divisor = max(1, rows) if reduction == "mean" else 1
+        tensors.append(grad.to(logits.dtype) if elementwise else arguments.per_row(grad, logits, divisor))
     attributes = {key: {"gamma": gamma, "alpha": alpha}[key] for key in chosen.attributes}
-    return kernels.run(
-        chosen.forward if grad is None else chosen.backward, backend, tensors, ignore_index, **attributes
-    )[0]
+    op = chosen.forward if grad is None else chosen.backward
+    [result] = kernels.run(op, backend, tensors, ignore_index, **attributes)
+    if grad is not None or reduction == "none":
+        return result
+    total = result.sum(dtype=torch.float32)
+    return total if reduction == "sum" else total.div_(rows)
 
 
-@torch.library.custom_op("veritune::focal_loss_target_backward", mutates_args=())
-def _target_backward(grad: Tensor, logits: Tensor, target: Tensor, gamma: float, backend: str) -> Tensor:
+def _target_gradient(grad: Tensor, logits: Tensor, target: Tensor, gamma: float, backend: str) -> Tensor:
     arguments.check(logits, target)
-    return kernels.run(
-        "focalloss_labels_grad", backend, [logits, target, arguments.per_row(grad, logits)], gamma=gamma
-    )[0]
+    tensors = [logits, target, arguments.per_row(grad, logits)]
+    return kernels.run("focalloss_labels_grad", backend, tensors, gamma=gamma)[0]
 
 
-@_target_backward.register_fake
-def _(grad: Tensor, logits: Tensor, *_: Any) -> Tensor:
+def _like_logits(grad: Tensor, logits: Tensor, *_: Any) -> Tensor:
     return logits.new_empty(logits.shape)
 
 
+def _no_derivative(*_: Any) -> NoReturn:
+    raise InputError("Veritune's losses have no second derivative")
+
+
+def _define(
+    name: str,
+    schema: str,
+    run: _Function,
+    fake: _Function,
+    derivative: _Function = _no_derivative,
+    remember: Any = None,
+) -> Any:
+    """Not `torch.library.custom_op`, whose checks on every call take a tenth of a training step."""
+    _library.define(f"{name}({schema}) -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"veritune::{name}", fake, lib=_library)
+    torch.library.register_autograd(f"veritune::{name}", derivative, setup_context=remember, lib=_library)
+    return getattr(ops, name).default
+
+
 def _register(name: str) -> None:
-    define = torch.library.custom_op
-    forward = define(
-        f"veritune::{name}", lambda *args: _launch(name, None, *args), mutates_args=(), schema=f"({_SCHEMA}) -> Tensor"
-    )
-    backward = define(
-        f"veritune::{name}_backward",
-        lambda *args: _launch(name, *args),
-        mutates_args=(),
-        schema=f"(Tensor grad, {_SCHEMA}) -> Tensor",
-    )
-    if _LOSSES[name].per_element:
-        forward.register_fake(lambda logits, *_: logits.new_empty(logits.shape))
-    else:
-        forward.register_fake(lambda logits, *_: logits.new_empty(logits.shape[:-1], dtype=torch.float32))
-    backward.register_fake(lambda grad, logits, *_: logits.new_empty(logits.shape))
+    backward = _define(f"{name}_backward", f"Tensor grad, {_SCHEMA}", partial(_launch, name), _like_logits)
+
+    def fake(logits: Tensor, *args: Any) -> Tensor:
+        if args[-1] == "none" and _LOSSES[name].per_element:
+            return logits.new_empty(logits.shape)
+        return logits.new_empty(logits.shape[:-1] if args[-1] == "none" else (), dtype=torch.float32)
 
     def remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         ctx.save_for_backward(*inputs[:3])
@@ -99,14 +122,20 @@ def _register(name: str) -> None:
         if ctx.needs_input_grad[1]:
             if name not in ("focal_loss", "cross_entropy"):
                 raise InputError(f"{name} has no gradient with respect to the target; detach it")
-            gamma, _, _, backend = ctx.options
+            gamma, _, _, backend, reduction = ctx.options
+            grad = grad / (logits.numel() // logits.shape[-1]) if reduction == "mean" else grad
             d_target = _target_backward(grad, logits, target, gamma if name == "focal_loss" else 0.0, backend)
             d_target = (d_target if class_alpha is None else d_target * class_alpha).to(target.dtype)
-        return d_logits, d_target, None, None, None, None, None
+        return d_logits, d_target, *[None] * 6
 
-    forward.register_autograd(differentiate, setup_context=remember)
+    _define(name, _SCHEMA, partial(_launch, name, None), fake, differentiate, remember)
 
 
+_target_backward = _define(
+    "focal_loss_target_backward",
+    "Tensor grad, Tensor logits, Tensor target, float gamma, str backend",
+    _target_gradient,
+    _like_logits,
+)
 for _name in _LOSSES:
     _register(_name)
-ops = torch.ops.veritune

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from veritune.torch.arguments import counted_rows, prepare, reduce
+from veritune.torch.arguments import prepare
 from veritune.torch.custom_ops import ops
 
 
@@ -22,13 +22,7 @@ def focal_loss(
     """Softmax focal loss. `alpha` has a weight per class. The mean is over the rows that are not ignored."""
     x, y = prepare(logits, target, reduction)
     weights = None if alpha is None else torch.as_tensor(alpha, dtype=torch.float32)
-    return reduce(
-        ops.focal_loss(x, y, weights, float(gamma), 0.0, ignore_index, backend),
-        y,
-        reduction,
-        ignore_index,
-        logits.dtype,
-    )
+    return _typed(ops.focal_loss(x, y, weights, float(gamma), 0.0, ignore_index, backend, reduction), logits, reduction)
 
 
 def cross_entropy(
@@ -36,9 +30,7 @@ def cross_entropy(
 ) -> Tensor:
     """Softmax cross entropy. The mean is over the rows that are not ignored."""
     x, y = prepare(logits, target, reduction)
-    return reduce(
-        ops.cross_entropy(x, y, None, 0.0, 0.0, ignore_index, backend), y, reduction, ignore_index, logits.dtype
-    )
+    return _typed(ops.cross_entropy(x, y, None, 0.0, 0.0, ignore_index, backend, reduction), logits, reduction)
 
 
 def kl_div(
@@ -47,7 +39,7 @@ def kl_div(
     """KL divergence of each row, from log-probabilities. The mean is over rows, which PyTorch calls "batchmean"."""
     reduction = "mean" if reduction == "batchmean" else reduction
     x, y = prepare(log_probs, target, reduction)
-    return reduce(ops.kl_div(x, y, None, 0.0, 0.0, ignore_index, backend), y, reduction, ignore_index, log_probs.dtype)
+    return _typed(ops.kl_div(x, y, None, 0.0, 0.0, ignore_index, backend, reduction), log_probs, reduction)
 
 
 def sigmoid_focal_loss(
@@ -62,8 +54,13 @@ def sigmoid_focal_loss(
 ) -> Tensor:
     """As in torchvision, with its defaults: "none" gives a loss per element, and the mean is over elements."""
     x, y = prepare(logits, target, reduction)
-    options = None, float(gamma), float(alpha), ignore_index, backend
+    options = None, float(gamma), float(alpha), ignore_index, backend, reduction
     if reduction == "none":
         return ops.sigmoid_focal_terms(x, y, *options).to(logits.dtype)
-    losses = ops.sigmoid_focal_loss(x, y, *options)
-    return losses.sum() if reduction == "sum" else losses.sum() / (counted_rows(losses, y, ignore_index) * x.shape[-1])
+    loss = ops.sigmoid_focal_loss(x, y, *options)
+    return loss if reduction == "sum" else loss / x.shape[-1]
+
+
+def _typed(loss: Tensor, logits: Tensor, reduction: str) -> Tensor:
+    """A sum or mean stays float32, since a batch's sum overflows float16."""
+    return loss.to(logits.dtype) if reduction == "none" else loss

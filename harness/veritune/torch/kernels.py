@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from veritune import loader, registry, targets
-from veritune.arrays import check_class_ids, new_output
+from veritune.allocator import new_output
 from veritune.kernel import Kernel
 from veritune.lang.graph import Extent
 from veritune.op import Op
@@ -33,8 +33,11 @@ def use_results(folder: str | os.PathLike[str] | None) -> None:
 def run(
     op: str, backend: str, tensors: Sequence[torch.Tensor], ignore_index: int = -100, **attributes: float
 ) -> list[torch.Tensor]:
-    """The first tensor has the full shape. Per-row values are float32, so that a sum or a small scale loses nothing."""
-    arrays = [tensor.detach().resolve_neg().contiguous().numpy() for tensor in tensors]
+    """The first tensor has the full shape, and class ids have been checked.
+
+    Per-row values are float32, so that a sum or a small scale loses nothing.
+    """
+    arrays = [tensor.contiguous().numpy(force=True) for tensor in tensors]
     shape, target = arrays[0].shape, _target(backend)
     rows = math.prod(shape[:-1])
     types = tuple((array.dtype, array.ndim == len(shape)) for array in arrays)
@@ -50,7 +53,6 @@ def run(
             )
     outputs = _allocate(kernel.workload, shape)
     if rows:
-        check_class_ids(kernel.workload, arrays)
         kernel.launcher.call(rows, arrays + outputs, torch.get_num_threads())
     return list(map(torch.from_numpy, outputs))
 
@@ -77,5 +79,4 @@ def _workload(op: str, arrays: Sequence[Any], ignore_index: int, attributes: dic
 
 
 def _allocate(workload: Workload, shape: tuple[int, ...]) -> list[Any]:
-    # NumPy asks for huge pages and PyTorch does not, which matters for a large gradient.
     return [new_output(shape if t.extent == Extent.FULL else shape[:-1], t.dtype) for t in workload.signature.outputs]

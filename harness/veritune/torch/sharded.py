@@ -42,9 +42,11 @@ def focal_loss(
         raise InputError("a sharded loss has no gradient with respect to the target; detach it")
     is_dense = y.dim() == x.dim()
     losses = _Focal.apply(x, y if is_dense else _local_ids(x, y, group, ignore_index), group, float(gamma), backend)
-    if reduction == "none" or row_group is None:
-        return arguments.reduce(losses, y, reduction, ignore_index, logits.dtype)
-    own, rows = losses.sum(), arguments.counted_rows(losses, y, ignore_index)
+    if reduction == "none":
+        return losses.to(logits.dtype)
+    own, rows = losses.sum(), losses.numel() if is_dense else int((y != ignore_index).sum())
+    if row_group is None:
+        return own if reduction == "sum" else own / rows
     total, count = _reduced(torch.tensor([own.item(), float(rows)], dtype=torch.float64), row_group).float()
     everyone = total + (own - own.detach())  # the value of all rows, with the gradient of this rank's
     return everyone if reduction == "sum" else everyone / count

@@ -107,6 +107,8 @@ def _fetch(wheel: Wheel, root: Path) -> None:
             ]
             for name in track(wanted, "Unpacking AKG", console=console):
                 contents.extract(name, staging)
+        # As pip would: every new worker imports it.
+        subprocess.run([sys.executable, "-m", "compileall", "-qq", staging / "mindspore"], capture_output=True)
         shutil.rmtree(root, ignore_errors=True)
         (staging / "mindspore").rename(root)
     finally:

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import struct
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from veritune import native
-from veritune.arrays import new_output
+from veritune.allocator import address, new_output
 from veritune.lang.graph import Extent
 from veritune.search.space import Config
 from veritune.targets.base import Built, Launcher, Stopwatch
@@ -66,12 +67,12 @@ class CpuLauncher(Launcher):
         numbers, row_bytes = plan_fields(workload, config, built)
         self._plan = _Plan(ctypes.cast(self._library[ENTRY], ctypes.c_void_p), *numbers, tuple(row_bytes))
         self._plan_address = ctypes.addressof(self._plan)
-        self._pointers = ctypes.c_void_p * len(row_bytes)
+        self._pointers = struct.Struct(f"{len(row_bytes)}P").pack
         self._threads = min(int(config["threads"]) or cores, cores)
         self._run = _driver()
 
     def call(self, rows: int, arrays: Sequence[np.ndarray], threads: int | None = None) -> None:
-        pointers = self._pointers(*[array.ctypes.data for array in arrays])
+        pointers = self._pointers(*map(address, arrays))
         if self._run(self._plan_address, rows, min(threads or self._threads, self._threads), pointers):
             raise MemoryError("no memory for the kernel's per-thread tiles")
 

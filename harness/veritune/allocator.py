@@ -1,0 +1,62 @@
+"""Allocate results. The memory of a large one is used again once nothing refers to it.
+
+The C library hands such blocks back to the system, and faulting their pages in again takes longer than a kernel runs.
+"""
+
+import ctypes
+import math
+from collections import deque
+from contextlib import suppress
+
+import numpy as np
+
+_CACHE_LINE = 64
+_LARGE_BYTES = 2**16
+_SPARE_BYTES = 2**28
+# No lock guards these, since a result can be freed at any point of any thread. A deque's own steps are atomic.
+_spares: deque[np.ndarray] = deque(maxlen=8)
+
+
+def new_output(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """A large result starts on a cache line, which whole-vector and streaming stores need."""
+    kind = np.dtype(dtype)
+    size = math.prod(shape) * kind.itemsize
+    if size < _LARGE_BYTES:
+        return np.empty(shape, kind)
+    return np.asarray(_Loan(_block(size + _CACHE_LINE), shape, kind))
+
+
+def address(array: np.ndarray) -> int:
+    """`array.ctypes.data`, which alone would cost more than a small kernel."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):  # read-only or empty
+        return array.ctypes.data
+
+
+def _block(size: int) -> np.ndarray:
+    with suppress(IndexError):
+        for _ in range(len(_spares)):
+            block = _spares.pop()
+            if size <= block.size <= 2 * size:
+                return block
+            _spares.appendleft(block)
+    return np.empty(size, np.uint8)
+
+
+class _Loan:
+    """The base of a result and, through it, of every view. It dies with the last of them."""
+
+    def __init__(self, block: np.ndarray, shape: tuple[int, ...], kind: np.dtype) -> None:
+        self._block, start = block, address(block)
+        data = start + -start % _CACHE_LINE, False
+        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": kind.str, "data": data}
+
+    def __del__(self, spares: deque[np.ndarray] = _spares, limit: int = _SPARE_BYTES) -> None:
+        # The defaults outlive the module's names at exit.
+        spares.append(self._block)
+        try:
+            while sum([block.size for block in spares.copy()]) > limit:
+                spares.popleft()
+        except IndexError:  # another thread took the last
+            pass
