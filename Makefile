@@ -40,6 +40,7 @@ $(VENV)/.installed: setup.cfg
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@mkdir -p results  # setup.cfg packages it
 	@$(BIN)/pip install --editable . >&2
+	@$(BIN)/python -m compileall -q harness >&2
 	@touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed constraints.txt

@@ -2,11 +2,17 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from veritune import targets
+from veritune.workers.local import usable_cores
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait: for a timeout, a lock or a cluster."""
+    return min(usable_cores(), 8) + 1
 
 
 @pytest.fixture(autouse=True)

@@ -51,6 +51,11 @@ def test_a_missing_toolchain_exits_3_with_the_remedy(target, environment, remedy
     assert remedy in veritune_cli("verify", "focal_loss", "--target", target, status=3, env=environment).stderr
 
 
+def test_what_an_op_prints_stays_out_of_the_json():
+    op = write("loud.py", (ROOT / "examples/poly_loss.py").read_text() + "print('hello')")
+    assert cli_json("verify", f"{op}:poly_loss", *SMALL_CPU)["passed"]
+
+
 def test_doctor_finds_what_is_broken():
     assert cli_json("doctor")["target ascend-sim"]["state"] == "ok"
     assert cli_json("doctor", status=3, env={"AKG_ROOT": "/nowhere"})["target ascend-sim"]["state"] == "broken"

@@ -51,6 +51,14 @@ def test_the_wide_row_knobs(knob):
     ).passed
 
 
+@pytest.mark.parametrize(("classes", "lanes", "groups"), [(6, 8, 4), (7, None, 2), (12, None, 2)])
+def test_float16_is_transposed_as_it_is(cpu, classes, lanes, groups):
+    config = {"lanes": min(lanes or 16, cpu.lanes), "groups": groups, "narrow": True, "streaming": True}
+    assert veritune.verify(
+        "focalloss_grad", target="cpu", shape=(3001, classes), label_dtype="int32", config=config
+    ).passed
+
+
 @pytest.fixture(scope="module")
 def kernel(tmp_path_factory):
     return veritune.load("focalloss_grad", shape=SHAPE, dtype="float32", results=tmp_path_factory.mktemp("results"))

@@ -1,11 +1,13 @@
 # Ops written in the op language, on cpu. docs/tuning.md explains the format and docs/cpu.md the knobs.
-# Facts: elements, classes, cores, vector_lanes, cost (instructions per vector of classes), has_softmax, has_labels, has_wide_output.
+# Facts: elements, classes, cores, vector_lanes, cost (instructions per vector of classes), has_softmax, has_float16,
+# has_labels, has_wide_output.
 version: 1
 knobs:
   layout: [rows, classes]  # the axis that vector lanes run over
   lanes: {from: vector_widths}
   groups: {values: [1, 2, 4], when: layout == "rows"}  # vectors of rows in flight
   columns: {values: [1, 2, 4, 8], when: layout == "rows"}  # classes in flight
+  narrow: {values: [false, true], when: layout == "rows" and has_float16 and groups >= 2}  # transposes float16 as it is
   rows: {values: [1, 2, 4, 8, 16], when: layout == "classes"}  # rows in flight
   unroll: {values: [1, 2, 4], when: layout == "classes" and classes >= 4 * lanes}
   keep: {values: [nothing, exp, all], when: layout == "classes"}
@@ -25,7 +27,7 @@ constraints:
   - 2 * lanes >= vector_lanes or (layout == "classes" and classes < 2 * lanes)
   - tile <= 1073741824
 defaults:
-  - {when: classes <= 8, layout: rows, lanes: 16, groups: 2, columns: 2, prefetch: l2, tile: 16384}
+  - {when: classes <= 8, layout: rows, lanes: 16, groups: 2, columns: 2, narrow: true, prefetch: l2, tile: 16384}
   - {when: classes <= 26, layout: rows, lanes: 16, columns: 4, prefetch: l2, tile: 16384}
   - {when: classes >= 512, layout: classes, lanes: 16, unroll: 2, keep: exp, skip_zeros: true, prefetch: l2, tile: 65536}
   - {layout: classes, lanes: 16, rows: 8, unroll: 2, keep: all, prefetch: l2, tile: 65536}

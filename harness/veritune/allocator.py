@@ -29,7 +29,7 @@ def new_output(shape: tuple[int, ...], dtype: str) -> np.ndarray:
 def address(array: np.ndarray) -> int:
     """`array.ctypes.data`, which alone would cost more than a small kernel."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     except (TypeError, ValueError):  # read-only or empty
         return array.ctypes.data
 

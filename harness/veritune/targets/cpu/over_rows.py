@@ -29,10 +29,10 @@ class _Block:
     """
 
     def __init__(self, kernel: Kernel, lanes: int, groups: int, first_row: Expr) -> None:
-        self.kernel, self.lanes, self.groups, self.first_row = kernel, lanes, groups, first_row
+        self.kernel, self.lanes, self.first_row = kernel, lanes, first_row
         self.emitter = kernel.emitter
         self.start = self.emitter.let(first_row * kernel.classes)
-        self.native, self.column = Maths(self.emitter, lanes), Maths(self.emitter, lanes * groups)
+        self.column = Maths(self.emitter, lanes * groups)
         self.rows = Scope(kernel, self.column, self._fetch_row)
         self.bundles = {numbers: self._bundle(numbers) for numbers in self._bundled_classes()}
         self._read = cache(self._read_columns)
@@ -103,18 +103,25 @@ class _Block:
             return [joined]
         return [self.emitter.shuffle([joined], range(at * width, (at + 1) * width)) for at in range(count)]
 
-    def _place(self, group: int, vector: int) -> Expr:
-        return self.start + (group * self.kernel.classes + vector) * self.lanes
+    def _stored_vectors(self, name: str) -> tuple[Maths, str, list[list[Expr]]]:
+        """How a tensor crosses the transpose: the width, the type, and each group's places in memory."""
+        narrow = self.kernel.config["narrow"] and self.kernel.tensors[name].dtype == "float16"
+        lanes, classes = self.lanes * (2 if narrow else 1), self.kernel.classes
+        groups = range(self.column.lanes // lanes)
+        places = [[self.start + (group * classes + at) * lanes for at in range(classes)] for group in groups]
+        return Maths(self.emitter, lanes), "float16" if narrow else "float32", places
 
     def _read_columns(self, name: str) -> list[Expr]:
-        parts = []
-        for group in range(self.groups):
-            stored = [self.kernel.read(name, self._place(group, at), self.native) for at in range(self.kernel.classes)]
-            parts.append(transpose.to_columns(self.emitter, stored, self.lanes))
-        return [self._join(list(column), self.lanes) for column in zip(*parts, strict=True)]
+        maths, dtype, places = self._stored_vectors(name)
+        stored = [[self.kernel.read(name, place, maths, dtype) for place in group] for group in places]
+        parts = [transpose.to_columns(self.emitter, vectors, maths.lanes) for vectors in stored]
+        return [
+            self.column.cast(self._join(list(column), maths.lanes), "float32") for column in zip(*parts, strict=True)
+        ]
 
     def _write_columns(self, name: str, columns: list[Expr]) -> None:
-        parts = zip(*(self._split(column, self.groups, self.lanes) for column in columns), strict=True)
-        for group, part in enumerate(parts):
-            for at, vector in enumerate(transpose.to_memory(self.emitter, list(part), self.lanes)):
-                self.kernel.write(name, self._place(group, at), self.native, vector)
+        maths, dtype, places = self._stored_vectors(name)
+        parts = [self._split(self.column.cast(column, dtype), len(places), maths.lanes) for column in columns]
+        for group, part in zip(places, zip(*parts, strict=True), strict=True):
+            for place, vector in zip(group, transpose.to_memory(self.emitter, list(part), maths.lanes), strict=True):
+                self.kernel.write(name, place, maths, vector)

@@ -38,9 +38,9 @@ class Kernel:
         self.scratch_floats += floats + -floats % 16
         return start
 
-    def read(self, name: str, start: Expr, maths: Maths) -> Expr:
+    def read(self, name: str, start: Expr, maths: Maths, dtype: str = "float32") -> Expr:
         raw = self.emitter.load(self.buffers[name], start, maths.lanes)
-        return maths.cast(raw, "int32" if name == self.class_ids else "float32")
+        return maths.cast(raw, "int32" if name == self.class_ids else dtype)
 
     def write(self, name: str, start: Expr, maths: Maths, value: Expr) -> None:
         tensor = self.tensors[name]

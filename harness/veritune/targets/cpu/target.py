@@ -68,6 +68,7 @@ class Cpu(Target):
             "vector_lanes": self.lanes,
             "cost": prepare.cost([root for sweep in sweeps(outputs) for root in sweep.roots]),
             "has_softmax": bool(prepare.softmax_statistics(outputs)),
+            "has_float16": workload.dtype == "float16",
             "has_labels": workload.labels is not None,
             "has_wide_output": any(tensor.shape == workload.shape for tensor in workload.signature.outputs),
         }
