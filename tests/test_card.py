@@ -63,6 +63,11 @@ assert (kernel(x, x, np.ones(64, "f2")) == -x).all()"""
     veritune_cli("-c", script, command=[sys.executable])
 
 
+def test_a_second_kernel_is_launched_at_its_own_rows():
+    result = veritune.verify("kl_div_grad", target="ascend", shape=(300, 6), config={"layout": "packed", "tail": 32})
+    assert result.passed and len(result.outcome.built.binaries) == 2
+
+
 def test_check_card_sets_measurements_beside_estimates():
     kernels = cli_json("check-card", "--shape", "16,2")["kernels"]
     assert len(kernels) >= 4 and all(k["measured_us"] > k["estimated_us"] > 0 and not k["cause"] for k in kernels)

@@ -85,7 +85,10 @@ def test_tune_takes_a_list_and_a_measured_slowdown_is_reported():
     cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [9, 6], trials: 1}]")
     assert [case["trials"]["ok"] for case in cli_json("tune", cases)["cases"]] == [1, 1]
     for path, factor in zip(records(), (1000, 0.001), strict=True):
-        edit_record(path, yardstick_ratio=read_record(path).yardstick_ratio * factor)
+        record = read_record(path)
+        edit_record(
+            path, yardstick_ratio=record.yardstick_ratio * factor, undisturbed_us=record.undisturbed_us * factor
+        )
     assert statuses(cli_json("nightly", cases, status=1)) == ["passed", "slower"]
     veritune_cli("report", "--out", "page.html")
     assert "<polyline" in Path("page.html").read_text()
@@ -95,9 +98,9 @@ def test_tune_takes_a_list_and_a_measured_slowdown_is_reported():
     ("ratios", "slower"),
     [
         ([1.0], False),
-        ([2.0, 1.0, 1.9, 1.02, 0.98], False),
-        ([1.3, 1.28, 1.05, 1.33, 1.3], True),
-        ([1.1, 1.3, 1.3, 1.3, 1.3], True),
+        ([2.0, 1.0, 1.9, 1.02, 0.98, 1.4, 1.0], False),
+        ([1.3, 1.28, 1.05, 1.33, 1.3, 1.0, 1.3], True),
+        ([1.1, *[1.3] * 6], True),
     ],
 )
 def test_a_slow_reading_is_confirmed_before_it_is_reported(ratios, slower):
@@ -106,6 +109,13 @@ def test_a_slow_reading_is_confirmed_before_it_is_reported(ratios, slower):
     readings = iter(Timing(999, 0, 2 * ratio) for ratio in ratios)  # the machine itself is ten times slower today
     assert slowdown.judge(record, lambda _: next(readings)).slower == slower
     assert next(readings, None) is None
+
+
+@pytest.mark.parametrize(("undisturbed_us", "slower"), [(95, False), (130, True)])
+def test_a_faster_yardstick_alone_is_no_slowdown(undisturbed_us, slower):
+    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
+    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 1.0, "undisturbed_us": 100})
+    assert slowdown.judge(record, lambda _: Timing(140, 0, 2.1, undisturbed_us)).slower == slower
 
 
 def test_a_ray_cluster_survives_a_killed_worker():

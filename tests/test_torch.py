@@ -169,7 +169,18 @@ def test_a_wrong_gradient_fails_parity(tmp_path):
 
 
 def test_a_nightly_list_can_hold_a_parity_case():
-    [case] = cli_json("nightly", write("list.yaml", "cases: [{parity: convnet, loss: cross_entropy, steps: 5}]"))[
+    cases = "[{op: kl_div, shape: 9x6}, {parity: convnet, loss: cross_entropy, steps: 5}]"
+    _, case = cli_json("nightly", write("list.yaml", f"defaults: {{target: cpu}}\ncases: {cases}"), "--jobs", 1)[
         "cases"
     ]
     assert case["status"] == "passed" and case["max_abs_error"] < 1e-4
+
+
+def test_a_users_reference_may_import_pytorch():
+    source = """
+import veritune as vt
+def reference(x):
+    import torch
+    return torch.tensor(x).abs().numpy()
+size = vt.Op(program=lambda x: abs(x), reference=reference, inputs={"x": vt.logits()})"""
+    assert cli_json("verify", write("size.py", source), "--target", "cpu", "--shape", "9,6")["passed"]

@@ -10,6 +10,8 @@ knobs:
     when: layout in ["rows", "classes"]
     open: true
   packs: {values: [16, 32, 48, 64, 80, 96, 112, 128, 144], when: layout == "packed", open: true}  # of 16 rows, to a tile
+  round: {values: [1, 32], when: layout == "packed"}  # a second kernel takes the rows after a multiple of this many tiles
+  tail: {values: [0, 16, 32, 64], when: layout == "packed" and rows % (16 * packs * round) != 0}  # its tile; 0 is no such kernel
   chunk: {values: [0], from: chunk_sizes, when: layout == "chunked"}  # classes to a chunk
   chunk_tile: {values: [8, 16, 32], when: layout == "chunked"}  # chunks to a tile
   pieces: {values: [false, true], when: layout == "packed" and has_wide_types}
@@ -22,14 +24,16 @@ constraints:
   - tile <= rows and packs >= 1 and cores <= 65535
   - tile * classes * 8 <= ub_bytes and tile <= 4096
   - layout != "classes" or classes <= 128
-  - layout != "packed" or (rows % 16 == 0 and rows >= 16 * packs and packs * 16 * classes * 18 <= ub_bytes)
+  - layout != "packed" or ((tail > 0 or rows % 16 == 0) and rows >= 16 * packs and packs * 16 * classes * 18 <= ub_bytes)
+  - round == 1 or (tail > 0 and rows >= 16 * packs * round)
   - layout != "chunked" or (classes > 2048 and chunk > 0 and chunk * chunk_tile * 12 <= ub_bytes and not has_class_input)
   # isl stalls for minutes on many classes, on long programs, and on the three axes of the packed layout.
   - scheduler != "isl" or (classes <= 32 and layout != "packed" and not has_select)
   - scheduler != "default" or layout in ["rows", "classes"]
 defaults:
-  - {when: classes <= 12 and rows >= 16384, layout: packed, packs: 32, pieces: true, share_exp: true, buffers: 1}
-  - {when: classes <= 48 and rows >= 1024, layout: packed, packs: 16, pieces: true, share_exp: true, buffers: 1}
+  - {when: classes <= 12 and rows >= 16384 and has_wide_types, layout: packed, packs: 32, round: 32, tail: 32, pieces: true, share_exp: true, buffers: 1}
+  - {when: classes <= 12 and rows >= 16384, layout: packed, packs: 48, tail: 32, pieces: true, share_exp: true, buffers: 1}
+  - {when: classes <= 48 and rows >= 1024, layout: packed, packs: 16, tail: 32, pieces: true, share_exp: true, buffers: 1}
   - {when: classes > 2048, layout: chunked, chunk: 512, chunk_tile: 16, share_exp: true, buffers: 1}
   - {when: classes <= 16, layout: classes, scheduler: isl, tile: 256}
   - {when: classes <= 16, layout: classes}

@@ -1,16 +1,19 @@
 """Pick the winner of a search: check the leaders again on fresh inputs, and time them in turns."""
 
+import math
+import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from veritune.evaluator import Evaluator, Outcome
 from veritune.search.space import Config
-from veritune.timing import Timing
+from veritune.timing import ROUND_SECONDS, Timing
 from veritune.trial import Trial
 from veritune.workers.job import Failure
 
 _FINALISTS = 6
-_RACE_SECONDS, _HURRIED_SECONDS = 2.0, 0.3
+_RACE_SECONDS, _HURRIED_SECONDS = 1.2, 0.3
+_REFERENCE_ROUNDS = 4
 _MARGIN = 0.99  # a challenger must beat the incumbent by more than a median's own noise
 
 
@@ -64,7 +67,20 @@ def decide(
     if winner and held and winner is not baseline:
         close = winner.timing.median_us >= held.timing.median_us * (_MARGIN if measured else 1)
         winner = held if close and not (baseline and baseline.timing.median_us < held.timing.median_us) else winner
+    if winner and measured and seed is not None:
+        winner = Standing(winner.trial, as_reference(evaluator, outcomes[winner.trial.code], winner.timing))
     return winner, baseline
+
+
+def as_reference(evaluator: Evaluator, outcome: Outcome, timing: Timing) -> Timing:
+    """Measure what the nightly will compare with as the nightly does: alone, and in several processes."""
+    if timing.yardstick_ratio is None:
+        return timing
+    rounds = [evaluator.time_in_turns([outcome], ROUND_SECONDS) for _ in range(_REFERENCE_ROUNDS)]
+    readings = [timing, *(found[0] for found in rounds if not isinstance(found, Failure))]
+    ratio = statistics.median(reading.yardstick_ratio or 0 for reading in readings)
+    fastest = min(reading.undisturbed_us or math.inf for reading in readings)
+    return replace(timing, yardstick_ratio=round(ratio, 5), undisturbed_us=fastest)
 
 
 def _race(

@@ -16,15 +16,17 @@ _SAMPLE_US = 1000  # short, so that some samples fall between a neighbour's time
 _WARM_UP_SECONDS = 0.02  # a new process's threads take this long to settle on their cores
 _TRIAL_SECONDS = 0.06
 _CLEAR_LOSER = 1.5
+ROUND_SECONDS = 0.4  # of one kernel beside the yardstick
 
 
 @dataclass(frozen=True)
 class Timing:
-    """`spread_us` is the interquartile range. `yardstick_ratio` is the time over that of the target's fixed work."""
+    """`spread_us` is the interquartile range. `yardstick_ratio` is `undisturbed_us` over the yardstick's."""
 
     median_us: float
     spread_us: float
-    yardstick_ratio: float | None
+    yardstick_ratio: float | None = None
+    undisturbed_us: float | None = None
 
 
 def time_candidate(target: Target, suite: Suite, config: Config, built: Built, best_us: float | None) -> float:
@@ -58,8 +60,9 @@ def time_in_turns(
     timings = []
     for watch, yardstick in zip(watches, yardsticks, strict=True):
         lower, median, upper = statistics.quantiles(samples[watch], n=4)
-        ratio = _undisturbed(samples[watch]) / _undisturbed(samples[yardstick]) if yardstick else None
-        timings.append(Timing(round(median, 3), round(upper - lower, 3), ratio and round(ratio, 5)))
+        fast = _undisturbed(samples[watch])
+        ratio = round(fast / _undisturbed(samples[yardstick]), 5) if yardstick else None
+        timings.append(Timing(round(median, 3), round(upper - lower, 3), ratio, round(fast, 3)))
     return timings
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 
 from veritune import tuner, verifier
@@ -15,7 +16,7 @@ from veritune.checking.compare import Tolerance
 from veritune.checking.suite import Suite
 from veritune.errors import InputError, ToolchainError, VerificationError, VerituneError
 from veritune.evaluator import Evaluator, Outcome
-from veritune.finalists import Standing
+from veritune.finalists import Standing, as_reference
 from veritune.nightly import slowdown
 from veritune.nightly.history import CaseResult, History, latest_run
 from veritune.nightly.shape_list import Case
@@ -24,14 +25,13 @@ from veritune.store.formats import Record
 from veritune.store.records import new_record
 from veritune.store.results import Results
 from veritune.targets.base import Target
-from veritune.timing import Timing
+from veritune.timing import ROUND_SECONDS, Timing
 from veritune.tuning_run import Settings, Watcher
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
 from veritune.workers.placement import Placement
 
 _PARITY_SECONDS = 3600
-_BASELINE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -212,7 +212,8 @@ class Nightly:
             return timings[0]
 
         if self._options.accept and not {"config", "inputs"} & progress.case.settings.keys():
-            saved = self._accept(evaluator, Standing(outcome.trial, measure(_BASELINE_SECONDS)), saved)
+            timing = as_reference(evaluator, outcome, measure(ROUND_SECONDS))
+            saved = self._accept(evaluator, Standing(outcome.trial, timing), saved)
             result.time_us, result.change, result.notes = saved.time_us, 1.0, ["accepted as the new baseline"]
         elif "inputs" in progress.case.settings:
             result.notes.append("checked on the list's own inputs, and not timed")
@@ -245,7 +246,9 @@ class Nightly:
         result.command = f"veritune parity {model} --loss {loss} --target {result.target} --seed {result.seed}"
         result.command += f" --steps {steps}" if steps else ""
         arguments = model, loss, result.target, steps, result.seed, self._results.folder.absolute()
-        found = self._placement.local.run(Job(_parity, arguments, case.settings.get("timeout", _PARITY_SECONDS)))
+        # A preload of its own keeps PyTorch out of a worker that holds a compiler.
+        job = Job(_parity, arguments, case.settings.get("timeout", _PARITY_SECONDS), (import_module, (__name__,)))
+        found = self._placement.local.run(job)
         if isinstance(found, Failure):
             raise VerificationError(f"the training run failed: {found.cause}")
         passed, result.max_abs_error = found

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from veritune.store.formats import Record
-from veritune.timing import Timing
+from veritune.timing import ROUND_SECONDS, Timing
 
 THRESHOLD = 1.15  # half way to the 30% that must be caught
 _ESTIMATE_THRESHOLD = 1.001  # an estimate has no noise
-_ROUND_SECONDS = 0.4
-_CONFIRMATIONS = 4
+_CONFIRMATIONS = 6
+# The yardstick excuses a slow machine without limit, but may claim a fast one only this far: it has its own noise.
+_FASTER_MACHINE = 1.08
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,9 @@ def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
 
     A first reading well under the threshold settles it. Any other is repeated, and the median decides.
     """
-    timings = [measure(_ROUND_SECONDS)]
+    timings = [measure(ROUND_SECONDS)]
     if _change(record, timings[0]) > (1 + THRESHOLD) / 2:
-        timings += [measure(_ROUND_SECONDS) for _ in range(_CONFIRMATIONS)]
+        timings += [measure(ROUND_SECONDS) for _ in range(_CONFIRMATIONS)]
     change = statistics.median_low(_change(record, timing) for timing in timings)
     typical = next(timing for timing in timings if _change(record, timing) == change)
     return Judgement(typical, change, change > (THRESHOLD if record.time_kind == "measured" else _ESTIMATE_THRESHOLD))
@@ -35,5 +36,8 @@ def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
 
 def _change(record: Record, timing: Timing) -> float:
     if record.yardstick_ratio and timing.yardstick_ratio:
-        return timing.yardstick_ratio / record.yardstick_ratio
+        change = timing.yardstick_ratio / record.yardstick_ratio
+        if record.undisturbed_us and timing.undisturbed_us:
+            return min(change, timing.undisturbed_us / record.undisturbed_us * _FASTER_MACHINE)
+        return change
     return timing.median_us / record.time_us  # a card runs nothing else, and needs no yardstick

@@ -87,6 +87,7 @@ class Record(Keyed):
     time_kind: Literal["measured", "estimated"]
     spread_us: float | None = None
     yardstick_ratio: float | None = None
+    undisturbed_us: float | None = None
     estimate: dict[str, Any] | None = None
     baseline_config: Config | None = None
     baseline_time_us: float | None = None

@@ -28,6 +28,7 @@ def new_record(
             "time_kind": target.time_kind,
             "spread_us": winner.timing.spread_us if measured else None,
             "yardstick_ratio": winner.timing.yardstick_ratio,
+            "undisturbed_us": winner.timing.undisturbed_us,
             "estimate": winner.trial.estimate,
             "baseline_config": baseline and baseline.trial.config,
             "baseline_time_us": baseline and baseline.timing.median_us,

@@ -8,7 +8,7 @@ from pathlib import Path
 from veritune.errors import InputError
 from veritune.files import digest, source_digest
 from veritune.search.space import Config, Space
-from veritune.targets.ascend import akg_compiler, export, spaces, toolchain
+from veritune.targets.ascend import akg_compiler, export, program, spaces, toolchain
 from veritune.targets.ascend.cce import entry_point
 from veritune.targets.ascend.chip import Chip, chips
 from veritune.targets.ascend.recipe import recipes
@@ -83,7 +83,7 @@ def _build(target: AkgTarget, workload: Workload, config: Config) -> Built:
     for number, (step, (cce, block_dim)) in enumerate(zip(steps, emitted, strict=True)):
         inputs = [name for name, _, _ in step.function.inputs]
         kernels.append({"cce": cce, "block_dim": block_dim, "arguments": inputs + step.function.outputs})
-        kernels[-1]["written"] = step.function.outputs
+        kernels[-1] |= {"written": step.function.outputs, "spans": program.byte_spans(workload, step.rows)}
         suffix = f" {number}" if len(steps) > 1 else ""
         sources |= {f"AKG function{suffix}": step.function.source, f"CCE source{suffix}, blockDim {block_dim}": cce}
     binaries = tuple(target.assemble(cce) for cce, _ in emitted)
@@ -102,7 +102,7 @@ def _build_foreign(target: AkgTarget, workload: Workload, cce: str, block_dim: i
             raise InputError(
                 f"{name} takes {argument} as {given}, but it is {tensors[argument].dtype} in this workload"
             )
-    kernel = {"cce": cce, "block_dim": block_dim, "arguments": order}
+    kernel = {"cce": cce, "block_dim": block_dim, "arguments": order, "spans": {}}
     kernel["written"] = [tensor.name for tensor in workload.signature.outputs]
     plan = {"kernels": [kernel], "extra_buffers": {}}
     return Built((target.assemble(cce),), {"CCE source": cce}, plan, digest(cce, block_dim))

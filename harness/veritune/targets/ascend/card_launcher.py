@@ -129,11 +129,11 @@ class CardLauncher(Launcher):
         return handle
 
     def _launch(self, addresses: dict[str, int], times: int) -> None:
-        launches = [
-            (entry, kernel["block_dim"], (ctypes.c_void_p * len(names))(*(addresses[name] for name in names)))
-            for entry, kernel in zip(self._entries, self._plan["kernels"], strict=True)
-            for names in [kernel["arguments"]]
-        ]
+        launches = []
+        for entry, kernel in zip(self._entries, self._plan["kernels"], strict=True):
+            places = zip(kernel["arguments"], program.byte_offsets(kernel), strict=True)
+            pointers = [addresses[name] + offset for name, offset in places]
+            launches.append((entry, kernel["block_dim"], (ctypes.c_void_p * len(pointers))(*pointers)))
         for entry, block_dim, arguments in launches * times:
             entry(block_dim, None, self._stream, arguments)
 

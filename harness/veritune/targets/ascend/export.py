@@ -8,6 +8,7 @@ from veritune.targets.ascend.akg_compiler import kernel_name
 from veritune.targets.ascend.cce import entry_point
 from veritune.targets.ascend.chip import Chip
 from veritune.targets.ascend.prepare import CLASS_NUMBERS
+from veritune.targets.ascend.program import byte_offsets
 from veritune.targets.ascend.recipe import Recipe
 from veritune.targets.base import Built
 from veritune.workload import Workload
@@ -49,6 +50,7 @@ def files(workload: Workload, recipes: list[Recipe], built: Built, chip: Chip) -
         entry = entry_point(kernel["cce"])[0]
         launches.append(
             {"file": f"{name}.cce", "entry": entry, "blockDim": kernel["block_dim"], "arguments": kernel["arguments"]}
+            | {"byte_offsets": byte_offsets(kernel)}
         )
     extra = {
         name: {"dtype": "float32", "elements": size}

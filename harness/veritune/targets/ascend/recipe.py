@@ -1,6 +1,6 @@
 """Turn a workload and a config into what AKG is given: DSL functions and their attrs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from veritune.akg_op import AkgOp
@@ -22,10 +22,14 @@ _JOINING_TILE = 16  # rows; the fewest whose float16 results fill a 32-byte bloc
 
 @dataclass(frozen=True)
 class Recipe:
-    """One kernel. For a user's own AKG function, `function.source` is empty and the op's `compute` is called."""
+    """One kernel. For a user's own AKG function, `function.source` is empty and the op's `compute` is called.
+
+    `rows` is given if the kernel does only some of them.
+    """
 
     function: dsl.Function
     attrs: dict[str, Any]
+    rows: range | None = None
 
 
 def device_dtypes(workload: Workload) -> dict[str, str]:
@@ -62,9 +66,20 @@ def recipes(workload: Workload, config: Config) -> list[Recipe]:
     wide = [tensor.name for tensor in signature.tensors if tensor.extent == Extent.FULL and config["pieces"]]
     methods = dict.fromkeys(program.logits, "sum") | {op.labels: "exact" if workload.labels == "onehot" else "scaled"}
     pieces = {name: methods.get(name, "scaled") for name in wide}
-    stage = stages.whole(outputs, signature.inputs, workload.rows, workload.classes)
+
+    def kernel(rows: int, layout: str, tile: int) -> Recipe:
+        stage = stages.whole(outputs, signature.inputs, rows, workload.classes)
+        return _recipe(dsl.write(stage, layout, dtypes, pieces), attrs, tile)
+
+    tile, tail = int(config["packs" if layout == "packed" else "tile"]), int(config["tail"])
+    left = workload.rows % (dsl.PACK * tile * int(config["round"])) if tail else 0
+    if not left:
+        return [kernel(workload.rows, layout, tile)]
+    # AKG transposes a short last tile in scalar loops, and a short last round leaves cores idle.
+    whole = workload.rows - left
     return [
-        _recipe(dsl.write(stage, layout, dtypes, pieces), attrs, int(config["packs" if layout == "packed" else "tile"]))
+        replace(kernel(whole, layout, tile), rows=range(whole)),
+        replace(kernel(left, "rows", min(tail, left)), rows=range(whole, workload.rows)),
     ]
 
 

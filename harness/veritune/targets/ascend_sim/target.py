@@ -63,7 +63,7 @@ class _SimulatedProgram(Launcher):
         run, reports = Run(), []
         for number, (kernel, step) in enumerate(zip(self._kernels, self._plan["kernels"], strict=True)):
             written = [name in step["written"] for name in step["arguments"]]
-            reports.append(kernel.launch([buffers[name] for name in step["arguments"]], written, analyse, timeline))
+            reports.append(kernel.launch(program.arguments(step, buffers), written, analyse, timeline))
             run.faults += [
                 fault + (f", in kernel {number}" if len(self._kernels) > 1 else "") for fault in reports[-1].faults
             ]

@@ -103,6 +103,7 @@ class Cpu(Target):
 def import_tvm() -> None:
     sys.modules["torch"] = None  # type: ignore[assignment]  # TVM would spend seconds importing it, for nothing
     importlib.import_module("veritune.targets.cpu.build")
+    del sys.modules["torch"]  # a user's reference may need it
 
 
 def _build(workload: Workload, config: Config) -> Built:
