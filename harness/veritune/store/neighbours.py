@@ -48,11 +48,12 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
     shipped = Results(bundled("results"))
     folders = [results] if results.folder.resolve() == shipped.folder.resolve() else [results, shipped]
     family = [name for name, kind in targets.known().items() if kind.family == target.family]
+    knobs = {knob.name for knob in space.knobs}  # a config from a space with mostly other knobs says nothing
     found = [
         (distance(workload, target, record) + 0.4 * (folder is shipped), folder is shipped, record)
         for folder in folders
         for _, record in folder.records(complain)
-        if record.target in family
+        if record.target in family and 2 * len(knobs & record.config.keys()) > len(knobs | record.config.keys())
     ]
     for apart, is_shipped, record in sorted(found, key=lambda entry: entry[0]):
         config = space.adapt(record.config) if apart <= _FARTHEST_HINT else None
