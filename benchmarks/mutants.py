@@ -26,7 +26,7 @@ from veritune.workload import Workload
 
 ORIGINALS: list[tuple[str, dict[str, Any], dict[str, Any]]] = [
     ("focalloss_grad", {"shape": (1000, 6)}, {"layout": "classes", "scheduler": "isl", "tile": 64}),
-    ("focal_loss", {"shape": (4400, 6)}, {"layout": "packed", "packs": 16}),
+    ("focal_loss", {"shape": (4400, 6)}, {"layout": "packed", "packs": 16, "tail": 0}),
     ("focalloss_ad", {"shape": (36, 1024), "dtype": "float32"}, {"layout": "rows", "tile": 8}),
 ]
 Mutation = Callable[[list[str], int], bool]

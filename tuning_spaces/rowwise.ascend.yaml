@@ -33,7 +33,8 @@ constraints:
 defaults:
   - {when: classes <= 12 and rows >= 16384 and has_wide_types, layout: packed, packs: 32, round: 32, tail: 32, pieces: true, share_exp: true, buffers: 1}
   - {when: classes <= 12 and rows >= 16384, layout: packed, packs: 48, tail: 32, pieces: true, share_exp: true, buffers: 1}
-  - {when: classes <= 48 and rows >= 1024, layout: packed, packs: 16, tail: 32, pieces: true, share_exp: true, buffers: 1}
+  - {when: classes <= 48 and rows >= 1024 and rows % 16 == 0, layout: packed, packs: 16, pieces: true, share_exp: true, buffers: 1}
+  - {when: classes <= 48 and rows >= 1024 and rows % 16 != 0, layout: packed, packs: 16, tail: 32, pieces: true, share_exp: true, buffers: 1}
   - {when: classes > 2048, layout: chunked, chunk: 512, chunk_tile: 16, share_exp: true, buffers: 1}
   - {when: classes <= 16, layout: classes, scheduler: isl, tile: 256}
   - {when: classes <= 16, layout: classes}
