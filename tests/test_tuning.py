@@ -185,7 +185,7 @@ def test_editing_an_op_makes_its_results_stale_but_a_comment_does_not():
 def test_results_of_format_version_1_still_open():
     results = Results(ROOT / "tests/data/results_v1")
     [(path, record)] = results.records(pytest.fail)
-    assert json.loads(record.model_dump_json()) == json.loads(path.read_text())
+    assert json.loads(record.model_dump_json(exclude_unset=True)) == json.loads(path.read_text())
     header, trials = read_log(results.log_paths()[0])
     assert header.workload == record.workload and record.config in [trial.config for trial in trials]
     veritune_cli("report", "--results", results.folder, "--out", "report.html")
