@@ -1,12 +1,15 @@
+import io
 import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
+from veritune import cli
 from veritune.checking.compare import Comparison, Tolerance
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -14,8 +17,21 @@ COMMAND = [sys.executable, "-m", "veritune"]
 SMALL_CPU = ["--target", "cpu", "--shape", "8,59,6"]
 
 
-def veritune_cli(*args, status=0, env=None, command=COMMAND):
-    done = subprocess.run([*command, *map(str, args)], capture_output=True, text=True, env=os.environ | (env or {}))
+def run_here(arguments):
+    out, errors = io.StringIO(), io.StringIO()
+    with mock.patch.multiple(sys, stdout=out, __stdout__=out, stderr=errors):
+        status = cli.run(arguments)
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), errors.getvalue())
+
+
+def veritune_cli(*args, status=0, env=None, command=None):
+    """With `env` or `command` it is a new process. Otherwise it runs here, where the compilers are already loaded."""
+    arguments = list(map(str, args))
+    if env or command:
+        environment = os.environ | (env or {})
+        done = subprocess.run([*(command or COMMAND), *arguments], capture_output=True, text=True, env=environment)
+    else:
+        done = run_here(arguments)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return done

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, SMALL_CPU, cli_json, veritune_cli, write
+from support import COMMAND, ROOT, SMALL_CPU, cli_json, veritune_cli, write
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_a_missing_toolchain_exits_3_with_the_remedy(target, environment, remedy
 
 def test_what_an_op_prints_stays_out_of_the_json():
     op = write("loud.py", (ROOT / "examples/poly_loss.py").read_text() + "print('hello')")
-    assert cli_json("verify", f"{op}:poly_loss", *SMALL_CPU)["passed"]
+    assert cli_json("verify", f"{op}:poly_loss", *SMALL_CPU, command=COMMAND)["passed"]
 
 
 def test_doctor_finds_what_is_broken():

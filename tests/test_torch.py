@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 import veritune
 import veritune.torch as vt
-from support import ROOT, cli_json, veritune_cli, write
+from support import COMMAND, ROOT, cli_json, veritune_cli, write
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.torch import kernels, parity
 
@@ -170,9 +170,8 @@ def test_a_wrong_gradient_fails_parity(tmp_path):
 
 def test_a_nightly_list_can_hold_a_parity_case():
     cases = "[{op: kl_div, shape: 9x6}, {parity: convnet, loss: cross_entropy, steps: 5}]"
-    _, case = cli_json("nightly", write("list.yaml", f"defaults: {{target: cpu}}\ncases: {cases}"), "--jobs", 1)[
-        "cases"
-    ]
+    path = write("list.yaml", f"defaults: {{target: cpu}}\ncases: {cases}")
+    _, case = cli_json("nightly", path, "--jobs", 1, command=COMMAND)["cases"]
     assert case["status"] == "passed" and case["max_abs_error"] < 1e-4
 
 
@@ -183,4 +182,4 @@ def reference(x):
     import torch
     return torch.tensor(x).abs().numpy()
 size = vt.Op(program=lambda x: abs(x), reference=reference, inputs={"x": vt.logits()})"""
-    assert cli_json("verify", write("size.py", source), "--target", "cpu", "--shape", "9,6")["passed"]
+    assert cli_json("verify", write("size.py", source), "--target", "cpu", "--shape", "9,6", command=COMMAND)["passed"]

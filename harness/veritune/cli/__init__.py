@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from types import FrameType
 
@@ -42,31 +43,34 @@ def main() -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
-    output = sys.stdout
-    if "--json" in sys.argv:  # whatever Ray or a user's op prints must not land in the JSON
+    output, arguments = sys.stdout, sys.argv[1:]
+    if "--json" in arguments:  # whatever Ray or a user's op prints must not land in the JSON
         sys.stdout = sys.stderr
     try:
-        status = commands.main(prog_name="veritune", standalone_mode=False) or 0
+        status = run(arguments)
     except (click.Abort, KeyboardInterrupt):
         complain("stopped")
         status = 128 + signals[-1]
-    except click.exceptions.NoArgsIsHelpError as error:
-        error.show()
-        status = error.exit_code
-    except click.ClickException as error:
-        status = _fail(InputError(f"{error.format_message()} (see --help)"))
-    except VerituneError as error:
-        status = _fail(error)
-    except MemoryError:
-        status = _fail(InputError("out of memory: try a smaller shape"))
     with suppress(BrokenPipeError):
         output.flush()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a reader that has left, such as `head`, is no error
     sys.exit(status)
 
 
-def _fail(error: VerituneError) -> int:
+def run(arguments: Sequence[str]) -> int:
+    """Run one command and return its exit status."""
+    try:
+        return commands.main(arguments, prog_name="veritune", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as usage:
+        usage.show()
+        return usage.exit_code
+    except click.ClickException as misuse:
+        error: VerituneError = InputError(f"{misuse.format_message()} (see --help)")
+    except VerituneError as raised:
+        error = raised
+    except MemoryError:
+        error = InputError("out of memory: try a smaller shape")
     complain(f"error: {error}")
-    if "--json" in sys.argv:
+    if "--json" in arguments:
         print_json({"error": str(error), "exit_status": error.exit_status})
     return error.exit_status
