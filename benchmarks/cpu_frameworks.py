@@ -33,7 +33,7 @@ def draw(leads: dict[Task, float]) -> None:
         for offset, dtype in zip((-0.2, 0.2), DTYPES, strict=True):
             tasks = [Task(op, shape, dtype) for shape in GOALS]
             bars = panel.bar(np.arange(len(tasks)) + offset, [leads[task] for task in tasks], 0.38, label=dtype)
-            panel.bar_label(bars, fmt="%.1f", fontsize=8, label_type="center", color="white")
+            panel.bar_label(bars, fmt="%.1f", fontsize=8, padding=2, bbox={"color": "white", "pad": 0})
         places = np.arange(len(GOALS))
         panel.hlines([goal(task) for task in tasks], places - 0.45, places + 0.45, "black", label="goal")
         panel.set_xticks(places, map(shape_text, GOALS), fontsize=8)

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from pathlib import Path
 from xml.etree import ElementTree
@@ -116,6 +117,35 @@ def test_a_faster_yardstick_alone_is_no_slowdown(undisturbed_us, slower):
     [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
     record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 1.0, "undisturbed_us": 100})
     assert slowdown.judge(record, lambda _: Timing(140, 0, 2.1, undisturbed_us)).slower == slower
+
+
+@pytest.mark.parametrize(
+    ("timing", "doubtful"), [(Timing(200, 0, 5.0, 200), False), (Timing(8000, 0, 1.0, 8000), True)]
+)
+def test_a_reading_on_an_overloaded_machine_is_doubted(timing, doubtful):
+    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
+    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 5.0, "undisturbed_us": 100})
+    judgement = slowdown.judge(record, lambda _: timing)
+    assert (judgement.slower, judgement.is_doubtful) == (False, doubtful)
+
+
+def test_timed_threads_that_share_a_core_are_moved_apart():
+    script = """
+import json, os, threading
+from veritune.pinning import threads_apart
+allowed, done = os.sched_getaffinity(0), threading.Event()
+os.sched_setaffinity(0, {min(allowed)})
+helper = threading.Thread(target=done.wait)
+helper.start()
+os.sched_setaffinity(0, allowed)
+with threads_apart():
+    cores = os.sched_getaffinity(0), os.sched_getaffinity(helper.native_id)
+    assert cores[0].isdisjoint(cores[1]) or len(allowed) == 1
+done.set()
+print(json.dumps([len(cores[0] | cores[1]), os.sched_getaffinity(0) == allowed]))"""
+    done = veritune_cli("-c", script, command=[sys.executable], env={"OPENBLAS_NUM_THREADS": "1"})
+    distinct, freed = json.loads(done.stdout)
+    assert distinct == min(2, len(os.sched_getaffinity(0))) and freed
 
 
 def test_a_ray_cluster_survives_a_killed_worker():

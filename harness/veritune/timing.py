@@ -2,13 +2,14 @@
 
 import statistics
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from veritune.checking.suite import Suite
+from veritune.pinning import threads_apart
 from veritune.search.space import Config
 from veritune.targets.base import Built, Stopwatch, Target
 
@@ -33,7 +34,8 @@ def time_candidate(target: Target, suite: Suite, config: Config, built: Built, b
     """A quick reading for the search, cut short for a kernel that is clearly slower than the best so far."""
     with ExitStack() as stack:
         [watch] = _stopwatches(stack, target, suite, [(config, built)])
-        calls = _warm_up(watch)
+        calls = _warm_up(target, watch)
+        stack.enter_context(_steadied(target, watch))
         samples = [watch(calls) for _ in range(3)]
         deadline = time.perf_counter() + _TRIAL_SECONDS
         while not (best_us and min(samples) > _CLEAR_LOSER * best_us) and time.perf_counter() < deadline:
@@ -49,13 +51,13 @@ def time_in_turns(
         watches = _stopwatches(stack, target, suite, kernels)
         yardsticks = [target.reference_stopwatch(suite.workload, config) for config, _ in kernels]
         everything = list(dict.fromkeys([*watches, *filter(None, yardsticks)]))
-        calls = {watch: _warm_up(watch) for watch in everything}
+        calls = {watch: _warm_up(target, watch) for watch in everything}
         samples: dict[Stopwatch, list[float]] = {watch: [] for watch in everything}
         deadline = time.perf_counter() + seconds
         while len(samples[watches[0]]) < 7 or time.perf_counter() < deadline:
             for watch in everything:
-                watch(1)  # refills the caches that the one before has emptied
-                samples[watch].append(watch(calls[watch]))
+                with _steadied(target, watch):
+                    samples[watch].append(watch(calls[watch]))
             everything.append(everything.pop(0))
     timings = []
     for watch, yardstick in zip(watches, yardsticks, strict=True):
@@ -79,10 +81,18 @@ def _stopwatches(
     return [launcher.stopwatch(inputs) for launcher in launchers]
 
 
-def _warm_up(watch: Stopwatch) -> int:
+@contextmanager
+def _steadied(target: Target, watch: Stopwatch) -> Iterator[float]:
+    """Yield the time of a call that starts the kernel's threads, and refills the caches that another has emptied."""
+    first = watch(1)
+    with threads_apart() if target.on_host_cores else nullcontext():
+        yield first
+
+
+def _warm_up(target: Target, watch: Stopwatch) -> int:
     """Return how many calls make one sample."""
     deadline = time.perf_counter() + _WARM_UP_SECONDS
-    fastest = watch(1)
-    while time.perf_counter() < deadline:
-        fastest = min(fastest, watch(1))
+    with _steadied(target, watch) as fastest:
+        while time.perf_counter() < deadline:
+            fastest = min(fastest, watch(1))
     return max(1, round(_SAMPLE_US / max(fastest, 1.0)))

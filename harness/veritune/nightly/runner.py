@@ -222,6 +222,11 @@ class Nightly:
         else:
             judgement = slowdown.judge(saved, measure)
             result.time_us, result.change = judgement.timing.median_us, round(judgement.change, 4)
+            if judgement.is_doubtful:
+                result.notes.append(
+                    f"the machine ran {judgement.machine_change:.0f} times slower than for the stored baseline, "
+                    "so the time proves little"
+                )
             if judgement.slower:
                 result.status = "slower"
                 result.notes.insert(

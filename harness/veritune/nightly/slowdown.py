@@ -12,6 +12,7 @@ _ESTIMATE_THRESHOLD = 1.001  # an estimate has no noise
 _CONFIRMATIONS = 6
 # The yardstick excuses a slow machine without limit, but may claim a fast one only this far: it has its own noise.
 _FASTER_MACHINE = 1.08
+_OVERLOADED = 3  # a yardstick this much slower was waiting rather than working, and says little about the kernel
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Judgement:
     timing: Timing
     change: float
     slower: bool
+    machine_change: float | None  # how much longer the yardstick took than when the record was made
+
+    @property
+    def is_doubtful(self) -> bool:
+        return (self.machine_change or 1) > _OVERLOADED
 
 
 def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
@@ -31,7 +37,14 @@ def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
         timings += [measure(ROUND_SECONDS) for _ in range(_CONFIRMATIONS)]
     change = statistics.median_low(_change(record, timing) for timing in timings)
     typical = next(timing for timing in timings if _change(record, timing) == change)
-    return Judgement(typical, change, change > (THRESHOLD if record.time_kind == "measured" else _ESTIMATE_THRESHOLD))
+    slower = change > (THRESHOLD if record.time_kind == "measured" else _ESTIMATE_THRESHOLD)
+    return Judgement(typical, change, slower, _machine_change(record, typical))
+
+
+def _machine_change(record: Record, timing: Timing) -> float | None:
+    if record.yardstick_ratio and timing.yardstick_ratio and record.undisturbed_us and timing.undisturbed_us:
+        return (timing.undisturbed_us / timing.yardstick_ratio) / (record.undisturbed_us / record.yardstick_ratio)
+    return None
 
 
 def _change(record: Record, timing: Timing) -> float:

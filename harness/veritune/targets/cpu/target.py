@@ -33,7 +33,7 @@ class Cpu(Target):
     auto_rank = 2
     time_kind = "measured"
     default_trials = 64
-    non_finite = any_rows = True
+    non_finite = any_rows = on_host_cores = True
 
     lanes: int
     cores: int
