@@ -100,7 +100,7 @@ def test_a_results_memory_is_used_again_only_after_its_last_view_is_gone():
     view, place = result[5:].T, result.ctypes.data
     del result
     other = new_output((300, 1001), "float32")
-    assert place % 64 == 0 and not np.shares_memory(view, other)
+    assert place % 4096 == 0 and not np.shares_memory(view, other)
     del view
     assert new_output((299, 1001), "float32").ctypes.data == place
 

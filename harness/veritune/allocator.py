@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
-_CACHE_LINE = 64
+_PAGE = 4096
 _LARGE_BYTES = 2**16
 _SPARE_BYTES = 2**28
 # No lock guards these, since a result can be freed at any point of any thread. A deque's own steps are atomic.
@@ -18,12 +18,14 @@ _spares: deque[np.ndarray] = deque(maxlen=8)
 
 
 def new_output(shape: tuple[int, ...], dtype: str) -> np.ndarray:
-    """A large result starts on a cache line, which whole-vector and streaming stores need."""
+    """A large result starts on a page. Streaming stores need a whole cache line, and the page's next line will not do:
+    malloc starts large inputs just before it, and their loads would then wait for the stores.
+    """
     kind = np.dtype(dtype)
     size = math.prod(shape) * kind.itemsize
     if size < _LARGE_BYTES:
         return np.empty(shape, kind)
-    return np.asarray(_Loan(_block(size + _CACHE_LINE), shape, kind))
+    return np.asarray(_Loan(_block(size + _PAGE), shape, kind))
 
 
 def address(array: np.ndarray) -> int:
@@ -49,7 +51,7 @@ class _Loan:
 
     def __init__(self, block: np.ndarray, shape: tuple[int, ...], kind: np.dtype) -> None:
         self._block, start = block, address(block)
-        data = start + -start % _CACHE_LINE, False
+        data = start + -start % _PAGE, False
         self.__array_interface__ = {"version": 3, "shape": shape, "typestr": kind.str, "data": data}
 
     def __del__(self, spares: deque[np.ndarray] = _spares, limit: int = _SPARE_BYTES) -> None:
