@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -25,6 +26,8 @@ from support import (
     write,
 )
 from veritune import tuner
+from veritune.nightly import shape_list
+from veritune.store import neighbours
 from veritune.store.results import Results, read_record
 from veritune.store.trial_log import read_log
 from veritune.tuning_run import Settings, Watcher
@@ -166,10 +169,26 @@ def test_stale_foreign_and_nearby_records_are_hints_that_get_verified(caplog):
     assert cli_json("list")["records"][0]["state"].startswith("stale")
     assert veritune.tune("focal_loss", trials=1, **SMALL).record.fingerprint == tuned.record.fingerprint
 
-    edit_record(path, device="another processor")
+    edit_record(path, device=f"another {tuned.record.device}")
     os.renames(path, path.parents[1] / "another-processor" / path.name)
-    assert "from another device (another processor)" in veritune.load("focal_loss", **SMALL).origin
+    assert f"from another device (another {tuned.record.device})" in veritune.load("focal_loss", **SMALL).origin
     assert "default" in veritune.verify("focal_loss", **SMALL).origin
+
+
+@pytest.mark.parametrize(("unit", "lanes"), [("avx2", 8), ("avx512", 16)])
+def test_an_unknown_processor_borrows_from_one_with_its_vector_unit(cpu, unit, lanes):
+    target, workload = replace(cpu, device=f"Unknown 9 {unit} x64", lanes=lanes), Workload.create("focalloss_grad")
+    hint = next(neighbours.hints(workload, target, target.space(workload), Results(), pytest.fail))
+    assert f" {unit} " in hint.origin and "nearest" not in hint.origin
+
+
+def test_the_committed_ascend_results_are_current(sim):
+    committed = Results(ROOT / "results")
+    lists = [shape_list.read(ROOT / "configs" / name) for name in ("smoke.yaml", "nightly.yaml", "ascend_goals.yaml")]
+    for workload in {case.workload for cases in lists for case in cases if case.workload and case.target == sim.name}:
+        # AKG's build differs between platforms, and is the one part that is not ours to keep current.
+        stored = committed.find(workload, sim).fingerprint
+        assert stored == sim.fingerprint(workload) | {"compiler": stored["compiler"]}, str(workload)
 
 
 def test_editing_an_op_makes_its_results_stale_but_a_comment_does_not():

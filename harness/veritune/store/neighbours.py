@@ -40,7 +40,8 @@ def distance(workload: Workload, target: Target, other: Keyed) -> float:
     apart = 2.5 * abs(math.log(workload.classes / classes)) + 0.2 * abs(math.log(workload.rows / math.prod(rows)))
     differing = sorted(name for name in ours | theirs if name != "shape" and ours.get(name) != theirs.get(name))
     apart += sum(_FIELD_DISTANCES.get(name, _OTHER_FIELD) for name in differing)
-    return apart + 0.3 * ((other.target, other.device) != (target.name, target.device))
+    elsewhere = (other.target, other.device) != (target.name, target.device)
+    return apart + 0.3 * elsewhere + 0.3 * (not target.resembles(other.device))
 
 
 def hints(workload: Workload, target: Target, space: Space, results: Results, complain: Complain) -> Iterator[Hint]:

@@ -122,6 +122,10 @@ class Target(ABC):
         """The knobs that change how a kernel is launched but not its code."""
         return {}
 
+    def resembles(self, device: str) -> bool:
+        """Whether a config tuned on that device is likely to suit this one."""
+        return True
+
     def reference_stopwatch(self, workload: Workload, config: Config) -> Stopwatch | None:
         """Inside a job: fixed work, against which a measured time can be judged on a machine whose speed drifts."""
         return None

@@ -88,6 +88,9 @@ class Cpu(Target):
     def launcher(self, workload: Workload, config: Config, built: Built) -> Launcher:
         return launcher.CpuLauncher(workload, config, built, self.cores)
 
+    def resembles(self, device: str) -> bool:
+        return device.split()[-2:-1] == self.device.split()[-2:-1]  # the vector unit
+
     def reference_stopwatch(self, workload: Workload, config: Config) -> Stopwatch:
         return launcher.yardstick(workload, min(int(config["threads"]) or self.cores, self.cores))
 
