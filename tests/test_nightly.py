@@ -83,7 +83,7 @@ def test_resume_runs_only_the_cases_that_are_missing():
 
 
 def test_tune_takes_a_list_and_a_measured_slowdown_is_reported():
-    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [9, 6], trials: 1}]")
+    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [49999, 6], trials: 1}]")
     assert [case["trials"]["ok"] for case in cli_json("tune", cases)["cases"]] == [1, 1]
     for path, factor in zip(records(), (1000, 0.001), strict=True):
         record = read_record(path)
@@ -127,6 +127,21 @@ def test_a_reading_on_an_overloaded_machine_is_doubted(timing, doubtful):
     record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 5.0, "undisturbed_us": 100})
     judgement = slowdown.judge(record, lambda _: timing)
     assert (judgement.slower, judgement.is_doubtful) == (False, doubtful)
+
+
+def test_a_loaded_machine_that_slows_the_yardstick_most_hides_no_slowdown():
+    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
+    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 5.0, "undisturbed_us": 100})
+    loaded, quiet = Timing(160, 0, 5.1, 160), Timing(130, 0, 6.5, 130)
+    readings = iter([loaded, loaded, quiet, loaded, loaded, quiet, loaded])
+    assert slowdown.judge(record, lambda _: next(readings)).slower
+
+
+@pytest.mark.parametrize(("time_us", "slower"), [(13, False), (20, True)])
+def test_a_rise_within_the_noise_of_a_call_is_no_slowdown(time_us, slower):
+    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
+    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 1.0, "undisturbed_us": 10})
+    assert slowdown.judge(record, lambda _: Timing(time_us, 0, time_us / 10, time_us)).slower == slower
 
 
 def test_timed_threads_that_share_a_core_are_moved_apart():

@@ -9,7 +9,8 @@ from veritune.timing import ROUND_SECONDS, Timing
 
 THRESHOLD = 1.15  # half way to the 30% that must be caught
 _ESTIMATE_THRESHOLD = 1.001  # an estimate has no noise
-_CONFIRMATIONS = 6
+_CONFIRMATIONS, _QUIETEST = 6, 3
+_CALL_NOISE_US = 4  # a call from Python varies by this much, whatever the kernel does
 # The yardstick excuses a slow machine without limit, but may claim a fast one only this far: it has its own noise.
 _FASTER_MACHINE = 1.08
 _OVERLOADED = 3  # a yardstick this much slower was waiting rather than working, and says little about the kernel
@@ -30,15 +31,25 @@ class Judgement:
 def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
     """`measure(seconds)` times the kernel beside the yardstick, in a new process each time.
 
-    A first reading well under the threshold settles it. Any other is repeated, and the median decides.
+    A first reading that is well under the threshold, and needs no excuse from the yardstick, settles it. Any other is
+    repeated, and the median of the quietest readings decides: a loaded machine does not slow all work alike.
     """
     timings = [measure(ROUND_SECONDS)]
-    if _change(record, timings[0]) > (1 + THRESHOLD) / 2:
-        timings += [measure(ROUND_SECONDS) for _ in range(_CONFIRMATIONS)]
+    change = _change(record, timings[0])
+    if change > (1 + THRESHOLD) / 2 or change * (_machine_change(record, timings[0]) or 1) > THRESHOLD:
+        timings = _quietest([*timings, *(measure(ROUND_SECONDS) for _ in range(_CONFIRMATIONS))])
     change = statistics.median_low(_change(record, timing) for timing in timings)
     typical = next(timing for timing in timings if _change(record, timing) == change)
     slower = change > (THRESHOLD if record.time_kind == "measured" else _ESTIMATE_THRESHOLD)
+    if typical.yardstick_ratio and typical.median_us * (1 - 1 / change) < _CALL_NOISE_US:
+        slower = False
     return Judgement(typical, change, slower, _machine_change(record, typical))
+
+
+def _quietest(timings: list[Timing]) -> list[Timing]:
+    """By the product of the kernel's and the yardstick's time, since either alone would bias their ratio."""
+    loads = {t: t.undisturbed_us**2 / t.yardstick_ratio for t in timings if t.undisturbed_us and t.yardstick_ratio}
+    return sorted(timings, key=loads.__getitem__)[:_QUIETEST] if loads else timings
 
 
 def _machine_change(record: Record, timing: Timing) -> float | None:
