@@ -1,9 +1,13 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from veritune import targets
 from veritune.workers.local import usable_cores
 
+# Tests share the cores, so an OpenMP thread that spins takes its time from the thread it waits for.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )

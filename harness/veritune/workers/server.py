@@ -1,6 +1,7 @@
 """A fork server. It imports a compiler once, then runs each job in a child that it watches and cleans up after."""
 
 import ctypes
+import gc
 import importlib
 import os
 import pickle
@@ -37,6 +38,7 @@ def serve(connection: Connection, parent: int) -> None:
                 os.environ.pop(name, None)
             os.environ.update(request["environment"])
             inherited = set(request["environment"])
+            gc.disable()  # imports make much to scan and little garbage
             try:
                 importlib.import_module(request["module"])
                 if request["preload"] and not preloaded:
@@ -46,6 +48,8 @@ def serve(connection: Connection, parent: int) -> None:
             except Exception as error:
                 connection.send(ToolchainError(f"a worker cannot load its compiler: {type(error).__name__}: {error}"))
                 break
+            gc.freeze()  # a child's collections would touch, and so copy, every page of the imports
+            gc.enable()
             connection.send_bytes(_supervise(request, connection, parent))
     if os.getppid() != parent:
         shutil.rmtree(shared_scratch(), ignore_errors=True)
