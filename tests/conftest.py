@@ -19,6 +19,11 @@ def pytest_xdist_auto_num_workers():
     return min(usable_cores(), 8) + 1
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests start first, so that no core idles through one of them at the end."""
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
+
+
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     """Every test runs in a folder of its own, so `./results` is never the project's."""

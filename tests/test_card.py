@@ -68,6 +68,7 @@ def test_a_second_kernel_is_launched_at_its_own_rows():
     assert result.passed and len(result.outcome.built.binaries) == 2
 
 
+@pytest.mark.long
 def test_check_card_sets_measurements_beside_estimates():
     kernels = cli_json("check-card", "--shape", "16,2")["kernels"]
     assert len(kernels) >= 4 and all(k["measured_us"] > k["estimated_us"] > 0 and not k["cause"] for k in kernels)

@@ -63,6 +63,7 @@ def test_hard_inputs_hold_every_kind_of_row():
     assert grad.min() < 0 < grad.max()
 
 
+@pytest.mark.long
 def test_misbehaving_candidates_are_each_rejected_and_the_search_goes_on():
     tiles = [SOUND, *FAULTS.values()]
     knobs = "layout: [rows], lanes: [4], groups: [1], columns: [1], streaming: [false], prefetch: [none], threads: [0]"

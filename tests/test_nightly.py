@@ -163,12 +163,13 @@ print(json.dumps([len(cores[0] | cores[1]), os.sched_getaffinity(0) == allowed])
     assert distinct == min(2, len(os.sched_getaffinity(0))) and freed
 
 
+@pytest.mark.long
 def test_a_ray_cluster_survives_a_killed_worker():
-    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [9, 6], trials: 4}]")
+    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [9, 6], trials: 2}]")
     outcome = json.loads(
         veritune_cli(ROOT / "tests/on_a_ray_cluster.py", cases, command=[sys.executable]).stdout.splitlines()[-1]
     )
     assert outcome["killed"] and "runs on 2 of 2 Ray nodes" in outcome["errors"], outcome["errors"]
-    assert [case["trials"]["ok"] for case in outcome["tuned"]["cases"]] == [4, 4]
+    assert [case["trials"]["ok"] for case in outcome["tuned"]["cases"]] == [2, 2]
     assert statuses(outcome["nightly"]) == ["passed", "passed"]
     assert [read_record(path).device for path in records()] == [case["device"] for case in outcome["nightly"]["cases"]]

@@ -145,6 +145,7 @@ def test_bad_arguments_are_refused():
             call()
 
 
+@pytest.mark.long
 def test_eight_ranks_match_the_unsharded_losses():
     done = veritune_cli(ROOT / "tests/on_eight_ranks.py", command=[sys.executable])
     assert done.stdout.count("matched") == 8 * 3
