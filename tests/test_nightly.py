@@ -112,7 +112,7 @@ def test_a_slow_reading_is_confirmed_before_it_is_reported(ratios, slower):
     assert next(readings, None) is None
 
 
-@pytest.mark.parametrize(("undisturbed_us", "slower"), [(95, False), (130, True)])
+@pytest.mark.parametrize(("undisturbed_us", "slower"), [(95, False), (112, False), (130, True)])
 def test_a_faster_yardstick_alone_is_no_slowdown(undisturbed_us, slower):
     [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
     record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 1.0, "undisturbed_us": 100})
@@ -142,6 +142,13 @@ def test_a_rise_within_the_noise_of_a_call_is_no_slowdown(time_us, slower):
     [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
     record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 1.0, "undisturbed_us": 10})
     assert slowdown.judge(record, lambda _: Timing(time_us, 0, time_us / 10, time_us)).slower == slower
+
+
+def test_a_slow_verdict_on_a_loaded_machine_waits_for_quiet():
+    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
+    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 5.0, "undisturbed_us": 100})
+    readings = iter([Timing(150, 0, 6.0, 150)] * 9 + [Timing(101, 0, 5.0, 101)] * 4)
+    assert not slowdown.judge(record, lambda _: next(readings)).slower
 
 
 def test_timed_threads_that_share_a_core_are_moved_apart():

@@ -11,8 +11,7 @@ THRESHOLD = 1.15  # half way to the 30% that must be caught
 _ESTIMATE_THRESHOLD = 1.001  # an estimate has no noise
 _CONFIRMATIONS, _QUIETEST = 6, 3
 _CALL_NOISE_US = 4  # a call from Python varies by this much, whatever the kernel does
-# The yardstick excuses a slow machine without limit, but may claim a fast one only this far: it has its own noise.
-_FASTER_MACHINE = 1.08
+_PATIENCE, _LOADED = 3, 1.05  # further rounds to wait for quiet, while the yardstick is this much slower
 _OVERLOADED = 3  # a yardstick this much slower was waiting rather than working, and says little about the kernel
 
 
@@ -35,9 +34,18 @@ def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
     repeated, and the median of the quietest readings decides: a loaded machine does not slow all work alike.
     """
     timings = [measure(ROUND_SECONDS)]
-    change = _change(record, timings[0])
-    if change > (1 + THRESHOLD) / 2 or change * (_machine_change(record, timings[0]) or 1) > THRESHOLD:
-        timings = _quietest([*timings, *(measure(ROUND_SECONDS) for _ in range(_CONFIRMATIONS))])
+    found = _judgement(record, timings)
+    if found.change <= (1 + THRESHOLD) / 2 and found.change * (found.machine_change or 1) <= THRESHOLD:
+        return found
+    for _ in range(1 + _PATIENCE):
+        timings += [measure(ROUND_SECONDS) for _ in range(_CONFIRMATIONS)]
+        found = _judgement(record, _quietest(timings))
+        if not found.slower or (found.machine_change or 1) <= _LOADED:
+            break
+    return found
+
+
+def _judgement(record: Record, timings: list[Timing]) -> Judgement:
     change = statistics.median_low(_change(record, timing) for timing in timings)
     typical = next(timing for timing in timings if _change(record, timing) == change)
     slower = change > (THRESHOLD if record.time_kind == "measured" else _ESTIMATE_THRESHOLD)
@@ -62,6 +70,7 @@ def _change(record: Record, timing: Timing) -> float:
     if record.yardstick_ratio and timing.yardstick_ratio:
         change = timing.yardstick_ratio / record.yardstick_ratio
         if record.undisturbed_us and timing.undisturbed_us:
-            return min(change, timing.undisturbed_us / record.undisturbed_us * _FASTER_MACHINE)
+            # The yardstick has noise of its own, so it can excuse a kernel but never accuse one.
+            return min(change, timing.undisturbed_us / record.undisturbed_us)
         return change
     return timing.median_us / record.time_us  # a card runs nothing else, and needs no yardstick
