@@ -19,6 +19,11 @@ def statuses(result):
     return [case["status"] for case in result["cases"]]
 
 
+def measured_record(**fields):
+    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
+    return stored.model_copy(update={"time_kind": "measured", **fields})
+
+
 def test_a_record_is_judged_passed_slower_or_stale_and_can_be_accepted():
     cases = write("list.yaml", f"cases: [{SIMULATED}]")
     [untuned] = cli_json("nightly", cases)["cases"]
@@ -105,8 +110,7 @@ def test_tune_takes_a_list_and_a_measured_slowdown_is_reported():
     ],
 )
 def test_a_slow_reading_is_confirmed_before_it_is_reported(ratios, slower):
-    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
-    record = stored.model_copy(update={"time_kind": "measured", "time_us": 100, "yardstick_ratio": 2.0})
+    record = measured_record(time_us=100, yardstick_ratio=2.0)
     readings = iter(Timing(999, 0, 2 * ratio) for ratio in ratios)  # the machine itself is ten times slower today
     assert slowdown.judge(record, lambda _: next(readings)).slower == slower
     assert next(readings, None) is None
@@ -114,8 +118,7 @@ def test_a_slow_reading_is_confirmed_before_it_is_reported(ratios, slower):
 
 @pytest.mark.parametrize(("undisturbed_us", "slower"), [(95, False), (112, False), (130, True)])
 def test_a_faster_yardstick_alone_is_no_slowdown(undisturbed_us, slower):
-    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
-    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 1.0, "undisturbed_us": 100})
+    record = measured_record(yardstick_ratio=1.0, undisturbed_us=100)
     assert slowdown.judge(record, lambda _: Timing(140, 0, 2.1, undisturbed_us)).slower == slower
 
 
@@ -123,15 +126,13 @@ def test_a_faster_yardstick_alone_is_no_slowdown(undisturbed_us, slower):
     ("timing", "doubtful"), [(Timing(200, 0, 5.0, 200), False), (Timing(8000, 0, 1.0, 8000), True)]
 )
 def test_a_reading_on_an_overloaded_machine_is_doubted(timing, doubtful):
-    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
-    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 5.0, "undisturbed_us": 100})
+    record = measured_record(yardstick_ratio=5.0, undisturbed_us=100)
     judgement = slowdown.judge(record, lambda _: timing)
     assert (judgement.slower, judgement.is_doubtful) == (False, doubtful)
 
 
 def test_a_loaded_machine_that_slows_the_yardstick_most_hides_no_slowdown():
-    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
-    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 5.0, "undisturbed_us": 100})
+    record = measured_record(yardstick_ratio=5.0, undisturbed_us=100)
     loaded, quiet = Timing(160, 0, 5.1, 160), Timing(130, 0, 6.5, 130)
     readings = iter([loaded, loaded, quiet, loaded, loaded, quiet, loaded])
     assert slowdown.judge(record, lambda _: next(readings)).slower
@@ -139,14 +140,12 @@ def test_a_loaded_machine_that_slows_the_yardstick_most_hides_no_slowdown():
 
 @pytest.mark.parametrize(("time_us", "slower"), [(13, False), (20, True)])
 def test_a_rise_within_the_noise_of_a_call_is_no_slowdown(time_us, slower):
-    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
-    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 1.0, "undisturbed_us": 10})
+    record = measured_record(yardstick_ratio=1.0, undisturbed_us=10)
     assert slowdown.judge(record, lambda _: Timing(time_us, 0, time_us / 10, time_us)).slower == slower
 
 
 def test_a_slow_verdict_on_a_loaded_machine_waits_for_quiet():
-    [(_, stored)] = Results(ROOT / "tests/data/results_v1").records(pytest.fail)
-    record = stored.model_copy(update={"time_kind": "measured", "yardstick_ratio": 5.0, "undisturbed_us": 100})
+    record = measured_record(yardstick_ratio=5.0, undisturbed_us=100)
     readings = iter([Timing(150, 0, 6.0, 150)] * 9 + [Timing(101, 0, 5.0, 101)] * 4)
     assert not slowdown.judge(record, lambda _: next(readings)).slower
 
