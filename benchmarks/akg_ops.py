@@ -6,7 +6,8 @@ from typing import Any
 
 import veritune
 from common import ROOT, table_header, table_row
-from veritune import registry, wording
+from veritune.support import formatting
+from veritune.workloads import registry
 
 FILE = ROOT / "examples" / "akg_ops.py"
 AKG_TOLERANCE = {"rtol": 5e-3, "atol": 5e-3}  # what its own tuner accepts
@@ -23,9 +24,13 @@ def report(name: str, trials: int, **tolerance: Any) -> bool:
         except veritune.VerificationError as error:
             table_row(label, "none ok", "-", "-", str(error).rpartition("saved: ")[2])
             return "wrong values" not in str(error)
-    speed_up = wording.ratio(found.record.speed_up if found.record else None)
+    speed_up = formatting.ratio(found.record.speed_up if found.record else None)
     table_row(
-        label, f"{found.trials['ok']} ok", wording.duration(found.time_us), speed_up, wording.counts(found.rejects)
+        label,
+        f"{found.trials['ok']} ok",
+        formatting.duration(found.time_us),
+        speed_up,
+        formatting.counts(found.rejects),
     )
     return True
 

@@ -13,11 +13,11 @@ import numpy as np
 
 import veritune
 from common import RESULTS, inputs, seconds_per_call
-from veritune import native
-from veritune.allocator import address, new_output
 from veritune.checking.compare import Comparison, Tolerance
+from veritune.support import native
+from veritune.support.allocator import address, new_output
 from veritune.workers.local import usable_cores
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 FRAMEWORKS = ("PyTorch eager", "torch.compile", "jax.jit")
 _UNROLLED_CLASSES = 21

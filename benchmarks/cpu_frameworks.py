@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from common import in_turns, save_chart, shape_text, table_header, table_row
 from contenders import FRAMEWORKS, Contender, Task
-from veritune import spelling, targets
+from veritune import targets
+from veritune.support import parsing
 
 GOALS: dict[tuple[int, ...], float] = {
     (8, 8732, 6): 15,
@@ -45,7 +46,7 @@ def draw(leads: dict[Task, float]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", action="append", type=spelling.shape, help="instead of the published shapes")
+    parser.add_argument("--shape", action="append", type=parsing.shape, help="instead of the published shapes")
     parser.add_argument("--op", action="append", choices=OPS)
     parser.add_argument("--dtype", action="append", choices=DTYPES)
     parser.add_argument("--metaschedule", action="store_true", help="also race TVM's own tuner, for some minutes")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from veritune import targets
 from veritune.checking.suite import Suite
-from veritune.evaluator import Evaluator
+from veritune.measure.evaluator import Evaluator
 from veritune.workers.local import Workers
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 
 def main() -> None:

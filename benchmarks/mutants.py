@@ -5,10 +5,12 @@ A mutant counts if it changes any output bit, stops the run, or lacks a wait tha
 
 import argparse
 import re
+import tempfile
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +19,12 @@ from common import table_header, table_row
 from veritune import targets
 from veritune.checking.buffers import Guarded
 from veritune.checking.suite import Suite
-from veritune.evaluator import Evaluator
-from veritune.files import digest
+from veritune.measure.evaluator import Evaluator
+from veritune.support.files import digest
 from veritune.targets.base import Built, Target
 from veritune.workers.job import Job
 from veritune.workers.local import Workers
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 ORIGINALS: list[tuple[str, dict[str, Any], dict[str, Any]]] = [
     ("focalloss_grad", {"shape": (1000, 6)}, {"layout": "classes", "scheduler": "isl", "tile": 64}),
@@ -93,19 +95,23 @@ def mutate(
     evaluator = Evaluator(target, suite, workers)
     original = evaluator.examine(target.space(workload).check(config))
     assert original.passed and original.built, f"the original was flagged: {original.trial.cause}"
-    [kernel] = original.built.plan["kernels"]
+    [kernel] = original.built.plan.steps
 
     def behaviour(built: Built | None) -> object:
         found = workers.run(Job(mutants.run_sets, (target, suite, built), 60))
         return found[0] if isinstance(found, tuple) else found
 
     def judge(mutant: tuple[Mutation, list[str]]) -> tuple[bool, bool]:
-        job = target.foreign_job(workload, "\n".join(mutant[1]), kernel["block_dim"], kernel["arguments"])
+        path = Path(tempfile.mkstemp(".cce")[1])
+        path.write_text("\n".join(mutant[1]))
+        options = {"cce": path, "block_dim": kernel.block_dim, "arg_order": kernel.arguments}
+        job = target.outside_kernel(workload, options).job
+        path.unlink()
         outcome = evaluator.examine({}, job=job)
         assert outcome.built, outcome.trial.cause
         return mutant[0] is drop_wait or behaviour(outcome.built) != normal, not outcome.passed
 
-    normal, source, rng = behaviour(original.built), kernel["cce"].splitlines(), np.random.default_rng(0)
+    normal, source, rng = behaviour(original.built), kernel.cce.splitlines(), np.random.default_rng(0)
     chosen = []
     for mutation in (*COUNTED, *UNJUDGED):
         copies = ((list(source), int(at)) for at in rng.permutation(len(source) - 1))

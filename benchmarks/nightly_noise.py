@@ -22,10 +22,10 @@ from veritune.store.results import Results
 from veritune.targets.base import Built, Launcher, Target
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.targets.cpu.target import Cpu
-from veritune.tuning_run import Watcher
+from veritune.tuning.placement import Placement
+from veritune.tuning.run import Watcher
 from veritune.workers.local import Workers
-from veritune.workers.placement import Placement
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 SLOWDOWN = 0.3
 

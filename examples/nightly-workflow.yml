@@ -22,7 +22,7 @@ jobs:
         uses: actions/cache@v4
         with:
           path: ~/.cache/veritune/akg
-          key: akg-${{ runner.arch }}-${{ hashFiles('harness/veritune/targets/ascend/toolchain.py') }}
+          key: akg-${{ runner.arch }}-${{ hashFiles('harness/veritune/targets/ascend/akg/toolchain.py') }}
       - name: Restore each case's history
         uses: actions/cache/restore@v4
         with:

@@ -11,7 +11,7 @@ import pytest
 
 import veritune
 from support import ROOT, cli_json, records, veritune_cli, write
-from veritune.targets.ascend import toolchain
+from veritune.targets.ascend.akg import toolchain
 
 AKG_OPS = ROOT / "examples" / "akg_ops.py"
 # In the tail of 24 rows, AKG reads a broadcast of 48 lanes as if it had 64.
@@ -57,7 +57,7 @@ def test_the_packed_layout_removes_the_scalar_transposes():
 def test_the_rows_after_the_last_whole_tile_get_a_kernel_of_their_own():
     workload = {"shape": (601, 6), "labels": "index", "label_dtype": "int64"}
     kernels = verified("softmax_xent_grad", config={"layout": "packed", "tail": 32}, **workload).outcome.built.plan
-    assert [kernel["spans"]["logits"] for kernel in kernels["kernels"]] == [(0, 512 * 12), (512 * 12, 601 * 12)]
+    assert [step.spans["logits"] for step in kernels.steps] == [(0, 512 * 12), (512 * 12, 601 * 12)]
 
 
 def test_float32_crosses_a_transpose_in_float16_pieces():

@@ -11,7 +11,7 @@ import pytest
 import veritune
 from support import ROOT, cli_json, records, veritune_cli
 from veritune import targets
-from veritune.targets.ascend_sim import simulator, source
+from veritune.targets.ascend.sim import simulator, source
 
 STAND_IN = ROOT / "tests" / "fake_cann"
 WORKLOAD = {"target": "ascend", "shape": (64, 6)}

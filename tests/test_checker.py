@@ -8,13 +8,14 @@ import pytest
 import veritune
 from faulty import FAULTS, SOUND, FaultyCpu
 from support import focal_inputs, records, veritune_cli, write
-from veritune import tuner
 from veritune.checking.compare import Comparison, Tolerance
 from veritune.checking.samples import Draw
 from veritune.store.results import Results
-from veritune.tuning_run import Settings, Watcher
+from veritune.tuning import tuner
+from veritune.tuning.run import Watcher
+from veritune.tuning.settings import Settings
 from veritune.workers.local import Workers
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 
 def mismatches(got, expected, scale=0.0, dtype="float32", tolerance=None):

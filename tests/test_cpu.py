@@ -9,12 +9,12 @@ import pytest
 
 import veritune
 from support import assert_verified, cli_json, focal_inputs
-from veritune import registry
-from veritune.allocator import new_output
 from veritune.checking.suite import Suite
-from veritune.evaluator import Evaluator
+from veritune.measure.evaluator import Evaluator
+from veritune.support.allocator import new_output
 from veritune.workers.local import Workers
-from veritune.workload import Workload
+from veritune.workloads import registry
+from veritune.workloads.workload import Workload
 
 SHAPE = (37, 131, 6)
 

@@ -5,7 +5,7 @@ import veritune as vt
 from support import ROOT, veritune_cli, write
 from veritune.lang.graph import ordered
 from veritune.targets.cpu.prepare import prepare
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 # Every primitive, differentiated by the target and held to central differences.
 EVERYTHING = """

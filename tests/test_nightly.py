@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 import pytest
 
 from support import ROOT, cli_json, edit_record, records, veritune_cli, write
+from veritune.measure.timing import Timing
 from veritune.nightly import slowdown
 from veritune.store.results import Results, read_record
-from veritune.timing import Timing
 
 HOSTILE = "<script>alert(1)</script> | *x* [y](z) $(id)"
 SIMULATED = "{op: kl_div_grad, target: ascend-sim, shape: [64, 6]}"
@@ -153,7 +153,7 @@ def test_a_slow_verdict_on_a_loaded_machine_waits_for_quiet():
 def test_timed_threads_that_share_a_core_are_moved_apart():
     script = """
 import json, os, threading
-from veritune.pinning import threads_apart
+from veritune.measure.pinning import threads_apart
 allowed, done = os.sched_getaffinity(0), threading.Event()
 os.sched_setaffinity(0, {min(allowed)})
 helper = threading.Thread(target=done.wait)

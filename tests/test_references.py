@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 import veritune
 from support import ROOT
-from veritune import registry
 from veritune.checking.samples import Draw
-from veritune.workload import Workload
+from veritune.workloads import registry
+from veritune.workloads.workload import Workload
 
 ROWS = yaml.safe_load((ROOT / "tests/data/focal_rows.yaml").read_text())
 DERIVATIVES = [

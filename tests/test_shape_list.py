@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import ROOT, write
-from veritune import InputError, spelling
+from veritune import InputError
 from veritune.nightly import shape_list
+from veritune.support import parsing
 
 CLEAN = """defaults: {target: cpu, gamma: 2}
 cases:
@@ -50,7 +51,7 @@ def test_lists_as_people_write_them_read_like_the_clean_one(content):
     st.sampled_from(["{}", "({})", "[ {} ]"]),
 )
 def test_every_spelling_of_a_shape(extents, separator, frame):
-    assert spelling.shape(frame.format(separator.join(map(str, extents)))) == tuple(extents)
+    assert parsing.shape(frame.format(separator.join(map(str, extents)))) == tuple(extents)
 
 
 BOMB = "anchors:\n  - &a0 [1, 1]\n" + "".join(f"  - &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))

@@ -25,14 +25,15 @@ from support import (
     wait_for,
     write,
 )
-from veritune import tuner
 from veritune.nightly import shape_list
 from veritune.store import neighbours
 from veritune.store.results import Results, read_record
 from veritune.store.trial_log import read_log
-from veritune.tuning_run import Settings, Watcher
+from veritune.tuning import tuner
+from veritune.tuning.run import Watcher
+from veritune.tuning.settings import Settings
 from veritune.workers.local import Workers
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 SMALL = {"target": "cpu", "shape": (8, 59, 6)}
 

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from veritune.akg_op import AkgOp
 from veritune.errors import InputError, StoreError, ToolchainError, VerificationError, VerituneError
 from veritune.lang.focal import focal_slope, focal_term
 from veritune.lang.functions import (
@@ -29,7 +28,19 @@ from veritune.lang.functions import (
     with_slope,
 )
 from veritune.lang.graph import Value
-from veritune.op import GAMMA, Argument, Attribute, Op, Sampler, labels, logits, per_class, per_element, per_row
+from veritune.workloads.akg_op import AkgOp
+from veritune.workloads.op import (
+    GAMMA,
+    Argument,
+    Attribute,
+    Op,
+    Sampler,
+    labels,
+    logits,
+    per_class,
+    per_element,
+    per_row,
+)
 
 if TYPE_CHECKING:
     from veritune.api import load, tune, verify

@@ -1,4 +1,4 @@
-"""Exceptions for what a user can put right. A candidate that fails is data, not an exception: see `trial.py`."""
+"""Exceptions for what a user can put right. A candidate that fails is data, not an exception: see `Trial`."""
 
 import difflib
 from collections.abc import Iterable

@@ -5,7 +5,7 @@ import mmap
 
 import numpy as np
 
-from veritune.op import Tensor
+from veritune.workloads.op import Tensor
 
 GUARD_BYTES = 512
 _AROUND_INPUTS = 0xFF  # NaN in every float type, so that a stray read spoils the result

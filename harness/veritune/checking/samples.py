@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from veritune.lang.graph import Extent
-from veritune.op import Argument, Op, blaming, call_by_name
-from veritune.workload import Workload
+from veritune.workloads.op import Argument, Op, blaming, call_by_name
+from veritune.workloads.workload import Workload
 
 ROW_KINDS = 9
 _LABEL_KINDS = 5

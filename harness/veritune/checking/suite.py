@@ -12,16 +12,15 @@ import numpy as np
 import psutil
 from filelock import FileLock, Timeout
 
-from veritune.akg_op import AkgOp
-from veritune.arrays import check_class_ids, conform
 from veritune.checking.compare import Tolerance
 from veritune.checking.samples import ROW_KINDS, Draw
 from veritune.errors import InputError
-from veritune.files import digest, writing
 from veritune.lang.graph import Extent
-from veritune.op import Op, Tensor
+from veritune.support.files import digest, writing
 from veritune.workers.job import shared_scratch
-from veritune.workload import Workload
+from veritune.workloads.arrays import check_class_ids, conform
+from veritune.workloads.op import Op, Tensor
+from veritune.workloads.workload import Workload
 
 _CHUNK_ELEMENTS = 2**18
 _KEPT_BYTES = 2 * 2**30
@@ -100,10 +99,9 @@ class Suite:
         number = self.names().index(name)
         rng = np.random.default_rng([self.seed, number])
         given = read_inputs(self.inputs_file, workload) if self.inputs_file else None
-        if isinstance(op, AkgOp):
+        if not isinstance(op, Op):
             yield given or op.sample(workload, rng)
             return
-        assert isinstance(op, Op)
         step = max(1, _CHUNK_ELEMENTS // workload.classes)
         fixed: dict[str, np.ndarray] = {}
         for start in range(0, workload.rows, step):

@@ -10,7 +10,7 @@ from types import FrameType
 import click
 
 from veritune import __version__
-from veritune.cli import doctor, nightly, parity, replay, saved, tune, verify
+from veritune.cli import card, doctor, export, nightly, parity, replay, saved, tune, verify
 from veritune.cli.output import complain, print_json
 from veritune.errors import InputError, VerituneError
 
@@ -28,7 +28,7 @@ def commands() -> None:
 
 
 for _command in (
-    *(tune.tune, verify.verify, verify.export, verify.check_card, nightly.nightly, nightly.report),
+    *(tune.tune, verify.verify, export.export, card.check_card, nightly.nightly, nightly.report),
     *(saved.list_results, saved.show, doctor.doctor, replay.replay, parity.parity),
 ):
     commands.add_command(_command)

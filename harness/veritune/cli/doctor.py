@@ -9,11 +9,12 @@ from functools import partial
 import click
 from rich.text import Text
 
-from veritune import native, targets
+from veritune import targets
 from veritune.cli import flags
 from veritune.cli.output import console, print_json, print_table
 from veritune.errors import ToolchainError, VerituneError
-from veritune.files import cache_folder
+from veritune.support import native
+from veritune.support.files import cache_folder
 from veritune.targets.base import Target
 
 

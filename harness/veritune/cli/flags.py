@@ -1,4 +1,4 @@
-"""Flags that several commands share. Values stay text here; `spelling` reads them, as it does for YAML."""
+"""Flags that several commands share. Values stay text here; `parsing` reads them, as it does for YAML."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from veritune.errors import InputError
-from veritune.workload import OPTIONS
+from veritune.workloads.workload import OPTIONS
 
 Decorator = Callable[[Any], Any]
 
@@ -22,7 +22,7 @@ def _together(*options: Decorator) -> Decorator:
 
 workload = _together(
     click.option("--shape", metavar="8,8732,6", help="The logits' shape, classes last.  [default: 8,8732,6]"),
-    click.option("--dtype", metavar="TYPE", help="float16 or float32.  [default: float16]"),
+    click.option("--dtype", metavar="TYPE", help="float16, bfloat16 or float32.  [default: float16]"),
     click.option("--label-dtype", metavar="TYPE", help="float16, float32 or int32; for class ids, int32 or int64."),
     click.option("--labels", metavar="KIND", help="dense (any labels), onehot (your promise) or index (class ids)."),
     click.option("--ignore-index", metavar="N", help="The class id of rows that add nothing.  [default: -100]"),
@@ -37,6 +37,7 @@ target = _together(
         "--target", metavar="NAME", help="ascend, ascend-sim, cpu, or auto: the first of those that works here."
     ),
     device,
+    click.option("--chip", metavar="NAME", help="The Ascend chip, as 910 or 910B2.  [default: the card's, or 910]"),
 )
 results = click.option(
     "--results", metavar="DIR", help="The results folder.  [default: $VERITUNE_RESULTS or ./results]"

@@ -9,17 +9,19 @@ import click
 from rich.console import Console
 from rich.text import Text
 
-from veritune import api, wording
+from veritune import api
 from veritune.cli import flags
 from veritune.cli.output import complain, console, print_json, print_table
 from veritune.cli.progress import LiveProgress
 from veritune.errors import InputError
-from veritune.files import write_atomically
 from veritune.nightly import reports, shape_list
 from veritune.nightly.history import CaseResult, History, exit_status, latest_run
 from veritune.nightly.runner import Nightly, Options
 from veritune.store.results import Results
-from veritune.workers.placement import Placement
+from veritune.support import formatting
+from veritune.support.files import write_atomically
+from veritune.tuning.placement import Placement
+from veritune.tuning.settings import read_settings
 
 
 @click.command()
@@ -42,14 +44,14 @@ from veritune.workers.placement import Placement
 def nightly(file: str, as_json: bool, **given: Any) -> int:
     """Rebuild, verify and time every case of a shape list, and compare with the stored baselines."""
     cases, out = shape_list.select(shape_list.read(Path(file)), given["select"]), console(as_json)
-    settings = api.read_settings(trials=given["trials"], seed=given["seed"])
+    settings = read_settings(trials=given["trials"], seed=given["seed"])
     if given["dry_run"]:
         out.print("\n".join(f"{case.title} on {case.target}" for case in cases), soft_wrap=True)
         if as_json:
             print_json({"cases": [{"name": case.title, "target": case.target, "status": "not run"} for case in cases]})
         return 0
     results = Results(given["results"])
-    tuning = api.read_settings(trials=given["trials"]) if given["tune"] else None
+    tuning = read_settings(trials=given["trials"]) if given["tune"] else None
     options = Options(None if given["seed"] is None else settings.seed, tuning, given["accept"], given["resume"])
     placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
     done = []
@@ -95,9 +97,9 @@ def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
             case.status.replace("_", " "), "red" if case.failed else "green" if case.status == "passed" else "yellow"
         )
         figures = (
-            wording.duration(case.time_us, case.time_kind),
-            wording.change(case.change),
-            wording.ratio(case.speed_up),
+            formatting.duration(case.time_us, case.time_kind),
+            formatting.change(case.change),
+            formatting.ratio(case.speed_up),
         )
         rows.append((case.name, case.target, status, *figures, "" if case.failed else "; ".join(case.notes)))
     numbers = ("time", "change", "speed-up")
@@ -108,4 +110,4 @@ def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
                 f"\n{case.status.replace('_', ' ')}: {case.name} on {case.target}", style="bold red", soft_wrap=True
             )
             out.print("\n".join(f"  {line}" for line in [*case.notes, case.command]), soft_wrap=True)
-    out.print(f"\n{wording.counts(Counter(case.status for case in cases))}, with seed {seed}", style="bold")
+    out.print(f"\n{formatting.counts(Counter(case.status for case in cases))}, with seed {seed}", style="bold")

@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from veritune.lang.graph import listing
-from veritune.op import Op
 from veritune.targets.base import Built
-from veritune.workload import Workload
+from veritune.workloads.op import Op
+from veritune.workloads.workload import Workload
 
 _LOG_WIDTH = 200  # a log has no edge to wrap at
 

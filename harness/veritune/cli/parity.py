@@ -4,11 +4,12 @@ from pathlib import Path
 
 import click
 
-from veritune import spelling, targets
+from veritune import targets
 from veritune.cli import flags
 from veritune.cli.output import console, print_json, print_table
-from veritune.parity_options import LOSSES, MODELS
 from veritune.store.results import Results
+from veritune.support import parsing
+from veritune.workloads.parity_options import LOSSES, MODELS
 
 
 @click.command(
@@ -37,10 +38,10 @@ def parity(
     results: str | None,
     as_json: bool,
 ) -> int:
-    model, target, folder = spelling.choice(model, "model", MODELS), targets.read_name(target), Results(results).folder
-    losses = [spelling.choice(name, "loss", LOSSES) for name in loss]
-    count = None if steps is None else spelling.integer(steps, "steps", 1)
-    number = spelling.integer(seed, "the seed", 0, 2**63)
+    model, target, folder = parsing.choice(model, "model", MODELS), targets.read_name(target), Results(results).folder
+    losses = [parsing.choice(name, "loss", LOSSES) for name in loss]
+    count = None if steps is None else parsing.integer(steps, "steps", 1)
+    number = parsing.integer(seed, "the seed", 0, 2**63)
 
     from veritune.torch import parity as runs  # PyTorch is optional, and slow to import
 

@@ -4,13 +4,13 @@ import time
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 
-from veritune import wording
 from veritune.cli.output import console
+from veritune.measure.trial import Trial
 from veritune.search.strategy import BATCH
+from veritune.support import formatting
 from veritune.targets.base import Target
-from veritune.trial import Trial
-from veritune.tuning_run import Watcher
-from veritune.workload import Workload
+from veritune.tuning.run import Watcher
+from veritune.workloads.workload import Workload
 
 
 class LiveProgress(Watcher):
@@ -44,7 +44,7 @@ class LiveProgress(Watcher):
         paid_for = done - self._resumed + -(done - self._resumed) % BATCH
         left = (time.monotonic() - self._start) / paid_for * (self._total - done)
         status = (
-            f"best {wording.duration(best, self._kind)}, {rejects} rejected, {left // 60:.0f}:{left % 60:02.0f} left"
+            f"best {formatting.duration(best, self._kind)}, {rejects} rejected, {left // 60:.0f}:{left % 60:02.0f} left"
         )
         if self._task is not None:
             self._bar.update(self._task, completed=done, description=status)

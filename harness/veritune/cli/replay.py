@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
-from veritune import api, spelling
+from veritune import api
 from veritune.cli import flags
 from veritune.cli.output import console, print_fields, print_json
 from veritune.errors import VerituneError
 from veritune.search.replay import Table, replay_seeds
+from veritune.support import parsing
 from veritune.workers.job import Failure, Job
 
 
@@ -22,7 +23,7 @@ from veritune.workers.job import Failure, Job
 @flags.as_json
 def replay(space: str, trials: str, seeds: str, jobs: str | None, as_json: bool) -> None:
     """Run the search against a table of measured times, and score it: the best possible time over the best found."""
-    budget, count = spelling.integer(trials, "trials", 1), spelling.integer(seeds, "seeds", 1, 100_000)
+    budget, count = parsing.integer(trials, "trials", 1), parsing.integer(seeds, "seeds", 1, 100_000)
     path, workers = Path(space).absolute(), api.local_workers(jobs)
     table = Table(path)
     shares = [range(first, count, workers.width) for first in range(min(count, workers.width))]

@@ -7,16 +7,18 @@ from typing import Any
 
 import click
 
-from veritune import registry, targets, wording
+from veritune import targets
 from veritune.cli import flags
 from veritune.cli.output import complain, console, print_fields, print_json, print_table
 from veritune.errors import InputError, VerituneError
-from veritune.op import Op
 from veritune.search.space import describe
 from veritune.store.formats import Record
 from veritune.store.results import Results
+from veritune.support import formatting
 from veritune.targets.base import Target
-from veritune.workload import Workload, title
+from veritune.workloads import registry
+from veritune.workloads.op import Op
+from veritune.workloads.workload import Workload, title
 
 
 @click.command("list")
@@ -47,8 +49,8 @@ def list_results(ops: bool, results: str | None, as_json: bool) -> int:
             title(r.workload.model_dump()),
             r.target,
             r.device,
-            wording.duration(r.time_us, r.time_kind),
-            wording.ratio(r.speed_up),
+            formatting.duration(r.time_us, r.time_kind),
+            formatting.ratio(r.speed_up),
             _state(r),
         )
         for _, r in found
@@ -86,8 +88,8 @@ def show(op: str, target: str | None, results: str | None, as_json: bool, **give
         fields = [("verified", f"{checked.rule}; on {', '.join(checked.input_sets)} with seeds {checked.seeds}")]
         if record.search:
             fields += [
-                ("trials", wording.counts(record.search.trials)),
-                ("rejected", wording.counts(record.search.rejects)),
+                ("trials", formatting.counts(record.search.trials)),
+                ("rejected", formatting.counts(record.search.rejects)),
             ]
         print_fields(
             out, [*record_fields(record), *fields, ("state", _state(record)), ("saved", f"{path}, {record.saved_at}")]
@@ -96,16 +98,17 @@ def show(op: str, target: str | None, results: str | None, as_json: bool, **give
 
 
 def record_fields(record: Record) -> list[tuple[str, str]]:
-    time = wording.duration(record.time_us, record.time_kind)
+    time = formatting.duration(record.time_us, record.time_kind)
     if record.spread_us is not None:
-        time += f" (the measured median; the quartiles are {wording.duration(record.spread_us)} apart)"
+        time += f" (the measured median; the quartiles are {formatting.duration(record.spread_us)} apart)"
     baseline = "no baseline verified"
     if record.baseline_time_us:
-        untuned = wording.duration(record.baseline_time_us, record.time_kind)
-        baseline = f"{wording.ratio(record.speed_up)} over the baseline's {untuned}"
-    working = wording.estimate_lines(record.estimate) if record.estimate else []
+        untuned = formatting.duration(record.baseline_time_us, record.time_kind)
+        baseline = f"{formatting.ratio(record.speed_up)} over the baseline's {untuned}"
+    kind = targets.known().get(record.target, Target)
+    working = list(kind.explain(record.estimate).items()) if record.estimate else []
     if record.baseline_estimate:
-        working.append(("baseline", dict(wording.estimate_lines(record.baseline_estimate))["counts"]))
+        working.append(("baseline", kind.explain(record.baseline_estimate).get("counts", "")))
     return [("config", describe(record.config)), ("time", time), ("speed-up", baseline), *working]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 from rich.console import Console
 
-from veritune import api, spelling, targets, tuner, wording
+from veritune import api, targets
 from veritune.cli import flags
 from veritune.cli.output import complain, console, print_fields, print_json, print_sources
 from veritune.cli.progress import LiveProgress
@@ -16,10 +16,13 @@ from veritune.errors import InputError, ToolchainError, VerituneError
 from veritune.nightly import runner, shape_list
 from veritune.nightly.shape_list import Case
 from veritune.store.results import Results
-from veritune.tuning_run import Settings, TuneResult
+from veritune.support import formatting, parsing
+from veritune.tuning import tuner
+from veritune.tuning.placement import Placement
+from veritune.tuning.run import TuneResult
+from veritune.tuning.settings import Settings, read_settings
 from veritune.workers.job import Failure
-from veritune.workers.placement import Placement
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 
 @click.command()
@@ -44,14 +47,14 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
     """
     options = flags.take_workload(given)
     names = ("trials", "seed", "time_budget", "timeout", "fresh", "warm_start", "space", "rtol", "atol")
-    settings = api.read_settings(**{name: given[name] for name in names})
+    settings = read_settings(**{name: given[name] for name in names})
     is_list = op.lower().endswith((".yaml", ".yml"))
     if is_list and (options or given["target"] or given["device"]):
         raise InputError("a shape list gives its own workloads and targets; choose among them with --select")
     if is_list:
         cases = [case for case in shape_list.select(shape_list.read(Path(op)), given["select"]) if case.workload]
     else:
-        own = {"device": spelling.device_ids(given["device"])} if given["device"] else {}
+        own = {"device": parsing.device_ids(given["device"])} if given["device"] else {}
         cases = [
             Case(op, targets.read_name(given["target"] or targets.AUTO), Workload.create(op, **options), None, own)
         ]
@@ -102,7 +105,7 @@ def _summarise(out: Console, result: TuneResult) -> None:
     ending = "Stopped early" if result.interrupted else "Tuned" if result.record else "Nothing verified for"
     out.print(f"{ending} {result.workload} on {result.target}, in {result.seconds:.0f} s", style="bold", soft_wrap=True)
     extras = {"resumed": result.resumed, "the same code as an earlier one": result.duplicates}
-    trials = wording.counts(result.trials) + (f" ({wording.counts(extras)})" if any(extras.values()) else "")
+    trials = formatting.counts(result.trials) + (f" ({formatting.counts(extras)})" if any(extras.values()) else "")
     fields = [*(record_fields(result.record) if result.record else []), ("trials", trials)]
     for number, (cause, count) in enumerate(result.rejects.items()):
         fields.append(("" if number else "rejected", f"{count} {cause}"))

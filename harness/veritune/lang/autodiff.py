@@ -64,7 +64,13 @@ def _sum_over_classes(weight: Value | None, term: Value, like: Value) -> Value:
     summand = _apply(weight, term)
     if summand.op == "neg":
         return -_sum_over_classes(None, summand.args[0], like)
-    return row_sum(summand if summand.extent == Extent.FULL else where(equal(like, like), summand, summand))
+    return row_sum(summand if summand.extent == Extent.FULL else _repeated(summand, like))
+
+
+def _repeated(value: Value, like: Value) -> Value:
+    """`value` at every position of `like`. A select has its condition's shape, and either branch will do."""
+    condition_of_that_shape = equal(like, like)
+    return where(condition_of_that_shape, value, value)
 
 
 def _terms(value: Value, weight: Value | None, adjoint: Value) -> Iterator[tuple[Value, Value | None, Value]]:

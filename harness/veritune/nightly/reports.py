@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 
 import jinja2
 
-from veritune import wording
-from veritune.files import write_atomically
 from veritune.nightly.history import CaseResult, History, exit_status
 from veritune.search.space import describe
 from veritune.store.results import Results
-from veritune.workload import title
+from veritune.support import formatting
+from veritune.support.files import write_atomically
+from veritune.workloads.workload import title
 
 _RUNS_SHOWN = 30
 _CHART = (150, 36)  # the size of the small charts, in pixels
@@ -53,13 +53,13 @@ def junit(cases: Sequence[CaseResult]) -> bytes:
         notes = _printable("; ".join(case.notes))
         if kind:
             ElementTree.SubElement(test, kind, type=case.status, message=notes).text = _printable(case.command)
-        ElementTree.SubElement(test, "system-out").text = f"{wording.duration(case.time_us, case.time_kind)} {notes}"
+        ElementTree.SubElement(test, "system-out").text = f"{formatting.duration(case.time_us, case.time_kind)} {notes}"
     return ElementTree.tostring(root, "utf-8", xml_declaration=True)
 
 
 def markdown(cases: Sequence[CaseResult], seed: int) -> str:
     failed = [case for case in cases if case.failed]
-    tally = wording.counts(Counter(case.status for case in cases))
+    tally = formatting.counts(Counter(case.status for case in cases))
     lines = [f"# Veritune nightly: {'failed' if failed else 'passed'}", "", f"{tally}. Seed {seed}.", ""]
     for case in failed:
         lines += [f"## {case.status.replace('_', ' ')}: {_plain(case.name)} on {case.target}", ""]
@@ -73,9 +73,9 @@ def markdown(cases: Sequence[CaseResult], seed: int) -> str:
         ]
     lines += ["| Case | Target | Status | Time | Change | Speed-up | Note |", "|---|---|---|--:|--:|--:|---|"]
     for case in cases:
-        time = wording.duration(case.time_us, case.time_kind)
-        cells = [_plain(case.name), case.target, case.status.replace("_", " "), time, wording.change(case.change)]
-        lines.append(f"| {' | '.join([*cells, wording.ratio(case.speed_up), _plain('; '.join(case.notes))])} |")
+        time = formatting.duration(case.time_us, case.time_kind)
+        cells = [_plain(case.name), case.target, case.status.replace("_", " "), time, formatting.change(case.change)]
+        lines.append(f"| {' | '.join([*cells, formatting.ratio(case.speed_up), _plain('; '.join(case.notes))])} |")
     return "\n".join(lines) + "\n"
 
 
@@ -93,10 +93,10 @@ def html(cases: Sequence[CaseResult], results: Results) -> str:
         )
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    templates.globals |= {"wording": wording, "describe": describe, "title": title, "polyline": _polyline}
+    templates.globals |= {"formatting": formatting, "describe": describe, "title": title, "polyline": _polyline}
     return templates.get_template("report.html.j2").render(
         cases=cases,
-        tally=wording.counts(Counter(case.status for case in cases)),
+        tally=formatting.counts(Counter(case.status for case in cases)),
         past={key: runs[-_RUNS_SHOWN:] for key, runs in past.items()},
         records=records,
         rejects=rejects.most_common(),

@@ -11,25 +11,27 @@ from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
 
-from veritune import tuner, verifier
 from veritune.checking.compare import Tolerance
 from veritune.checking.suite import Suite
 from veritune.errors import InputError, ToolchainError, VerificationError, VerituneError
-from veritune.evaluator import Evaluator, Outcome
-from veritune.finalists import Standing, as_reference
+from veritune.kernels import verifier
+from veritune.measure.evaluator import Evaluator, Outcome
+from veritune.measure.timing import ROUND_SECONDS, Timing
 from veritune.nightly import slowdown
 from veritune.nightly.history import CaseResult, History, latest_run
 from veritune.nightly.shape_list import Case
 from veritune.search.space import describe
 from veritune.store.formats import Record
-from veritune.store.records import new_record
 from veritune.store.results import Results
 from veritune.targets.base import Target
-from veritune.timing import ROUND_SECONDS, Timing
-from veritune.tuning_run import Settings, Watcher
+from veritune.tuning import tuner
+from veritune.tuning.finalists import Standing, as_reference
+from veritune.tuning.placement import Placement
+from veritune.tuning.records import new_record
+from veritune.tuning.run import Watcher
+from veritune.tuning.settings import Settings
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
-from veritune.workers.placement import Placement
 
 _PARITY_SECONDS = 3600
 

@@ -10,27 +10,29 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from veritune import registry, spelling, targets, yaml_file
+from veritune import targets
 from veritune.checking.suite import read_inputs, require_memory
 from veritune.errors import InputError, unknown
-from veritune.files import digest
-from veritune.op import BaseOp
-from veritune.parity_options import LOSSES, MODELS
-from veritune.workload import OPTIONS, Workload, accepted_options
-from veritune.yaml_file import Item, LocatedError
+from veritune.support import parsing, yaml_file
+from veritune.support.files import digest
+from veritune.support.yaml_file import Item, LocatedError
+from veritune.workloads import registry
+from veritune.workloads.op import BaseOp
+from veritune.workloads.parity_options import LOSSES, MODELS
+from veritune.workloads.workload import OPTIONS, Workload, accepted_options
 
 VERSION = 1
 MAX_CASES = 10_000
 # Keys that are not part of the workload, and how each is read.
 _SETTINGS: dict[str, Any] = {
     "name": str,
-    "optional": partial(spelling.boolean, what="optional"),
-    "device": spelling.device_ids,
-    "seed": partial(spelling.integer, what="seed", minimum=0, maximum=2**63),
-    "trials": partial(spelling.integer, what="trials", minimum=1),
-    "steps": partial(spelling.integer, what="steps", minimum=1),
-    **{key: partial(spelling.number, what=key, minimum=0) for key in ("rtol", "atol")},
-    **{key: partial(spelling.number, what=key, minimum=0.001) for key in ("timeout", "time_budget")},
+    "optional": partial(parsing.boolean, what="optional"),
+    "device": parsing.device_ids,
+    "seed": partial(parsing.integer, what="seed", minimum=0, maximum=2**63),
+    "trials": partial(parsing.integer, what="trials", minimum=1),
+    "steps": partial(parsing.integer, what="steps", minimum=1),
+    **{key: partial(parsing.number, what=key, minimum=0) for key in ("rtol", "atol")},
+    **{key: partial(parsing.number, what=key, minimum=0.001) for key in ("timeout", "time_budget")},
 }
 _FILES = ("inputs", "space")
 _PARITY_KEYS = ("parity", "loss", "steps", "target", "name", "optional", "seed", "timeout")
@@ -59,7 +61,7 @@ class Case:
 def read(path: Path) -> list[Case]:
     top = yaml_file.read(path).mapping("a shape list", ("version", "defaults", "cases", "anchors"), required=["cases"])
     if "version" in top:
-        top["version"].read("version", lambda text: spelling.integer(text, "the list's version", 1, VERSION))
+        top["version"].read("version", lambda text: parsing.integer(text, "the list's version", 1, VERSION))
     defaults = top["defaults"].mapping("defaults") if "defaults" in top and top["defaults"].value else {}
     find = cache(partial(registry.find, relative_to=path.parent))
     entries, total = [], 0
@@ -93,7 +95,7 @@ def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
 
 
 def _kernel_keys(ops: Any) -> set[str]:
-    attributes = {spelling.key(name) for op in ops for name in accepted_options(op)}
+    attributes = {parsing.key(name) for op in ops for name in accepted_options(op)}
     return {"op", "target", "config", *_FILES, *attributes, *_SETTINGS} - {"steps"}
 
 
@@ -130,17 +132,17 @@ class _Entry:
             target = chosen.pop("target").read("target", targets.read_name) if "target" in chosen else targets.AUTO
             place = f"{self.item.path}:{self.item.line}"
             if self.is_parity:
-                model = chosen["parity"].read("parity", partial(spelling.choice, what="parity model", names=MODELS))
-                read_loss = partial(spelling.choice, what="loss", names=LOSSES)
+                model = chosen["parity"].read("parity", partial(parsing.choice, what="parity model", names=MODELS))
+                read_loss = partial(parsing.choice, what="loss", names=LOSSES)
                 loss = chosen["loss"].read("loss", read_loss) if "loss" in chosen else LOSSES[0]
                 yield Case(place, "cpu" if target == targets.AUTO else target, None, (model, loss), self.settings)
             else:
                 yield Case(place, target, self._workload(self.ops[id(chosen.pop("op"))], chosen), None, self.settings)
 
     def _workload(self, op: BaseOp, chosen: dict[str, Item]) -> Workload:
-        names = {spelling.key(name): name for name in accepted_options(op)}
+        names = {parsing.key(name): name for name in accepted_options(op)}
         options = {names[key]: _option(key, item) for key, item in chosen.items() if key in names}
-        if "labels" in options and spelling.key(options["labels"]) != "index":
+        if "labels" in options and parsing.key(options["labels"]) != "index":
             options.pop("ignore_index", None)
         try:
             workload = Workload.create(op, **options)
@@ -162,7 +164,7 @@ def _culprit(op: BaseOp, options: dict[str, Any], chosen: dict[str, Item], error
         except InputError as remaining:
             if str(remaining)[:30] == str(error)[:30]:
                 continue
-        return chosen[spelling.key(name)]
+        return chosen[parsing.key(name)]
     return case
 
 

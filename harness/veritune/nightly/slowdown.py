@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from veritune.measure.timing import ROUND_SECONDS, Timing
 from veritune.store.formats import Record
-from veritune.timing import ROUND_SECONDS, Timing
 
 THRESHOLD = 1.15  # half way to the 30% that must be caught
 _ESTIMATE_THRESHOLD = 1.001  # an estimate has no noise

@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from veritune import spelling
 from veritune.errors import InputError
 from veritune.search.space import Knob, Point, Setting, Space
 from veritune.search.strategy import Search
+from veritune.support import parsing
 
 
 class TableSpace(Space):
@@ -41,7 +41,7 @@ class Table:
             point = tuple(map(_setting, row[:-1]))
             if points.setdefault(point, line) != line:
                 raise InputError(f"{path}:{line}: repeats the config of line {points[point]}")
-            self.times.append(spelling.number(row[-1], f"{path}:{line}: the time", 1e-300) if row[-1].strip() else None)
+            self.times.append(parsing.number(row[-1], f"{path}:{line}: the time", 1e-300) if row[-1].strip() else None)
         if len(header[1]) < 2 or not any(self.times):
             raise InputError(f"{path} needs a column per knob, then a column with at least one measured time")
         self.best = min(filter(None, self.times))
@@ -81,7 +81,7 @@ def _read_rows(path: Path) -> list[tuple[int, list[str]]]:
 
 def _setting(text: str) -> Setting:
     try:
-        return spelling.number(text, "a value")
+        return parsing.number(text, "a value")
     except InputError:
         return text.strip()
 

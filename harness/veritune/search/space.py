@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
-from veritune import spelling
 from veritune.errors import InputError, unknown
 from veritune.search.expression import Expression, Scope
+from veritune.support import parsing
 
 Setting = bool | int | float | str
 Config = dict[str, Setting]
@@ -21,7 +21,8 @@ _ENUMERATION_LIMIT = 5000
 
 
 def describe(config: Mapping[str, Setting]) -> str:
-    return " ".join(f"{name}={json.dumps(value).strip(chr(34))}" for name, value in config.items())
+    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in config.items()}
+    return " ".join(f"{name}={text}" for name, text in texts.items())
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,11 @@ class Knob:
     def read(self, given: object) -> Setting:
         """Return the setting that a user's value spells."""
         if self.open:
-            return spelling.integer(given, self.name, minimum=0)
+            return parsing.integer(given, self.name, minimum=0)
         if isinstance(self.values[0], bool):
-            given = spelling.boolean(given, self.name)
+            given = parsing.boolean(given, self.name)
         for value in self.values:
-            if spelling.key(value) == spelling.key(given):
+            if parsing.key(value) == parsing.key(given):
                 return value
         raise InputError(f"{self.name} must be one of {', '.join(map(str, self.values))}, not {given!r}")
 
@@ -87,9 +88,9 @@ class Space:
         """Validate a user's config. Knobs that it leaves out come from the first default that fits."""
         knobs = {knob.name: knob for knob in self.knobs}
         for name in given:
-            if spelling.key(name) not in knobs:
+            if parsing.key(name) not in knobs:
                 raise unknown("knob", name, knobs)
-        chosen = {spelling.key(name): knobs[spelling.key(name)].read(value) for name, value in given.items()}
+        chosen = {parsing.key(name): knobs[parsing.key(name)].read(value) for name, value in given.items()}
         for default in [*self.defaults, {}]:
             point = self.admit(self.point(default | chosen))
             if point is not None and chosen.items() <= self.config(point).items():

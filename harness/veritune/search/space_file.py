@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from veritune import spelling, yaml_file
 from veritune.errors import InputError
-from veritune.files import bundled
 from veritune.search.expression import Expression, Scope
 from veritune.search.space import Config, Knob, Setting, Space
-from veritune.yaml_file import Item
+from veritune.support import parsing, yaml_file
+from veritune.support.files import bundled
+from veritune.support.yaml_file import Item
 
 VERSION = 1
 # Lists of values that depend on the machine or the compiler, which a knob takes with `from:`.
@@ -27,7 +27,7 @@ def read(path: Path, facts: Scope, sources: Sources, built_in: Space | None = No
     keys = ("version", "knobs", "constraints", "defaults", *(() if built_in else ("baselines",)))
     top = yaml_file.read(path).mapping("a space", keys, required=["knobs"])
     if "version" in top:
-        top["version"].read("version", lambda text: spelling.integer(text, "the space's version", 1, VERSION))
+        top["version"].read("version", lambda text: parsing.integer(text, "the space's version", 1, VERSION))
     inherited = {knob.name: knob for knob in built_in.knobs} if built_in else {}
     entries = top["knobs"].mapping("knobs", inherited or None)
     names = {*facts, *entries, *inherited}
@@ -44,7 +44,7 @@ def read(path: Path, facts: Scope, sources: Sources, built_in: Space | None = No
 
 
 def _setting(text: str) -> Setting:
-    for convert in (spelling.integer, spelling.number, spelling.boolean):
+    for convert in (parsing.integer, parsing.number, parsing.boolean):
         with suppress(InputError):
             return convert(text, "a value")
     return text.strip().lower()
@@ -66,14 +66,14 @@ def _knob(name: str, item: Item, names: set[str], sources: Sources, inherited: K
                 values[index] = inherited.read(values[index])
         inherited = replace(inherited, open=False)  # hints are moved to the values that the user lists
     if "from" in fields:
-        values += sources[fields["from"].read("from", lambda text: spelling.choice(text, "source", sources))]()
+        values += sources[fields["from"].read("from", lambda text: parsing.choice(text, "source", sources))]()
     if not values:
         raise item.error(f"{name} has no values")
     knob = replace(inherited or Knob(name, ()), values=tuple(dict.fromkeys(values)))
     if "when" in fields:
         knob = replace(knob, when=_expression(fields["when"], names))
     if "open" in fields:
-        knob = replace(knob, open=fields["open"].read("open", lambda text: spelling.boolean(text, "open")))
+        knob = replace(knob, open=fields["open"].read("open", lambda text: parsing.boolean(text, "open")))
     return knob
 
 

@@ -2,12 +2,13 @@
 
 import json
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from veritune.errors import StoreError
 from veritune.search.space import Config
+from veritune.targets.base import Estimate
 
 
 def now() -> str:
@@ -88,10 +89,10 @@ class Record(Keyed):
     spread_us: float | None = None
     yardstick_ratio: float | None = None
     undisturbed_us: float | None = None
-    estimate: dict[str, Any] | None = None
+    estimate: Estimate | None = None
     baseline_config: Config | None = None
     baseline_time_us: float | None = None
-    baseline_estimate: dict[str, Any] | None = None
+    baseline_estimate: Estimate | None = None
     verification: Verification
     search: SearchSummary | None = None
     saved_at: str = Field(default_factory=now)

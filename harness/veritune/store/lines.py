@@ -6,7 +6,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from veritune.errors import StoreError
-from veritune.files import writing
+from veritune.support.files import writing
 
 
 def read_lines(path: Path) -> list[tuple[str, bytes]]:

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from veritune import targets
 from veritune.errors import StoreError
-from veritune.files import bundled
 from veritune.search.space import Config, Space
 from veritune.search.strategy import Experience
 from veritune.store.formats import Keyed
 from veritune.store.lines import read_lines
 from veritune.store.results import Complain, Results
 from veritune.store.trial_log import LogHeader, read_log
+from veritune.support.files import bundled
 from veritune.targets.base import Target
-from veritune.workload import Workload, title
+from veritune.workloads.workload import Workload, title
 
 _FARTHEST_HINT = 2.5
 _FARTHEST_EXPERIENCE = 4.0

@@ -10,11 +10,11 @@ from filelock import FileLock
 
 from veritune.checking.compare import Tolerance
 from veritune.errors import StoreError
-from veritune.files import digest, write_atomically, writing
 from veritune.store.formats import Record, WorkloadFields
 from veritune.store.trial_log import LogHeader, TrialLog
+from veritune.support.files import digest, write_atomically, writing
 from veritune.targets.base import Target
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 Complain = Callable[[str], None]
 

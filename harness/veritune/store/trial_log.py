@@ -4,10 +4,10 @@ import json
 import time
 from pathlib import Path
 
-from veritune.files import writing
+from veritune.measure.trial import Trial
 from veritune.store.formats import Keyed, corrupt
 from veritune.store.lines import append_line, read_lines
-from veritune.trial import Trial
+from veritune.support.files import writing
 
 
 class LogHeader(Keyed):

@@ -1,12 +1,12 @@
-"""Find targets by name. Each folder here is one target."""
+"""Find targets by name. Each folder here exports its own as `TARGETS`."""
 
 import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from veritune import spelling
 from veritune.errors import ToolchainError
+from veritune.support import parsing
 from veritune.targets.base import Target
 
 AUTO = "auto"
@@ -16,25 +16,27 @@ AUTO = "auto"
 def known() -> dict[str, type[Target]]:
     """Every target, in the order that `auto` prefers them."""
     folders = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
-    kinds = [importlib.import_module(f"{__name__}.{folder}").TARGET for folder in folders]
+    kinds = [kind for folder in folders for kind in importlib.import_module(f"{__name__}.{folder}").TARGETS]
     return {kind.name: kind for kind in sorted(kinds, key=lambda kind: kind.auto_rank)}
 
 
 def read_name(name: object) -> str:
-    return spelling.choice(name, "target", [AUTO, *known()])
+    return parsing.choice(name, "target", [AUTO, *known()])
 
 
-def select(name: str, device_ids: Sequence[int] = (), say: Callable[[str], None] = lambda _: None) -> Target:
+def select(
+    name: str, device_ids: Sequence[int] = (), say: Callable[[str], None] = lambda _: None, chip: str | None = None
+) -> Target:
     """Return the named target, which never falls back, or for `auto` the first that this machine can serve."""
     name = read_name(name)
     if name != AUTO:
-        return known()[name].locate(device_ids)
+        return known()[name].locate(device_ids, chip)
     passed_over: list[str] = []
     for kind in known().values():
         reason = kind.why_absent()
         if reason is None:
             try:
-                target = kind.locate(device_ids)
+                target = kind.locate(device_ids, chip)
             except ToolchainError as error:
                 if kind.checks_alone:  # a card is present, and its owner must hear why it cannot be used
                     raise

@@ -1,30 +1,51 @@
-"""What the tuner needs of a target. Adding a target is adding a folder whose `__init__.py` exports `TARGET`."""
+"""What the tuner needs of a target. Adding a target is adding a folder whose `__init__.py` exports `TARGETS`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
+from pydantic import ConfigDict, with_config
+from typing_extensions import TypedDict
 
 from veritune.checking.buffers import Guarded
+from veritune.checking.domain import Domain
 from veritune.errors import InputError
-from veritune.files import digest, source_digest, without_prose
 from veritune.search.space import Config, Space
+from veritune.support.files import digest, source_digest, without_prose
 from veritune.workers.job import Job
 from veritune.workers.local import Workers
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
+
+Plan = TypeVar("Plan")
+
+
+@with_config(ConfigDict(extra="allow"))
+class Estimate(TypedDict):
+    """A time from a model. Each target adds the keys of its own working, which `Target.explain` puts into words."""
+
+    time_us: float
 
 
 @dataclass(frozen=True)
-class Built:
+class Built(Generic[Plan]):
     """A compiled candidate, as plain data that can be sent to another process or machine."""
 
     binaries: tuple[bytes, ...]
     sources: dict[str, str]
-    plan: dict[str, Any]
+    plan: Plan  # what the target's launcher needs to know
     identity: str  # equal for two builds exactly when they are the same code
+
+
+@dataclass(frozen=True)
+class OutsideKernel:
+    """A kernel that no config describes. `flags` name it again on a command line."""
+
+    job: Job[Built]
+    origin: str
+    flags: list[str]
 
 
 @dataclass
@@ -32,7 +53,8 @@ class Run:
     """What a checked launch found, beyond its outputs. Only a simulator fills in the estimate and the timeline."""
 
     faults: list[str] = field(default_factory=list)
-    estimate: dict[str, Any] | None = None
+    warnings: list[str] = field(default_factory=list)  # doubts that do not reject the kernel
+    estimate: Estimate | None = None
     timeline: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -78,7 +100,7 @@ class Target(ABC):
 
     @classmethod
     @abstractmethod
-    def locate(cls, device_ids: Sequence[int] = ()) -> Self:
+    def locate(cls, device_ids: Sequence[int] = (), chip: str | None = None) -> Self:
         """Return this machine's instance, setting up its toolchain, or raise `ToolchainError` with the remedy."""
 
     @classmethod
@@ -114,9 +136,19 @@ class Target(ABC):
     def toolchain_fingerprint(self) -> dict[str, str]:
         """Name or hash the compiler, our lowering and the cycle model."""
 
-    def foreign_job(self, workload: Workload, source: str, block_dim: int, order: list[str]) -> Job[Built]:
-        """Build a kernel from elsewhere, whose arguments are the workload's tensors in `order`."""
-        raise InputError(f"{self.name} cannot run CCE source; use --target ascend-sim")
+    @classmethod
+    def explain(cls, estimate: Estimate) -> dict[str, str]:
+        """The working behind an estimate, as labels and values."""
+        return {}
+
+    def outside_kernel(self, workload: Workload, options: Mapping[str, Any]) -> OutsideKernel:
+        """Return the kernel that `verify`'s target-specific options name."""
+        flag = next(iter(options)).replace("_", "-")
+        raise InputError(f"{self.name} takes no --{flag}: choose another --target")
+
+    def domain(self, workload: Workload, config: Config) -> Domain:
+        """The logits that this config's kernel is right for. An empty config is a kernel from elsewhere."""
+        return Domain.ANY if self.non_finite else Domain.HALF_RANGE
 
     def launch_settings(self, config: Config) -> Config:
         """The knobs that change how a kernel is launched but not its code."""
@@ -137,6 +169,6 @@ class Target(ABC):
     def fingerprint(self, workload: Workload) -> dict[str, str]:
         """A saved result whose fingerprint differs from this one is stale."""
         return self.toolchain_fingerprint() | {
-            "program": digest(without_prose(workload.op.source), source_digest("lang/*.py", "op.py", "akg_op.py")),
+            "program": digest(without_prose(workload.op.source), source_digest("lang/*.py", "workloads/*op.py")),
             "checker": source_digest("checking/*.py", "reference.py"),
         }

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from veritune.arrays import count_class_ids
 from veritune.errors import InputError
+from veritune.workloads.arrays import count_class_ids
 
 _FLOATS = (torch.float16, torch.float32)
 

@@ -9,14 +9,16 @@ from typing import Any
 
 import torch
 
-from veritune import loader, registry, targets
-from veritune.allocator import new_output
-from veritune.kernel import Kernel
+from veritune import targets
+from veritune.kernels import loader
+from veritune.kernels.kernel import Kernel
 from veritune.lang.graph import Extent
-from veritune.op import Op
 from veritune.store.results import Results
+from veritune.support.allocator import new_output
 from veritune.targets.base import Target
-from veritune.workload import Workload
+from veritune.workloads import registry
+from veritune.workloads.op import Op
+from veritune.workloads.workload import Workload
 
 _loaded: dict[tuple[object, ...], Kernel] = {}
 _loading = threading.Lock()

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 
 from veritune import targets
 from veritune.errors import InputError
-from veritune.files import write_atomically
-from veritune.parity_options import LOSSES
+from veritune.support.files import write_atomically
 from veritune.torch import training
+from veritune.workloads.parity_options import LOSSES
 
 TOLERANCE = 1e-4
 _TRAINERS: dict[str, Callable[[training.Run], list[float]]] = {

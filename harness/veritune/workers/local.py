@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import psutil
 
 from veritune.errors import VerituneError
-from veritune.files import PACKAGE, cache_folder, writing
+from veritune.support.files import PACKAGE, cache_folder, writing
 from veritune.workers.job import SCRATCH_VARIABLE, Failure, Job
 
 T = TypeVar("T")
@@ -179,6 +179,5 @@ class _Servers:
 
 
 _servers = _Servers()
-stop_idle_servers = _servers.close
 atexit.register(_servers.close)
 os.register_at_fork(after_in_child=_servers.forget)

@@ -1,5 +1,6 @@
-"""The `ascend` target, and the AKG compilation that `ascend-sim` shares with it."""
+"""The Ascend targets. Each is a chip from `chips/`, the lowerings of `akg/`, and a runner: `card/` or `sim/`."""
 
-from veritune.targets.ascend.card import Ascend
+from veritune.targets.ascend.card.target import Ascend
+from veritune.targets.ascend.sim.target import AscendSim
 
-TARGET = Ascend
+TARGETS = (Ascend, AscendSim)

@@ -1,21 +1,55 @@
-"""A built Ascend candidate: a sequence of kernels over named buffers."""
+"""A built Ascend candidate: a sequence of kernels over named buffers. Lowerings make one, and runners launch it."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from veritune.lang.graph import Extent
-from veritune.op import Tensor
-from veritune.targets.ascend.prepare import CLASS_NUMBERS
-from veritune.workload import Workload
+from veritune.workloads.op import Tensor
+from veritune.workloads.workload import Workload
+
+# An extra input that holds 0, 1, 2...: the vector unit cannot make that sequence itself.
+CLASS_NUMBERS = "class numbers"
 
 
-def bind(workload: Workload, plan: dict[str, Any], arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+@dataclass(frozen=True)
+class Step:
+    """One kernel's launch. `spans` has the bytes that it is given of each argument that it does only a part of."""
+
+    cce: str
+    block_dim: int
+    arguments: list[str]
+    written: list[str]
+    spans: dict[str, tuple[int, int]] = field(default_factory=dict)
+    stays_inside: bool = False  # whether it promises to touch no byte past a buffer of at least one block
+
+    @property
+    def byte_offsets(self) -> list[int]:
+        return [self.spans.get(name, (0, 0))[0] for name in self.arguments]
+
+    def given(self, buffers: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """The bytes of each argument."""
+        whole = {name: buffers[name].reshape(-1).view(np.uint8) for name in self.arguments}
+        return [whole[name][slice(*self.spans[name])] if name in self.spans else whole[name] for name in self.arguments]
+
+
+@dataclass(frozen=True)
+class AscendPlan:
+    """`extra_buffers` has the float32 elements of each constant and temporary."""
+
+    steps: list[Step]
+    extra_buffers: dict[str, int] = field(default_factory=dict)
+    narrows_ids: bool = True  # whether int64 class ids are made int32 on the host
+
+
+def bind(workload: Workload, plan: AscendPlan, arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
     """Return every buffer by name: the caller's arrays, then constants and temporaries."""
-    pairs = zip(workload.signature.tensors, arrays, strict=True)
-    buffers = {tensor.name: array.astype(np.int32) if _is_narrowed(tensor) else array for tensor, array in pairs}
-    for name, elements in plan["extra_buffers"].items():
+    buffers = {
+        tensor.name: array.astype(np.int32) if plan.narrows_ids and _is_wide_ids(tensor) else array
+        for tensor, array in zip(workload.signature.tensors, arrays, strict=True)
+    }
+    for name, elements in plan.extra_buffers.items():
         if name.startswith(CLASS_NUMBERS):
             buffers[name] = np.arange(elements, dtype=np.float32) * int(name.split()[-1])
         else:
@@ -28,19 +62,9 @@ def byte_spans(workload: Workload, rows: range | None) -> dict[str, tuple[int, i
     if rows is None:
         return {}
     tensors = [tensor for tensor in workload.signature.tensors if tensor.extent != Extent.CLASSES]
-    sizes = {tensor.name: tensor.nbytes // workload.rows // (2 if _is_narrowed(tensor) else 1) for tensor in tensors}
+    sizes = {tensor.name: tensor.nbytes // workload.rows // (2 if _is_wide_ids(tensor) else 1) for tensor in tensors}
     return {name: (rows.start * size, rows.stop * size) for name, size in sizes.items()}
 
 
-def arguments(kernel: dict[str, Any], buffers: dict[str, np.ndarray]) -> list[np.ndarray]:
-    """The bytes that one kernel is given."""
-    spans = kernel["spans"]
-    return [buffers[name].reshape(-1).view(np.uint8)[slice(*spans.get(name, (None,)))] for name in kernel["arguments"]]
-
-
-def byte_offsets(kernel: dict[str, Any]) -> list[int]:
-    return [kernel["spans"].get(name, (0,))[0] for name in kernel["arguments"]]
-
-
-def _is_narrowed(tensor: Tensor) -> bool:
+def _is_wide_ids(tensor: Tensor) -> bool:
     return tensor.dtype == "int64" and tensor.extent == Extent.ROWS

@@ -2,4 +2,4 @@
 
 from veritune.targets.cpu.target import Cpu
 
-TARGET = Cpu
+TARGETS = (Cpu,)

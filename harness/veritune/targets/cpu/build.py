@@ -4,22 +4,23 @@ from pathlib import Path
 
 import tvm
 
-from veritune import native
-from veritune.files import digest
 from veritune.lang.graph import listing
-from veritune.op import Op
 from veritune.search.space import Config
+from veritune.support import native
+from veritune.support.files import digest
 from veritune.targets.base import Built
 from veritune.targets.cpu import over_classes, over_rows
 from veritune.targets.cpu.emitter import Emitter
 from veritune.targets.cpu.launcher import ENTRY, MAX_ARRAYS
+from veritune.targets.cpu.plan import CpuPlan
 from veritune.targets.cpu.prepare import prepare
-from veritune.targets.cpu.scope import Kernel
+from veritune.targets.cpu.scope import KernelWriter
 from veritune.workers.job import CandidateError
-from veritune.workload import Workload
+from veritune.workloads.op import Op
+from veritune.workloads.workload import Workload
 
 
-def build(workload: Workload, config: Config) -> Built:
+def build(workload: Workload, config: Config) -> Built[CpuPlan]:
     """The function takes (blocks, aligned, scratch, arrays...) and does whole blocks of rows on one thread."""
     assert isinstance(workload.op, Op)
     program = workload.op.trace(workload)
@@ -31,7 +32,7 @@ def build(workload: Workload, config: Config) -> Built:
     for number in range(len(tensors), MAX_ARRAYS):
         emitter.array_parameter(f"unused{number}", "float32")
     outputs = prepare(program)
-    kernel = Kernel(
+    kernel = KernelWriter(
         emitter,
         config,
         workload.classes,
@@ -56,8 +57,8 @@ def build(workload: Workload, config: Config) -> Built:
     if isinstance(library, str):
         raise CandidateError(f"linking failed: {library.strip()[:300]}")
     sources = {"derived program": listing(outputs), "TVM function": module.script()}
-    plan = {"block_rows": block_rows, "scratch_bytes": 4 * kernel.scratch_floats}
-    return Built((library, machine_code), sources, plan, digest(library, plan))
+    plan = CpuPlan(block_rows, 4 * kernel.scratch_floats)
+    return Built((library, machine_code), sources, plan, digest(library, vars(plan)))
 
 
 def _features() -> dict[str, list[str]]:

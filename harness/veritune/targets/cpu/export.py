@@ -4,13 +4,13 @@ from pathlib import Path
 
 import jinja2
 
-from veritune import native
 from veritune.errors import ToolchainError
 from veritune.lang.graph import Extent
 from veritune.search.space import Config
+from veritune.support import native
 from veritune.targets.base import Built
 from veritune.targets.cpu.launcher import DRIVER, DRIVER_FLAGS, ENTRY, plan_fields
-from veritune.workload import Workload
+from veritune.workloads.workload import Workload
 
 _C_TYPES = {"float32": "float", "float16": "uint16_t", "int32": "int32_t", "int64": "int64_t"}
 _AXES = {Extent.FULL: "(rows, {classes})", Extent.ROWS: "(rows,)", Extent.CLASSES: "({classes},)", None: ""}

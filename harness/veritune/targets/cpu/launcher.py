@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from veritune import native
-from veritune.allocator import address, new_output
 from veritune.lang.graph import Extent
 from veritune.search.space import Config
+from veritune.support import native
+from veritune.support.allocator import address, new_output
 from veritune.targets.base import Built, Launcher, Stopwatch
-from veritune.workload import Workload
+from veritune.targets.cpu.plan import CpuPlan
+from veritune.workloads.workload import Workload
 
 ENTRY = "veritune_kernel"
 MAX_ARRAYS = 12
@@ -44,11 +45,11 @@ def _driver() -> Callable[..., int]:
     return run
 
 
-def plan_fields(workload: Workload, config: Config, built: Built) -> tuple[list[int], list[int]]:
+def plan_fields(workload: Workload, config: Config, built: Built[CpuPlan]) -> tuple[list[int], list[int]]:
     """Return the numbers of the driver's `Plan`, and its `row_bytes`."""
     signature = workload.signature
-    block_elements = built.plan["block_rows"] * workload.classes
-    fields = built.plan | {
+    block_elements = built.plan.block_rows * workload.classes
+    fields = vars(built.plan) | {
         "tile_blocks": math.ceil(int(config["tile"]) / block_elements),
         "thread_blocks": math.ceil(_ELEMENTS_WORTH_A_THREAD / block_elements),
         "inputs": len(signature.inputs),
@@ -61,7 +62,7 @@ def plan_fields(workload: Workload, config: Config, built: Built) -> tuple[list[
 
 
 class CpuLauncher(Launcher):
-    def __init__(self, workload: Workload, config: Config, built: Built, cores: int) -> None:
+    def __init__(self, workload: Workload, config: Config, built: Built[CpuPlan], cores: int) -> None:
         self._workload = workload
         self._library = native.load_bytes(built.binaries[0])
         numbers, row_bytes = plan_fields(workload, config, built)

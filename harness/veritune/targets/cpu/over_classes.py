@@ -18,7 +18,7 @@ from veritune.lang.sweeps import Sweep, per_class, sweeps
 from veritune.targets.cpu import prepare
 from veritune.targets.cpu.emitter import Cell, Expr, index, spread
 from veritune.targets.cpu.maths import Maths
-from veritune.targets.cpu.scope import Kernel, Scope, combine, fold
+from veritune.targets.cpu.scope import KernelWriter, Scope, combine, fold
 
 # Sums are gathered chunk by chunk, which bounds their rounding error; a chunk also fits the L1 cache.
 _CHUNK_CLASSES = 2048
@@ -40,7 +40,7 @@ class _Step:
         return self.base + self.offset
 
 
-def emit(kernel: Kernel) -> int:
+def emit(kernel: KernelWriter) -> int:
     """Emit the loop over blocks, and return the rows in a block."""
     rows = int(kernel.config["rows"])
     with kernel.emitter.loop(kernel.blocks) as block:
@@ -49,7 +49,7 @@ def emit(kernel: Kernel) -> int:
 
 
 class _Block:
-    def __init__(self, kernel: Kernel, rows: int, first_row: Expr) -> None:
+    def __init__(self, kernel: KernelWriter, rows: int, first_row: Expr) -> None:
         self.kernel, self.emitter, self.config = kernel, kernel.emitter, kernel.config
         self.count, self.first_row = rows, first_row
         self.lanes, self.chains = int(self.config["lanes"]), int(self.config["unroll"])

@@ -8,12 +8,12 @@ from veritune.lang.sweeps import sweeps
 from veritune.targets.cpu import transpose
 from veritune.targets.cpu.emitter import Expr, spread
 from veritune.targets.cpu.maths import Maths
-from veritune.targets.cpu.scope import Kernel, Scope, fold
+from veritune.targets.cpu.scope import KernelWriter, Scope, fold
 
 _PREFETCH_ELEMENTS = 1024
 
 
-def emit(kernel: Kernel) -> int:
+def emit(kernel: KernelWriter) -> int:
     """Emit the loop over blocks, and return the rows in a block."""
     lanes, groups = int(kernel.config["lanes"]), int(kernel.config["groups"])
     with kernel.emitter.loop(kernel.blocks) as block:
@@ -28,7 +28,7 @@ class _Block:
     keeps the processor busy while each waits for the step before it.
     """
 
-    def __init__(self, kernel: Kernel, lanes: int, groups: int, first_row: Expr) -> None:
+    def __init__(self, kernel: KernelWriter, lanes: int, groups: int, first_row: Expr) -> None:
         self.kernel, self.lanes, self.first_row = kernel, lanes, first_row
         self.emitter = kernel.emitter
         self.start = self.emitter.let(first_row * kernel.classes)

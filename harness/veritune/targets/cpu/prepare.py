@@ -7,7 +7,7 @@ from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.functions import exp, log, row_max, sqrt, where
 from veritune.lang.graph import Value, node, ordered, rewrite
 from veritune.lang.sweeps import per_class
-from veritune.op import Program
+from veritune.workloads.op import Program
 
 _COSTS = {"exp": 12, "expm1": 20, "log": 16, "log1p": 20, "sqrt": 6, "div": 6}
 

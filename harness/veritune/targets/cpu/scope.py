@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from tvm import tirx
 
 from veritune.lang.graph import Extent, Value
-from veritune.op import Tensor
 from veritune.search.space import Config
 from veritune.targets.cpu.emitter import Emitter, Expr, spread
 from veritune.targets.cpu.maths import Maths
+from veritune.workloads.op import Tensor
 
 CACHE_LINE = 64
 LOCALITY = {"l1": 3, "l2": 2}
 
 
 @dataclass
-class Kernel:
+class KernelWriter:
     """The function under construction."""
 
     emitter: Emitter
@@ -62,7 +62,7 @@ class Kernel:
 class Scope:
     """Values at one vector of positions. `fetch` supplies those that are not computed here, and None for the rest."""
 
-    kernel: Kernel
+    kernel: KernelWriter
     maths: Maths
     fetch: Callable[[Value], Expr | None]
     class_number: Expr = None

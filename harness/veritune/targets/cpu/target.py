@@ -8,18 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from veritune import native, spelling
 from veritune.errors import InputError, ToolchainError
-from veritune.files import source_digest
 from veritune.lang.sweeps import sweeps
-from veritune.op import Op
 from veritune.search import space_file
 from veritune.search.space import Config, Space
+from veritune.support import native, parsing
+from veritune.support.files import source_digest
 from veritune.targets.base import Built, Launcher, Stopwatch, Target
 from veritune.targets.cpu import export, launcher, prepare
 from veritune.workers.job import Job
 from veritune.workers.local import Workers, usable_cores
-from veritune.workload import Workload
+from veritune.workloads.op import Op
+from veritune.workloads.workload import Workload
 
 _BUILD_SECONDS = 60
 _LAUNCH_KNOBS = ("threads", "tile")
@@ -40,7 +40,9 @@ class Cpu(Target):
     tvm_version: str
 
     @classmethod
-    def locate(cls, device_ids: Sequence[int] = ()) -> Self:
+    def locate(cls, device_ids: Sequence[int] = (), chip: str | None = None) -> Self:
+        if chip is not None:
+            raise InputError("cpu runs on this machine's processor, so it takes no --chip")
         try:
             version = importlib.metadata.version("apache-tvm")
         except importlib.metadata.PackageNotFoundError:
@@ -49,7 +51,7 @@ class Cpu(Target):
         model, features = native.processor()
         unit, lanes = next(((name, n) for flag, name, n in _VECTOR_UNITS if flag in features), ("128-bit", 4))
         cores = usable_cores()
-        cores = min(cores, spelling.integer(os.environ.get("VERITUNE_THREADS") or cores, "VERITUNE_THREADS", 1))
+        cores = min(cores, parsing.integer(os.environ.get("VERITUNE_THREADS") or cores, "VERITUNE_THREADS", 1))
         return cls(f"{model} {unit} x{cores}", lanes, cores, version)
 
     def require_support(self, workload: Workload) -> None:

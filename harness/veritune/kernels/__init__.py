@@ -1,0 +1,1 @@
+"""Load a verified kernel, or verify one."""

@@ -1,0 +1,75 @@
+"""A verified kernel that takes and returns NumPy arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from veritune.errors import InputError
+from veritune.measure.trial import Trial
+from veritune.search.space import Config
+from veritune.support.allocator import new_output
+from veritune.targets.base import Launcher
+from veritune.workloads.arrays import check_class_ids, conform
+from veritune.workloads.workload import Workload
+
+
+class Kernel:
+    """Call it with the op's arguments, from any number of threads.
+
+    `origin` says where `config` came from, and `rejects` lists the configs that failed their check before it.
+    """
+
+    def __init__(
+        self, workload: Workload, target: str, launcher: Launcher, config: Config, origin: str, rejects: Sequence[Trial]
+    ) -> None:
+        self.workload, self.target, self.launcher = workload, target, launcher
+        self.config, self.origin, self.rejects = config, origin, list(rejects)
+        self._inputs = [(tensor, tensor.shape, np.dtype(tensor.dtype)) for tensor in workload.signature.inputs]
+        self._outputs = workload.signature.outputs
+        self._rows = workload.rows
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.workload} on {self.target}, with {self.origin}>"
+
+    def __call__(self, *args: Any, out: Any = None, **named: Any) -> Any:
+        """Return the result, or a tuple of them. `out` is an array to fill, or one for each result."""
+        if named or len(args) != len(self._inputs):
+            args = self._in_order(args, named)
+        inputs = [
+            array
+            if type(array) is np.ndarray and array.shape == shape and array.dtype == dtype and array.flags.c_contiguous
+            else conform(array, tensor)
+            for array, (tensor, shape, dtype) in zip(args, self._inputs, strict=True)
+        ]
+        check_class_ids(self.workload, inputs)
+        if out is None:
+            results = [new_output(tensor.shape, tensor.dtype) for tensor in self._outputs]
+            self.launcher.call(self._rows, inputs + results)
+        else:
+            results = self._fill(inputs, list(out) if isinstance(out, tuple | list) else [out])
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _in_order(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        names = [tensor.name for tensor, _, _ in self._inputs]
+        if len(args) > len(names) or sorted(named) != sorted(names[len(args) :]):
+            raise InputError(f"{self.workload.op.name} takes the {len(names)} arrays {', '.join(names)}")
+        return (*args, *(named[name] for name in names[len(args) :]))
+
+    def _fill(self, inputs: list[np.ndarray], outs: list[Any]) -> list[np.ndarray]:
+        if len(outs) != len(self._outputs):
+            raise InputError(f"out must hold {len(self._outputs)} arrays, not {len(outs)}")
+        arrays = list(inputs)
+        for array, tensor in zip(outs, self._outputs, strict=True):
+            if not isinstance(array, np.ndarray) or (array.shape, array.dtype.name) != (tensor.shape, tensor.dtype):
+                raise InputError(f"out must be a {tensor.dtype} array of shape {tensor.shape}")
+            if not array.flags.writeable:
+                raise InputError("out is read-only")
+            direct = array.flags.c_contiguous and array.dtype.isnative
+            direct = direct and not any(np.may_share_memory(array, other) for other in arrays)
+            arrays.append(array if direct else new_output(tensor.shape, tensor.dtype))
+        self.launcher.call(self._rows, arrays)
+        for array, written in zip(outs, arrays[len(inputs) :], strict=True):
+            if written is not array:
+                array[...] = written
+        return outs

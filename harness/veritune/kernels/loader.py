@@ -1,0 +1,95 @@
+"""Get a kernel to call: the best config that is known, verified on this machine once and then cached."""
+
+import itertools
+import logging
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from veritune.checking.suite import Suite, require_memory
+from veritune.errors import VerificationError
+from veritune.kernels.kernel import Kernel
+from veritune.measure.evaluator import Evaluator, Outcome
+from veritune.measure.trial import Trial
+from veritune.search.space import Config, describe
+from veritune.store import neighbours
+from veritune.store.neighbours import Hint
+from veritune.store.results import Results
+from veritune.support.files import cache_folder, digest, source_digest, write_atomically, writing
+from veritune.targets.base import Target
+from veritune.workers.local import Workers
+from veritune.workloads.workload import Workload
+
+_log = logging.getLogger("veritune")
+_HINTS = 2
+# With a free row count, the check uses about this many elements: enough for several threads and tiles.
+_ANY_ROWS_ELEMENTS = 2**17
+
+
+def load(workload: Workload, target: Target, results: Results, any_rows: bool = False, quiet: bool = False) -> Kernel:
+    """With `any_rows`, the workload's row count only guides the choice of config, and the launcher takes any."""
+    target.require_support(workload)
+    checked = workload.with_rows(max(3, _ANY_ROWS_ELEMENTS // workload.classes) | 1) if any_rows else workload
+    rejects: list[Trial] = []
+    for hint in _candidates(workload, target, results):
+        if any(reject.config == hint.config for reject in rejects):
+            continue
+        outcome = _verified(Suite(checked, 0, target.non_finite, any_rows=any_rows), target, hint.config)
+        if outcome.passed and outcome.built:
+            # A default, or a config made for this very workload, is what the caller expects.
+            surprising = not quiet and (hint.borrowed or rejects)
+            _log.log(
+                logging.WARNING if surprising else logging.INFO, "%s: verified and using %s", workload, hint.origin
+            )
+            return Kernel(
+                checked,
+                target.name,
+                target.launcher(checked, hint.config, outcome.built),
+                hint.config,
+                hint.origin,
+                rejects,
+            )
+        _log.warning("%s: rejected %s (%s): %s", workload, hint.origin, describe(hint.config), outcome.trial.cause)
+        rejects.append(outcome.trial)
+    causes = "".join(f"\n  {describe(reject.config)}: {reject.cause}" for reject in rejects)
+    raise VerificationError(f"no config verifies for {workload} on {target.name}; try `veritune tune`{causes}")
+
+
+def _candidates(workload: Workload, target: Target, results: Results) -> Iterator[Hint]:
+    saved = results.find(workload, target)
+    space = target.space(workload)
+    if saved and not saved.staleness(target.fingerprint(workload)) and space.has_knobs_of(saved.config):
+        yield Hint(saved.config, "the saved config")
+    yield from itertools.islice(neighbours.hints(workload, target, space, results, _log.warning), _HINTS)
+    yield from (Hint(config, "a default config") for config in space.defaults)
+
+
+def _verified(suite: Suite, target: Target, config: Config) -> Outcome:
+    layout = source_digest("measure/*.py", "targets/**/*.py")  # the classes that are pickled
+    key = digest(suite, target, target.fingerprint(suite.workload), sorted(config.items()), layout)
+    path = cache_folder("kernels") / f"{key}.pickle"
+    if outcome := _cached(path):
+        return outcome
+    require_memory(suite.workload)
+    # Ranks that start together wait for the first, instead of each building the same kernel.
+    with writing(path), FileLock(path.with_suffix(".lock")):
+        if outcome := _cached(path):
+            return outcome
+        outcome = Evaluator(target, suite, Workers()).examine(config)
+        if outcome.trial.status in ("ok", "wrong"):  # a crash or a timeout may be the machine's doing
+            data = pickle.dumps(replace(outcome, built=outcome.built and replace(outcome.built, sources={})))
+            write_atomically(path, digest(data).encode() + data)
+    return outcome
+
+
+def _cached(path: Path) -> Outcome | None:
+    """An entry starts with the hash of the rest, so that a damaged one is built again rather than run."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:16] == digest(stored[16:]).encode():
+            return pickle.loads(stored[16:])
+    return None

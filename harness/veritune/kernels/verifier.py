@@ -1,0 +1,111 @@
+"""Verify one kernel: a given config, the saved one, the first default that works, or CCE source from elsewhere."""
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from json import dumps
+from typing import Any
+
+from veritune.checking.compare import Mismatch
+from veritune.checking.suite import Suite
+from veritune.errors import InputError
+from veritune.measure.evaluator import Evaluator, Outcome
+from veritune.measure.trial import Trial
+from veritune.search.space import Config
+from veritune.store.formats import Record
+from veritune.store.neighbours import Hint
+from veritune.targets.base import Target
+
+
+@dataclass
+class VerifyResult:
+    """`rejects` are the defaults that failed before this config was reached."""
+
+    suite: Suite
+    target: Target
+    outcome: Outcome
+    origin: str
+    rejects: list[Trial] = field(default_factory=list)
+    kernel_flags: Sequence[str] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome.passed
+
+    @property
+    def config(self) -> Config:
+        return self.outcome.trial.config
+
+    @property
+    def mismatches(self) -> int:
+        return self.outcome.verdict.comparison.mismatches
+
+    @property
+    def max_abs_error(self) -> float | None:
+        return self.outcome.trial.max_abs_error
+
+    @property
+    def worst(self) -> list[Mismatch]:
+        return self.outcome.verdict.comparison.worst
+
+    @property
+    def faults(self) -> list[str]:
+        trial = self.outcome.trial
+        return self.outcome.verdict.faults if trial.status in ("ok", "wrong") else [trial.cause]
+
+    @property
+    def command(self) -> str:
+        """A command line that repeats this check."""
+        suite = self.suite
+        words = ["--target", self.target.name, "--seed", str(suite.seed)]
+        words += self.kernel_flags or ["--config", dumps(self.config, separators=(",", ":"))]
+        extras = {"--inputs": suite.inputs_file, "--rtol": suite.tolerance.rtol, "--atol": suite.tolerance.atol}
+        words += [word for flag, value in extras.items() if value is not None for word in (flag, str(value))]
+        return f"veritune verify {suite.workload.flags()} {shlex.join(words)}"
+
+    def to_json(self) -> dict[str, Any]:
+        own = ("passed", "mismatches", "max_abs_error", "faults", "config", "origin", "command")
+        verdict = self.outcome.verdict
+        return {name: getattr(self, name) for name in own} | {
+            "status": self.outcome.trial.status,
+            "workload": self.suite.workload.to_json(),
+            "target": self.target.name,
+            "device": self.target.device,
+            "seed": self.suite.seed,
+            "input_sets": verdict.sets,
+            "elements": verdict.comparison.elements,
+            "worst": [mismatch.to_json() for mismatch in self.worst],
+            "rejects": [reject.model_dump(include={"config", "status", "cause"}) for reject in self.rejects],
+            "estimate": verdict.estimate,
+        }
+
+
+def choices(evaluator: Evaluator, given: Mapping[str, object] | None, saved: Record | None) -> list[Hint]:
+    """The configs that may be verified, in order. A given or saved config never falls back."""
+    workload, target = evaluator.workload, evaluator.target
+    space = target.space(workload)
+    if given is not None:
+        return [Hint(space.check(given), "the given config")]
+    if saved is None:
+        return [Hint(config, "a default config, since none is saved") for config in space.defaults]
+    stale = saved.staleness(target.fingerprint(workload))
+    try:
+        return [Hint(space.check(saved.config), "the saved config" + (f", which is stale: {stale}" if stale else ""))]
+    except InputError as error:
+        raise InputError(f"the saved config no longer fits; tune again: {error}") from None
+
+
+def first_that_verifies(evaluator: Evaluator, hints: Iterable[Hint], keep: Sequence[str] = ()) -> VerifyResult:
+    """If none does, the result is that of the first kernel that ran, which says most about what is wrong."""
+    tried: list[VerifyResult] = []
+    for hint in hints:
+        tried.append(
+            VerifyResult(evaluator.suite, evaluator.target, evaluator.examine(hint.config, keep=keep), hint.origin)
+        )
+        if tried[-1].passed:
+            break
+    if not tried:
+        raise InputError(f"no config of {evaluator.target.name} can serve {evaluator.workload}")
+    result = tried[-1] if tried[-1].passed else next((each for each in tried if each.outcome.verdict.sets), tried[0])
+    result.rejects = [each.outcome.trial for each in tried if each is not result]
+    return result

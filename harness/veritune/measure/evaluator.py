@@ -1,0 +1,137 @@
+"""Build, check and time candidates for one workload, each step in a worker."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from veritune.checking.suite import Suite
+from veritune.errors import InputError
+from veritune.measure import timing, verdict
+from veritune.measure.trial import Status, Trial
+from veritune.measure.verdict import Verdict
+from veritune.search.space import Config
+from veritune.support.files import digest
+from veritune.targets.base import Built, Target
+from veritune.workers.job import Failure, Job
+from veritune.workers.local import Workers
+
+T = TypeVar("T")
+
+
+@dataclass
+class Outcome:
+    """A candidate that has been built and checked, as far as it got."""
+
+    trial: Trial
+    built: Built | None = None
+    verdict: Verdict = field(default_factory=Verdict)
+
+    @property
+    def passed(self) -> bool:
+        return self.trial.status == "ok"
+
+
+class Evaluator:
+    """`timeout` limits each step, in seconds; by default it grows with the workload."""
+
+    def __init__(self, target: Target, suite: Suite, workers: Workers, timeout: float | None = None) -> None:
+        self.target, self.suite, self.workers = target, suite, workers
+        self.workload = suite.workload
+        self._timeout = timeout
+        self._run_timeout = timeout or 30 + math.prod(self.workload.shape) * 1e-5
+        self._once = _Once()
+        self._best_us: float | None = None
+
+    def evaluate(self, configs: Sequence[Config]) -> Iterator[Trial]:
+        """Yield a trial for each config, in order. Builds and checks overlap; measured timing then runs alone."""
+        outcomes = self.workers.map(self.examine, configs)
+        if self.target.time_kind == "estimated":
+            yield from (outcome.trial for outcome in outcomes)
+        else:
+            yield from map(self._timed, list(outcomes))
+
+    def examine(
+        self, config: Config, seed: int | None = None, job: Job[Built] | None = None, keep: Sequence[str] = ()
+    ) -> Outcome:
+        """Build and check one config, on the suite's inputs or on those of another `seed`."""
+        start = time.perf_counter()
+        suite = self.suite if seed is None else replace(self.suite, seed=seed)
+        job = job or self.target.build_job(self.workload, config)
+        job = replace(job, timeout=self._timeout or job.timeout)
+        built = self._once(("build", repr(job.args)), lambda: self.workers.run(job))
+        if isinstance(built, Failure):
+            status: Status = "timed_out" if built.kind == "timed_out" else "build_failed"
+            return Outcome(Trial(config=config, status=status, cause=built.cause, seconds=_since(start)))
+        code = digest(built.identity, self.target.launch_settings(config))
+        self._once(("references", suite), lambda: self._prepare(suite))
+        check = self._job(verdict.check, suite, config, built, keep, timed=self.target.checks_alone)
+        result = self._once(("check", code, suite), lambda: self._run(check))
+        trial = Trial(config=config, status="ok", code=code, seconds=_since(start))
+        if isinstance(result, Failure):
+            return Outcome(_failed(trial, result), built)
+        trial.max_abs_error = result.comparison.max_abs_error
+        if not result.passed:
+            trial.status, trial.cause = "wrong", result.cause
+        elif result.estimate:
+            trial.time_us, trial.estimate = result.estimate["time_us"], result.estimate
+        return Outcome(trial, built, result)
+
+    def time_in_turns(self, outcomes: Sequence[Outcome], seconds: float) -> list[timing.Timing] | Failure:
+        kernels = [(outcome.trial.config, outcome.built) for outcome in outcomes]
+        job = self._job(timing.time_in_turns, self.suite, kernels, seconds, timed=True)
+        return self._run(replace(job, timeout=job.timeout * len(kernels) + seconds))
+
+    def _timed(self, outcome: Outcome) -> Trial:
+        trial, start = outcome.trial, time.perf_counter()
+        if not outcome.passed:
+            return trial
+        job = self._job(timing.time_candidate, self.suite, trial.config, outcome.built, self._best_us, timed=True)
+        result = self._once(("time", trial.code), lambda: self._run(job))
+        trial.seconds = round(trial.seconds + _since(start), 2)
+        if isinstance(result, Failure):
+            return _failed(trial, result)
+        trial.time_us = round(result, 3)
+        self._best_us = min(result, self._best_us or math.inf)
+        return trial
+
+    def _prepare(self, suite: Suite) -> None:
+        failure = self.workers.run(Job(verdict.prepare, (suite,), 600 + math.prod(self.workload.shape) * 1e-5))
+        if isinstance(failure, Failure):
+            raise InputError(f"the reference of {self.workload.op.name} could not be computed: {failure.cause}")
+
+    def _job(self, function: Callable[..., T], *args: Any, timed: bool) -> Job[T]:
+        return Job(function, (self.target, *args), self._run_timeout, timed=timed)
+
+    def _run(self, job: Job[T]) -> T | Failure:
+        with self._once.lock("device") if job.timed else nullcontext():
+            return self.workers.run(job)
+
+
+class _Once:
+    """Does each piece of work once, also when two threads ask for it at the same time."""
+
+    def __init__(self) -> None:
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._results: dict[Hashable, Any] = {}
+
+    def lock(self, key: Hashable) -> threading.Lock:
+        return self._locks.setdefault(key, threading.Lock())
+
+    def __call__(self, key: Hashable, work: Callable[[], T]) -> T:
+        with self.lock(key):
+            if key not in self._results:
+                self._results[key] = work()
+            return self._results[key]
+
+
+def _failed(trial: Trial, failure: Failure) -> Trial:
+    trial.status, trial.cause = "timed_out" if failure.kind == "timed_out" else "crashed", failure.cause
+    return trial
+
+
+def _since(start: float) -> float:
+    return round(time.perf_counter() - start, 2)

@@ -1,0 +1,98 @@
+"""Measure kernels on real hardware. These functions run inside a worker that has the machine to itself."""
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from veritune.checking.suite import Suite
+from veritune.measure.pinning import threads_apart
+from veritune.search.space import Config
+from veritune.targets.base import Built, Stopwatch, Target
+
+_SAMPLE_US = 1000  # short, so that some samples fall between a neighbour's time slices
+_WARM_UP_SECONDS = 0.02  # a new process's threads take this long to settle on their cores
+_TRIAL_SECONDS = 0.06
+_CLEAR_LOSER = 1.5
+ROUND_SECONDS = 0.4  # of one kernel beside the yardstick
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`spread_us` is the interquartile range. `yardstick_ratio` is `undisturbed_us` over the yardstick's."""
+
+    median_us: float
+    spread_us: float
+    yardstick_ratio: float | None = None
+    undisturbed_us: float | None = None
+
+
+def time_candidate(target: Target, suite: Suite, config: Config, built: Built, best_us: float | None) -> float:
+    """A quick reading for the search, cut short for a kernel that is clearly slower than the best so far."""
+    with ExitStack() as stack:
+        [watch] = _stopwatches(stack, target, suite, [(config, built)])
+        calls = _warm_up(target, watch)
+        stack.enter_context(_steadied(target, watch))
+        samples = [watch(calls) for _ in range(3)]
+        deadline = time.perf_counter() + _TRIAL_SECONDS
+        while not (best_us and min(samples) > _CLEAR_LOSER * best_us) and time.perf_counter() < deadline:
+            samples.append(watch(calls))
+        return statistics.median(samples)
+
+
+def time_in_turns(
+    target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]], seconds: float
+) -> list[Timing]:
+    """Time the kernels and the yardstick in rotation, so that the machine's drift falls on all alike."""
+    with ExitStack() as stack:
+        watches = _stopwatches(stack, target, suite, kernels)
+        yardsticks = [target.reference_stopwatch(suite.workload, config) for config, _ in kernels]
+        everything = list(dict.fromkeys([*watches, *filter(None, yardsticks)]))
+        calls = {watch: _warm_up(target, watch) for watch in everything}
+        samples: dict[Stopwatch, list[float]] = {watch: [] for watch in everything}
+        deadline = time.perf_counter() + seconds
+        while len(samples[watches[0]]) < 7 or time.perf_counter() < deadline:
+            for watch in everything:
+                with _steadied(target, watch):
+                    samples[watch].append(watch(calls[watch]))
+            everything.append(everything.pop(0))
+    timings = []
+    for watch, yardstick in zip(watches, yardsticks, strict=True):
+        lower, median, upper = statistics.quantiles(samples[watch], n=4)
+        fast = _undisturbed(samples[watch])
+        ratio = round(fast / _undisturbed(samples[yardstick]), 5) if yardstick else None
+        timings.append(Timing(round(median, 3), round(upper - lower, 3), ratio, round(fast, 3)))
+    return timings
+
+
+def _undisturbed(samples: list[float]) -> float:
+    """Interference only ever adds time, so the fast end of the samples is the steadiest."""
+    return float(np.quantile(samples, 0.1))
+
+
+def _stopwatches(
+    stack: ExitStack, target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]]
+) -> list[Stopwatch]:
+    inputs = [np.array(array) for array in suite.load("typical").inputs]
+    launchers = [stack.enter_context(closing(target.launcher(suite.workload, *kernel))) for kernel in kernels]
+    return [launcher.stopwatch(inputs) for launcher in launchers]
+
+
+@contextmanager
+def _steadied(target: Target, watch: Stopwatch) -> Iterator[float]:
+    """Yield the time of a call that starts the kernel's threads, and refills the caches that another has emptied."""
+    first = watch(1)
+    with threads_apart() if target.on_host_cores else nullcontext():
+        yield first
+
+
+def _warm_up(target: Target, watch: Stopwatch) -> int:
+    """Return how many calls make one sample."""
+    deadline = time.perf_counter() + _WARM_UP_SECONDS
+    with _steadied(target, watch) as fastest:
+        while time.perf_counter() < deadline:
+            fastest = min(fastest, watch(1))
+    return max(1, round(_SAMPLE_US / max(fastest, 1.0)))

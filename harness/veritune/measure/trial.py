@@ -1,0 +1,38 @@
+"""The record that every candidate ends as."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from veritune.search.space import Config
+from veritune.targets.base import Estimate
+
+Status = Literal["ok", "wrong", "build_failed", "crashed", "timed_out"]
+STATUSES: tuple[Status, ...] = ("ok", "wrong", "build_failed", "crashed", "timed_out")
+
+
+class Trial(BaseModel):
+    """Only an `ok` trial has a time. `code` is the same for candidates that compiled to the same kernel."""
+
+    config: Config
+    status: Status
+    time_us: float | None = None
+    cause: str = ""
+    warnings: list[str] = Field(default_factory=list)  # why a clean candidate is preferred to this one
+    code: str = ""
+    estimate: Estimate | None = None
+    max_abs_error: float | None = None
+    seconds: float = 0.0
+    budgeted: bool = True  # false for a baseline that was measured beyond a small budget
+
+
+def count_by_status(trials: Iterable[Trial]) -> dict[str, int]:
+    return dict.fromkeys(STATUSES, 0) | Counter(trial.status for trial in trials)
+
+
+def count_by_cause(trials: Iterable[Trial]) -> dict[str, int]:
+    """Count the rejects by the first words of their cause, most frequent first."""
+    causes = (f"{t.status.replace('_', ' ')}: {t.cause.partition(':')[0]}" for t in trials if t.status != "ok")
+    return dict(Counter(causes).most_common())

@@ -1,0 +1,70 @@
+"""Run a built kernel on a suite's input sets. This happens inside a worker."""
+
+from collections.abc import Collection
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from veritune.checking.buffers import Guarded
+from veritune.checking.compare import Comparison
+from veritune.checking.suite import Suite
+from veritune.search.space import Config
+from veritune.targets.base import Built, Estimate, Target
+
+
+@dataclass
+class Verdict:
+    comparison: Comparison = field(default_factory=Comparison)
+    faults: list[str] = field(default_factory=list)
+    sets: list[str] = field(default_factory=list)
+    estimate: Estimate | None = None
+    timeline: list[dict[str, Any]] = field(default_factory=list)
+    tensors: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.sets) and not self.faults and not self.comparison.mismatches
+
+    @property
+    def cause(self) -> str:
+        if self.faults:
+            return self.faults[0]
+        wrong = self.comparison.mismatches
+        return f"wrong values: {wrong:,} outside the tolerance on input set {self.sets[-1]}" if wrong else ""
+
+
+def prepare(suite: Suite) -> None:
+    """Compute the references ahead of the first candidate, so that a slow or broken one is not blamed on it."""
+    for name in suite.names():
+        suite.load(name)
+
+
+def check(target: Target, suite: Suite, config: Config, built: Built, keep: Collection[str] = ()) -> Verdict:
+    """Stop at the first set that fails. `keep` may name the "timeline", and the last set's "tensors"."""
+    verdict = Verdict()
+    with closing(target.launcher(suite.workload, config, built)) as launcher:
+        for number, name in enumerate(suite.names()):
+            data = suite.load(name)
+            signature = data.workload.signature
+            # Every other set ends flush against an unreadable page, which also leaves its arrays unaligned.
+            layout = target.slack, number % 2 == 1 and not target.slack
+            inputs = [Guarded(t, array, *layout) for t, array in zip(signature.inputs, data.inputs, strict=True)]
+            outputs = [Guarded(tensor, None, *layout) for tensor in signature.outputs]
+            run = launcher.check(
+                data.workload.rows, [*inputs, *outputs], analyse=number == 0, timeline="timeline" in keep
+            )
+            if number == 0:
+                verdict.estimate, verdict.timeline = run.estimate, run.timeline
+            verdict.sets.append(name)
+            verdict.faults += run.faults + [fault for buffer in (*inputs, *outputs) for fault in buffer.faults()]
+            for output, expected, allowed in zip(outputs, data.expected, data.allowed, strict=True):
+                verdict.comparison.add(output.tensor.name, output.array, expected, allowed)
+            if "tensors" in keep:
+                verdict.tensors = {buffer.tensor.name: buffer.array.copy() for buffer in (*inputs, *outputs)}
+                for output, expected in zip(outputs, data.expected, strict=True):
+                    verdict.tensors[f"expected_{output.tensor.name}"] = expected.copy()
+            if not verdict.passed:
+                break
+    return verdict

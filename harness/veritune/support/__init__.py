@@ -1,0 +1,1 @@
+"""Plumbing that knows no op, target or result."""

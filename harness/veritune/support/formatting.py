@@ -1,0 +1,22 @@
+"""How times and estimates are put into words, wherever they are shown."""
+
+
+def duration(microseconds: float | None, kind: str | None = None) -> str:
+    """An estimate always says that it is one."""
+    if microseconds is None:
+        return "-"
+    text = f"{microseconds / 1000:,.2f} ms" if microseconds >= 10_000 else f"{microseconds:,.1f} us"
+    text = f"{microseconds:.2g} us" if microseconds < 1 else text
+    return f"{text} (estimated)" if kind == "estimated" else text
+
+
+def ratio(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}x"
+
+
+def change(value: float | None) -> str:
+    return "-" if value is None else f"{value - 1:+.0%}"
+
+
+def counts(tally: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in tally.items() if count) or "none"

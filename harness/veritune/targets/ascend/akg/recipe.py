@@ -1,0 +1,88 @@
+"""Turn a workload and a config into what AKG is given: DSL functions and their attrs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from veritune.lang.graph import Extent
+from veritune.search.space import Config
+from veritune.targets.ascend.akg.scheduled import dsl, stages
+from veritune.targets.ascend.akg.scheduled.prepare import prepare
+from veritune.workloads.akg_op import AkgOp
+from veritune.workloads.op import Op
+from veritune.workloads.workload import Workload
+
+# The first two keep the graph in one loop nest. isl handles tail tiles better, but stalls on many classes.
+_SCHEDULERS: dict[str, dict[str, Any]] = {
+    "isl": {"pragma_disable_whole_component": False, "pragma_disable_schedule_shift": True},
+    "polytops": {"enable_polytops": "always"},
+    "default": {},
+}
+_JOINING_TILE = 16  # rows; the fewest whose float16 results fill a 32-byte block
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One kernel. For a user's own AKG function, `function.source` is empty and the op's `compute` is called.
+
+    `rows` is given if the kernel does only some of them.
+    """
+
+    function: dsl.Function
+    attrs: dict[str, Any]
+    rows: range | None = None
+
+
+def device_dtypes(workload: Workload) -> dict[str, str]:
+    """The vector unit has no 64-bit integers, so class ids are narrowed on the host."""
+    return {tensor.name: tensor.dtype.replace("int64", "int32") for tensor in workload.signature.tensors}
+
+
+def recipes(workload: Workload, config: Config) -> list[Recipe]:
+    op, signature = workload.op, workload.signature
+    attrs = _SCHEDULERS[str(config["scheduler"])] | {
+        "enable_multicore": int(config["cores"]) or True,
+        "enable_double_buffer": config["buffers"] != 1,
+    }
+    if config["buffers"] == 4:
+        attrs["enable_quadruple_buffer"] = True
+    if isinstance(op, AkgOp):
+        tiles = {name.split("_", 1)[1].replace("_", " "): t for name, t in config.items() if name.startswith("tile_")}
+        dim = " ".join(f"{axis} {tile} {tile}" for axis, tile in tiles.items() if tile)
+        inputs = [(tensor.name, tensor.shape, tensor.dtype) for tensor in signature.inputs]
+        function = dsl.Function("", inputs, [tensor.name for tensor in signature.outputs])
+        return [Recipe(function, attrs | ({"dim": dim} if dim else {}))]
+
+    assert isinstance(op, Op)
+    attrs |= {"enable_auto_inline": False, "enable_bisect_optimize": bool(config["bisect"])}
+    program, layout, dtypes = op.trace(workload), str(config["layout"]), device_dtypes(workload)
+    outputs = prepare(program, config, workload.ignore_index)
+    if layout == "chunked":
+        parts = stages.chunked(outputs, workload.rows, workload.classes, int(config["chunk"]))
+        tiles_of = [_JOINING_TILE if part.joins_chunks else int(config["chunk_tile"]) for part in parts]
+        return [
+            _recipe(dsl.write(part, "rows", dtypes), attrs, tile) for part, tile in zip(parts, tiles_of, strict=True)
+        ]
+    # Per-row values are few, so they cross in scalar loops: AKG's build time grows fast with the number of steps.
+    wide = [tensor.name for tensor in signature.tensors if tensor.extent == Extent.FULL and config["pieces"]]
+    methods = dict.fromkeys(program.logits, "sum") | {op.labels: "exact" if workload.labels == "onehot" else "scaled"}
+    pieces = {name: methods.get(name, "scaled") for name in wide}
+
+    def kernel(rows: int, layout: str, tile: int) -> Recipe:
+        stage = stages.whole(outputs, signature.inputs, rows, workload.classes)
+        return _recipe(dsl.write(stage, layout, dtypes, pieces), attrs, tile)
+
+    tile, tail = int(config["packs" if layout == "packed" else "tile"]), int(config["tail"])
+    left = workload.rows % (dsl.PACK * tile * int(config["round"])) if tail else 0
+    if not left:
+        return [kernel(workload.rows, layout, tile)]
+    # AKG transposes a short last tile in scalar loops, and a short last round leaves cores idle.
+    whole = workload.rows - left
+    return [
+        replace(kernel(whole, layout, tile), rows=range(whole)),
+        replace(kernel(left, "rows", min(tail, left)), rows=range(whole, workload.rows)),
+    ]
+
+
+def _recipe(function: dsl.Function, attrs: dict[str, Any], tile: int) -> Recipe:
+    # Band 0, axis 0, then the tile twice. The class axis is left whole: AKG cannot split it. No `dim` is automatic.
+    return Recipe(function, attrs | ({"dim": f"0 0 {tile} {tile}"} if tile else {}))

@@ -1,0 +1,1 @@
+"""The scheduled lowering: tensor expressions, which AKG's polyhedral scheduler tiles and vectorises."""

@@ -1,0 +1,79 @@
+"""Divide a program into kernels: one, or for a row too wide for UB, a sequence over chunks of classes."""
+
+from dataclasses import dataclass
+
+from veritune.lang.graph import Extent, Value, leaf, node, ordered
+from veritune.lang.sweeps import per_class, sweeps
+from veritune.targets.ascend.program import CLASS_NUMBERS
+from veritune.workloads.op import Tensor
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One kernel. It sees its buffers as (rows, classes) and (rows,), whatever shape another stage gives them."""
+
+    rows: int
+    classes: int
+    outputs: dict[str, Value]
+    joins_chunks: bool = False
+    declared: tuple[Tensor, ...] = ()  # inputs that come first, in this order, whether they are used or not
+
+    @property
+    def inputs(self) -> dict[str, Extent]:
+        used = {str(value.detail): value.extent for value in ordered(self.outputs.values()) if value.op == "input"}
+        return {tensor.name: tensor.extent or Extent.FULL for tensor in self.declared} | used
+
+
+def numbers_name(count: int, step: int) -> str:
+    """Name the constant buffer that holds 0, step, 2 * step..."""
+    return f"{CLASS_NUMBERS} {count} {step}"
+
+
+def whole(outputs: dict[str, Value], inputs: tuple[Tensor, ...], rows: int, classes: int) -> Stage:
+    numbers = {leaf("input", CLASS_NUMBERS, Extent.CLASSES): leaf("input", numbers_name(classes, 1), Extent.CLASSES)}
+    return Stage(rows, classes, {name: _substitute(value, numbers) for name, value in outputs.items()}, declared=inputs)
+
+
+def chunked(outputs: dict[str, Value], rows: int, classes: int, chunk: int) -> list[Stage]:
+    """Treat each chunk as a row of its own, so that all cores have work.
+
+    A walk along the classes leaves one partial result per chunk. A small kernel before the next walk joins those,
+    and copies each per-row value that the walk needs to every chunk.
+    """
+    chunks = classes // chunk
+    numbers = leaf("input", CLASS_NUMBERS, Extent.CLASSES)
+    starts = leaf("input", numbers_name(chunks, chunk), Extent.CLASSES)
+    stages: list[Stage] = []
+    joined: dict[Value, Value] = {}
+    local: dict[Value, Value] = {}
+    for sweep in sweeps(outputs):
+        copies: dict[str, Value] = {}
+        for value in per_class(sweep.roots):
+            if numbers in value.args and value not in local:  # a class id becomes relative to its chunk
+                name = f"chunk ids {len(local)}"
+                copies[name] = value.args[1] - starts
+                local[value] = leaf("input", numbers_name(chunk, 1), Extent.CLASSES) - leaf("input", name, Extent.ROWS)
+            for arg in () if value in local else value.args:
+                if arg.extent == Extent.ROWS and arg not in local:
+                    name = f"copies {len(local)}"
+                    copies[name] = node("spread", _substitute(arg, joined))
+                    local[arg] = leaf("input", name, Extent.ROWS)
+        # One output to a kernel: AKG splits unrelated outputs into loop nests that it then tiles wrongly.
+        stages += [Stage(rows, chunks, {name: value}, True) for name, value in copies.items()]
+        for name, value in sweep.outputs.items():
+            stages.append(Stage(rows * chunks, chunk, {name: _substitute(value, local)}))
+        for reduction in sweep.reductions:
+            name = f"partial {len(joined)}"
+            partial = node(reduction.op, _substitute(reduction.args[0], local), detail=reduction.detail)
+            stages.append(Stage(rows * chunks, chunk, {name: partial}))
+            joined[reduction] = node(reduction.op, leaf("input", name, Extent.FULL), detail=reduction.detail)
+    per_row = {name: _substitute(value, joined) for name, value in outputs.items() if value.extent == Extent.ROWS}
+    return stages + [Stage(rows, chunks, {name: value}, True) for name, value in per_row.items()]
+
+
+def _substitute(root: Value, replacements: dict[Value, Value]) -> Value:
+    new = dict(replacements)
+    for value in ordered([root], stop=lambda value: value in replacements):
+        if value not in new:
+            new[value] = node(value.op, *(new[arg] for arg in value.args), detail=value.detail) if value.args else value
+    return new[root]

@@ -1,0 +1,1 @@
+"""The runner that launches CCE kernels on a card."""

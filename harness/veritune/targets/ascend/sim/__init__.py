@@ -1,0 +1,1 @@
+"""The runner that simulates CCE kernels. Its times are estimates."""

@@ -1,0 +1,81 @@
+"""The `ascend-sim` target as the tuner sees it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self, cast
+
+import numpy as np
+
+from veritune.checking.buffers import Guarded
+from veritune.errors import VerificationError
+from veritune.search.space import Config
+from veritune.support.files import digest, source_digest
+from veritune.targets.ascend import program
+from veritune.targets.ascend.akg import toolchain
+from veritune.targets.ascend.base import AscendTarget
+from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.sim import estimate, simulator, source
+from veritune.targets.base import Built, Estimate, Launcher, Run
+from veritune.workloads.workload import Workload
+
+_CHIP = "ascend910"
+
+
+@dataclass(frozen=True)
+class AscendSim(AscendTarget):
+    name = "ascend-sim"
+    auto_rank = 1
+    time_kind = "estimated"
+
+    @classmethod
+    def locate(cls, device_ids: Sequence[int] = (), chip: str | None = None) -> Self:
+        simulator.runtime_path()
+        return cls(f"simulated {_CHIP}", _CHIP, toolchain.identify(toolchain.require_root()))
+
+    @classmethod
+    def explain(cls, found: Estimate) -> dict[str, str]:
+        return estimate.explain(cast(estimate.CycleEstimate, found))
+
+    def assemble(self, cce: str) -> bytes:
+        return source.compile_kernel(cce)
+
+    def launcher(self, workload: Workload, config: Config, built: Built[program.AscendPlan]) -> Launcher:
+        return _SimulatedProgram(workload, built, self.chip)
+
+    def toolchain_fingerprint(self) -> dict[str, str]:
+        model = [f"targets/ascend/sim/{name}" for name in ("runtime/*", "estimate.py", "simulator.py")]
+        constants = self.chip.constants, self.chip.per_repeat
+        return super().toolchain_fingerprint() | {"cycle_model": digest(source_digest(*model), constants)}
+
+
+class _SimulatedProgram(Launcher):
+    def __init__(self, workload: Workload, built: Built[program.AscendPlan], chip: Chip) -> None:
+        self._workload, self._plan, self._chip = workload, built.plan, chip
+        self._kernels = [
+            simulator.SimulatedKernel(binary, kernel.cce, kernel.block_dim, kernel.arguments, chip)
+            for binary, kernel in zip(built.binaries, built.plan.steps, strict=True)
+        ]
+
+    def call(self, rows: int, arrays: Sequence[np.ndarray], threads: int | None = None) -> None:
+        if faults := self._run(arrays, False, False).faults:
+            raise VerificationError(f"the kernel faulted on these inputs: {faults[0]}")
+
+    def check(self, rows: int, buffers: Sequence[Guarded], analyse: bool = False, timeline: bool = False) -> Run:
+        return self._run([buffer.array for buffer in buffers], analyse, timeline)
+
+    def _run(self, arrays: Sequence[np.ndarray], analyse: bool, timeline: bool) -> Run:
+        buffers = program.bind(self._workload, self._plan, arrays)
+        run, reports = Run(), []
+        for number, (kernel, step) in enumerate(zip(self._kernels, self._plan.steps, strict=True)):
+            written = [name in step.written for name in step.arguments]
+            reports.append(kernel.launch(step.given(buffers), written, analyse, timeline))
+            run.faults += [
+                fault + (f", in kernel {number}" if len(self._kernels) > 1 else "") for fault in reports[-1].faults
+            ]
+            if len(reports[-1].blocks) < step.block_dim:  # a fault stopped it
+                return run
+        if analyse:
+            argument_bytes = sum(buffers[tensor.name].nbytes for tensor in self._workload.signature.tensors)
+            run.estimate = estimate.summarise(reports, self._chip, argument_bytes)
+            run.timeline = estimate.trace_events(reports, self._chip) if timeline else []
+        return run

@@ -1,0 +1,1 @@
+"""The tuning loop, its finalists, and where its jobs run."""

@@ -1,0 +1,48 @@
+"""Make a record from a verified, timed config."""
+
+from collections.abc import Sequence
+
+from veritune.measure.evaluator import Evaluator
+from veritune.measure.trial import Trial, count_by_cause, count_by_status
+from veritune.store.formats import Record, SearchSummary, Verification
+from veritune.store.results import identity
+from veritune.tuning.finalists import Standing
+
+
+def new_record(
+    evaluator: Evaluator, winner: Standing, baseline: Standing | None, seeds: list[int], search: SearchSummary | None
+) -> Record:
+    suite, target = evaluator.suite, evaluator.target
+    measured = target.time_kind == "measured"
+    verification = Verification(
+        rule=f"every element against float64 NumPy, {suite.tolerance.describe(suite.workload.dtype)}",
+        input_sets=suite.names(),
+        seeds=seeds,
+        max_abs_error=winner.trial.max_abs_error,
+    )
+    return Record.model_validate(
+        identity(suite.workload, target)
+        | {
+            "config": winner.trial.config,
+            "time_us": winner.timing.median_us,
+            "time_kind": target.time_kind,
+            "spread_us": winner.timing.spread_us if measured else None,
+            "yardstick_ratio": winner.timing.yardstick_ratio,
+            "undisturbed_us": winner.timing.undisturbed_us,
+            "estimate": winner.trial.estimate,
+            "baseline_config": baseline and baseline.trial.config,
+            "baseline_time_us": baseline and baseline.timing.median_us,
+            "baseline_estimate": baseline and baseline.trial.estimate,
+            "verification": verification,
+            "search": search,
+        }
+    )
+
+
+def summarise_search(history: Sequence[Trial], seed: int) -> SearchSummary:
+    trials = [trial for trial in history if trial.budgeted]
+    curve: list[tuple[int, float]] = []
+    for number, trial in enumerate(trials, 1):
+        if trial.time_us and (not curve or trial.time_us < curve[-1][1]):
+            curve.append((number, trial.time_us))
+    return SearchSummary(seed=seed, trials=count_by_status(trials), rejects=count_by_cause(trials), curve=curve)

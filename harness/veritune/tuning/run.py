@@ -1,0 +1,78 @@
+"""What a search tells its watcher, and what it returns."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from veritune.measure.trial import Trial, count_by_cause, count_by_status
+from veritune.search.space import Config
+from veritune.store.formats import Record
+from veritune.targets.base import Target
+from veritune.workloads.workload import Workload
+
+
+class Watcher:
+    """Hears how a search is going. This one says nothing."""
+
+    def note(self, message: str) -> None: ...
+
+    def started(self, workload: Workload, target: Target, total: int, resumed: list[Trial]) -> None: ...
+
+    def tried(self, trial: Trial) -> None: ...
+
+    def deciding(self) -> None: ...
+
+
+@dataclass
+class TuneResult:
+    """`record` is what the results folder now holds for the workload, or None if nothing verified."""
+
+    workload: Workload
+    target: str
+    device: str
+    time_kind: str
+    path: Path
+    history: list[Trial]
+    resumed: int
+    record: Record | None = None
+    kept_saved_config: bool = False
+    interrupted: bool = False
+    seconds: float = 0.0
+    model_seconds: float = 0.0
+
+    @property
+    def config(self) -> Config | None:
+        return self.record.config if self.record else None
+
+    @property
+    def time_us(self) -> float | None:
+        return self.record.time_us if self.record else None
+
+    @property
+    def baseline_time_us(self) -> float | None:
+        return self.record.baseline_time_us if self.record else None
+
+    @property
+    def trials(self) -> dict[str, int]:
+        return count_by_status(trial for trial in self.history if trial.budgeted)
+
+    @property
+    def rejects(self) -> dict[str, int]:
+        return count_by_cause(trial for trial in self.history if trial.budgeted)
+
+    @property
+    def duplicates(self) -> int:
+        """Trials that compiled to the same kernel as an earlier one, and were not run again."""
+        return sum(count - 1 for count in Counter(trial.code for trial in self.history if trial.code).values())
+
+    def to_json(self) -> dict[str, Any]:
+        own = ["target", "device", "config", "time_us", "time_kind", "baseline_time_us", "trials", "resumed", "rejects"]
+        own += ["duplicates", "kept_saved_config", "interrupted", "seconds", "model_seconds"]
+        stored = ("speed_up", "spread_us", "estimate", "baseline_config", "baseline_estimate")
+        return (
+            {"workload": self.workload.to_json()}
+            | {name: getattr(self, name) for name in own}
+            | {name: getattr(self.record, name, None) for name in stored}
+            | {"path": str(self.path) if self.record else None}
+        )

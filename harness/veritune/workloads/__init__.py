@@ -1,0 +1,1 @@
+"""Ops, and the shapes, types and attributes that they are run at."""

@@ -1,0 +1,123 @@
+"""A workload: an op with its shape, types and attributes."""
+
+import math
+import os
+import shlex
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from veritune.errors import InputError, unknown
+from veritune.support import parsing
+from veritune.support.files import digest
+from veritune.workloads import dtypes, registry
+from veritune.workloads.dtypes import FLOATS
+from veritune.workloads.op import BaseOp, Signature
+from veritune.workloads.parameters import Parameters
+
+DEFAULT_SHAPE = (8, 8732, 6)
+LABEL_KINDS = ("dense", "onehot", "index")
+LABEL_OPTIONS = ("label_dtype", "labels", "ignore_index")
+OPTIONS = ("shape", "dtype", "row_dtype", *LABEL_OPTIONS)
+MAX_CLASSES = 2**31 - 1
+MAX_ELEMENTS = 2**48
+_IGNORED_BY_DEFAULT = -100
+
+
+@dataclass(frozen=True)
+class Workload(Parameters):
+    """Made by `create`, which validates it and puts every value in one canonical form."""
+
+    spec: str
+
+    @staticmethod
+    def create(op: "str | os.PathLike[str] | BaseOp", **options: Any) -> "Workload":
+        """`options` are named as the flags are. One that is None takes its default."""
+        found = op if isinstance(op, BaseOp) else registry.find(op)
+        if not found.spec:
+            raise InputError("give an op by its name or its file, as in 'my_ops.py:my_loss'")
+        given = {name: value for name, value in options.items() if value is not None}
+        for name in given:
+            if name not in accepted_options(found):
+                raise unknown(f"option for {found.name}:", name, accepted_options(found))
+        shape = parsing.shape(given.get("shape", DEFAULT_SHAPE))
+        if shape[-1] > MAX_CLASSES or math.prod(shape) > MAX_ELEMENTS:
+            raise InputError(f"shape {shape} is too large to index")
+        dtype = dtypes.read(given.get("dtype", "float16"), "dtype", FLOATS)
+        row_dtype = dtypes.read(given.get("row_dtype", dtype), "row dtype", FLOATS)
+        attributes = tuple(
+            (name, parsing.number(given.get(name, attribute.default), name, attribute.minimum, attribute.maximum))
+            for name, attribute in sorted(found.attributes.items())
+        )
+        label_dtype, labels, ignored = _read_label_options(given, dtype) if found.labels else (None, None, None)
+        return Workload(shape, dtype, row_dtype, label_dtype, labels, ignored, attributes, found.spec)
+
+    @cached_property
+    def op(self) -> BaseOp:
+        return registry.find(self.spec)
+
+    @cached_property
+    def signature(self) -> Signature:
+        return self.op.signature(self)
+
+    def with_rows(self, rows: int) -> "Workload":
+        return replace(self, shape=(rows, self.classes))
+
+    def options(self) -> dict[str, Any]:
+        """The keywords that make this workload again, without those that only repeat a default."""
+        usual = {
+            "row_dtype": self.dtype,
+            "labels": "dense",
+            "label_dtype": "int32" if self.labels == "index" else self.dtype,
+            "ignore_index": _IGNORED_BY_DEFAULT,
+        }
+        stated = {name: value for name in OPTIONS if (value := getattr(self, name)) not in (None, usual.get(name))}
+        return stated | {"shape": list(self.shape)} | self.op_attributes
+
+    def to_json(self) -> dict[str, Any]:
+        return {"op": self.op.name, **self.options()}
+
+    @cached_property
+    def key(self) -> str:
+        """A file name: readable at the front, and unique through the hash at the back."""
+        shape = "x".join(map(str, self.shape))
+        return f"{self.op.name[:80]}-{shape[:60]}-{self.dtype}-{digest(self.to_json())[:8]}"
+
+    def flags(self) -> str:
+        """The command-line arguments that name this workload."""
+        words = [self.spec.removeprefix(f"{Path.cwd()}{os.sep}")]
+        for name, value in self.options().items():
+            text = ",".join(map(str, value)) if name == "shape" else str(value)
+            own_flag = name in (*OPTIONS, "gamma", "alpha")
+            words += [f"--{name.replace('_', '-')}", text] if own_flag else ["--attr", f"{name}={text}"]
+        return shlex.join(words)
+
+    def __str__(self) -> str:
+        return title(self.to_json())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Leaves out the cached op, whose functions cannot be pickled; a worker loads the file itself.
+        return Workload, tuple(getattr(self, name) for name in self.__dataclass_fields__)
+
+
+def accepted_options(op: BaseOp) -> list[str]:
+    return [name for name in (*OPTIONS, *op.attributes) if op.labels or name not in LABEL_OPTIONS]
+
+
+def title(fields: dict[str, Any]) -> str:
+    """Name a workload, given as `Workload.to_json` gives it, in one line."""
+    rest = {name: value for name, value in fields.items() if name not in ("op", "shape", "dtype")}
+    extras = [f"{name}={str(value).removesuffix('.0')}" for name, value in rest.items()]
+    return " ".join([fields["op"], "x".join(map(str, fields["shape"])), fields["dtype"], *extras])
+
+
+def _read_label_options(given: dict[str, Any], dtype: str) -> tuple[str, str, int | None]:
+    labels = parsing.choice(given.get("labels", "dense"), "kind of labels", LABEL_KINDS, {"one_hot": "onehot"})
+    if labels == "index":
+        label_dtype = dtypes.read(given.get("label_dtype", "int32"), "dtype for class ids", ("int32", "int64"))
+        ignored = parsing.integer(given.get("ignore_index", _IGNORED_BY_DEFAULT), "ignore_index", -(2**31), 2**31 - 1)
+        return label_dtype, labels, ignored
+    if "ignore_index" in given:
+        raise InputError("ignore_index applies only to class ids (labels: index)")
+    return dtypes.read(given.get("label_dtype", dtype), "label dtype", (*FLOATS, "int32")), labels, None

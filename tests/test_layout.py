@@ -1,0 +1,49 @@
+"""Each folder imports only those above it."""
+
+import ast
+import configparser
+import graphlib
+
+import pytest
+
+from support import ROOT
+
+PACKAGE = ROOT / "harness" / "veritune"
+LAYERS = [
+    *("errors", "reference", "support", "lang", "workloads", "search", "workers", "checking", "targets", "measure"),
+    *("store", "tuning", "kernels", "api", "torch", "nightly", "cli", "__main__"),
+]
+MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+
+
+def imports(module):
+    """The package's modules that `module` imports anywhere, also inside functions or only for types."""
+    names = []
+    for statement in ast.walk(ast.parse(MODULES[module].read_text())):
+        if isinstance(statement, ast.ImportFrom):
+            names += [statement.module, *(f"{statement.module}.{alias.name}" for alias in statement.names)]
+        elif isinstance(statement, ast.Import):
+            names += [alias.name for alias in statement.names]
+    own = {name.removeprefix("veritune.") for name in names if name.startswith("veritune.")}
+    return {name for name in own if name in MODULES or f"{name}.__init__" in MODULES}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_those_above_it(layer):
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    modules = [module for module in MODULES if module.partition(".")[0] == layer]
+    assert modules
+    assert [(m, name) for m in modules for name in imports(m) if name.partition(".")[0] not in allowed] == []
+
+
+def test_everything_is_in_a_layer_and_no_modules_import_each_other():
+    assert {module.partition(".")[0] for module in MODULES} == {*LAYERS, "__init__"}
+    order = graphlib.TopologicalSorter({module: imports(module) & MODULES.keys() for module in MODULES})
+    assert set(order.static_order()) == set(MODULES)
+
+
+def test_every_folder_is_packaged():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    folders = {f"veritune.{module.removesuffix('.__init__')}" for module in MODULES if module.endswith(".__init__")}
+    assert folders <= set(setup["options"]["packages"].split())
