@@ -1,5 +1,6 @@
 import gzip
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from support import cli_json, veritune_cli, write
 from veritune.search import space_file, strategy
 from veritune.search.expression import Expression
 from veritune.search.models import Prediction
-from veritune.search.space import Knob, Space
+from veritune.search.space import Knob, Requirement, Space
 from veritune.search.strategy import Experience, Search
 
 SPACE = Space([Knob(name, tuple(range(1, 13))) for name in "abcd"])
@@ -134,3 +135,82 @@ def test_a_space_honours_constraints_and_idle_knobs():
     ):
         with pytest.raises(veritune.InputError, match=cause):
             space.check(config)
+
+
+FAMILIES = """
+knobs:
+  family: [old, new]
+  tile: {values: [1, 2, 4, 8], when: family == "old"}
+  fixed: [7]
+  a: {values: [1, 2, 3, 4, 5, 6], when: family == "new"}
+  b: {values: [1, 2, 3, 4, 5, 6], when: family == "new" and a > 1}
+  shared: [1, 2, 3]
+costly: family == "old"
+defaults: [{family: old, tile: 2, shared: 3}]
+"""
+
+
+def families(requirement=None):
+    return space_file.read(write("space.yaml", FAMILIES), {}, {}, requirement=requirement)
+
+
+def test_a_config_from_before_a_knob_was_added_has_it_at_rest():
+    space, saved = families(), {"family": "old", "tile": 4, "fixed": 7}
+    whole = saved | {"a": 1, "b": 1, "shared": 1}
+    assert space.has_knobs_of(saved) and space.contains(saved)
+    assert space.complete(saved) == space.check(saved) == whole
+    assert space.check({"tile": 4})["shared"] == 3
+    assert space.applying(whole) == {"family": "old", "tile": 4, "shared": 1}
+    assert not space.has_knobs_of({"shared": 2}) and not space.has_knobs_of(whole | {"gone": 1})
+
+
+def test_resting_knobs_are_not_multiplied_out():
+    def exclusive(count):
+        values = tuple(range(count))
+        rest = [Knob(f"k{n}_{m}", values, Expression(f"kind == {n}", ["kind"])) for n in range(1, 9) for m in range(n)]
+        return Space([Knob("kind", tuple(range(9))), *rest])
+
+    assert len(exclusive(2).listed) == 2**9 - 1
+    large = exclusive(4)
+    kinds = [point[0] for point in large.sample(np.random.default_rng(0), 1000)]
+    assert large.listed is None and [kinds.count(kind) for kind in (8, 7, 6)] == pytest.approx([750, 188, 47], abs=35)
+    looks_ahead = Space([Knob("a", (1, 2), Expression("b == 2", ["b"])), Knob("b", (1, 2))])
+    assert looks_ahead.enumerate() == [(1, 1), (1, 2), (2, 2)]
+
+
+@pytest.mark.parametrize(
+    ("old_time", "trials", "old_tried"), [(20, 32, (1, 1)), (0.1, 32, (5, 12)), (20, 999, (12, 12))]
+)
+def test_costly_configs_are_tried_only_when_they_lead_or_nothing_else_is_left(old_time, trials, old_tried):
+    space = families()
+    found = run(
+        Search(space, 0, space.defaults), trials, lambda c: old_time if c["family"] == "old" else c["a"] + c["b"]
+    )
+    assert old_tried[0] <= found.count(old_time) <= old_tried[1]
+
+
+def test_a_targets_requirement_is_kept_and_seldom_tested():
+    asked = []
+    fits = Requirement(lambda config: asked.append(config) or config["a"] * config["b"] <= 20, "it does not fit")
+    found = run(Search(replace(SPACE, requirement=fits), 0), 24, lambda config: 1 / (config["a"] * config["b"]))
+    assert min(found) == 1 / 20 and len(asked) == len({tuple(config.values()) for config in asked}) < 2000
+    with pytest.raises(veritune.InputError, match="outside the space: it does not fit"):
+        families(fits).check({"family": "new", "a": 6, "b": 6})
+
+
+def test_a_simulators_figures_leave_only_its_error_to_learn():
+    def on_the_card(config):  # the simulator counts the copies, but takes them for free
+        return (time := landscape(config)) and 30 * time * (1 + config["d"] / 12)
+
+    def informed(seed):
+        search = Search(SPACE, seed)
+        for config in simulated:
+            search.tell_estimate(config, landscape(config), {"copies": config["d"]})
+        return search
+
+    simulated = []
+    run(Search(SPACE, 9), 48, lambda config: simulated.append(config) or landscape(config))
+    best = best_of(on_the_card(SPACE.config(point)) for point in SPACE.enumerate())
+    with_figures = np.mean([best_of(run(informed(seed), 16, on_the_card)) for seed in range(3)])
+    without = np.mean([best_of(run(Search(SPACE, seed), 16, on_the_card)) for seed in range(3)])
+    assert with_figures < 1.08 * best < without

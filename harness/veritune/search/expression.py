@@ -38,7 +38,8 @@ class Expression:
     """A parsed condition. `place` is the file and line that errors name."""
 
     def __init__(self, text: str, names: Collection[str], place: str = "") -> None:
-        self.text, self.place, self._names = text.strip(), place, names
+        self.text, self.place, self._allowed = text.strip(), place, names
+        self.names: set[str] = set()  # the knobs and facts that it reads
         if len(text) > MAX_LENGTH:
             raise InputError(f"a constraint may be at most {MAX_LENGTH} characters long")
         try:
@@ -63,8 +64,9 @@ class Expression:
             case ast.Name(id=name) if name.lower() in ("true", "false"):
                 return lambda _: name.lower() == "true"
             case ast.Name(id=name):
-                if name.lower() not in self._names:
-                    raise unknown("name", name, self._names)
+                if name.lower() not in self._allowed:
+                    raise unknown("name", name, self._allowed)
+                self.names.add(name.lower())
                 return operator.itemgetter(name.lower())
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 steps = [self._compile(item) for item in items]

@@ -1,23 +1,23 @@
 """A set of configs: knobs, their values, and the constraints between them."""
 
-import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from veritune.errors import InputError, unknown
 from veritune.search.expression import Expression, Scope
+from veritune.search.grid import Grid
+from veritune.search.knob import Knob, Point, Setting
 from veritune.support import parsing
 
-Setting = bool | int | float | str
+__all__ = ["Config", "Knob", "Point", "Requirement", "Setting", "Space", "describe"]
+
 Config = dict[str, Setting]
-# A config as the search handles it: one setting per knob, in the knobs' order.
-Point = tuple[Setting, ...]
-_ENUMERATION_LIMIT = 5000
+_ENUMERATION_LIMIT = 10_000
 
 
 def describe(config: Mapping[str, Setting]) -> str:
@@ -26,44 +26,27 @@ def describe(config: Mapping[str, Setting]) -> str:
 
 
 @dataclass(frozen=True)
-class Knob:
-    """While `when` is false the knob rests at its first value. An `open` knob accepts unlisted whole numbers too."""
+class Requirement:
+    """A target's own constraint, too slow to test on every point. `message` says what is wrong where it fails."""
 
-    name: str
-    values: tuple[Setting, ...]
-    when: Expression | None = None
-    open: bool = False
-
-    @cached_property
-    def numeric(self) -> bool:
-        return not any(isinstance(value, str | bool) for value in self.values)
-
-    def read(self, given: object) -> Setting:
-        """Return the setting that a user's value spells."""
-        if self.open:
-            return parsing.integer(given, self.name, minimum=0)
-        if isinstance(self.values[0], bool):
-            given = parsing.boolean(given, self.name)
-        for value in self.values:
-            if parsing.key(value) == parsing.key(given):
-                return value
-        raise InputError(f"{self.name} must be one of {', '.join(map(str, self.values))}, not {given!r}")
-
-    def nearest(self, value: Setting) -> Setting:
-        if not self.numeric or isinstance(value, str):
-            return value if value in self.values else self.values[0]
-        return min(self.values, key=lambda own: abs(math.asinh(float(own)) - math.asinh(value)))
+    holds: Callable[[Config], bool]
+    message: str
 
 
 @dataclass
 class Space:
-    """`defaults` are tried in order when nothing is tuned. The fastest of `baselines` that verifies is the baseline."""
+    """`defaults` are tried in order when nothing is tuned. The fastest of `baselines` that verifies is the baseline.
+
+    Configs for which `costly` holds take long to try and are seldom the best, so the search tries few of them.
+    """
 
     knobs: Sequence[Knob]
     constraints: Sequence[Expression] = ()
     facts: Scope = field(default_factory=dict)
     defaults: list[Config] = field(default_factory=list)
     baselines: list[Config] = field(default_factory=list)
+    costly: Expression | None = None
+    requirement: Requirement | None = None
 
     def config(self, point: Point) -> Config:
         return {knob.name: value for knob, value in zip(self.knobs, point, strict=True)}
@@ -71,18 +54,48 @@ class Space:
     def point(self, config: Mapping[str, Setting]) -> Point:
         return tuple(config.get(knob.name, knob.values[0]) for knob in self.knobs)
 
+    def complete(self, config: Mapping[str, Setting]) -> Config:
+        """Give each knob that `config` lacks its resting value, as for a config saved before that knob was added."""
+        return self.config(self.point(config))
+
+    def applying(self, config: Mapping[str, Setting]) -> Config:
+        """Return `config` without the knobs that rest or have only one value."""
+        applying = self._applying(config)
+        resting = {knob.name: knob.values[0] for knob in self.knobs if knob.name not in applying}
+        return {name: value for name, value in config.items() if (name, value) not in resting.items()}
+
     def admit(self, point: Point) -> Point | None:
         """Return `point` with its idle knobs at rest, or None if it breaks a constraint."""
         scope = self._settle(point)
-        return self.point(scope) if all(rule.holds(scope) for rule in self.constraints) else None
+        if not all(rule.holds(scope) for rule in self.constraints):
+            return None
+        point = self.point(scope)
+        return point if self.meets_requirement(point) else None
+
+    def meets_requirement(self, point: Point) -> bool:
+        if self.requirement is None:
+            return True
+        if point not in self._meets:
+            self._meets[point] = self.requirement.holds(self.config(point))
+        return self._meets[point]
+
+    def without_requirement(self) -> "Space":
+        return replace(self, requirement=None) if self.requirement else self
+
+    def is_costly(self, point: Point) -> bool:
+        return self.costly is not None and self.costly.holds({**self.facts, **self.config(point)})
 
     def has_knobs_of(self, config: Config) -> bool:
-        return config.keys() == {knob.name for knob in self.knobs}
+        """Whether `config` comes from a space like this one. It may lack knobs that were added since."""
+        if not config.keys() <= {knob.name for knob in self.knobs}:
+            return False
+        applying = self._applying(config)
+        return 2 * len(applying & config.keys()) > len(applying) or not applying
 
     def contains(self, config: Config) -> bool:
         point = self.point(config)
         listed = all(knob.open or value in knob.values for knob, value in zip(self.knobs, point, strict=True))
-        return listed and self.config(point) == config and self.admit(point) == point
+        return listed and self.has_knobs_of(config) and self.admit(point) == point
 
     def check(self, given: Mapping[str, object]) -> Config:
         """Validate a user's config. Knobs that it leaves out come from the first default that fits."""
@@ -91,7 +104,9 @@ class Space:
             if parsing.key(name) not in knobs:
                 raise unknown("knob", name, knobs)
         chosen = {parsing.key(name): knobs[parsing.key(name)].read(value) for name, value in given.items()}
-        for default in [*self.defaults, {}]:
+        # Only a saved config spells out resting knobs. What it lacks was added since, and rests too.
+        was_saved = self.has_knobs_of(chosen) and self.applying(chosen) != chosen
+        for default in [{}, *self.defaults] if was_saved else [*self.defaults, {}]:
             point = self.admit(self.point(default | chosen))
             if point is not None and chosen.items() <= self.config(point).items():
                 return self.config(point)
@@ -99,6 +114,8 @@ class Space:
         causes = [f"it breaks `{rule.text}`" for rule in self.constraints if not rule.holds(scope)]
         idle = [knobs[name] for name in chosen if scope[name] != chosen[name]]
         causes += [f"{knob.name} applies only when `{knob.when.text}`" for knob in idle if knob.when]
+        if self.requirement and not causes:
+            causes.append(self.requirement.message)
         raise InputError(f"the config is outside the space: {'; '.join(causes)}")
 
     def adapt(self, config: Mapping[str, Setting]) -> Config | None:
@@ -126,27 +143,36 @@ class Space:
                     yield moved
 
     def sample(self, rng: np.random.Generator, count: int) -> list[Point]:
-        """Return up to `count` different points at random. A large space is never enumerated."""
+        """Return up to `count` different points, all equally likely. A large space is never enumerated."""
         if self.listed is not None:
             return [self.listed[index] for index in rng.permutation(len(self.listed))[:count]]
         found: dict[Point, None] = {}
         for attempt in range(200):
-            columns = [[knob.values[i] for i in rng.integers(len(knob.values), size=count)] for knob in self.knobs]
-            found.update(dict.fromkeys(filter(None, map(self.admit, zip(*columns, strict=True)))))
-            if len(found) >= count // 2 or (attempt >= 2 and len(found) >= 32):
+            found.update(dict.fromkeys(filter(None, map(self.admit, self._grid.draw(rng, count)))))
+            if len(found) >= count or (attempt >= 2 and len(found) >= 32) or len(found) >= max(32, count // 2):
                 break
         return list(found)[:count]
 
     @cached_property
     def listed(self) -> list[Point] | None:
         """Every point, if the space is small enough to list."""
-        if math.prod(len(knob.values) for knob in self.knobs) > _ENUMERATION_LIMIT:
-            return None
-        return self.enumerate()
+        return self.enumerate() if self._grid.size <= _ENUMERATION_LIMIT else None
 
     def enumerate(self) -> list[Point]:
-        every = itertools.product(*(knob.values for knob in self.knobs))
-        return list(dict.fromkeys(filter(None, map(self.admit, every))))
+        return list(dict.fromkeys(filter(None, map(self.admit, self._grid))))
+
+    @cached_property
+    def _grid(self) -> Grid:
+        return Grid(self.knobs, self.facts)
+
+    @cached_property
+    def _meets(self) -> dict[Point, bool]:
+        return {}
+
+    def _applying(self, config: Mapping[str, Setting]) -> set[str]:
+        scope = self._settle(self.point(config))
+        free = [knob for knob in self.knobs if len(knob.values) > 1]
+        return {knob.name for knob in free if knob.when is None or knob.when.holds(scope)}
 
     def _settle(self, point: Point) -> Scope:
         scope = {**self.facts, **self.config(point)}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from veritune.errors import InputError
 from veritune.search.expression import Expression, Scope
-from veritune.search.space import Config, Knob, Setting, Space
+from veritune.search.space import Config, Knob, Requirement, Setting, Space
 from veritune.support import parsing, yaml_file
 from veritune.support.files import bundled
 from veritune.support.yaml_file import Item
@@ -17,14 +17,18 @@ VERSION = 1
 Sources = Mapping[str, Callable[[], Sequence[Setting]]]
 
 
-def read_bundled(name: str, facts: Scope, sources: Sources, users_file: Path | None) -> Space:
-    built_in = read(bundled("tuning_spaces") / name, facts, sources)
-    return read(users_file, facts, sources, built_in) if users_file else built_in
+def read_bundled(
+    name: str, facts: Scope, sources: Sources, users_file: Path | None, requirement: Requirement | None = None
+) -> Space:
+    built_in = read(bundled("tuning_spaces") / name, facts, sources, requirement=requirement)
+    return read(users_file, facts, sources, built_in, requirement) if users_file else built_in
 
 
-def read(path: Path, facts: Scope, sources: Sources, built_in: Space | None = None) -> Space:
+def read(
+    path: Path, facts: Scope, sources: Sources, built_in: Space | None = None, requirement: Requirement | None = None
+) -> Space:
     """Read a space. A user's file is read against the `built_in` one, whose constraints and baselines it keeps."""
-    keys = ("version", "knobs", "constraints", "defaults", *(() if built_in else ("baselines",)))
+    keys = ("version", "knobs", "constraints", "costly", "defaults", *(() if built_in else ("baselines",)))
     top = yaml_file.read(path).mapping("a space", keys, required=["knobs"])
     if "version" in top:
         top["version"].read("version", lambda text: parsing.integer(text, "the space's version", 1, VERSION))
@@ -34,7 +38,8 @@ def read(path: Path, facts: Scope, sources: Sources, built_in: Space | None = No
     knobs = {name: _knob(name, item, names, sources, inherited.get(name)) for name, item in entries.items()}
     rules = top["constraints"].sequence("constraints") if "constraints" in top else []
     constraints = [*(built_in.constraints if built_in else ()), *(_expression(item, names) for item in rules)]
-    space = Space(list((inherited | knobs).values()), constraints, facts)
+    costly = _expression(top["costly"], names) if "costly" in top else built_in.costly if built_in else None
+    space = Space(list((inherited | knobs).values()), constraints, facts, costly=costly, requirement=requirement)
     space.defaults = _configs(space, top.get("defaults"))
     space.baselines = _configs(space, top.get("baselines")) or space.defaults[:1]
     if built_in:
@@ -84,7 +89,7 @@ def _configs(space: Space, item: Item | None) -> list[Config]:
     for entry in item.sequence("a list of configs") if item else []:
         fields = dict(entry.mapping("a config", [*knobs, "when"]))
         when = _expression(fields.pop("when"), set(space.facts)) if "when" in fields else None
-        config = space.adapt({name: value.read(name, _setting) for name, value in fields.items()})
-        if config and (when is None or when.holds(space.facts)):
+        wanted = {name: value.read(name, _setting) for name, value in fields.items()}
+        if (when is None or when.holds(space.facts)) and (config := space.adapt(wanted)):
             points.append(space.point(config))
     return [space.config(point) for point in dict.fromkeys(points)]

@@ -1,0 +1,43 @@
+"""One tunable setting and its values."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from veritune.errors import InputError
+from veritune.search.expression import Expression
+from veritune.support import parsing
+
+Setting = bool | int | float | str
+# A config as the search handles it: one setting per knob, in the knobs' order.
+Point = tuple[Setting, ...]
+
+
+@dataclass(frozen=True)
+class Knob:
+    """While `when` is false the knob rests at its first value. An `open` knob accepts unlisted whole numbers too."""
+
+    name: str
+    values: tuple[Setting, ...]
+    when: Expression | None = None
+    open: bool = False
+
+    @cached_property
+    def numeric(self) -> bool:
+        return not any(isinstance(value, str | bool) for value in self.values)
+
+    def read(self, given: object) -> Setting:
+        """Return the setting that a user's value spells."""
+        if self.open:
+            return parsing.integer(given, self.name, minimum=0)
+        if isinstance(self.values[0], bool):
+            given = parsing.boolean(given, self.name)
+        for value in self.values:
+            if parsing.key(value) == parsing.key(given):
+                return value
+        raise InputError(f"{self.name} must be one of {', '.join(map(str, self.values))}, not {given!r}")
+
+    def nearest(self, value: Setting) -> Setting:
+        if not self.numeric or isinstance(value, str):
+            return value if value in self.values else self.values[0]
+        return min(self.values, key=lambda own: abs(math.asinh(float(own)) - math.asinh(value)))
