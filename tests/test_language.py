@@ -41,14 +41,10 @@ choice = vt.Op(program=lambda x, w, g: vt.gradient(vt.row_sum(mixed(vt, x, w)), 
 @pytest.mark.parametrize("layout", ["rows", "classes"])
 def test_every_primitive_and_its_derivative_on_cpu(layout):
     path = write("everything.py", EVERYTHING)
-    result = vt.verify(
-        f"{path}:both",
-        target="cpu",
-        shape=(21, 19),
-        dtype="float32",
-        config={"layout": layout, "groups": 1} if layout == "classes" else None,
-    )
+    config = {"layout": layout, "lanes": 8, "groups": 1, "columns": 1, "narrow": False}
+    result = vt.verify(f"{path}:both", target="cpu", shape=(21, 9), dtype="float32", config=config)
     assert result.passed, result.worst
+    assert result.config["layout"] == layout
 
 
 def test_selects_and_powers_go_through_akg_differentiate():

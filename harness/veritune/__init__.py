@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from veritune.errors import InputError, StoreError, ToolchainError, VerificationError, VerituneError
 from veritune.lang.focal import focal_slope, focal_term
 from veritune.lang.functions import (
+    class_count,
+    column_sum,
     equal,
     exp,
     expm1,
@@ -13,10 +15,12 @@ from veritune.lang.functions import (
     log,
     log1p,
     log_softmax,
+    logsumexp,
     maximum,
     minimum,
     nan_where,
     row_max,
+    row_mean,
     row_sum,
     shifted,
     sigmoid,
@@ -28,6 +32,7 @@ from veritune.lang.functions import (
     with_slope,
 )
 from veritune.lang.graph import Value
+from veritune.lang.special import erf, tanh
 from veritune.workloads.akg_op import AkgOp
 from veritune.workloads.op import (
     GAMMA,
@@ -59,7 +64,10 @@ __all__ = [
     "Value",
     "VerificationError",
     "VerituneError",
+    "class_count",
+    "column_sum",
     "equal",
+    "erf",
     "exp",
     "expm1",
     "focal_slope",
@@ -71,6 +79,7 @@ __all__ = [
     "log1p",
     "log_softmax",
     "logits",
+    "logsumexp",
     "maximum",
     "minimum",
     "nan_where",
@@ -78,12 +87,14 @@ __all__ = [
     "per_element",
     "per_row",
     "row_max",
+    "row_mean",
     "row_sum",
     "shifted",
     "sigmoid",
     "softmax_total",
     "softplus",
     "sqrt",
+    "tanh",
     "tune",
     "verify",
     "weighted",

@@ -33,6 +33,7 @@ def dependants(result: Value, x: Value) -> set[Value]:
 
 
 def _reverse(result: Value, x: Value, upstream: Value) -> Value:
+    """Nothing is summed over the rows here: a per-class `x` gets each row's share of its gradient."""
     # Rows are independent, so a per-row upstream gradient can be applied once, at the end.
     per_row = result.extent == Extent.ROWS
     active = dependants(result, x)
@@ -50,7 +51,9 @@ def _reverse(result: Value, x: Value, upstream: Value) -> Value:
     total = as_value(0.0)
     for weight, term in adjoints[x].items():
         total = total + _apply(weight, term)
-    return total * upstream if per_row else total
+    total = total * upstream if per_row else total
+    like = x if Extent.ROWS in x.extent else x + upstream
+    return total if total.extent == like.extent else _repeated(total, like)
 
 
 def _apply(weight: Value | None, term: Value) -> Value:

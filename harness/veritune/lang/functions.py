@@ -2,6 +2,7 @@
 
 from veritune.errors import InputError
 from veritune.lang.graph import Extent, Operand, Value, node
+from veritune.lang.tracing import current_facts
 
 
 def exp(x: Operand) -> Value:
@@ -48,6 +49,22 @@ def row_max(x: Value) -> Value:
     return node("max", x)
 
 
+def class_count(x: Value) -> int:
+    """The length of a row of `x`. It is a plain number, so `if` works on it."""
+    if not isinstance(x, Value) or Extent.CLASSES not in x.extent:
+        raise InputError("class_count needs a value of shape (rows, classes) or (classes,)")
+    return current_facts().classes
+
+
+def row_mean(x: Value) -> Value:
+    return row_sum(x) * (1 / class_count(x))
+
+
+def column_sum(x: Value) -> Value:
+    """The sum over the rows, giving one value per class. It must be a result of the program."""
+    return node("column_sum", x)
+
+
 def weighted(labels: Value, x: Operand) -> Value:
     """`labels * x`, but 0 wherever the label is 0, whatever `x` is there. A target may skip `x` for those."""
     return node("weighted", labels, x)
@@ -70,11 +87,12 @@ def with_slope(value: Value, x: Value, slope: Operand) -> Value:
 
 def gradient(result: Value, x: Value, upstream: Value) -> Value:
     """The derivative of `sum(upstream * result)` with respect to the argument `x`, by the target's autodiff."""
-    if x.op != "input" or Extent.ROWS not in x.extent:
-        raise InputError("gradient() is taken with respect to a floating-point argument that has rows, or dense labels")
+    if x.op != "input":
+        raise InputError("gradient() is taken with respect to a floating-point argument, or dense labels")
     if upstream.extent != result.extent:
         raise InputError("the upstream gradient must have the shape of the result")
-    return node("gradient", result, x, upstream)
+    by_row = node("gradient", result, x, upstream)
+    return column_sum(by_row) if x.extent == Extent.CLASSES else by_row
 
 
 def softmax_total(logits: Value) -> Value:
@@ -84,6 +102,14 @@ def softmax_total(logits: Value) -> Value:
 
 def log_softmax(logits: Value) -> Value:
     return shifted(logits) - log(softmax_total(logits))
+
+
+def logsumexp(x: Value) -> Value:
+    """`log(row_sum(exp(x)))` without overflow. It shares its exponentials with `log_softmax(x)`."""
+    top, log_total = row_max(x), log(softmax_total(x))
+    shift = top - row_max(shifted(x))
+    is_finite = equal(top * 0.0, 0.0)
+    return with_slope(where(is_finite, shift + log_total, top), log_total, 1.0)
 
 
 def sigmoid(x: Value) -> Value:

@@ -132,6 +132,8 @@ def node(op: str, *operands: Operand, detail: float | str | None = None) -> Valu
     for position, arg in enumerate(args):
         if (arg.op in COMPARISONS) != (op == "where" and position == 0):
             raise InputError("a comparison can only be, and must be, the first argument of where(condition, a, b)")
+    if any(arg.op == "column_sum" for arg in args):
+        return _move_inside_column_sum(op, args)
     if op in _FOLDED and all(arg.op == "constant" for arg in args):
         return as_value(_FOLDED[op](*(arg.number for arg in args)))
     if op in ("add", "mul") and args[0].op == "constant":
@@ -155,9 +157,31 @@ def node(op: str, *operands: Operand, detail: float | str | None = None) -> Valu
         extent |= arg.extent
     if op in (*REDUCTIONS, "shifted") and extent != Extent.FULL:
         raise InputError("a row reduction needs a value of shape (rows, classes)")
-    if op == "gradient":
-        extent = args[1].extent
+    if op == "column_sum":
+        if extent != Extent.FULL:
+            raise InputError("column_sum needs a value of shape (rows, classes)")
+        extent = Extent.CLASSES
+    if op == "gradient":  # with respect to a per-class argument, it is each row's share
+        extent = args[1].extent | Extent.ROWS
     return _intern(op, args, detail, Extent.ROWS if op in REDUCTIONS else Extent.FULL if op in _WIDENING else extent)
+
+
+def _move_inside_column_sum(op: str, args: tuple[Value, ...]) -> Value:
+    """A column sum is known only after the last row, so it stays outermost. What is linear in it can go inside."""
+    summed = [arg.op == "column_sum" for arg in args]
+    is_linear = {
+        "neg": True,
+        "add": all(summed),
+        "sub": all(summed),
+        "mul": not all(summed),
+        "div": summed == [True, False],
+    }.get(op, False)
+    if not is_linear or any(Extent.ROWS in arg.extent for arg in args):
+        raise InputError(
+            "a column_sum, or the gradient of a per-class input, is known only after the last row, so it must be a "
+            "result. It may be added to another, or scaled by numbers and per-class values; for more, use a second op"
+        )
+    return node("column_sum", node(op, *(arg.args[0] if arg.op == "column_sum" else arg for arg in args)))
 
 
 def _intern(op: str, args: tuple[Value, ...], detail: float | str | None, extent: Extent) -> Value:

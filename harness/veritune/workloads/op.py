@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,9 @@ from typing import Any
 import numpy as np
 
 from veritune.errors import InputError
-from veritune.lang.graph import COMPARISONS, Extent, Value, leaf, node, ordered
+from veritune.lang.graph import COMPARISONS, Extent, Value, leaf, listing, node, ordered
+from veritune.lang.tracing import Facts, tracing
+from veritune.support.files import digest
 from veritune.workloads.parameters import Parameters
 
 Sampler = Callable[..., np.ndarray]
@@ -104,7 +107,10 @@ class Program:
 
 @dataclass(eq=False, kw_only=True)
 class BaseOp(ABC):
-    """What every kind of op has. `name`, `spec`, `path` and `source` are filled in when its file is loaded."""
+    """What every kind of op has. `name`, `spec`, `path` and `sources` are filled in when its file is loaded.
+
+    `sources` has the text of that file, and of each of the user's modules that it imports.
+    """
 
     reference: Callable[..., Any]
     scale: Callable[..., Any] | None = None
@@ -112,7 +118,24 @@ class BaseOp(ABC):
     name: str = field(default="", init=False)
     spec: str = field(default="", init=False)
     path: Path = field(default=Path(), init=False)
-    source: str = field(default="", init=False)
+    sources: dict[Path, str] = field(default_factory=dict, init=False)
+
+    @property
+    def source(self) -> str:
+        return self.sources[self.path]
+
+    @property
+    def digest(self) -> str:
+        """Changes with any edit to `sources`, and not when they move."""
+        return digest(*sorted(self.sources.values()))
+
+    def fingerprint(self, workload: Parameters) -> str:
+        """The key for what is built or computed from this op, and can be thrown away."""
+        return self.digest
+
+    def origin(self, base: Path) -> str | None:
+        """What tells a user's op from another of its name: the way to its file from `base`. A built-in has none."""
+        return None if self.spec == self.name else Path(os.path.relpath(self.path, base.resolve())).as_posix()
 
     @property
     def labels(self) -> str | None:
@@ -162,6 +185,10 @@ class Op(BaseOp):
     def trace(self, workload: Parameters) -> Program:
         return _trace(self, workload)
 
+    def fingerprint(self, workload: Parameters) -> str:
+        # The graph also follows what the program takes from installed packages, data files and the environment.
+        return digest(self.digest, listing(self.trace(workload).outputs))
+
     def signature(self, workload: Parameters) -> Signature:
         shapes = {Extent.FULL: workload.shape, Extent.ROWS: workload.shape[:-1], Extent.CLASSES: workload.shape[-1:]}
 
@@ -180,13 +207,33 @@ class Op(BaseOp):
 
     def expect(self, workload: Parameters, arrays: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
         given = {name: array.astype(np.float64) for name, array in zip(self.inputs, arrays, strict=True)}
-        if workload.labels != "index" or self.labels is None:
-            return super().expect(workload, list(given.values()))
-        ids = arrays[list(self.inputs).index(self.labels)]
-        given[self.labels] = (ids[:, None] == np.arange(workload.classes)).astype(np.float64)
-        ignored = (ids == workload.ignore_index) & (not self.inputs[self.labels].sliced)
+        ignored = np.zeros(0, bool)
+        if workload.labels == "index" and self.labels is not None:
+            ids = arrays[list(self.inputs).index(self.labels)]
+            given[self.labels] = (ids[:, None] == np.arange(workload.classes)).astype(np.float64)
+            ignored = (ids == workload.ignore_index) & (not self.inputs[self.labels].sliced)
+        results = self._expect_dense(workload, given)
+        if not ignored.any():
+            return results
+        is_sum = [value.extent == Extent.CLASSES for value in self.trace(workload).outputs.values()]
+        sums = [(np.zeros(workload.classes), np.zeros(workload.classes))] * len(results)
+        if any(is_sum) and not ignored.all():
+            with_rows = [name for name, argument in self.inputs.items() if Extent.ROWS in argument.extent]
+            sums = self._expect_dense(workload, given | {name: given[name][~ignored] for name in with_rows})
+        return [
+            total if summed else (np.where(ignored, 0, value.T).T, np.where(ignored, 0, scale.T).T)
+            for summed, total, (value, scale) in zip(is_sum, sums, results, strict=True)
+        ]
+
+    def _expect_dense(self, workload: Parameters, given: dict[str, np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
         results = super().expect(workload, list(given.values()))
-        return [(np.where(ignored, 0, value.T).T, np.where(ignored, 0, scale.T).T) for value, scale in results]
+        if len(results) != len(self.outputs):
+            raise InputError(f"the reference of {self.name} must return {len(self.outputs)} arrays")
+        for position, output in enumerate(self.trace(workload).outputs.values()):
+            value, scale = results[position]
+            if output.extent == Extent.CLASSES and self.scale is None:  # one column may cancel to nothing
+                results[position] = value, np.full_like(scale, scale.max())
+        return results
 
 
 @lru_cache(maxsize=256)
@@ -195,19 +242,32 @@ def _trace(op: Op, workload: Parameters) -> Program:
     class_ids = op.labels if workload.labels == "index" else None
     if class_ids:
         values[class_ids] = node("one_hot", leaf("input", class_ids, Extent.ROWS))
-    with blaming(op.path, f"the program of {op.name}"):
+    result_dtypes = [op.output_dtype] if op.output_dtype else [workload.dtype, workload.row_dtype]
+    with blaming(op.path, f"the program of {op.name}"), tracing(Facts(workload.classes, "float32" in result_dtypes)):
         results = as_tuple(op.program(*values.values(), **workload.op_attributes))
         if len(results) != len(op.outputs):
             raise InputError(f"it returns {len(results)} values for the outputs {', '.join(op.outputs)}")
-        if not all(isinstance(v, Value) and Extent.ROWS in v.extent and v.op not in COMPARISONS for v in results):
-            raise InputError("each result must be a traced number of shape (rows, classes) or (rows,)")
+        if not all(map(_can_be_result, results)):
+            raise InputError("each result must be a traced number of shape (rows, classes) or (rows,), or a column_sum")
     if class_ids and not op.inputs[class_ids].sliced:
-        results = tuple(node("unless_ignored", values[class_ids].args[0], result) for result in results)
+        results = tuple(_unless_ignored(values[class_ids].args[0], result) for result in results)
     one_hot = values[op.labels] if op.labels and workload.labels != "dense" else None
     if any(value.op == "gradient" and value.args[1] is one_hot for value in ordered(results)):
         one_hot = None  # the derivative with respect to a label is not 0 where the label is
     scores = frozenset(name for name, argument in op.inputs.items() if argument.role == "logits")
     return Program(dict(zip(op.outputs, results, strict=True)), one_hot, class_ids, scores)
+
+
+def _can_be_result(value: object) -> bool:
+    if not isinstance(value, Value) or value.op in COMPARISONS:
+        return False
+    return Extent.ROWS in value.extent or value.op == "column_sum"
+
+
+def _unless_ignored(ids: Value, result: Value) -> Value:
+    if result.op == "column_sum":
+        return node("column_sum", _unless_ignored(ids, result.args[0]))
+    return node("unless_ignored", ids, result)
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -228,7 +288,9 @@ def blaming(path: Path, what: str) -> Iterator[None]:
         raise
     except Exception as error:
         lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
-        line = error.lineno if isinstance(error, SyntaxError) else lines[-1] if lines else None
+        if isinstance(error, SyntaxError) and error.filename == str(path):
+            lines.append(error.lineno)
+        line = lines[-1] if lines else None
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"{path}{f':{line}' if line else ''}: {what} failed: {cause}") from error
 

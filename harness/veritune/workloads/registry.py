@@ -1,18 +1,18 @@
 """Find an op by its name, or in a user's file as `file.py` or `file.py:name`."""
 
-import builtins
 import os
 import re
-from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from veritune.errors import InputError, unknown
 from veritune.support import parsing
 from veritune.support.files import bundled
 from veritune.workloads.akg_op import AkgOp
+from veritune.workloads.imports import Importer, read_source
 from veritune.workloads.op import BaseOp, blaming
+
+_loaded: dict[Path, dict[str, BaseOp]] = {}
 
 
 def find(spec: str | os.PathLike[str], relative_to: Path = Path()) -> BaseOp:
@@ -29,64 +29,55 @@ def find(spec: str | os.PathLike[str], relative_to: Path = Path()) -> BaseOp:
 
 
 def load(path: Path) -> dict[str, BaseOp]:
-    """Return the ops of a user's file."""
-    return _load(path, _read(path), False)
+    """Return the ops of a user's file. It is run again once it, or a module that it imports, has been edited."""
+    if path not in _loaded or not _is_current(next(iter(_loaded[path].values()))):
+        _loaded[path] = _load(path, shipped=False)
+    return _loaded[path]
 
 
 @cache
 def built_in() -> dict[str, BaseOp]:
     paths = sorted(bundled("ops").glob("*.py"))
-    return {name: op for path in paths for name, op in _load(path, _read(path), True).items()}
+    return {name: op for path in paths for name, op in _load(path, shipped=True).items()}
 
 
-def execute(path: Path, source: str, importer: Callable[..., Any] = builtins.__import__) -> dict[str, BaseOp]:
+def with_akg(op: AkgOp) -> AkgOp:
+    """Inside a job that has loaded AKG: return `op` from a run of its file in which `import akg` is real."""
+    again = _execute(op.path, with_akg=True)[op.spec.rpartition(":")[2]]
+    assert isinstance(again, AkgOp)
+    return again
+
+
+def _execute(path: Path, with_akg: bool) -> dict[str, BaseOp]:
     """Run an op file and return its ops. A file with plain `compute` and `reference` functions is one AKG op."""
-    scope: dict[str, Any] = {"__name__": __name__, "__file__": str(path)}
-    scope["__builtins__"] = vars(builtins) | {"__import__": importer}
+    importer = Importer(path, with_akg)
+    importer.sources[path] = read_source(path)
     with blaming(path, "loading the file"):
-        exec(compile(source, str(path), "exec"), scope)
+        scope = importer.run()
     ops = {name: op for name, op in scope.items() if isinstance(op, BaseOp) and not name.startswith("_")}
     if not ops and "compute" in scope and "reference" in scope:
         functions = {name: scope[name] for name in ("compute", "reference", "inputs", "scale") if name in scope}
-        return {_identifier(path.stem): AkgOp(**functions)}
+        ops = {_identifier(path.stem): AkgOp(**functions)}
     if not ops:
         raise InputError(f"{path} defines no veritune.Op, and no pair of functions `compute` and `reference`")
+    for op in ops.values():
+        op.path, op.sources = path, dict(importer.sources)
     return ops
 
 
-@lru_cache(maxsize=64)
-def _load(path: Path, source: str, shipped: bool) -> dict[str, BaseOp]:
-    ops = execute(path, source, _import_without_akg)
+def _load(path: Path, shipped: bool) -> dict[str, BaseOp]:
+    ops = _execute(path, with_akg=False)
     stem = _identifier(path.stem)
     for name, op in ops.items():
         # A user's op is stored under its file's name too, so that it never takes the place of one of ours.
         op.name = name if shipped or (name == stem and name not in built_in()) else f"{stem}.{name}"
-        op.spec, op.path, op.source = name if shipped else f"{path}:{name}", path, source
+        op.spec = name if shipped else f"{path}:{name}"
     return ops
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+def _is_current(op: BaseOp) -> bool:
+    return all(file.is_file() and read_source(file) == source for file, source in op.sources.items())
 
 
 def _identifier(text: str) -> str:
     return re.sub(r"\W", "_", text, flags=re.ASCII)
-
-
-class _Inert:
-    """Stands for anything from AKG, whose bundled TVM must stay out of every process but the build workers."""
-
-    __all__: tuple[str, ...] = ()
-
-    def __getattr__(self, name: str) -> "_Inert":
-        return self
-
-    def __call__(self, *args: object, **kwargs: object) -> "_Inert":
-        return self
-
-
-def _import_without_akg(name: str, *args: Any, **kwargs: Any) -> Any:
-    return _Inert() if name.partition(".")[0] in ("akg", "tvm", "topi") else builtins.__import__(name, *args, **kwargs)

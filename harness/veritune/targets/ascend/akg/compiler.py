@@ -82,7 +82,7 @@ def _compile(workload: Workload, recipe: Recipe, name: str) -> tuple[str, int]:
     akg.tvm.register_func("tvm_callback_cce_postproc", capture, override=True)
     try:
         schedule, tensors, attrs = _schedule(workload, recipe)
-        akg.build(schedule, tensors, "cce", name=name, attrs=attrs, polyhedral=True)
+        akg.build(schedule, tensors, "cce", name=name, attrs=attrs, polyhedral=getattr(recipe, "polyhedral", True))
     except akg.tvm.TVMError as error:
         lines = [line.strip() for line in str(error).splitlines() if line.strip() and "[bt]" not in line]
         cause = next((line for line in lines if line.startswith("TVMError")), lines[-1]).removeprefix("TVMError: ")
@@ -111,8 +111,8 @@ def _schedule(workload: Workload, recipe: Recipe) -> tuple[Any, list[Any], dict[
 def _call_users_function(workload: Workload, inputs: list[Any]) -> tuple[list[Any], dict[str, Any]]:
     """Return the function's outputs, checked against its reference's, and the attrs that it returns with them."""
     known = workload.op
-    op = registry.execute(known.path, known.source)[known.spec.rpartition(":")[2]]
-    assert isinstance(op, AkgOp)
+    assert isinstance(known, AkgOp)
+    op = registry.with_akg(known)
     with blaming(known.path, f"the AKG function of {known.name}"):
         returned = [part for item in as_tuple(op.compute(*inputs, **workload.op_attributes)) for part in as_tuple(item)]
         outputs = [part for part in returned if hasattr(part, "op")]
