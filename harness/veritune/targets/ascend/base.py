@@ -36,6 +36,10 @@ class AscendTarget(Target):
         return chips()[self.chip_name]
 
     @property
+    def saturates(self) -> bool:
+        return self.chip.saturates
+
+    @property
     def lowering(self) -> Lowering:
         return Lowering(self.chip)
 

@@ -95,7 +95,7 @@ class Ascend(AscendTarget):
         return CardLauncher(workload, built, self.device_ids, exclusive=SCRATCH_VARIABLE in os.environ)
 
     def shortlist_target(self) -> Target:
-        return AscendSim.locate()
+        return AscendSim.locate(chip=self.chip_name)
 
     def toolchain_fingerprint(self) -> dict[str, str]:
         launching = source_digest("targets/ascend/card/launcher.py")

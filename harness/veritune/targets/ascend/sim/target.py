@@ -13,12 +13,10 @@ from veritune.support.files import digest, source_digest
 from veritune.targets.ascend import program
 from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.base import AscendTarget
-from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.chips.chip import Chip, find
 from veritune.targets.ascend.sim import estimate, simulator, source
 from veritune.targets.base import Built, Estimate, Launcher, Run
 from veritune.workloads.workload import Workload
-
-_CHIP = "ascend910"
 
 
 @dataclass(frozen=True)
@@ -29,8 +27,9 @@ class AscendSim(AscendTarget):
 
     @classmethod
     def locate(cls, device_ids: Sequence[int] = (), chip: str | None = None) -> Self:
+        key = find(chip).key
         simulator.runtime_path()
-        return cls(f"simulated {_CHIP}", _CHIP, toolchain.identify(toolchain.require_root()))
+        return cls(f"simulated {key}", key, toolchain.identify(toolchain.require_root()))
 
     @classmethod
     def explain(cls, found: Estimate) -> dict[str, str]:

@@ -1,11 +1,10 @@
-# The Ascend 910 (dav-c100), for AKG and for the cycle model. Nothing here was measured by this project.
-# Every constant has a `source`, or says what is `assumed`. No instruction timing of the 910 is public, so a constant
+# The first Ascend 910 (Atlas training series). Nothing here was measured by this project.
+# Every constant has a `source`, or says what is `assumed`. No instruction timing of this chip is public, so a constant
 # marked `borrowed` was published for the 910B, and using it here is itself an assumption.
-version: 1
-name: Ascend 910
-soc_names: [Ascend910, Ascend910A, Ascend910B, Ascend910PremiumA, Ascend910ProA, Ascend910ProB]
-akg_section: "1.6"
+version: 2
+generation: first generation
 arch: dav-c100
+saturates: true
 
 sources:
   AKG: github.com/mindspore-ai/akg, r2.3, akg-tvm/src/poly/tiling/hermes/hardware.h
@@ -14,12 +13,46 @@ sources:
   KPP: github.com/Ascend/mskpp, 065b75c, csrc/prof_data/resource910b.cpp
   PTO: github.com/hw-native-sys/pto-isa, 3186c38, include/pto/costmodel/a2a3/cce_costmodel/
   DOC: github.com/cannmirror/asc-devkit, 0da921b, docs/zh/ (the page on avoiding bank conflicts)
+  ARCH: hiascend.com/document/detail/en/canncommercial/800/opdevg/Ascendcopdevg/atlas_ascendc_10_0007.html
+  INI: github.com/hicann/runtime, 681ef76, src/platform/platform_config/cann/
+
+# Cores and clocks are from INI. The first of a part's names is its own.
+parts:
+  - {names: [Ascend910, Ascend910A], cores: 32, clock_mhz: 1000, akg_section: "1.6"}
+  - {names: [Ascend910B], cores: 30, clock_mhz: 900, akg_section: "1.6"}
+  - {names: [Ascend910ProA], cores: 32, clock_mhz: 1100, akg_section: "1.6"}
+  - {names: [Ascend910ProB], cores: 30, clock_mhz: 1150, akg_section: "1.6"}
+  - {names: [Ascend910PremiumA], cores: 32, clock_mhz: 1220, akg_section: "1.6"}
+
+# From INI, and the calls in DOC's impl/basic_api/dav_c100. A name fixes the types of those that have none here.
+instructions:
+  - {ops: [vadd, vsub, vmul, vmax, vmin], types: [float16, float32, int32]}
+  - ops: [vdiv, vmadd, vmaddrelu, vmla, vaxpy, vadds, vmuls, vexp, vln, vrec, vrsqrt, vsqrt, vabs, vcadd, vsel,
+          vcmp_eq, vcmp_ne, vcmp_lt, vcmp_le, vcmp_gt, vcmp_ge, vcmpv_eq, vcmpv_ne, vcmpv_lt, vcmpv_le, vcmpv_gt, vcmpv_ge]
+    types: [float16, float32]
+  - {ops: [vrelu, vcmax, vcmin, vcgadd, vcgmax, vcgmin, vcpadd], types: [float16]}
+  - {ops: [vand, vor, vnot], types: [int16, uint16]}
+  - {ops: [vtranspose], types: [float16, int16, uint16]}
+  - {ops: [vector_dup], types: [float16, float32, int16, uint16, int32, uint32]}
+  - ops: [copy_gm_to_ubuf, copy_ubuf_to_gm, copy_ubuf_to_ubuf, set_va_reg_sb, scatter_vnchwconv_b16]
+
+# Each conversion's rounding suffixes. `_` is the form with none.
+conversions:
+  {deq: _, f162f32: _, f322f16: _o, s322f32: _, s82f16: _, u82f16: _,
+   f162s8: _afcz, f162u8: _afcz, f162s32: rafcz, f322s32: rafcz}
+
+rules:
+  events: {value: 4, source: DOC, note: SetFlag-WaitFlag}
+  repeat_stride_bits: {value: 8, source: AKG, note: of an instruction with one source}
+  skips_empty: {value: 0, source: DOC, note: only later chips are said to skip a repeat count or a length of 0}
+  zero_reduction_stride: {value: 0, source: DOC, note: ReduceRepeat and ReduceDataBlock}
+  scalar_reads_global: {value: 0, source: ARCH}
+  mask_starts_full: {value: 1, source: AKG, note: its kernels for this chip rely on it}
+  mask_is_barrier: {value: 1, source: AKG, note: inject_sync.cc leaves out a barrier on V next to a mask write}
 
 constants:
-  cores: {value: 32, source: AKG}
-  ub_bytes: {value: 262144, source: AKG}
-  clock_mhz: {value: 1000, source: HC, note: derived from 256 TFLOPS over 32 cores of 4096 multiply-adds a cycle}
-  chip_bytes_per_cycle: {value: 1200, source: HBM, note: "1.2 TB/s, shared by loads, stores and cores; the L2 is ignored"}
+  ub_bytes: {value: 262144, source: INI}
+  memory_gb_per_second: {value: 1200, source: HBM, note: "shared by loads, stores and cores; the L2 is ignored"}
   core_bytes_per_cycle: {value: 126, source: KPP, borrowed: true, note: the slope of a fit to its load table}
   dma_latency: {value: 193, source: KPP, borrowed: true, note: the intercept of the same fit}
   dma_issue: {value: 16, assumed: "a DMA holds its pipe this long, and the rest of its latency overlaps with the next"}
