@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from veritune import targets
-from veritune.checking.suite import Suite, read_arrays, read_inputs, require_memory
+from veritune.checking.input_file import for_saving, implied_options, read_inputs
+from veritune.checking.suite import Suite, require_memory
 from veritune.errors import InputError, VerificationError
 from veritune.kernels import loader, verifier
 from veritune.kernels.kernel import Kernel
@@ -25,7 +26,6 @@ from veritune.tuning import tuner
 from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import read_settings
 from veritune.workers.local import Workers
-from veritune.workloads.op import Op
 from veritune.workloads.registry import find
 from veritune.workloads.workload import Workload
 
@@ -113,7 +113,7 @@ def verify(
 ) -> VerifyResult:
     """Check one kernel against NumPy. A wrong kernel is a result whose `passed` is false, not an exception."""
     data = Path(inputs).absolute() if inputs else None
-    work = Workload.create(op, **(_implied_by(data, op, workload) if data else workload))
+    work = Workload.create(op, **(implied_options(data, find(op), workload) if data else workload))
     settings = read_settings(seed=seed, timeout=timeout, rtol=rtol, atol=atol)
     given = _read_config(config)
     outside = {"cce": cce, "block_dim": block_dim, "arg_order": arg_order or None}
@@ -122,12 +122,12 @@ def verify(
         raise InputError("--cce is already a kernel, so it takes no --config")
     require_memory(work)
     if data:
-        read_inputs(data, work)
+        read_inputs(data, work, say)
     chosen = select_target(target, device, say, chip)
     chosen.require_support(work)
     if trace and chosen.time_kind != "estimated":
         raise InputError(f"--trace needs a simulated target, and {chosen.name} is not one")
-    suite = Suite(work, settings.seed, chosen.non_finite, settings.tolerance, data)
+    suite = Suite(work, settings.seed, tolerance=settings.tolerance, inputs_file=data)
     evaluator = Evaluator(chosen, suite, Workers(), settings.timeout)
     keep = [name for name, wanted in (("tensors", dump), ("timeline", trace)) if wanted]
     if outside:
@@ -140,7 +140,7 @@ def verify(
     verdict = result.outcome.verdict
     if dump and verdict.tensors:
         archive = io.BytesIO()
-        np.savez(archive, **verdict.tensors)  # type: ignore[arg-type]
+        np.savez(archive, **for_saving(verdict.tensors))  # type: ignore[arg-type]
         write_atomically(Path(dump), archive.getvalue())
     if trace and verdict.timeline:
         write_atomically(Path(trace), json.dumps({"traceEvents": verdict.timeline, "displayTimeUnit": "ns"}))
@@ -165,16 +165,3 @@ def _read_config(config: Mapping[str, object] | str | None) -> Mapping[str, obje
     if config is not None and not isinstance(parsed, Mapping):
         raise InputError('the config must be an object of knobs and values, as in {"tile": 256}')
     return parsed
-
-
-def _implied_by(path: Path, spec: PathLike, given: dict[str, Any]) -> dict[str, Any]:
-    """Take the shape and types that were not given from the user's arrays."""
-    op, arrays = find(spec), read_arrays(path)
-    names = list(op.inputs) if isinstance(op, Op) else []
-    found = {name: arrays.get(name, arrays.get(f"arr_{position}")) for position, name in enumerate(names)}
-    implied: dict[str, Any] = {}
-    if (first := next(iter(found.values()), None)) is not None:
-        implied |= {"shape": first.shape, "dtype": first.dtype.name}
-        if op.labels and (labels := found[op.labels]) is not None:
-            implied |= {"label_dtype": labels.dtype.name, "labels": "index" if labels.ndim < first.ndim else None}
-    return implied | {name: value for name, value in given.items() if value is not None}

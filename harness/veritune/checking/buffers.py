@@ -5,6 +5,7 @@ import mmap
 
 import numpy as np
 
+from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import Tensor
 
 GUARD_BYTES = 512
@@ -37,7 +38,7 @@ class Guarded:
         self._content = content
         if content is not None:
             self.array[...] = content.reshape(tensor.shape)
-        elif self.array.dtype.kind == "f":
+        elif tensor.dtype in FLOATS:
             self.array[...] = np.nan
         else:
             self.bytes[:] = _AROUND_OUTPUTS

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 SCALE_FRACTION = 1e-5
-RTOL = {"float16": 2e-3, "float32": 1e-4}
+RTOL = {"float16": 2e-3, "bfloat16": 8e-3, "float32": 1e-4}
 # float16: its smallest step. float32: the smallest normal number over epsilon, below which flushing an
 # intermediate result to zero can cost relative accuracy.
-UNDERFLOW_FLOOR = {"float16": 2.0**-24, "float32": 2.0**-103}
+UNDERFLOW_FLOOR = {"float16": 2.0**-24, "bfloat16": 2.0**-103, "float32": 2.0**-103}
 WORST_SHOWN = 5
 _CHUNK = 2**16
 
@@ -87,7 +87,7 @@ class Comparison:
 
 def _same_non_finite(got: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """NaN matches NaN, and an infinity matches a reference that is, or rounds to, the same infinity."""
-    if got.dtype.kind != "f":
+    if got.dtype.name not in RTOL:
         return np.zeros(len(got), bool)
     outermost = (expected + np.copysign(np.nan_to_num(allowed), expected)).astype(got.dtype)
     return (np.isnan(got) & np.isnan(expected)) | (np.isinf(got) & (got == outermost))

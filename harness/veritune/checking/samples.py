@@ -3,8 +3,10 @@
 import inspect
 from dataclasses import dataclass
 
+import ml_dtypes
 import numpy as np
 
+from veritune.checking.domain import Domain
 from veritune.lang.graph import Extent
 from veritune.workloads.op import Argument, Op, blaming, call_by_name
 from veritune.workloads.workload import Workload
@@ -22,7 +24,7 @@ class Draw:
     rows: int
     hard: bool
     turn: int
-    non_finite: bool
+    domain: Domain
 
     def inputs(self, op: Op, fixed: dict[str, np.ndarray]) -> list[np.ndarray]:
         """`fixed` holds the per-class inputs, which must not change between the chunks of one set."""
@@ -33,7 +35,7 @@ class Draw:
                 if argument.extent == Extent.CLASSES:
                     fixed[name] = drawn[name]
         for name, argument in op.inputs.items():
-            if argument.maskable and self.hard and self.non_finite:
+            if argument.maskable and self.hard and self.domain >= Domain.MASKED:
                 self._mask(drawn[name], drawn[op.labels] if op.labels else None)
         return [(drawn | fixed)[name] for name in op.inputs]
 
@@ -68,6 +70,11 @@ class Draw:
         values[kind == 4] = -np.abs(values[kind == 4]) - 20
         saturated = np.flatnonzero(kind == 5)
         values[saturated, rng.integers(classes, size=len(saturated))] += rng.uniform(8, 120, len(saturated))
+        if self.domain >= Domain.MASKED:
+            largest = float(ml_dtypes.finfo(self.workload.dtype).max)
+            far = np.flatnonzero(kind == 6)
+            values[far[1::3]] = rng.choice([-largest, largest], (len(far[1::3]), 1))
+            values[far[2::3]] = rng.uniform(-0.1, 0.1, (len(far[2::3]), classes)) * min(largest, 1e30)
         return values
 
     def _labels(self, sliced: bool) -> np.ndarray:
@@ -87,16 +94,19 @@ class Draw:
         return labels
 
     def _mask(self, logits: np.ndarray, labels: np.ndarray | None) -> None:
-        """Give some rows `-inf` at unlabelled classes, and others a NaN."""
+        """Give some rows a mask at unlabelled classes, and others a NaN."""
         classes = self.workload.classes
         kind = (np.arange(self.rows) + self.turn) % 11
-        for rows, poison in ((np.flatnonzero(kind == 3), -np.inf), (np.flatnonzero(kind == 10), np.nan)):
+        lowest = float(ml_dtypes.finfo(logits.dtype).min)
+        poisons = {3: -np.inf, 5: max(-1e9, lowest), 7: lowest} | ({10: np.nan} if self.domain == Domain.ANY else {})
+        for number, poison in poisons.items():
+            rows = np.flatnonzero(kind == number)
             hit = np.zeros((len(rows), classes), bool)
             hit[np.arange(len(rows)), self.rng.integers(classes, size=len(rows))] = True
-            if np.isinf(poison):
+            if not np.isnan(poison):
                 hit = ~hit & (self.rng.random(hit.shape, np.float32) < 0.6)
                 hit[::2, : classes // 2] = True
                 if labels is not None:
                     hit &= labels[rows] == 0 if labels.ndim == 2 else labels[rows, None] != np.arange(classes)
                 hit[hit.all(axis=1), -1] = False
-            logits[rows] = np.where(hit, poison, logits[rows])
+            logits[rows] = np.where(hit, np.minimum(poison, logits[rows]), logits[rows])

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,12 +12,13 @@ import psutil
 from filelock import FileLock, Timeout
 
 from veritune.checking.compare import Tolerance
+from veritune.checking.domain import Domain
+from veritune.checking.input_file import read_inputs
 from veritune.checking.samples import ROW_KINDS, Draw
 from veritune.errors import InputError
 from veritune.lang.graph import Extent
 from veritune.support.files import digest, writing
 from veritune.workers.job import shared_scratch
-from veritune.workloads.arrays import check_class_ids, conform
 from veritune.workloads.op import Op, Tensor
 from veritune.workloads.workload import Workload
 
@@ -41,10 +41,14 @@ class Suite:
 
     workload: Workload
     seed: int
-    non_finite: bool
+    domain: Domain | bool = Domain.ANY
     tolerance: Tolerance = field(default_factory=Tolerance)
     inputs_file: Path | None = None
     any_rows: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.domain, bool):
+            object.__setattr__(self, "domain", Domain.ANY if self.domain else Domain.HALF_RANGE)
 
     def names(self) -> list[str]:
         if self.inputs_file:
@@ -57,9 +61,8 @@ class Suite:
     def load(self, name: str) -> InputSet:
         rows = name.removeprefix("rows-") if name.startswith("rows-") and not self.inputs_file else None
         workload = self.workload.with_rows(int(rows)) if rows else self.workload
-        stamp = self.inputs_file.stat().st_mtime_ns if self.inputs_file else None
         sets = shared_scratch() / "sets"
-        folder = sets / digest(workload, workload.op.source, self.seed, self.non_finite, self.tolerance, name, stamp)
+        folder = sets / digest(workload, workload.op.fingerprint(workload), self.tolerance, name, self._origin(name))
         signature = workload.signature
         with writing(sets, "checks keep their references there"), FileLock(folder.with_suffix(".lock")):
             if not (folder / "complete").exists():
@@ -73,6 +76,13 @@ class Suite:
                 [_mapped(folder / f"expected-{tensor.name}", tensor, "float64") for tensor in signature.outputs],
                 [_mapped(folder / f"allowed-{tensor.name}", tensor, "float32") for tensor in signature.outputs],
             )
+
+    def _origin(self, name: str) -> object:
+        """What the inputs of a set depend on. The typical set is the same in every domain."""
+        if self.inputs_file:
+            status = self.inputs_file.stat()
+            return self.inputs_file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return self.seed, None if name == "typical" else self.domain
 
     def _write(self, workload: Workload, name: str, folder: Path) -> None:
         signature = workload.signature
@@ -111,7 +121,7 @@ class Suite:
             else:
                 turn = start + number * (workload.rows if workload.rows < ROW_KINDS else 4) + self.seed
                 rows = min(step, workload.rows - start)
-                yield Draw(workload, rng, rows, name != "typical", turn % 2**30, self.non_finite).inputs(op, fixed)
+                yield Draw(workload, rng, rows, name != "typical", turn % 2**30, self.domain).inputs(op, fixed)
 
 
 def require_memory(workload: Workload) -> None:
@@ -126,27 +136,6 @@ def require_memory(workload: Workload) -> None:
             f"shape {workload.shape} is too large: checking it needs about {needed / 2**30:,.1f} GiB of memory, "
             f"and {available / 2**30:,.1f} GiB is available"
         )
-
-
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as archive:
-            return dict(archive)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(f"cannot read {path} as an .npz file: {getattr(error, 'strerror', None) or error}") from None
-
-
-def read_inputs(path: Path, workload: Workload) -> list[np.ndarray]:
-    """Read the arrays named after the op's arguments, or those that `numpy.savez` numbered."""
-    arrays, tensors = read_arrays(path), workload.signature.inputs
-    inputs = []
-    for position, tensor in enumerate(tensors):
-        array = arrays.get(tensor.name, arrays.get(f"arr_{position}"))
-        if array is None:
-            raise InputError(f"{path} has no array '{tensor.name}'; it needs {', '.join(t.name for t in tensors)}")
-        inputs.append(conform(array, tensor))
-    check_class_ids(workload, inputs)
-    return inputs
 
 
 def _rows(array: np.ndarray, tensor: Tensor, rows: slice) -> np.ndarray:

@@ -70,7 +70,8 @@ def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -
             ("time", formatting.duration(verdict.estimate["time_us"], "estimated")),
             *result.target.explain(verdict.estimate).items(),
         ]
-    print_fields(out, [*fields, *(("fault", fault) for fault in result.faults), *written])
+    fields += [("fault", fault) for fault in result.faults] + [("warning", warning) for warning in result.warnings]
+    print_fields(out, [*fields, *written])
     if result.worst:
         numbers = ("got", "expected", "allowed")
         rows = [

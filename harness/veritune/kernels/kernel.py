@@ -1,10 +1,12 @@
 """A verified kernel that takes and returns NumPy arrays."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from veritune.checking.domain import Domain
 from veritune.errors import InputError
 from veritune.measure.trial import Trial
 from veritune.search.space import Config
@@ -13,18 +15,31 @@ from veritune.targets.base import Launcher
 from veritune.workloads.arrays import check_class_ids, conform
 from veritune.workloads.workload import Workload
 
+_log = logging.getLogger("veritune")
+
 
 class Kernel:
     """Call it with the op's arguments, from any number of threads.
 
     `origin` says where `config` came from, and `rejects` lists the configs that failed their check before it.
+    `domain` is the logits that it is right for, and `warnings` are the doubts that its check left.
     """
 
     def __init__(
-        self, workload: Workload, target: str, launcher: Launcher, config: Config, origin: str, rejects: Sequence[Trial]
+        self,
+        workload: Workload,
+        target: str,
+        launcher: Launcher,
+        config: Config,
+        origin: str,
+        rejects: Sequence[Trial],
+        domain: Domain = Domain.ANY,
+        warnings: Sequence[str] = (),
     ) -> None:
         self.workload, self.target, self.launcher = workload, target, launcher
         self.config, self.origin, self.rejects = config, origin, list(rejects)
+        self.domain, self.warnings = domain, list(warnings)
+        self._watches_domain = domain != Domain.ANY
         self._inputs = [(tensor, tensor.shape, np.dtype(tensor.dtype)) for tensor in workload.signature.inputs]
         self._outputs = workload.signature.outputs
         self._rows = workload.rows
@@ -43,6 +58,9 @@ class Kernel:
             for array, (tensor, shape, dtype) in zip(args, self._inputs, strict=True)
         ]
         check_class_ids(self.workload, inputs)
+        if self._watches_domain and (outside := self.domain.excludes(self.workload, inputs)):
+            self._watches_domain = False  # once is enough for a training loop
+            _log.warning("%s: %s", self.workload, outside)
         if out is None:
             results = [new_output(tensor.shape, tensor.dtype) for tensor in self._outputs]
             self.launcher.call(self._rows, inputs + results)

@@ -7,6 +7,7 @@ from json import dumps
 from typing import Any
 
 from veritune.checking.compare import Mismatch
+from veritune.checking.domain import Domain
 from veritune.checking.suite import Suite
 from veritune.errors import InputError
 from veritune.measure.evaluator import Evaluator, Outcome
@@ -54,6 +55,14 @@ class VerifyResult:
         return self.outcome.verdict.faults if trial.status in ("ok", "wrong") else [trial.cause]
 
     @property
+    def warnings(self) -> list[str]:
+        return self.outcome.trial.warnings
+
+    @property
+    def domain(self) -> Domain:
+        return self.target.domain(self.suite.workload, self.config)
+
+    @property
     def command(self) -> str:
         """A command line that repeats this check."""
         suite = self.suite
@@ -64,13 +73,14 @@ class VerifyResult:
         return f"veritune verify {suite.workload.flags()} {shlex.join(words)}"
 
     def to_json(self) -> dict[str, Any]:
-        own = ("passed", "mismatches", "max_abs_error", "faults", "config", "origin", "command")
+        own = ("passed", "mismatches", "max_abs_error", "faults", "warnings", "config", "origin", "command")
         verdict = self.outcome.verdict
         return {name: getattr(self, name) for name in own} | {
             "status": self.outcome.trial.status,
             "workload": self.suite.workload.to_json(),
             "target": self.target.name,
             "device": self.target.device,
+            "domain": self.domain.words,
             "seed": self.suite.seed,
             "input_sets": verdict.sets,
             "elements": verdict.comparison.elements,

@@ -54,12 +54,17 @@ class Evaluator:
         else:
             yield from map(self._timed, list(outcomes))
 
+    def suite_for(self, config: Config, seed: int | None = None) -> Suite:
+        """Each config is checked on the inputs of its own domain."""
+        domain = self.target.domain(self.workload, config)
+        return replace(self.suite, domain=domain, seed=self.suite.seed if seed is None else seed)
+
     def examine(
         self, config: Config, seed: int | None = None, job: Job[Built] | None = None, keep: Sequence[str] = ()
     ) -> Outcome:
         """Build and check one config, on the suite's inputs or on those of another `seed`."""
         start = time.perf_counter()
-        suite = self.suite if seed is None else replace(self.suite, seed=seed)
+        suite = self.suite_for(config, seed)
         job = job or self.target.build_job(self.workload, config)
         job = replace(job, timeout=self._timeout or job.timeout)
         built = self._once(("build", repr(job.args)), lambda: self.workers.run(job))
@@ -74,6 +79,9 @@ class Evaluator:
         if isinstance(result, Failure):
             return Outcome(_failed(trial, result), built)
         trial.max_abs_error = result.comparison.max_abs_error
+        trial.warnings = suite.domain.warnings(self.workload) + result.warnings
+        if result.outside_domain:
+            trial.warnings.append(result.outside_domain)
         if not result.passed:
             trial.status, trial.cause = "wrong", result.cause
         elif result.estimate:

@@ -18,6 +18,8 @@ from veritune.targets.base import Built, Estimate, Target
 class Verdict:
     comparison: Comparison = field(default_factory=Comparison)
     faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    outside_domain: str | None = None  # names the user's inputs that the kernel is not meant for
     sets: list[str] = field(default_factory=list)
     estimate: Estimate | None = None
     timeline: list[dict[str, Any]] = field(default_factory=list)
@@ -29,6 +31,8 @@ class Verdict:
 
     @property
     def cause(self) -> str:
+        if self.outside_domain and not self.passed:
+            return self.outside_domain
         if self.faults:
             return self.faults[0]
         wrong = self.comparison.mismatches
@@ -58,6 +62,9 @@ def check(target: Target, suite: Suite, config: Config, built: Built, keep: Coll
             if number == 0:
                 verdict.estimate, verdict.timeline = run.estimate, run.timeline
             verdict.sets.append(name)
+            verdict.warnings += [warning for warning in run.warnings if warning not in verdict.warnings]
+            if suite.inputs_file:
+                verdict.outside_domain = suite.domain.excludes(data.workload, data.inputs)
             verdict.faults += run.faults + [fault for buffer in (*inputs, *outputs) for fault in buffer.faults()]
             for output, expected, allowed in zip(outputs, data.expected, data.allowed, strict=True):
                 verdict.comparison.add(output.tensor.name, output.array, expected, allowed)
