@@ -138,9 +138,23 @@ class BaseOp(ABC):
         return None if self.spec == self.name else Path(os.path.relpath(self.path, base.resolve())).as_posix()
 
     @property
+    @abstractmethod
+    def arguments(self) -> Mapping[str, Argument]:
+        """What the op says that its inputs are. It is empty for an op that samples them itself."""
+
+    @property
     def labels(self) -> str | None:
         """The name of the labels argument."""
-        return None
+        return next((name for name, argument in self.arguments.items() if argument.role == "labels"), None)
+
+    def declared_inputs(self, workload: Parameters) -> tuple[Tensor, ...]:
+        label_extent = Extent.ROWS if workload.labels == "index" else Extent.FULL
+        return tuple(
+            _tensor(workload, name, label_extent, workload.label_dtype)
+            if argument.role == "labels"
+            else _tensor(workload, name, argument.extent, argument.dtype)
+            for name, argument in self.arguments.items()
+        )
 
     @abstractmethod
     def signature(self, workload: Parameters) -> Signature: ...
@@ -179,8 +193,8 @@ class Op(BaseOp):
             raise InputError("an op needs an input of shape (rows, classes)")
 
     @property
-    def labels(self) -> str | None:
-        return next((name for name, argument in self.inputs.items() if argument.role == "labels"), None)
+    def arguments(self) -> Mapping[str, Argument]:
+        return self.inputs
 
     def trace(self, workload: Parameters) -> Program:
         return _trace(self, workload)
@@ -190,20 +204,9 @@ class Op(BaseOp):
         return digest(self.digest, listing(self.trace(workload).outputs))
 
     def signature(self, workload: Parameters) -> Signature:
-        shapes = {Extent.FULL: workload.shape, Extent.ROWS: workload.shape[:-1], Extent.CLASSES: workload.shape[-1:]}
-
-        def tensor(name: str, extent: Extent, dtype: str | None) -> Tensor:
-            usual = workload.row_dtype if extent == Extent.ROWS else workload.dtype
-            return Tensor(name, shapes[extent], dtype or usual, extent)
-
-        inputs = [
-            tensor(name, Extent.ROWS if workload.labels == "index" else Extent.FULL, workload.label_dtype)
-            if argument.role == "labels"
-            else tensor(name, argument.extent, argument.dtype)
-            for name, argument in self.inputs.items()
-        ]
-        results = self.trace(workload).outputs
-        return Signature(tuple(inputs), tuple(tensor(n, v.extent, self.output_dtype) for n, v in results.items()))
+        results = self.trace(workload).outputs.items()
+        outputs = tuple(_tensor(workload, name, value.extent, self.output_dtype) for name, value in results)
+        return Signature(self.declared_inputs(workload), outputs)
 
     def expect(self, workload: Parameters, arrays: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
         given = {name: array.astype(np.float64) for name, array in zip(self.inputs, arrays, strict=True)}
@@ -234,6 +237,12 @@ class Op(BaseOp):
             if output.extent == Extent.CLASSES and self.scale is None:  # one column may cancel to nothing
                 results[position] = value, np.full_like(scale, scale.max())
         return results
+
+
+def _tensor(workload: Parameters, name: str, extent: Extent, dtype: str | None) -> Tensor:
+    shapes = {Extent.FULL: workload.shape, Extent.ROWS: workload.shape[:-1], Extent.CLASSES: workload.shape[-1:]}
+    usual = workload.row_dtype if extent == Extent.ROWS else workload.dtype
+    return Tensor(name, shapes[extent], dtype or usual, extent)
 
 
 @lru_cache(maxsize=256)
