@@ -1,13 +1,13 @@
 # Ops written in the op language, on cpu. docs/tuning.md explains the format and docs/cpu.md the knobs.
-# Facts: elements, classes, cores, vector_lanes, cost (instructions per vector of classes), has_softmax, has_float16,
-# has_labels, has_wide_output.
+# Facts: elements, classes, cores, vector_lanes, cost (instructions per vector of classes), has_softmax, has_labels,
+# has_float16 (or bfloat16), has_wide_output.
 version: 1
 knobs:
   layout: [rows, classes]  # the axis that vector lanes run over
   lanes: {from: vector_widths}
   groups: {values: [1, 2, 4], when: layout == "rows"}  # vectors of rows in flight
   columns: {values: [1, 2, 4, 8], when: layout == "rows"}  # classes in flight
-  narrow: {values: [false, true], when: layout == "rows" and has_float16 and groups >= 2}  # transposes float16 as it is
+  narrow: {values: [false, true], when: layout == "rows" and has_float16 and groups >= 2}  # transposes 16-bit floats as they are
   rows: {values: [1, 2, 4, 8, 16], when: layout == "classes"}  # rows in flight
   unroll: {values: [1, 2, 4], when: layout == "classes" and classes >= 4 * lanes}
   keep: {values: [nothing, exp, all], when: layout == "classes"}

@@ -9,11 +9,11 @@ from veritune.search.space import Config
 from veritune.support import native
 from veritune.support.files import digest
 from veritune.targets.base import Built
-from veritune.targets.cpu import over_classes, over_rows
+from veritune.targets.cpu import over_classes, over_planes, over_rows, prepare
+from veritune.targets.cpu.column_sums import ColumnSums
 from veritune.targets.cpu.emitter import Emitter
 from veritune.targets.cpu.launcher import ENTRY, MAX_ARRAYS
 from veritune.targets.cpu.plan import CpuPlan
-from veritune.targets.cpu.prepare import prepare
 from veritune.targets.cpu.scope import KernelWriter
 from veritune.workers.job import CandidateError
 from veritune.workloads.op import Op
@@ -21,7 +21,7 @@ from veritune.workloads.workload import Workload
 
 
 def build(workload: Workload, config: Config) -> Built[CpuPlan]:
-    """The function takes (blocks, aligned, scratch, arrays...) and does whole blocks of rows on one thread."""
+    """The function does whole blocks of rows on one thread. `Kernel` in driver.cc gives its parameters."""
     assert isinstance(workload.op, Op)
     program = workload.op.trace(workload)
     tensors = {tensor.name: tensor for tensor in workload.signature.tensors}
@@ -31,7 +31,8 @@ def build(workload: Workload, config: Config) -> Built[CpuPlan]:
     buffers = {name: emitter.array_parameter(f"arg_{name}", tensor.dtype) for name, tensor in tensors.items()}
     for number in range(len(tensors), MAX_ARRAYS):
         emitter.array_parameter(f"unused{number}", "float32")
-    outputs = prepare(program)
+    rows, plane = emitter.scalar_parameter("rows"), emitter.scalar_parameter("plane")
+    outputs = prepare.prepare(program, gathers=config["layout"] == "classes")
     kernel = KernelWriter(
         emitter,
         config,
@@ -40,12 +41,19 @@ def build(workload: Workload, config: Config) -> Built[CpuPlan]:
         program.class_ids,
         tensors,
         buffers,
-        outputs,
+        prepare.with_rows(outputs),
         blocks,
         scratch,
         aligned,
+        rows,
+        plane,
     )
-    block_rows = (over_rows if config["layout"] == "rows" else over_classes).emit(kernel)
+    sums = ColumnSums(kernel, outputs, int(config["lanes"]) if config["layout"] == "rows" else 1)
+    if config["layout"] == "planes":
+        block_rows = over_planes.emit(kernel)
+    else:
+        block_rows = (over_rows if config["layout"] == "rows" else over_classes).emit(kernel, sums)
+    sums.emit_outputs()
 
     target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu(), **_features()})
     function = emitter.function().with_attr({"global_symbol": ENTRY, "tirx.noalias": True, "target": target})
@@ -57,7 +65,7 @@ def build(workload: Workload, config: Config) -> Built[CpuPlan]:
     if isinstance(library, str):
         raise CandidateError(f"linking failed: {library.strip()[:300]}")
     sources = {"derived program": listing(outputs), "TVM function": module.script()}
-    plan = CpuPlan(block_rows, 4 * kernel.scratch_floats)
+    plan = CpuPlan(block_rows, 4 * kernel.scratch_floats, sums.floats, sums.lanes)
     return Built((library, machine_code), sources, plan, digest(library, vars(plan)))
 
 

@@ -9,15 +9,20 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
+#include <new>
 #if defined(__SSE2__)
 #include <xmmintrin.h>
 #endif
 
 constexpr int kMaxArrays = 12;
 constexpr int64_t kLine = 64;
+constexpr int64_t kNoArray = -1;
 
+// Does whole blocks, of which the first `rows` rows count towards its column sums. It adds those to the start of
+// `scratch`. Called with no blocks, it writes the outputs that are made from the sums there.
 using Kernel = void (*)(int64_t blocks, int64_t aligned, void* scratch, void*, void*, void*, void*, void*, void*, void*,
-                        void*, void*, void*, void*, void*);
+                        void*, void*, void*, void*, void*, int64_t rows, int64_t plane);
 
 struct Plan {
   Kernel kernel;
@@ -25,12 +30,30 @@ struct Plan {
   int64_t tile_blocks;    // blocks that a thread takes at a time; 0 gives each thread one equal share
   int64_t thread_blocks;  // the fewest blocks that are worth a thread
   int64_t scratch_bytes;
+  int64_t sum_floats;  // the room that the column sums take in the scratch memory
+  int64_t sum_lanes;   // the partial sums that share one column's rows
+  int64_t classes;
+  int64_t planar;  // a bit for each array that is laid out as (images, classes, plane)
   int64_t inputs;
   int64_t arrays;
   int64_t row_bytes[kMaxArrays];  // 0 for an array that has no rows
 };
 
+struct Call {
+  int64_t rows;
+  int64_t threads;
+  int64_t plane;     // the rows in an image, if any array is planar
+  int64_t repeated;  // a float32 input with a value per row, given as one value for them all
+  int64_t summed;    // a float32 output with a value per row, given as one double that receives their sum
+};
+
 namespace {
+
+// Sums are taken in float32 over a short stretch of rows, and in double from there. The tiles that threads take then
+// depend on the row count alone and are added in order, so the result has the same bits on any number of threads.
+constexpr int64_t kStretchRows = 1024;
+constexpr int64_t kTermsInFloat = 64;
+constexpr int64_t kMostSummedTiles = 256;
 
 // GNU OpenMP's pool does not survive a fork, so a forked child stays on one thread.
 std::atomic<bool> forked{false};
@@ -59,7 +82,8 @@ class FlushSubnormals {
 #endif
 };
 
-int64_t whole_lines(int64_t bytes) { return (bytes + kLine - 1) / kLine * kLine; }
+int64_t divided_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
+int64_t whole_lines(int64_t bytes) { return divided_up(bytes, kLine) * kLine; }
 
 char* thread_memory(int64_t bytes) {
   thread_local struct Memory {
@@ -75,64 +99,163 @@ char* thread_memory(int64_t bytes) {
   return static_cast<char*>(memory.data);
 }
 
-void launch(const Plan& plan, int64_t blocks, bool aligned, char* scratch, char* const* a) {
-  plan.kernel(blocks, aligned, scratch, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11]);
+double sum_of(const float* values, int64_t count) {
+  constexpr int kChains = 32;
+  float chains[kChains] = {};
+  int64_t at = 0;
+  for (; at + kChains <= count; at += kChains)
+    for (int chain = 0; chain < kChains; ++chain) chains[chain] += values[at + chain];
+  double total = 0;
+  for (; at < count; ++at) total += values[at];
+  for (float chain : chains) total += chain;
+  return total;
 }
 
-// Does blocks [first, last). A final block with too few rows runs on padded copies, so the kernel has no scalar tail.
-bool run_blocks(const Plan& plan, int64_t rows, char* const* arrays, int64_t first, int64_t last) {
-  const int64_t whole = std::min(last, rows / plan.block_rows);
-  int64_t bytes = whole_lines(plan.scratch_bytes);
-  for (int i = 0; i < plan.arrays && whole < last; ++i) bytes += whole_lines(plan.row_bytes[i] * plan.block_rows);
-  char* scratch = thread_memory(bytes);
-  if (!scratch) return false;
-
-  char* at[kMaxArrays] = {};
-  bool aligned = true;
-  for (int i = 0; i < plan.arrays; ++i) {
-    at[i] = arrays[i] + first * plan.block_rows * plan.row_bytes[i];
-    if (i >= plan.inputs) aligned &= reinterpret_cast<uintptr_t>(arrays[i]) % kLine == 0;
+// One thread's part in a call.
+class Worker {
+ public:
+  Worker(const Plan& plan, const Call& call, char* const* arrays) : plan_(plan), call_(call), arrays_(arrays) {
+    if (call.repeated != kNoArray || call.summed != kNoArray) stretch_ = kStretchRows;
+    if (plan.sum_floats) stretch_ = kTermsInFloat * plan.sum_lanes;
+    stretch_ = std::max(std::min(stretch_, call.rows), plan.block_rows);
+    int64_t bytes = whole_lines(plan.scratch_bytes), offsets[kMaxArrays];
+    const bool copies = call.rows % plan.block_rows || (plan.planar && call.plane % plan.block_rows);
+    for (int i = 0; i < plan.arrays; ++i) {
+      offsets[i] = bytes;
+      bytes += whole_lines(plan.row_bytes[i] * (is_one_value(i) ? stretch_ : copies ? plan.block_rows : 0));
+    }
+    if (!(scratch_ = thread_memory(bytes))) return;
+    for (int i = 0; i < plan.arrays; ++i) own_[i] = plan.row_bytes[i] ? scratch_ + offsets[i] : arrays[i];
+    if (call.repeated != kNoArray) std::fill_n(floats(own_[call.repeated]), stretch_, *floats(arrays[call.repeated]));
   }
-  launch(plan, whole - first, aligned, scratch, at);
-  if (whole == last) return true;
 
-  const int64_t done = whole * plan.block_rows, left = rows - done;
-  char* spare = scratch + whole_lines(plan.scratch_bytes);
-  for (int i = 0; i < plan.arrays; ++i) {
-    const int64_t size = plan.row_bytes[i];
-    if (size == 0) continue;
-    at[i] = spare;
-    spare += whole_lines(size * plan.block_rows);
-    if (i >= plan.inputs) continue;
-    std::memcpy(at[i], arrays[i] + done * size, left * size);
-    std::memset(at[i] + left * size, 0, (plan.block_rows - left) * size);
+  bool has_memory() const { return scratch_; }
+
+  // Does rows [row, end), and adds to `totals` the column sums and then the sum of the `summed` output.
+  void run(int64_t row, int64_t end, double* totals) {
+    while (row < end) {
+      const int64_t room = std::min({end - row, stretch_, rows_in_a_line(row)});
+      const int64_t blocks = room / plan_.block_rows;
+      const int64_t count = blocks ? blocks * plan_.block_rows : std::min(plan_.block_rows, end - row);
+      std::fill_n(floats(scratch_), plan_.sum_floats, 0.0f);
+      blocks ? run_in_place(row, blocks) : run_on_copies(row, count);
+      for (int64_t i = 0; i < plan_.sum_floats; ++i) totals[i] += floats(scratch_)[i];
+      if (call_.summed != kNoArray) totals[plan_.sum_floats] += sum_of(floats(own_[call_.summed]), count);
+      row += count;
+    }
   }
-  launch(plan, 1, false, scratch, at);
-  for (int i = plan.inputs; i < plan.arrays; ++i)
-    std::memcpy(arrays[i] + done * plan.row_bytes[i], at[i], left * plan.row_bytes[i]);
-  return true;
+
+  void write_sums(const double* totals) {
+    if (call_.summed != kNoArray) std::memcpy(arrays_[call_.summed], totals + plan_.sum_floats, sizeof(double));
+    std::copy_n(totals, plan_.sum_floats, floats(scratch_));
+    if (plan_.sum_floats) launch(0, false, own_, 0, 0);
+  }
+
+ private:
+  static float* floats(char* bytes) { return reinterpret_cast<float*>(bytes); }
+  bool is_one_value(int i) const { return i == call_.repeated || i == call_.summed; }
+  bool is_planar(int i) const { return plan_.planar >> i & 1; }
+  int64_t rows_in_a_line(int64_t row) const { return plan_.planar ? call_.plane - row % call_.plane : INT64_MAX; }
+
+  char* place(int i, int64_t row) const {
+    if (!is_planar(i)) return arrays_[i] + row * plan_.row_bytes[i];
+    const int64_t within = row % call_.plane;
+    return arrays_[i] + (row - within) * plan_.row_bytes[i] + within * (plan_.row_bytes[i] / plan_.classes);
+  }
+
+  void launch(int64_t blocks, bool aligned, char* const* a, int64_t rows, int64_t plane) {
+    plan_.kernel(blocks, aligned, scratch_, a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11],
+                 rows, plane);
+  }
+
+  void run_in_place(int64_t row, int64_t blocks) {
+    char* at[kMaxArrays] = {};
+    bool aligned = true;
+    for (int i = 0; i < plan_.arrays; ++i) {
+      at[i] = is_one_value(i) ? own_[i] : place(i, row);
+      if (i >= plan_.inputs && !is_one_value(i)) aligned &= reinterpret_cast<uintptr_t>(arrays_[i]) % kLine == 0;
+    }
+    launch(blocks, aligned, at, blocks * plan_.block_rows, call_.plane);
+  }
+
+  // A block that is short, or lies in several images, runs on padded copies, so that the kernel has no scalar tail.
+  void run_on_copies(int64_t row, int64_t count) {
+    for (int i = 0; i < plan_.inputs; ++i) {
+      if (is_one_value(i)) continue;
+      if (count < plan_.block_rows) std::memset(own_[i], 0, plan_.block_rows * plan_.row_bytes[i]);
+      each_piece(i, row, count, [](char* copy, char* original, int64_t bytes) { std::memcpy(copy, original, bytes); });
+    }
+    launch(1, false, own_, count, plan_.block_rows);
+    for (int i = plan_.inputs; i < plan_.arrays; ++i) {
+      if (is_one_value(i)) continue;
+      each_piece(i, row, count, [](char* copy, char* original, int64_t bytes) { std::memcpy(original, copy, bytes); });
+    }
+  }
+
+  template <typename Move>
+  void each_piece(int i, int64_t row, int64_t count, Move move) {
+    if (!is_planar(i)) return move(own_[i], place(i, row), count * plan_.row_bytes[i]);
+    const int64_t item = plan_.row_bytes[i] / plan_.classes;
+    for (int64_t done = 0, length; done < count; done += length) {
+      length = std::min(count - done, rows_in_a_line(row + done));
+      char* original = place(i, row + done);
+      for (int64_t c = 0; c < plan_.classes; ++c)
+        move(own_[i] + (c * plan_.block_rows + done) * item, original + c * call_.plane * item, length * item);
+    }
+  }
+
+  const Plan& plan_;
+  const Call& call_;
+  char* const* arrays_;
+  int64_t stretch_ = INT64_MAX;  // the most rows in one launch
+  char* scratch_;
+  char* own_[kMaxArrays] = {};  // this thread's copy of each array that has rows
+  FlushSubnormals flush_;
+};
+
+int64_t summed_tile_blocks(const Plan& plan, int64_t blocks) {
+  const int64_t worth_its_totals = plan.sum_floats ? divided_up(2 * kTermsInFloat * plan.sum_lanes, plan.block_rows) : 1;
+  return std::max({divided_up(blocks, kMostSummedTiles), 2 * plan.thread_blocks, worth_its_totals});
 }
 
 }  // namespace
 
-// Returns 0, or 1 if a thread could not get its scratch memory.
-extern "C" int veritune_run(const Plan* plan, int64_t rows, int64_t threads, char* const* arrays) {
-  const int64_t blocks = (rows + plan->block_rows - 1) / plan->block_rows;
-  const int team = forked ? 1 : std::min(threads, blocks / plan->thread_blocks);
-  if (team <= 1) {
-    FlushSubnormals flush;
-    return !run_blocks(*plan, rows, arrays, 0, blocks);
-  }
-  const int64_t share = (blocks + team - 1) / team;
-  const int64_t tile = plan->tile_blocks ? std::min(plan->tile_blocks, share) : share;
+// Returns 0, or 1 if memory ran out.
+extern "C" int veritune_call(const Plan* plan, const Call* call, char* const* arrays) {
+  const int64_t blocks = divided_up(call->rows, plan->block_rows);
+  const int team = forked ? 1 : std::max<int64_t>(1, std::min(call->threads, blocks / plan->thread_blocks));
+  const int64_t share = std::max<int64_t>(1, divided_up(blocks, team));
+  const int64_t width = plan->sum_floats + (call->summed != kNoArray);
+  const bool even_split = !width && (team == 1 || !plan->tile_blocks);
+  const int64_t tile = width ? summed_tile_blocks(*plan, blocks) : even_split ? share : std::min(plan->tile_blocks, share);
+  const int64_t tiles = divided_up(blocks, tile), tile_rows = tile * plan->block_rows;
+  const std::unique_ptr<double[]> totals(new (std::nothrow) double[std::max<int64_t>(1, tiles) * width]());
+  if (!totals) return 1;
+
   std::atomic<int64_t> next{0};
   std::atomic<int> failed{0};
+  const auto work = [&](int64_t turn, int64_t threads) {
+    Worker worker(*plan, *call, arrays);
+    if (!worker.has_memory()) return void(failed = 1);
+    for (int64_t at; (at = even_split ? turn : next++) < tiles; turn += threads)
+      worker.run(at * tile_rows, std::min((at + 1) * tile_rows, call->rows), totals.get() + at * width);
+  };
+  if (team == 1) {
+    work(0, 1);
+  } else {
 #pragma omp parallel num_threads(team)
-  {
-    FlushSubnormals flush;
-    int64_t turn = omp_get_thread_num();
-    for (int64_t first; (first = (plan->tile_blocks ? next++ : turn) * tile) < blocks; turn += omp_get_num_threads())
-      if (!run_blocks(*plan, rows, arrays, first, std::min(first + tile, blocks))) failed = 1;
+    work(omp_get_thread_num(), omp_get_num_threads());
   }
-  return failed;
+  if (failed || !width) return failed;
+
+  for (int64_t at = 1; at < tiles; ++at)
+    for (int64_t i = 0; i < width; ++i) totals[i] += totals[at * width + i];
+  Worker last(*plan, *call, arrays);
+  if (last.has_memory()) last.write_sums(totals.get());
+  return !last.has_memory();
+}
+
+extern "C" int veritune_run(const Plan* plan, int64_t rows, int64_t threads, char* const* arrays) {
+  const Call call{rows, threads, 0, kNoArray, kNoArray};
+  return veritune_call(plan, &call, arrays);
 }

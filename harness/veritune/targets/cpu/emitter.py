@@ -8,7 +8,8 @@ from typing import Any
 from tvm import ir, tirx
 
 Expr = Any
-_LLVM_TYPES = {"float32": "float", "float16": "half"}
+BFLOAT16_BITS = "uint16"  # TVM's own bfloat16 needs passes that this code does not go through
+_LLVM_TYPES = {"float32": "float", "float16": "half", "bfloat16": "i16"}
 
 
 def index(value: int) -> Expr:
@@ -16,6 +17,7 @@ def index(value: int) -> Expr:
 
 
 def vector_type(dtype: str, lanes: int) -> str:
+    dtype = BFLOAT16_BITS if dtype == "bfloat16" else dtype
     return dtype if lanes == 1 else f"{dtype}x{lanes}"
 
 
@@ -43,6 +45,7 @@ class Emitter:
         return self.parameters[-1]
 
     def array_parameter(self, name: str, dtype: str) -> Expr:
+        dtype = vector_type(dtype, 1)
         self.parameters.append(tirx.Var(name, ir.PointerType(ir.PrimType(dtype))))
         buffer = tirx.decl_buffer((1,), dtype, name, data_alignment=1)  # users' arrays have any alignment
         self._declarations.append(tirx.DeclBuffer(buffer, data=self.parameters[-1]))
@@ -69,7 +72,7 @@ class Emitter:
     def stream(self, buffer: Expr, start: Expr, lanes: int, value: Expr, dtype: str, aligned: Expr) -> None:
         """Store past the caches if `aligned` is not 0 at run time. TVM has no such store, so it is given in LLVM IR."""
         name, kind = f"stream_{dtype}x{lanes}", f"<{lanes} x {_LLVM_TYPES[dtype]}>"
-        size = min(64, lanes * (2 if dtype == "float16" else 4))
+        size = min(64, lanes * (4 if dtype == "float32" else 2))
         # Volatile, or LLVM merges the two stores and drops the hint.
         self._helpers[name] = f"""
             define void @{name}(ptr %to, {kind} %value, i64 %aligned) alwaysinline {{

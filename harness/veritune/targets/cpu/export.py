@@ -12,7 +12,7 @@ from veritune.targets.base import Built
 from veritune.targets.cpu.launcher import DRIVER, DRIVER_FLAGS, ENTRY, plan_fields
 from veritune.workloads.workload import Workload
 
-_C_TYPES = {"float32": "float", "float16": "uint16_t", "int32": "int32_t", "int64": "int64_t"}
+_C_TYPES = {"float32": "float", "float16": "uint16_t", "bfloat16": "uint16_t", "int32": "int32_t", "int64": "int64_t"}
 _AXES = {Extent.FULL: "(rows, {classes})", Extent.ROWS: "(rows,)", Extent.CLASSES: "({classes},)", None: ""}
 
 
@@ -34,6 +34,7 @@ def files(workload: Workload, config: Config, built: Built, device: str) -> dict
     parts = templates.get_template("export.j2").make_module(
         {"name": name, "workload": workload, "device": device, "arrays": arrays, "entry": ENTRY}
         | {"numbers": numbers, "row_bytes": row_bytes, "threads": config["threads"]}
+        | {"has_bfloat16": any(tensor.dtype == "bfloat16" for tensor in signature.tensors)}
     )
     header, wrapper, example = (str(getattr(parts, part)()) for part in ("header", "wrapper", "example"))
     inputs: dict[str, str | bytes] = {

@@ -4,7 +4,7 @@ import ctypes
 import math
 import struct
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -21,9 +21,14 @@ from veritune.workloads.workload import Workload
 ENTRY = "veritune_kernel"
 MAX_ARRAYS = 12
 DRIVER = Path(__file__).with_name("driver.cc")
-DRIVER_FLAGS = ("-O2", "-fopenmp")
+DRIVER_FLAGS = ("-O3", "-fopenmp")
 _ELEMENTS_WORTH_A_THREAD = 8192
-_NUMBERS = ("block_rows", "tile_blocks", "thread_blocks", "scratch_bytes", "inputs", "arrays")
+NO_ARRAY = -1
+_NUMBERS = (
+    *("block_rows", "tile_blocks", "thread_blocks", "scratch_bytes", "sum_floats", "sum_lanes", "classes", "planar"),
+    *("inputs", "arrays"),
+)
+_CALL = struct.Struct("5q")
 
 
 class _Plan(ctypes.Structure):
@@ -40,8 +45,8 @@ def driver_path() -> Path:
 
 @cache
 def _driver() -> Callable[..., int]:
-    run = ctypes.CDLL(str(driver_path())).veritune_run
-    run.argtypes = (ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+    run = ctypes.CDLL(str(driver_path())).veritune_call
+    run.argtypes = (ctypes.c_void_p,) * 3
     return run
 
 
@@ -49,7 +54,10 @@ def plan_fields(workload: Workload, config: Config, built: Built[CpuPlan]) -> tu
     """Return the numbers of the driver's `Plan`, and its `row_bytes`."""
     signature = workload.signature
     block_elements = built.plan.block_rows * workload.classes
+    wide = sum(1 << number for number, tensor in enumerate(signature.tensors) if tensor.extent == Extent.FULL)
     fields = vars(built.plan) | {
+        "classes": workload.classes,
+        "planar": wide if config["layout"] == "planes" else 0,
         "tile_blocks": math.ceil(int(config["tile"]) / block_elements),
         "thread_blocks": math.ceil(_ELEMENTS_WORTH_A_THREAD / block_elements),
         "inputs": len(signature.inputs),
@@ -73,8 +81,20 @@ class CpuLauncher(Launcher):
         self._run = _driver()
 
     def call(self, rows: int, arrays: Sequence[np.ndarray], threads: int | None = None) -> None:
-        pointers = self._pointers(*map(address, arrays))
-        if self._run(self._plan_address, rows, min(threads or self._threads, self._threads), pointers):
+        self.launch(rows, map(address, arrays), threads)
+
+    def launch(
+        self,
+        rows: int,
+        addresses: Iterable[int],
+        threads: int | None = None,
+        plane: int = 0,
+        repeated: int = NO_ARRAY,
+        summed: int = NO_ARRAY,
+    ) -> None:
+        """`Call` in driver.cc explains the arguments."""
+        call = _CALL.pack(rows, min(threads or self._threads, self._threads), plane, repeated, summed)
+        if self._run(self._plan_address, call, self._pointers(*addresses)):
             raise MemoryError("no memory for the kernel's per-thread tiles")
 
     def stopwatch(self, inputs: Sequence[np.ndarray]) -> Stopwatch:

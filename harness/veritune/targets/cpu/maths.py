@@ -13,6 +13,7 @@ _EXP_SERIES = (0.00831252505, 0.0418901134, 0.166671145, 0.499992318, 1.0)
 _LOG_SERIES = (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0)
 _ROUNDER = 1.5 * 2**23  # adding it rounds to a whole number, which is left in the low bits
 _SQRT_HALF_BITS = 0x3F3504F3
+_NAN_BITS = 0x7FC00000
 
 
 class Maths:
@@ -27,7 +28,11 @@ class Maths:
 
     def cast(self, x: Expr, dtype: str) -> Expr:
         wanted = vector_type(dtype, self.lanes)
-        return x if str(x.ty.dtype) == wanted else self.let(tirx.Cast(wanted, x))
+        if str(x.ty.dtype) == wanted:
+            return x
+        if str(x.ty.dtype) == vector_type("bfloat16", self.lanes):
+            return self.cast(self._from_bfloat16(x), dtype)
+        return self._to_bfloat16(x) if dtype == "bfloat16" else self.let(tirx.Cast(wanted, x))
 
     def lane_numbers(self, first: Expr) -> Expr:
         first = tirx.const(first, "int32") if isinstance(first, int) else tirx.Cast("int32", first)
@@ -112,6 +117,18 @@ class Maths:
         rounded = self.add(x, self.constant(1.0))
         lost = self.div(self.sub(x, self.sub(rounded, self.constant(1.0))), rounded)
         return self.add(self.log(rounded), self.where(tirx.EQ(lost, lost), lost, self.constant(0.0)))
+
+    def _from_bfloat16(self, x: Expr) -> Expr:
+        bits = tirx.Cast(vector_type("uint32", self.lanes), x)
+        return self.let(tirx.reinterpret(self.floats, bits << self.constant(16, "uint32")))
+
+    def _to_bfloat16(self, x: Expr) -> Expr:
+        """Round to nearest, and a tie to even. A NaN is not rounded, which could carry it into a number."""
+        one, sixteen, below_half = (self.constant(number, "uint32") for number in (1, 16, 0x7FFF))
+        bits = self.let(tirx.reinterpret(vector_type("uint32", self.lanes), x))
+        rounded = self.add(self.add(bits, below_half), self.let(bits >> sixteen) & one)
+        kept = self.where(tirx.EQ(x, x), rounded, self.constant(_NAN_BITS, "uint32"))
+        return self.let(tirx.Cast(vector_type("bfloat16", self.lanes), kept >> sixteen))
 
     def _exp(self, x: Expr, halved: bool) -> Expr:
         """exp(x) = 2 ** n * exp(r). `halved` moves a factor of 2 into the series, so that n may reach 128."""

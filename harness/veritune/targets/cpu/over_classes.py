@@ -16,6 +16,7 @@ from tvm import tirx
 from veritune.lang.graph import Extent, Value
 from veritune.lang.sweeps import Sweep, per_class, sweeps
 from veritune.targets.cpu import prepare
+from veritune.targets.cpu.column_sums import ColumnSums
 from veritune.targets.cpu.emitter import Cell, Expr, index, spread
 from veritune.targets.cpu.maths import Maths
 from veritune.targets.cpu.scope import KernelWriter, Scope, combine, fold
@@ -40,18 +41,18 @@ class _Step:
         return self.base + self.offset
 
 
-def emit(kernel: KernelWriter) -> int:
+def emit(kernel: KernelWriter, sums: ColumnSums) -> int:
     """Emit the loop over blocks, and return the rows in a block."""
     rows = int(kernel.config["rows"])
     with kernel.emitter.loop(kernel.blocks) as block:
-        _Block(kernel, rows, kernel.emitter.let(block * rows)).emit()
+        _Block(kernel, sums, rows, kernel.emitter.let(block * rows)).emit()
     return rows
 
 
 class _Block:
-    def __init__(self, kernel: KernelWriter, rows: int, first_row: Expr) -> None:
+    def __init__(self, kernel: KernelWriter, sums: ColumnSums, rows: int, first_row: Expr) -> None:
         self.kernel, self.emitter, self.config = kernel, kernel.emitter, kernel.config
-        self.count, self.first_row = rows, first_row
+        self.sums, self.count, self.first_row = sums, rows, first_row
         self.lanes, self.chains = int(self.config["lanes"]), int(self.config["unroll"])
         self.maths = Maths(self.emitter, self.lanes)
         self.rows = Scope(kernel, Maths(self.emitter, rows), self._fetch_row)
@@ -99,11 +100,27 @@ class _Block:
         return self.kernel.classes + -self.kernel.classes % self.lanes
 
     def _fetch_row(self, value: Value) -> Expr | None:
+        if value.op == "labelled":
+            return self._labelled(str(value.detail))
         return self.kernel.read(str(value.detail), self.first_row, self.rows.maths) if value.op == "input" else None
+
+    def _labelled(self, name: str) -> Expr:
+        """Each row's element at its class id. An id that names no class gives 0, and reads inside the row."""
+        kernel, one, place = self.kernel, Maths(self.emitter, 1), self.kernel.reserve(self.count)
+        for row, start in self._each_row():
+            number = kernel.read(str(kernel.class_ids), self.first_row + row, one)
+            is_class = tirx.LT(one.cast(number, "uint32"), one.constant(kernel.classes, "uint32"))
+            column = one.cast(one.where(is_class, number, one.constant(0, "int32")), "int64")
+            element = one.where(is_class, kernel.read(name, start + column, one), one.constant(0.0))
+            self.emitter.store(kernel.scratch, row + place, 1, element)
+        return self.emitter.load(kernel.scratch, place, self.count)
 
     def _each_row(self) -> Iterator[tuple[Expr, Expr]]:
         """Loop over the block, giving each row's number and the index of its first element."""
-        with self.emitter.loop(self.count) if self.count > 1 else nullcontext(index(0)) as row:
+        count = index(self.count)
+        if self.sums.places:  # a padded row must add nothing
+            count = tirx.Min(count, self.kernel.rows - self.first_row)
+        with self.emitter.loop(count) if self.count > 1 else nullcontext(index(0)) as row:
             yield row, self.emitter.let((self.first_row + row) * self.kernel.classes)
 
     def _each_chunk(self) -> Iterator[Callable[[], Iterator[_Step]]]:
@@ -151,7 +168,10 @@ class _Block:
                     for value in sweep.reductions:
                         self._accumulate(value, chains[value][step.chain], scope[value.args[0]], step)
                     for name, value in sweep.outputs.items():
-                        kernel.write(name, start + step.column, self.maths, scope[value])
+                        if name in self.sums.places:
+                            self.sums.add(name, step.column, self.maths, self._once(scope[value], step))
+                        else:
+                            kernel.write(name, start + step.column, self.maths, scope[value])
                 for value, total in totals.items():
                     total.set(fold(self.maths, value, [cell.get() for cell in (*chains[value], total)]))
             for value, total in totals.items():
@@ -215,10 +235,15 @@ class _Block:
         return [self.emitter.cell(initial) for _ in range(self.chains)]
 
     def _accumulate(self, reduction: Value, cell: Cell, term: Expr, step: _Step) -> None:
-        if step.repeated and reduction.op == "sum":
-            fresh = tirx.GE(self.maths.lane_numbers(0), self.maths.constant(step.repeated, "int32"))
-            term = self.maths.where(fresh, term, self._identity(reduction))
+        term = self._once(term, step) if reduction.op == "sum" else term
         cell.set(combine(self.maths, reduction, cell.get(), term))
+
+    def _once(self, term: Expr, step: _Step) -> Expr:
+        """Keep out of a sum the lanes that it has had already."""
+        if not step.repeated:
+            return term
+        fresh = tirx.GE(self.maths.lane_numbers(0), self.maths.constant(step.repeated, "int32"))
+        return self.maths.where(fresh, term, self.maths.constant(-0.0))
 
     def _spill(self, vector: Expr) -> Callable[[Expr], Expr]:
         """Store a value that has a lane per row, and return a way to read one row's."""

@@ -1,23 +1,26 @@
 """Lanes over rows, for few classes: transpose in registers, then run the whole program with no loop over classes."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import cache, partial, reduce
+
+from tvm import tirx
 
 from veritune.lang.graph import Extent, Value
 from veritune.lang.sweeps import sweeps
 from veritune.targets.cpu import transpose
-from veritune.targets.cpu.emitter import Expr, spread
+from veritune.targets.cpu.column_sums import ColumnSums
+from veritune.targets.cpu.emitter import Expr, index, spread
 from veritune.targets.cpu.maths import Maths
 from veritune.targets.cpu.scope import KernelWriter, Scope, fold
 
 _PREFETCH_ELEMENTS = 1024
 
 
-def emit(kernel: KernelWriter) -> int:
+def emit(kernel: KernelWriter, sums: ColumnSums) -> int:
     """Emit the loop over blocks, and return the rows in a block."""
     lanes, groups = int(kernel.config["lanes"]), int(kernel.config["groups"])
     with kernel.emitter.loop(kernel.blocks) as block:
-        _Block(kernel, lanes, groups, kernel.emitter.let(block * (lanes * groups))).emit()
+        _Block(kernel, sums, lanes, groups, kernel.emitter.let(block * (lanes * groups))).emit()
     return lanes * groups
 
 
@@ -28,8 +31,8 @@ class _Block:
     keeps the processor busy while each waits for the step before it.
     """
 
-    def __init__(self, kernel: KernelWriter, lanes: int, groups: int, first_row: Expr) -> None:
-        self.kernel, self.lanes, self.first_row = kernel, lanes, first_row
+    def __init__(self, kernel: KernelWriter, sums: ColumnSums, lanes: int, groups: int, first_row: Expr) -> None:
+        self.kernel, self.sums, self.lanes, self.first_row = kernel, sums, lanes, first_row
         self.emitter = kernel.emitter
         self.start = self.emitter.let(first_row * kernel.classes)
         self.column = Maths(self.emitter, lanes * groups)
@@ -47,7 +50,7 @@ class _Block:
             for reduction in sweep.reductions:
                 self.rows.known[reduction] = fold(self.column, reduction, self._columns(reduction.args[0]))
             for name, value in sweep.outputs.items():
-                self._write_columns(name, self._columns(value))
+                (self._add_columns if name in self.sums.places else self._write_columns)(name, self._columns(value))
         for name, value in kernel.outputs.items():
             if value.extent == Extent.ROWS:
                 kernel.write(name, self.first_row, self.column, self.rows[value])
@@ -105,11 +108,12 @@ class _Block:
 
     def _stored_vectors(self, name: str) -> tuple[Maths, str, list[list[Expr]]]:
         """How a tensor crosses the transpose: the width, the type, and each group's places in memory."""
-        narrow = self.kernel.config["narrow"] and self.kernel.tensors[name].dtype == "float16"
+        stored = self.kernel.tensors[name].dtype
+        narrow = self.kernel.config["narrow"] and stored in ("float16", "bfloat16")
         lanes, classes = self.lanes * (2 if narrow else 1), self.kernel.classes
         groups = range(self.column.lanes // lanes)
         places = [[self.start + (group * classes + at) * lanes for at in range(classes)] for group in groups]
-        return Maths(self.emitter, lanes), "float16" if narrow else "float32", places
+        return Maths(self.emitter, lanes), stored if narrow else "float32", places
 
     def _read_columns(self, name: str) -> list[Expr]:
         maths, dtype, places = self._stored_vectors(name)
@@ -118,6 +122,15 @@ class _Block:
         return [
             self.column.cast(self._join(list(column), maths.lanes), "float32") for column in zip(*parts, strict=True)
         ]
+
+    def _add_columns(self, name: str, columns: list[Expr]) -> None:
+        maths, width = Maths(self.emitter, self.lanes), self.column.lanes
+        left = tirx.Cast("int32", tirx.Min(self.kernel.rows - self.first_row, index(width)))
+        is_real = tirx.LT(self.column.lane_numbers(0), spread(left, width))
+        for number, column in enumerate(columns):
+            terms = self.column.where(is_real, column, self.column.constant(0.0))
+            total = reduce(maths.add, self._split(terms, width // self.lanes, self.lanes))
+            self.sums.add(name, index(number), maths, total)
 
     def _write_columns(self, name: str, columns: list[Expr]) -> None:
         maths, dtype, places = self._stored_vectors(name)

@@ -1,4 +1,4 @@
-"""What the driver must know of a compiled CPU kernel."""
+"""What the driver must know of a compiled CPU kernel. driver.cc explains the fields."""
 
 from dataclasses import dataclass
 
@@ -7,3 +7,5 @@ from dataclasses import dataclass
 class CpuPlan:
     block_rows: int
     scratch_bytes: int
+    sum_floats: int = 0
+    sum_lanes: int = 1

@@ -4,26 +4,45 @@ from collections.abc import Sequence
 
 from veritune.lang import rewrites
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.functions import exp, log, row_max, sqrt, where
-from veritune.lang.graph import Value, node, ordered, rewrite
+from veritune.lang.functions import exp, log, row_max, sqrt, weighted, where
+from veritune.lang.graph import Extent, Value, as_value, leaf, node, ordered, rewrite
 from veritune.lang.sweeps import per_class
 from veritune.workloads.op import Program
 
 _COSTS = {"exp": 12, "expm1": 20, "log": 16, "log1p": 20, "sqrt": 6, "div": 6}
 
 
-def prepare(program: Program) -> dict[str, Value]:
+def prepare(program: Program, gathers: bool = False) -> dict[str, Value]:
+    """With `gathers`, an input's element at a row's class id is read from there, instead of found in a walk."""
     roots = resolve_gradients(list(program.outputs.values()))
     if program.one_hot is not None:
         roots = rewrites.pick_labelled_class(roots, program.one_hot)
     roots = rewrites.hoist_row_factors(rewrite(rewrites.share_exponentials(roots), _expand))
-    return dict(zip(program.outputs, roots, strict=True))
+    return dict(zip(program.outputs, rewrite(roots, _gather) if gathers else roots, strict=True))
+
+
+def with_rows(outputs: dict[str, Value]) -> dict[str, Value]:
+    """Return what is computed for each row, which for a column sum is its terms."""
+    return {name: value.args[0] if value.op == "column_sum" else value for name, value in outputs.items()}
+
+
+def _gather(value: Value) -> Value:
+    match value:
+        case Value("sum", (Value("weighted", (Value("one_hot", (ids,)), picked)),)):
+            match picked:
+                case Value("input", extent=Extent.FULL):
+                    return leaf("labelled", str(picked.detail), Extent.ROWS)
+                case Value("below", (Value("input") as x, top)):
+                    return weighted(node("is_class", ids), leaf("labelled", str(x.detail), Extent.ROWS) - top)
+    return value
 
 
 def _expand(value: Value) -> Value:
     match value:
         case Value("shifted", (x,)):
             return node("below", x, row_max(x))  # a subtraction that is known not to be positive
+        case Value("max", (Value("below"),)):
+            return as_value(0.0)
         case Value("sum", (Value("one_hot", (ids,)),)):
             return node("is_class", ids)
         case Value("exp", (Value("minimum", (x, zero)),)) if zero.is_constant(0):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import numpy as np
 from tvm import tirx
 
 from veritune.lang.graph import Extent, Value
@@ -17,7 +18,7 @@ LOCALITY = {"l1": 3, "l2": 2}
 
 @dataclass
 class KernelWriter:
-    """The function under construction."""
+    """The function under construction. `outputs` are those that have rows, and the terms of each column sum."""
 
     emitter: Emitter
     config: Config
@@ -30,6 +31,8 @@ class KernelWriter:
     blocks: Expr
     scratch: Expr
     aligned: Expr
+    rows: Expr
+    plane: Expr
     scratch_floats: int = 0
 
     def reserve(self, floats: int) -> int:
@@ -52,7 +55,7 @@ class KernelWriter:
 
     def prefetch(self, name: str, start: Expr, offsets: range) -> None:
         """Fetch the cache lines that begin among the elements at `offsets` from `start`."""
-        per_line = CACHE_LINE // (2 if self.tensors[name].dtype == "float16" else 4)
+        per_line = CACHE_LINE // np.dtype(self.tensors[name].dtype).itemsize
         for offset in offsets:
             if offset % per_line == 0:
                 self.emitter.prefetch(self.buffers[name], start + offset, LOCALITY[str(self.config["prefetch"])])
@@ -126,7 +129,7 @@ class Scope:
 
 
 def combine(maths: Maths, reduction: Value, a: Expr, b: Expr) -> Expr:
-    return maths.add(a, b) if reduction.op == "sum" else maths.maximum(a, b)
+    return maths.maximum(a, b) if reduction.op == "max" else maths.add(a, b)
 
 
 def fold(maths: Maths, reduction: Value, terms: list[Expr]) -> Expr:

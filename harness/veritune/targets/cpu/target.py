@@ -62,7 +62,7 @@ class Cpu(Target):
 
     def space(self, workload: Workload, workers: Workers | None = None, file: Path | None = None) -> Space:
         assert isinstance(workload.op, Op)
-        outputs = prepare.prepare(workload.op.trace(workload))
+        outputs = prepare.with_rows(prepare.prepare(workload.op.trace(workload)))
         facts = {
             "elements": workload.rows * workload.classes,
             "classes": workload.classes,
@@ -70,7 +70,7 @@ class Cpu(Target):
             "vector_lanes": self.lanes,
             "cost": prepare.cost([root for sweep in sweeps(outputs) for root in sweep.roots]),
             "has_softmax": bool(prepare.softmax_statistics(outputs)),
-            "has_float16": workload.dtype == "float16",
+            "has_float16": workload.dtype in ("float16", "bfloat16"),
             "has_labels": workload.labels is not None,
             "has_wide_output": any(tensor.shape == workload.shape for tensor in workload.signature.outputs),
         }
@@ -100,9 +100,7 @@ class Cpu(Target):
         return export.files(workload, config, built, self.device)
 
     def toolchain_fingerprint(self) -> dict[str, str]:
-        lowering = [f"targets/cpu/{name}" for name in ("build.py", "emitter.py", "maths.py", "over_*.py", "prepare.py")]
-        lowering += [f"targets/cpu/{name}" for name in ("scope.py", "transpose.py", "launcher.py", "driver.cc")]
-        return {"compiler": f"apache-tvm {self.tvm_version}", "lowering": source_digest(*lowering)}
+        return {"compiler": f"apache-tvm {self.tvm_version}", "lowering": source_digest("targets/cpu/*.*")}
 
 
 def import_tvm() -> None:
