@@ -8,8 +8,8 @@ import pytest
 
 from support import ROOT, cli_json, edit_record, records, veritune_cli, write
 from veritune.measure.timing import Timing
-from veritune.nightly import slowdown
 from veritune.store.results import Results, read_record
+from veritune.tuning import slowdown
 
 HOSTILE = "<script>alert(1)</script> | *x* [y](z) $(id)"
 SIMULATED = "{op: kl_div_grad, target: ascend-sim, shape: [64, 6]}"
@@ -36,10 +36,11 @@ def test_a_record_is_judged_passed_slower_or_stale_and_can_be_accepted():
     edit_record(path, time_us=tuned["time_us"] / 1.3)
     [slower] = cli_json("nightly", cases, status=1)["cases"]
     assert slower["status"] == "slower" and "30% slower" in slower["notes"][0]
-    edit_record(path, fingerprint=read_record(path).fingerprint | {"cycle_model": "older"})
-    assert statuses(cli_json("nightly", cases, status=1)) == ["stale"]
+    edit_record(path, timing_version=0)
+    [excused] = cli_json("nightly", cases)["cases"]
+    assert "the cycle model has changed" in excused["notes"][0] and excused["change"] is None
     assert statuses(cli_json("nightly", cases, "--accept")) == ["passed"]
-    assert read_record(path).time_us == tuned["time_us"] and read_record(path).fingerprint["cycle_model"] != "older"
+    assert read_record(path).time_us == tuned["time_us"] and read_record(path).timing_version > 0
 
 
 def test_one_bad_case_never_stops_the_rest_and_the_reports_say_why():

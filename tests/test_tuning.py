@@ -15,7 +15,6 @@ import veritune
 from faulty import ScriptedCpu
 from support import (
     COMMAND,
-    ROOT,
     SMALL_CPU,
     cli_json,
     edit_record,
@@ -25,7 +24,6 @@ from support import (
     wait_for,
     write,
 )
-from veritune.nightly import shape_list
 from veritune.store import neighbours
 from veritune.store.results import Results, read_record
 from veritune.store.trial_log import read_log
@@ -158,18 +156,13 @@ def test_an_unreadable_record_is_named_and_never_overwritten(cpu, content, cause
     assert path.read_text() == content
 
 
-def test_stale_foreign_and_nearby_records_are_hints_that_get_verified(caplog):
+def test_foreign_and_nearby_records_are_hints_that_get_verified(caplog):
     tuned = veritune.tune("focal_loss", trials=1, **SMALL)
     assert veritune.load("focal_loss", **SMALL).origin == "the saved config"
     near = veritune.load("focal_loss", shape=(8, 61, 6))
     assert near.config == tuned.config and "nearest tuned workload, focal_loss 8x59x6" in near.origin in caplog.text
 
     [path] = records()
-    edit_record(path, fingerprint=tuned.record.fingerprint | {"checker": "older"})
-    assert "stale: the checker changed" in veritune.load("focal_loss", **SMALL).origin
-    assert cli_json("list")["records"][0]["state"].startswith("stale")
-    assert veritune.tune("focal_loss", trials=1, **SMALL).record.fingerprint == tuned.record.fingerprint
-
     edit_record(path, device=f"another {tuned.record.device}")
     os.renames(path, path.parents[1] / "another-processor" / path.name)
     assert f"from another device (another {tuned.record.device})" in veritune.load("focal_loss", **SMALL).origin
@@ -181,32 +174,3 @@ def test_an_unknown_processor_borrows_from_one_with_its_vector_unit(cpu, unit, l
     target, workload = replace(cpu, device=f"Unknown 9 {unit} x64", lanes=lanes), Workload.create("focalloss_grad")
     hint = next(neighbours.hints(workload, target, target.space(workload), Results(), pytest.fail))
     assert f" {unit} " in hint.origin and "nearest" not in hint.origin
-
-
-def test_the_committed_ascend_results_are_current(sim):
-    committed = Results(ROOT / "results")
-    lists = [shape_list.read(ROOT / "configs" / name) for name in ("smoke.yaml", "nightly.yaml", "ascend_goals.yaml")]
-    for workload in {case.workload for cases in lists for case in cases if case.workload and case.target == sim.name}:
-        # AKG's build differs between platforms, and is the one part that is not ours to keep current.
-        stored = committed.find(workload, sim).fingerprint
-        assert stored == sim.fingerprint(workload) | {"compiler": stored["compiler"]}, str(workload)
-
-
-def test_editing_an_op_makes_its_results_stale_but_a_comment_does_not():
-    source = (ROOT / "examples/poly_loss.py").read_text()
-    write("mine.py", source)
-    veritune.tune("mine.py:poly_loss", trials=1, **SMALL)
-    write("mine.py", f"# a remark\n{source}")
-    assert veritune.verify("mine.py:poly_loss", **SMALL).origin == "the saved config"
-    write("mine.py", source.replace("epsilon * (1 - vt.exp(log_p))", "(1 - vt.exp(log_p)) * epsilon + 0"))
-    assert "the program changed" in veritune.verify("mine.py:poly_loss", **SMALL).origin
-
-
-def test_results_of_format_version_1_still_open():
-    results = Results(ROOT / "tests/data/results_v1")
-    [(path, record)] = results.records(pytest.fail)
-    assert json.loads(record.model_dump_json(exclude_unset=True)) == json.loads(path.read_text())
-    header, trials = read_log(results.log_paths()[0])
-    assert header.workload == record.workload and record.config in [trial.config for trial in trials]
-    veritune_cli("report", "--results", results.folder, "--out", "report.html")
-    assert "passed" in Path("report.html").read_text()

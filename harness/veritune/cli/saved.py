@@ -51,7 +51,7 @@ def list_results(ops: bool, results: str | None, as_json: bool) -> int:
             r.device,
             formatting.duration(r.time_us, r.time_kind),
             formatting.ratio(r.speed_up),
-            _state(r),
+            _state(r, folder),
         )
         for _, r in found
     ]
@@ -59,7 +59,7 @@ def list_results(ops: bool, results: str | None, as_json: bool) -> int:
         print_table(out, ("workload", "target", "device", "time", "speed-up", "state"), rows, ("time", "speed-up"))
     else:
         out.print(f"Nothing is saved in {folder.folder}. Try `veritune tune OP`; `veritune list --ops` names the ops.")
-    return _finish(found, problems, as_json)
+    return _finish(folder, found, problems, as_json)
 
 
 @click.command()
@@ -92,9 +92,15 @@ def show(op: str, target: str | None, results: str | None, as_json: bool, **give
                 ("rejected", formatting.counts(record.search.rejects)),
             ]
         print_fields(
-            out, [*record_fields(record), *fields, ("state", _state(record)), ("saved", f"{path}, {record.saved_at}")]
+            out,
+            [
+                *record_fields(record),
+                *fields,
+                ("state", _state(record, folder)),
+                ("saved", f"{path}, {record.saved_at}"),
+            ],
         )
-    return _finish(found, problems, as_json)
+    return _finish(folder, found, problems, as_json)
 
 
 def record_fields(record: Record) -> list[tuple[str, str]]:
@@ -109,35 +115,41 @@ def record_fields(record: Record) -> list[tuple[str, str]]:
     working = list(kind.explain(record.estimate).items()) if record.estimate else []
     if record.baseline_estimate:
         working.append(("baseline", kind.explain(record.baseline_estimate).get("counts", "")))
-    return [("config", describe(record.config)), ("time", time), ("speed-up", baseline), *working]
+    warnings = [("warning", warning) for warning in record.warnings]
+    if not record.timing.is_steady:
+        warnings.append(("warning", "the spread is too wide for the nightly to use this time; tune on a quiet machine"))
+    return [("config", describe(record.config)), *warnings, ("time", time), ("speed-up", baseline), *working]
 
 
-def _finish(found: list[tuple[Path, Record]], problems: list[str], as_json: bool) -> int:
+def _finish(folder: Results, found: list[tuple[Path, Record]], problems: list[str], as_json: bool) -> int:
     for problem in problems:
         complain(f"error: {problem}")
     if as_json:
-        records = [record.model_dump() | {"path": str(path), "state": _state(record)} for path, record in found]
+        records = [record.model_dump() | {"path": str(path), "state": _state(record, folder)} for path, record in found]
         print_json({"records": records, "problems": problems})
     return 2 if problems else 0
 
 
 @cache
-def _local(name: str) -> Target | None:
+def _local(name: str, chip: str | None) -> Target | None:
     """This machine's target, if finding it takes no download."""
     with suppress(VerituneError, KeyError):
         if targets.known()[name].is_set_up():
-            return targets.select(name)
+            return targets.select(name, chip=chip)
     return None
 
 
-def _state(record: Record) -> str:
-    target, fields = _local(record.target), record.workload.model_dump()
-    if target is None or fields["op"] not in registry.built_in():
+def _state(record: Record, folder: Results) -> str:
+    """What can be said without building, and without running a user's op file."""
+    target = _local(record.target, record.chip)
+    if target is None or record.workload.op not in registry.built_in():
         return "not checked"
     if target.device != record.device:
         return "from another device"
     try:
-        stale = record.staleness(target.fingerprint(Workload.create(**fields)))
+        record.config_in(target.space(folder.workload_of(record)))
     except InputError as error:
-        stale = str(error)
-    return f"stale: {stale}" if stale else "current"
+        return f"stale: {error}"
+    if reason := record.why_not_comparable(target.timing_version):
+        return f"its time is no baseline: {reason}"
+    return "current"

@@ -19,6 +19,7 @@ from veritune.store.results import Results
 from veritune.support import formatting, parsing
 from veritune.tuning import tuner
 from veritune.tuning.placement import Placement
+from veritune.tuning.records import both_times
 from veritune.tuning.run import TuneResult
 from veritune.tuning.settings import Settings, read_settings
 from veritune.workers.job import Failure
@@ -32,6 +33,7 @@ from veritune.workloads.workload import Workload
 @click.option("--trials", metavar="N", help="The total, earlier runs included.  [default: 48 on Ascend, 64 on cpu]")
 @click.option("--time-budget", metavar="SECONDS", help="Start no new batch after this long.")
 @click.option("--fresh", is_flag=True, help="Set this workload's earlier trials aside and start again.")
+@click.option("--accept", is_flag=True, help="Save the winner even if it is slower than the record.")
 @click.option("--warm-start/--no-warm-start", default=True, help="Learn from other workloads' results.  [default: on]")
 @click.option("--space", metavar="FILE", help="A YAML space that narrows or extends the built-in one.")
 @click.option("--select", metavar="WORDS", multiple=True, help="With a shape list: only the cases that match.")
@@ -46,7 +48,7 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
     OP is a name from `veritune list --ops`, a file as my_op.py or my_ops.py:name, or a YAML shape list.
     """
     options = flags.take_workload(given)
-    names = ("trials", "seed", "time_budget", "timeout", "fresh", "warm_start", "space", "rtol", "atol")
+    names = ("trials", "seed", "time_budget", "timeout", "fresh", "warm_start", "space", "rtol", "atol", "accept")
     settings = read_settings(**{name: given[name] for name in names})
     is_list = op.lower().endswith((".yaml", ".yml"))
     if is_list and (options or given["target"] or given["device"]):
@@ -77,7 +79,7 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
             )
             continue
         summaries.append(result.to_json())
-        statuses.append(0 if result.record else 1)
+        statuses.append(0 if result.record and not result.refused else 1)
         if result.interrupted:
             break
     if as_json:
@@ -106,10 +108,14 @@ def _summarise(out: Console, result: TuneResult) -> None:
     out.print(f"{ending} {result.workload} on {result.target}, in {result.seconds:.0f} s", style="bold", soft_wrap=True)
     extras = {"resumed": result.resumed, "the same code as an earlier one": result.duplicates}
     trials = formatting.counts(result.trials) + (f" ({formatting.counts(extras)})" if any(extras.values()) else "")
-    fields = [*(record_fields(result.record) if result.record else []), ("trials", trials)]
+    winner = result.refused or result.record
+    fields = [*(record_fields(winner) if winner else []), ("trials", trials)]
     for number, (cause, count) in enumerate(result.rejects.items()):
         fields.append(("" if number else "rejected", f"{count} {cause}"))
-    if result.record:
+    if result.record and result.refused:
+        times = both_times(result.refused.time_us, result.record)
+        fields.append(("saved", f"nothing, since it is slower: {times}. --accept saves it"))
+    elif result.record:
         fields.append(
             ("saved", f"{result.path}{' (its config is still the best)' if result.kept_saved_config else ''}")
         )

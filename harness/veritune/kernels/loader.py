@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from veritune.checking.suite import Suite, require_memory
-from veritune.errors import VerificationError
+from veritune.errors import InputError, VerificationError
 from veritune.kernels.kernel import Kernel
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.measure.trial import Trial
@@ -19,7 +19,7 @@ from veritune.search.space import Config, describe
 from veritune.store import neighbours
 from veritune.store.neighbours import Hint
 from veritune.store.results import Results
-from veritune.support.files import cache_folder, digest, source_digest, write_atomically, writing
+from veritune.support.files import cache_folder, digest, write_atomically, writing
 from veritune.targets.base import Target
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
@@ -45,6 +45,8 @@ def load(workload: Workload, target: Target, results: Results, any_rows: bool = 
             _log.log(
                 logging.WARNING if surprising else logging.INFO, "%s: verified and using %s", workload, hint.origin
             )
+            for warning in outcome.trial.warnings:
+                _log.warning("%s: %s: %s", workload, hint.origin, warning)
             return Kernel(
                 checked,
                 target.name,
@@ -62,15 +64,15 @@ def load(workload: Workload, target: Target, results: Results, any_rows: bool = 
 def _candidates(workload: Workload, target: Target, results: Results) -> Iterator[Hint]:
     saved = results.find(workload, target)
     space = target.space(workload)
-    if saved and not saved.staleness(target.fingerprint(workload)) and space.has_knobs_of(saved.config):
-        yield Hint(saved.config, "the saved config")
+    if saved:
+        with suppress(InputError):  # a stale config is only a hint
+            yield Hint(saved.config_in(space), "the saved config")
     yield from itertools.islice(neighbours.hints(workload, target, space, results, _log.warning), _HINTS)
     yield from (Hint(config, "a default config") for config in space.defaults)
 
 
 def _verified(suite: Suite, target: Target, config: Config) -> Outcome:
-    layout = source_digest("measure/*.py", "targets/**/*.py")  # the classes that are pickled
-    key = digest(suite, target, target.fingerprint(suite.workload), sorted(config.items()), layout)
+    key = digest(suite, target, target.fingerprint(suite.workload), sorted(config.items()))
     path = cache_folder("kernels") / f"{key}.pickle"
     if outcome := _cached(path):
         return outcome

@@ -18,6 +18,7 @@ _WARM_UP_SECONDS = 0.02  # a new process's threads take this long to settle on t
 _TRIAL_SECONDS = 0.06
 _CLEAR_LOSER = 1.5
 ROUND_SECONDS = 0.4  # of one kernel beside the yardstick
+_WIDEST_SPREAD = 0.5  # of the median
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class Timing:
     spread_us: float
     yardstick_ratio: float | None = None
     undisturbed_us: float | None = None
+
+    @property
+    def is_steady(self) -> bool:
+        """A reading whose samples lie further apart says more about the machine's load than about the kernel."""
+        return self.spread_us <= _WIDEST_SPREAD * self.median_us
 
 
 def time_candidate(target: Target, suite: Suite, config: Config, built: Built, best_us: float | None) -> float:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -17,23 +18,25 @@ from veritune.errors import InputError, ToolchainError, VerificationError, Verit
 from veritune.kernels import verifier
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.measure.timing import ROUND_SECONDS, Timing
-from veritune.nightly import slowdown
 from veritune.nightly.history import CaseResult, History, latest_run
 from veritune.nightly.shape_list import Case
 from veritune.search.space import describe
 from veritune.store.formats import Record
+from veritune.store.neighbours import Hint
 from veritune.store.results import Results
 from veritune.targets.base import Target
-from veritune.tuning import tuner
-from veritune.tuning.finalists import Standing, as_reference
+from veritune.tuning import slowdown, tuner
+from veritune.tuning.finalists import Standing, as_reference, time_steadily
 from veritune.tuning.placement import Placement
-from veritune.tuning.records import new_record
+from veritune.tuning.records import both_times, new_record
 from veritune.tuning.run import Watcher
 from veritune.tuning.settings import Settings
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
+from veritune.workloads.workload import Workload
 
 _PARITY_SECONDS = 3600
+_GLANCE_SECONDS = 0.1  # for a time that is compared with nothing
 
 
 @dataclass(frozen=True)
@@ -146,7 +149,7 @@ class Nightly:
             result.target, result.device = target.name, target.device
             if workload := case.workload:
                 result.workload, result.time_kind = workload.to_json(), target.time_kind
-                progress.saved = self._record(case, target, workers)
+                progress.saved = self._record(case, target, workers, result)
                 settings = settings_for(case, Settings())
                 suite = Suite(workload, seed, target.non_finite, settings.tolerance, case.settings.get("inputs"))
                 progress.evaluator = Evaluator(target, suite, workers, settings.timeout)
@@ -162,88 +165,89 @@ class Nightly:
         ]
         return f"veritune nightly {shlex.join(words)}"
 
-    def _record(self, case: Case, target: Target, workers: Workers) -> Record | None:
+    def _record(self, case: Case, target: Target, workers: Workers, result: CaseResult) -> Record | None:
         assert case.workload
         if "config" in case.settings:
             return None
         saved = self._results.find(case.workload, target)
-        if self._options.tuning and (saved is None or saved.staleness(target.fingerprint(case.workload))):
-            settings = settings_for(case, self._options.tuning)
-            tuned = tuner.tune(case.workload, target, self._results, settings, workers, self._watcher)
-            if tuned.interrupted:
-                raise KeyboardInterrupt
-            return tuned.record or saved
-        return saved
+        if self._options.tuning is None or not _needs_tuning(saved, case.workload, target):
+            return saved
+        settings = replace(settings_for(case, self._options.tuning), accept=self._options.accept)
+        tuned = tuner.tune(case.workload, target, self._results, settings, workers, self._watcher)
+        if tuned.interrupted:
+            raise KeyboardInterrupt
+        if saved and tuned.refused:
+            result.status, result.time_us, result.stored_time_us = "slower", tuned.refused.time_us, saved.time_us
+            result.notes.append(
+                f"the saved config no longer exists, and the best that tuning found takes "
+                f"{both_times(tuned.refused.time_us, saved)}. --tune --accept saves it"
+            )
+        elif saved and tuned.record:
+            result.notes.append(f"tuned again: {both_times(tuned.record.time_us, saved)}")
+        return tuned.record or saved
 
     def _verify(self, progress: _Progress) -> None:
         result, evaluator, saved = progress.result, progress.evaluator, progress.saved
         if evaluator is None:
             return
-        stale = saved and saved.staleness(evaluator.target.fingerprint(evaluator.workload))
-        try:
-            choices = verifier.choices(evaluator, progress.case.settings.get("config"), saved)
-        except InputError as error:
-            result.status, result.notes = "stale", [str(error)]
-            return
+        if saved:
+            try:
+                choices = [Hint(saved.config_in(evaluator.target.space(evaluator.workload)), "the saved config")]
+            except InputError as error:
+                result.status, result.notes = "stale", [f"{error}. --tune does that"]
+                return
+        else:
+            choices = verifier.choices(evaluator, progress.case.settings.get("config"), None)
         found = verifier.first_that_verifies(evaluator, choices)
         progress.outcome, trial = found.outcome, found.outcome.trial
         result.config, result.command, result.max_abs_error = found.config, found.command, found.max_abs_error
         result.notes += [f"rejected the default {describe(reject.config)}: {reject.cause}" for reject in found.rejects]
+        result.notes += [f"warning: {warning}" for warning in trial.warnings]
         if not found.passed:
             result.status = "wrong" if found.outcome.built else "build_failed"
             result.notes.insert(0, trial.cause)
             result.notes += [f"{m.output}{list(m.index)} is {m.got:.7g}, not {m.expected:.7g}" for m in found.worst[:1]]
-        elif stale and not self._options.accept:
-            result.status = "stale"
-            result.notes.insert(0, f"{stale}. The config still verifies: renew it with --tune or --accept")
-        elif saved is None:
+        elif saved is None and not self._accepts(progress.case):
             result.notes.insert(0, f"verified with {found.origin}; there is no baseline to compare with")
+
+    def _accepts(self, case: Case) -> bool:
+        return self._options.accept and not {"config", "inputs"} & case.settings.keys()
 
     def _time(self, progress: _Progress) -> None:
         result, evaluator, saved, outcome = progress.result, progress.evaluator, progress.saved, progress.outcome
         if evaluator is None or outcome is None:
             self._check_parity(progress)
             return
-
-        def measure(seconds: float) -> Timing:
-            if evaluator.target.time_kind == "estimated":
-                return Timing(outcome.trial.time_us or 0, 0, None)
-            timings = evaluator.time_in_turns([outcome], seconds)
-            if isinstance(timings, Failure):
-                raise VerificationError(f"the kernel failed while it was being timed: {timings.cause}")
-            return timings[0]
-
-        if self._options.accept and not {"config", "inputs"} & progress.case.settings.keys():
-            timing = as_reference(evaluator, outcome, measure(ROUND_SECONDS))
-            saved = self._accept(evaluator, Standing(outcome.trial, timing), saved)
-            result.time_us, result.change, result.notes = saved.time_us, 1.0, ["accepted as the new baseline"]
+        measure = partial(_measure, evaluator, outcome)
+        if saved:
+            result.stored_time_us, result.speed_up = saved.time_us, saved.speed_up
+        if self._accepts(progress.case):
+            self._accept(result, evaluator, outcome, saved)
         elif "inputs" in progress.case.settings:
             result.notes.append("checked on the list's own inputs, and not timed")
         elif saved is None:
-            result.time_us = measure(0.1).median_us
+            result.time_us = measure(_GLANCE_SECONDS).median_us
+        elif reason := saved.why_not_comparable(evaluator.target.timing_version):
+            result.time_us = measure(_GLANCE_SECONDS).median_us
+            result.notes.insert(0, f"not compared with the record's time: {reason}. Renew it with --accept or --tune")
         else:
-            judgement = slowdown.judge(saved, measure)
-            result.time_us, result.change = judgement.timing.median_us, round(judgement.change, 4)
-            if judgement.is_doubtful:
-                result.notes.append(
-                    f"the machine ran {judgement.machine_change:.0f} times slower than for the stored baseline, "
-                    "so the time proves little"
-                )
-            if judgement.slower:
-                result.status = "slower"
-                result.notes.insert(
-                    0, f"{judgement.change - 1:.0%} slower than its stored baseline ({saved.time_kind})"
-                )
+            _note_judgement(result, slowdown.judge(saved, measure), saved, outcome.trial.code)
+            if result.status == "slower":
                 result.command = self._rerun_command(progress.case)
-        if saved:
-            result.stored_time_us, result.speed_up = saved.time_us, saved.speed_up
 
-    def _accept(self, evaluator: Evaluator, standing: Standing, saved: Record | None) -> Record:
-        record = new_record(evaluator, standing, None, [evaluator.suite.seed], saved.search if saved else None)
-        if saved and not saved.staleness(record.fingerprint):  # else the untuned baseline may have changed too
+    def _accept(self, result: CaseResult, evaluator: Evaluator, outcome: Outcome, saved: Record | None) -> None:
+        timing = as_reference(evaluator, outcome, _measure(evaluator, outcome, ROUND_SECONDS, steadily=True))
+        standing, search = Standing(outcome.trial, timing), saved.search if saved else None
+        record = new_record(self._results, evaluator, standing, None, [evaluator.suite.seed], search)
+        if saved and _is_same_kernel(record, saved):  # else the untuned baseline may have changed too
             record.baseline_config, record.baseline_estimate = saved.baseline_config, saved.baseline_estimate
             record.baseline_time_us = saved.speed_up and round(saved.speed_up * record.time_us, 3)
-        return self._results.save(evaluator.workload, evaluator.target, record, saved)
+        record = self._results.save(evaluator.workload, evaluator.target, record, saved)
+        result.time_us, result.change, result.speed_up = record.time_us, 1.0, record.speed_up
+        times = f": {both_times(record.time_us, saved)}" if saved else ""
+        result.notes.insert(0, f"accepted as the new baseline{times}")
+        if reason := record.why_not_comparable(record.timing_version):
+            result.notes.append(f"warning: later runs will not be compared with it, since {reason}")
 
     def _check_parity(self, progress: _Progress) -> None:
         case, result = progress.case, progress.result
@@ -261,6 +265,47 @@ class Nightly:
         passed, result.max_abs_error = found
         result.status = "passed" if passed else "wrong"
         result.notes.append(f"the loss curves differ by at most {result.max_abs_error:.1e}")
+
+
+def _needs_tuning(saved: Record | None, workload: Workload, target: Target) -> bool:
+    """A record that can be judged is never tuned first: a new search must not hide that its kernel got slower."""
+    if saved is None or saved.why_not_comparable(target.timing_version):
+        return True
+    try:
+        saved.config_in(target.space(workload))
+    except InputError:
+        return True
+    return False
+
+
+def _is_same_kernel(record: Record, saved: Record) -> bool:
+    if record.timing_version != saved.timing_version:
+        return False
+    return record.code == saved.code if saved.code else not slowdown.compare(saved, [record.timing]).slower
+
+
+def _measure(evaluator: Evaluator, outcome: Outcome, seconds: float, steadily: bool = False) -> Timing:
+    if evaluator.target.time_kind == "estimated":
+        return Timing(outcome.trial.time_us or 0, 0)
+    timings = time_steadily(evaluator, [outcome], seconds) if steadily else evaluator.time_in_turns([outcome], seconds)
+    if isinstance(timings, Failure):
+        raise VerificationError(f"the kernel failed while it was being timed: {timings.cause}")
+    return timings[0]
+
+
+def _note_judgement(result: CaseResult, judgement: slowdown.Judgement, saved: Record, code: str) -> None:
+    result.time_us, result.change = judgement.timing.median_us, round(judgement.change, 4)
+    if saved.code and saved.code != code:
+        result.notes.insert(0, "the saved config now builds to other code; --accept makes that the baseline")
+    if judgement.slower:
+        result.status = "slower"
+        times = both_times(judgement.timing.median_us, saved)
+        result.notes.insert(0, f"{round(100 * (judgement.change - 1), 1):g}% slower than its stored baseline: {times}")
+    if judgement.is_doubtful:
+        result.notes.append(
+            f"the machine ran {judgement.machine_change:.0f} times slower than for the stored baseline, "
+            "so the time proves little"
+        )
 
 
 def _parity(

@@ -6,8 +6,10 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from veritune.errors import StoreError
-from veritune.search.space import Config
+from veritune.errors import InputError, StoreError
+from veritune.measure.timing import Timing
+from veritune.search.space import Config, Space
+from veritune.support import formatting
 from veritune.targets.base import Estimate
 
 
@@ -56,11 +58,13 @@ class WorkloadFields(BaseModel):
 
 
 class Keyed(Versioned):
-    """What a stored result is a result of."""
+    """What a stored result is a result of. `op_file` is a user's file, relative to the results folder."""
 
     workload: WorkloadFields
+    op_file: str | None = None
     target: str
     device: str
+    chip: str | None = None
     fingerprint: dict[str, str]
 
 
@@ -81,9 +85,14 @@ class SearchSummary(BaseModel):
 
 
 class Record(Keyed):
-    """A saved config. Its time is also the nightly's baseline."""
+    """A saved config, and the time of the kernel that it built. Version 1 has no `code`."""
+
+    VERSION: ClassVar[int] = 2
 
     config: Config
+    code: str | None = None
+    warnings: list[str] = Field(default_factory=list)
+    timing_version: int = 1
     time_us: float = Field(gt=0)
     time_kind: Literal["measured", "estimated"]
     spread_us: float | None = None
@@ -101,9 +110,27 @@ class Record(Keyed):
     def speed_up(self) -> float | None:
         return self.baseline_time_us / self.time_us if self.baseline_time_us else None
 
-    def staleness(self, fingerprint: dict[str, str]) -> str | None:
-        """Say what has changed since the record was made, if anything has."""
-        changed = [
-            name for name in fingerprint | self.fingerprint if fingerprint.get(name) != self.fingerprint.get(name)
-        ]
-        return f"the {', '.join(changed).replace('_', ' ')} changed since it was saved" if changed else None
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.time_us, self.spread_us or 0, self.yardstick_ratio, self.undisturbed_us)
+
+    def config_in(self, space: Space) -> Config:
+        """Return the config with any knob that is newer than it at rest. Raise `InputError` if it is stale."""
+        try:
+            settled = space.admit(space.point(self.config))
+            return space.check(self.config | space.config(settled or space.point(self.config)))
+        except InputError as error:
+            raise InputError(f"the saved config no longer exists; tune again: {error}") from None
+
+    def why_not_comparable(self, timing_version: int) -> str | None:
+        """Say why the stored time is no baseline for a time taken today, if it is not."""
+        if self.timing_version != timing_version:
+            method = "cycle model" if self.time_kind == "estimated" else "method of timing"
+            return f"the {method} has changed since it was saved (version {self.timing_version}, now {timing_version})"
+        if not self.timing.is_steady:
+            spread, time = formatting.duration(self.spread_us), formatting.duration(self.time_us)
+            return f"it was timed on a disturbed machine (a spread of {spread} around {time})"
+        return None
+
+    def staleness(self, fingerprint: dict[str, str]) -> None:
+        """A change of source files makes no record stale."""

@@ -49,12 +49,12 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
     shipped = Results(bundled("results"))
     folders = [results] if results.folder.resolve() == shipped.folder.resolve() else [results, shipped]
     family = [name for name, kind in targets.known().items() if kind.family == target.family]
-    knobs = {knob.name for knob in space.knobs}  # a config from a space with mostly other knobs says nothing
+    knobs = {knob.name for knob in space.knobs}
     found = [
         (distance(workload, target, record) + 0.4 * (folder is shipped), folder is shipped, record)
         for folder in folders
         for _, record in folder.records(complain)
-        if record.target in family and 2 * len(knobs & record.config.keys()) > len(knobs | record.config.keys())
+        if record.target in family and _shares_knobs(record.config, knobs)
     ]
     for apart, is_shipped, record in sorted(found, key=lambda entry: entry[0]):
         config = space.adapt(record.config) if apart <= _FARTHEST_HINT else None
@@ -65,8 +65,8 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
         origin += "" if same else f" of the nearest tuned workload, {title(record.workload.model_dump())}"
         if (record.target, record.device) != (target.name, target.device):
             origin += f", from another device ({record.device})"
-        elif same and (stale := record.staleness(target.fingerprint(workload))):
-            origin += f", which is stale: {stale}"
+        elif same and not record.config.items() <= config.items():
+            origin += ", moved to the nearest config that exists"
         yield Hint(config, origin, borrowed=origin != plain)
 
 
@@ -83,7 +83,7 @@ def experience(
             continue
         if header and path != own_log and header.family == target.family:
             near.append((distance(workload, target, header), path))
-    past = []
+    past, knobs = [], {knob.name for knob in space.knobs}
     for apart, path in sorted(near)[:_LOGS_USED]:
         try:
             trials = read_log(path)[1] if apart <= _FARTHEST_EXPERIENCE else []
@@ -92,7 +92,12 @@ def experience(
             continue
         best = min((trial.time_us for trial in trials if trial.time_us), default=None)
         for trial in trials:
-            if best and space.has_knobs_of(trial.config):
+            if best and trial.config.keys() <= knobs:
                 speed = best / trial.time_us if trial.time_us else 0.0
                 past.append(Experience(trial.config, speed, math.exp(min(near)[0] - apart)))
     return past
+
+
+def _shares_knobs(config: Config, knobs: set[str]) -> bool:
+    """A config made mostly of other knobs says nothing here. One that lacks newer knobs does."""
+    return 2 * len(knobs & config.keys()) > len(config)

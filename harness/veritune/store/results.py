@@ -4,13 +4,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 from veritune.checking.compare import Tolerance
 from veritune.errors import StoreError
-from veritune.store.formats import Record, WorkloadFields
+from veritune.store.formats import Keyed, Record, WorkloadFields
 from veritune.store.trial_log import LogHeader, TrialLog
 from veritune.support.files import digest, write_atomically, writing
 from veritune.targets.base import Target
@@ -19,24 +20,41 @@ from veritune.workloads.workload import Workload
 Complain = Callable[[str], None]
 
 
-def identity(workload: Workload, target: Target) -> dict[str, object]:
-    """The fields of `Keyed` for a result made now."""
-    fields = {"workload": WorkloadFields(**workload.to_json()), "fingerprint": target.fingerprint(workload)}
-    return fields | {"target": target.name, "device": target.device}
-
-
 class Results:
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = Path(folder or os.environ.get("VERITUNE_RESULTS") or "results").expanduser()
         if self.folder.exists() and not self.folder.is_dir():
             raise StoreError(f"{self.folder} is a file, so it cannot be the results folder")
 
+    def identity(self, workload: Workload, target: Target) -> dict[str, object]:
+        """The fields of `Keyed` that say what a result made now is a result of."""
+        return {
+            "workload": WorkloadFields(**workload.to_json()),
+            "op_file": self._op_file(workload),
+            "target": target.name,
+            "device": target.device,
+            "chip": target.chip_option,
+        }
+
     def path(self, workload: Workload, target: Target) -> Path:
-        return self.folder / "tuned" / _device_folder(target) / f"{workload.key}.json"
+        """Where the workload's record is or, if it has none, will be."""
+        own = self._own_path(workload, target)
+        if self._op_file(workload) is None or own.exists():
+            return own
+        unnamed_file = own.with_name(f"{workload.key}.json")  # version 1 did not note an op's file
+        return unnamed_file if unnamed_file.exists() else self._left_behind(workload, own.parent) or own
 
     def find(self, workload: Workload, target: Target) -> Record | None:
         """Return this device's record, stale or not."""
         return read_record(self.path(workload, target))
+
+    def workload_of(self, stored: Keyed) -> Workload:
+        """Make a stored result's workload again. Raise `InputError` if its op cannot be found."""
+        options = stored.workload.model_dump()
+        op = options.pop("op")
+        if stored.op_file:
+            op = f"{self.folder.resolve() / stored.op_file}:{_name_in_file(op)}"
+        return Workload.create(op, **options)
 
     def records(self, complain: Complain) -> Iterator[tuple[Path, Record]]:
         for path in sorted(self.folder.glob("tuned/*/*/*.json")):
@@ -47,26 +65,52 @@ class Results:
                 complain(str(error))
 
     def save(self, workload: Workload, target: Target, record: Record, judged: Record | None) -> Record:
-        """Store `record` in place of `judged`, and return what is stored. A faster one saved since then stays."""
-        path = self.path(workload, target)
+        """Store `record` in place of `judged`, and return what is stored. A better one saved since then stays."""
+        path = self._own_path(workload, target)
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.parent / ".lock"):
-                current = read_record(path)
-                is_rival = current and current != judged and not current.staleness(record.fingerprint)
-                if current and is_rival and current.time_us <= record.time_us:
+                former_path = self.path(workload, target)
+                current = read_record(former_path)
+                if current and current != judged and _is_as_good(current, record):
                     return current
                 write_atomically(path, _readable(record))
+                if former_path != path:
+                    former_path.unlink()
         return record
 
     def log(self, workload: Workload, target: Target, tolerance: Tolerance) -> TrialLog:
         """Trials made with another fingerprint or tolerance go to another file, and are never resumed."""
-        name = f"{workload.key}-{digest(target.fingerprint(workload), tolerance)[:8]}.jsonl"
-        header = LogHeader.model_validate(identity(workload, target) | {"family": target.family})
-        return TrialLog(self.folder / "logs" / _device_folder(target) / name, header)
+        fingerprint = target.fingerprint(workload)
+        name = f"{self._stem(workload)}-{digest(fingerprint, tolerance)[:8]}.jsonl"
+        fields = self.identity(workload, target) | {"fingerprint": fingerprint, "family": target.family}
+        return TrialLog(self.folder / "logs" / _device_folder(target) / name, LogHeader.model_validate(fields))
 
     def log_paths(self) -> list[Path]:
         return sorted(self.folder.glob("logs/*/*/*.jsonl"))
+
+    def _op_file(self, workload: Workload) -> str | None:
+        """Relative, so that a project keeps its records wherever it is checked out."""
+        return None if workload.is_built_in else os.path.relpath(workload.op.path, self.folder.resolve())
+
+    def _stem(self, workload: Workload) -> str:
+        op_file = self._op_file(workload)
+        return f"{workload.key}-{digest(op_file)[:8]}" if op_file else workload.key
+
+    def _own_path(self, workload: Workload, target: Target) -> Path:
+        return self.folder / "tuned" / _device_folder(target) / f"{self._stem(workload)}.json"
+
+    def _left_behind(self, workload: Workload, folder: Path) -> Path | None:
+        """Find the record that the op had before its file was moved or renamed."""
+        for path in sorted(folder.glob(f"*-{workload.dtype}-*-*.json")):
+            with suppress(StoreError):  # it may be any other op's
+                record = read_record(path)
+                if record and record.op_file and not (self.folder.resolve() / record.op_file).resolve().exists():
+                    options = record.workload.model_dump()
+                    same_name = _name_in_file(options.pop("op")) == _name_in_file(workload.op.name)
+                    if same_name and options == workload.options():
+                        return path
+        return None
 
 
 def read_record(path: Path) -> Record | None:
@@ -76,6 +120,16 @@ def read_record(path: Path) -> Record | None:
         return None
     except OSError as error:
         raise StoreError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _name_in_file(op_name: str) -> str:
+    return op_name.rpartition(".")[2]
+
+
+def _is_as_good(rival: Record, record: Record) -> bool:
+    if rival.why_not_comparable(record.timing_version):
+        return False
+    return (bool(rival.warnings), rival.time_us) <= (bool(record.warnings), record.time_us)
 
 
 def _device_folder(target: Target) -> Path:

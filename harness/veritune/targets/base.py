@@ -20,6 +20,11 @@ from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 Plan = TypeVar("Plan")
+# The source that decides what is built for a config, and how it is judged.
+_DECISIVE_SOURCE = (
+    *("reference.py", "lang/*.py", "workloads/*.py", "checking/*.py", "measure/*.py"),
+    *(f"targets/**/*.{suffix}" for suffix in ("py", "cc", "h", "yaml")),
+)
 
 
 @with_config(ConfigDict(extra="allow"))
@@ -95,6 +100,10 @@ class Target(ABC):
     slack: ClassVar[int] = 0  # the bytes past a buffer's end that a correct kernel may touch
     on_host_cores: ClassVar[bool] = False  # whether what is timed runs on this process's own threads
     checks_alone: ClassVar[bool] = False  # whether even an untimed run needs the device to itself
+    takes_chip: ClassVar[bool] = False
+    ray_resource: ClassVar[str | None] = None  # what Ray calls the device, if that is not the node's processor
+    # Raised with each change to the yardstick or the cycle model. Times of different versions are never compared.
+    timing_version: ClassVar[int] = 1
 
     device: str
 
@@ -112,6 +121,21 @@ class Target(ABC):
     def is_set_up(cls) -> bool:
         """Whether `locate` would get by without a download."""
         return True
+
+    @classmethod
+    def read_chip(cls, name: str) -> str:
+        """Return the chip that a user's name spells, or raise `InputError`. Nothing is set up."""
+        raise InputError(f"{cls.name} takes no chip")
+
+    @property
+    def chip_option(self) -> str | None:
+        """The `chip` with which `locate` finds this instance again, if it needs one."""
+        return None
+
+    @property
+    def saturates(self) -> bool:
+        """Whether overflow gives the largest finite value, and NaN gives 0, in place of IEEE's results."""
+        return False
 
     @abstractmethod
     def require_support(self, workload: Workload) -> None:
@@ -134,7 +158,7 @@ class Target(ABC):
 
     @abstractmethod
     def toolchain_fingerprint(self) -> dict[str, str]:
-        """Name or hash the compiler, our lowering and the cycle model."""
+        """Name the "compiler", and any other tool from outside that shapes a kernel."""
 
     @classmethod
     def explain(cls, estimate: Estimate) -> dict[str, str]:
@@ -154,6 +178,10 @@ class Target(ABC):
         """The knobs that change how a kernel is launched but not its code."""
         return {}
 
+    def code(self, config: Config, built: Built) -> str:
+        """Equal for two candidates exactly when they are the same kernel, launched in the same way."""
+        return digest(built.identity, self.launch_settings(config))
+
     def resembles(self, device: str) -> bool:
         """Whether a config tuned on that device is likely to suit this one."""
         return True
@@ -167,8 +195,8 @@ class Target(ABC):
         return None
 
     def fingerprint(self, workload: Workload) -> dict[str, str]:
-        """A saved result whose fingerprint differs from this one is stale."""
+        """Keys what can be thrown away: cached kernels and resumable trials. A record follows `code` instead."""
         return self.toolchain_fingerprint() | {
-            "program": digest(without_prose(workload.op.source), source_digest("lang/*.py", "workloads/*op.py")),
-            "checker": source_digest("checking/*.py", "reference.py"),
+            "program": digest(without_prose(workload.op.source)),
+            "veritune": source_digest(*_DECISIVE_SOURCE),
         }

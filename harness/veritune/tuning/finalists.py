@@ -14,6 +14,7 @@ from veritune.workers.job import Failure
 _FINALISTS = 6
 _RACE_SECONDS, _HURRIED_SECONDS = 1.2, 0.3
 _REFERENCE_ROUNDS = 4
+_RETAKES = 2
 _MARGIN = 0.99  # a challenger must beat the incumbent by more than a median's own noise
 
 
@@ -24,52 +25,115 @@ class Standing:
     trial: Trial
     timing: Timing
 
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """A clean kernel beats any that has warnings."""
+        return bool(self.trial.warnings), self.timing.median_us
 
-def decide(
-    evaluator: Evaluator,
-    trials: Sequence[Trial],
-    baselines: Sequence[Config],
-    incumbent: Config | None,
-    seed: int | None,
-    reject: Callable[[Trial], None],
-) -> tuple[Standing | None, Standing | None]:
-    """Return the winner and the baseline. With no `seed`, the user is waiting, and nothing new is checked."""
-    ranked = sorted((trial for trial in trials if trial.time_us), key=lambda trial: trial.time_us or 0)
-    measured = evaluator.target.time_kind == "measured"
-    outcomes: dict[str, Outcome] = {}
 
-    def survivors(candidates: list[Trial], wanted: int) -> list[Trial]:
-        distinct = list({trial.code: trial for trial in reversed(candidates)}.values())
-        waiting, passed = [trial for trial in candidates if trial in distinct], list[Trial]()
-        if seed is None and not measured:
-            return waiting[:wanted]
-        while waiting and len(passed) < wanted:
-            batch, waiting = waiting[: wanted - len(passed)], waiting[wanted - len(passed) :]
-            checked = evaluator.workers.map(lambda trial: evaluator.examine(trial.config, seed), batch)
-            for trial, outcome in zip(batch, list(checked), strict=True):
-                if outcome.passed:
-                    outcomes[trial.code] = outcome
-                    passed.append(trial)
-                else:
-                    reject(outcome.trial.model_copy(update={"budgeted": trial.budgeted}))
-        return passed
+def ranked(trials: Sequence[Trial]) -> list[Trial]:
+    """The verified trials, best first, by the rule of `Standing.rank`."""
+    verified = [trial for trial in trials if trial.time_us]
+    return sorted(verified, key=lambda trial: (bool(trial.warnings), trial.time_us))
 
-    leaders = survivors(ranked, _FINALISTS if measured and seed is not None else 1)
-    base = survivors([trial for trial in ranked if trial.config in baselines], 1)
-    holder = survivors([trial for trial in ranked if trial.config == incumbent], 1)
-    field = list({trial.code: trial for trial in (*leaders, *base, *holder)}.values())
-    timings = {trial.code: Timing(trial.time_us or 0, 0.0, None) for trial in field}
-    if measured and field:
-        timings = _race(evaluator, [outcomes[trial.code] for trial in field], seed is None, reject)
-    standings = {trial.code: Standing(trial, timings[trial.code]) for trial in field if trial.code in timings}
-    winner = min(standings.values(), key=lambda standing: standing.timing.median_us, default=None)
-    baseline, held = (standings.get(found[0].code) if found else None for found in (base, holder))
-    if winner and held and winner is not baseline:
-        close = winner.timing.median_us >= held.timing.median_us * (_MARGIN if measured else 1)
-        winner = held if close and not (baseline and baseline.timing.median_us < held.timing.median_us) else winner
-    if winner and measured and seed is not None:
-        winner = Standing(winner.trial, as_reference(evaluator, outcomes[winner.trial.code], winner.timing))
-    return winner, baseline
+
+@dataclass
+class Final:
+    """The end of a search. `reject` hears of each finalist that fails.
+
+    When `hurried`, the user has interrupted and is waiting: no new inputs are drawn, and timing is short.
+    """
+
+    evaluator: Evaluator
+    reject: Callable[[Trial], None]
+    hurried: bool = False
+
+    def __post_init__(self) -> None:
+        self._measured = self.evaluator.target.time_kind == "measured"
+        self._outcomes: dict[str, Outcome] = {}
+
+    @property
+    def seed(self) -> int:
+        """Of the inputs that the finalists are checked on."""
+        return self.evaluator.suite.seed if self.hurried else self.evaluator.suite.seed + 1
+
+    def decide(
+        self, trials: Sequence[Trial], baselines: Sequence[Config], incumbent: Config | None
+    ) -> tuple[Standing | None, Standing | None]:
+        """Return the winner and the baseline."""
+        best_first = ranked(trials)
+        untuned = [trial for trial in best_first if trial.config in baselines]
+        untuned.sort(key=lambda trial: trial.time_us or 0)  # the fastest is the baseline, with warnings or not
+        leaders, base, holder = self._survivors(
+            (best_first, _FINALISTS if self._measured and not self.hurried else 1),
+            (untuned, 1),
+            ([trial for trial in best_first if trial.config == incumbent], 1),
+        )
+        field = {trial.code: trial for trial in (*leaders, *base, *holder)}
+        timings = {code: Timing(trial.time_us or 0, 0.0) for code, trial in field.items()}
+        if self._measured and field:
+            timings = self._race(list(field.values()))
+
+        def standings(finalists: Sequence[Trial]) -> list[Standing]:
+            return [Standing(trial, timings[trial.code]) for trial in finalists if trial.code in timings]
+
+        winner = min(standings(list(field.values())), key=lambda standing: standing.rank, default=None)
+        baseline, held = next(iter(standings(base)), None), next(iter(standings(holder)), None)
+        if winner and held and self._keeps_its_place(held, winner, baseline):
+            winner = held
+        if winner and self._measured and not self.hurried:
+            timing = as_reference(self.evaluator, self._outcomes[winner.trial.code], winner.timing)
+            winner = Standing(winner.trial, timing)
+        return winner, baseline
+
+    def _keeps_its_place(self, held: Standing, winner: Standing, baseline: Standing | None) -> bool:
+        if (held.trial.warnings and not winner.trial.warnings) or (baseline and baseline.rank < held.rank):
+            return False
+        return winner.timing.median_us >= held.timing.median_us * (_MARGIN if self._measured else 1)
+
+    def _survivors(self, *queues: tuple[list[Trial], int]) -> list[list[Trial]]:
+        """From each queue, return as many distinct kernels as it wants, taking the first that pass again."""
+        failed: set[str] = set()
+        while True:
+            chosen = [_distinct(trials, failed)[:wanted] for trials, wanted in queues]
+            unchecked = _distinct([trial for trials in chosen for trial in trials], set(self._outcomes))
+            if not unchecked or (self.hurried and not self._measured):
+                return chosen
+            checked = self.evaluator.workers.map(lambda t: self.evaluator.examine(t.config, self.seed), unchecked)
+            for trial, outcome in zip(unchecked, list(checked), strict=True):
+                self._outcomes[trial.code] = outcome
+                if not outcome.passed:
+                    failed.add(trial.code)
+                    self.reject(outcome.trial.model_copy(update={"budgeted": trial.budgeted}))
+
+    def _race(self, field: list[Trial]) -> dict[str, Timing]:
+        outcomes = [self._outcomes[trial.code] for trial in field]
+        if self.hurried:
+            timings = self.evaluator.time_in_turns(outcomes, _HURRIED_SECONDS)
+        else:
+            timings = time_steadily(self.evaluator, outcomes, _RACE_SECONDS)
+        if not isinstance(timings, Failure):
+            return {trial.code: timing for trial, timing in zip(field, timings, strict=True)}
+        # One of them has brought the worker down. Find which, and race the rest.
+        alone = {}
+        for trial, outcome in zip(field, outcomes, strict=True):
+            found = self.evaluator.time_in_turns([outcome], _HURRIED_SECONDS) if len(field) > 1 else timings
+            if isinstance(found, Failure):
+                self.reject(trial.model_copy(update={"status": "crashed", "cause": found.cause, "time_us": None}))
+            else:
+                alone[trial.code] = found[0]
+        if 0 < len(alone) < len(field):
+            return self._race([trial for trial in field if trial.code in alone])
+        return alone
+
+
+def time_steadily(evaluator: Evaluator, outcomes: Sequence[Outcome], seconds: float) -> list[Timing] | Failure:
+    """Time kernels in turns, and again while a spread is too wide. The last try counts, however it went."""
+    for _ in range(_RETAKES):
+        timings = evaluator.time_in_turns(outcomes, seconds)
+        if isinstance(timings, Failure) or all(timing.is_steady for timing in timings):
+            return timings
+    return evaluator.time_in_turns(outcomes, seconds)
 
 
 def as_reference(evaluator: Evaluator, outcome: Outcome, timing: Timing) -> Timing:
@@ -83,20 +147,10 @@ def as_reference(evaluator: Evaluator, outcome: Outcome, timing: Timing) -> Timi
     return replace(timing, yardstick_ratio=round(ratio, 5), undisturbed_us=fastest)
 
 
-def _race(
-    evaluator: Evaluator, field: list[Outcome], hurried: bool, reject: Callable[[Trial], None]
-) -> dict[str, Timing]:
-    timings = evaluator.time_in_turns(field, _HURRIED_SECONDS if hurried else _RACE_SECONDS)
-    if not isinstance(timings, Failure):
-        return {outcome.trial.code: timing for outcome, timing in zip(field, timings, strict=True)}
-    # One of them has brought the worker down. Find which, and race the rest.
-    steady = []
-    for outcome in field:
-        alone = evaluator.time_in_turns([outcome], _HURRIED_SECONDS) if len(field) > 1 else timings
-        if isinstance(alone, Failure):
-            reject(outcome.trial.model_copy(update={"status": "crashed", "cause": alone.cause, "time_us": None}))
-        else:
-            steady.append((outcome, alone[0]))
-    if 0 < len(steady) < len(field):
-        return _race(evaluator, [outcome for outcome, _ in steady], hurried, reject)
-    return {outcome.trial.code: timing for outcome, timing in steady}
+def _distinct(trials: list[Trial], without: set[str]) -> list[Trial]:
+    """The first trial of each kernel whose code is not in `without`."""
+    first: dict[str, Trial] = {}
+    for trial in trials:
+        if trial.code not in without:
+            first.setdefault(trial.code, trial)
+    return list(first.values())

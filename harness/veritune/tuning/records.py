@@ -5,12 +5,18 @@ from collections.abc import Sequence
 from veritune.measure.evaluator import Evaluator
 from veritune.measure.trial import Trial, count_by_cause, count_by_status
 from veritune.store.formats import Record, SearchSummary, Verification
-from veritune.store.results import identity
+from veritune.store.results import Results
+from veritune.support import formatting
 from veritune.tuning.finalists import Standing
 
 
 def new_record(
-    evaluator: Evaluator, winner: Standing, baseline: Standing | None, seeds: list[int], search: SearchSummary | None
+    results: Results,
+    evaluator: Evaluator,
+    winner: Standing,
+    baseline: Standing | None,
+    seeds: list[int],
+    search: SearchSummary | None,
 ) -> Record:
     suite, target = evaluator.suite, evaluator.target
     measured = target.time_kind == "measured"
@@ -21,9 +27,14 @@ def new_record(
         max_abs_error=winner.trial.max_abs_error,
     )
     return Record.model_validate(
-        identity(suite.workload, target)
+        results.identity(suite.workload, target)
         | {
+            "version": Record.VERSION,
+            "fingerprint": {"compiler": target.toolchain_fingerprint()["compiler"]},
             "config": winner.trial.config,
+            "code": winner.trial.code,
+            "warnings": winner.trial.warnings,
+            "timing_version": target.timing_version,
             "time_us": winner.timing.median_us,
             "time_kind": target.time_kind,
             "spread_us": winner.timing.spread_us if measured else None,
@@ -37,6 +48,18 @@ def new_record(
             "search": search,
         }
     )
+
+
+def with_time_of(record: Record, saved: Record) -> Record:
+    """Keep an earlier reading of the same kernel, so that timing it again never eases the nightly's baseline."""
+    kept = {name: getattr(saved, name) for name in ("time_us", "spread_us", "yardstick_ratio", "undisturbed_us")}
+    baseline_time_us = record.speed_up and round(record.speed_up * saved.time_us, 3)
+    return record.model_copy(update=kept | {"baseline_time_us": baseline_time_us})
+
+
+def both_times(now_us: float, saved: Record) -> str:
+    now, then = (formatting.duration(time_us, saved.time_kind) for time_us in (now_us, saved.time_us))
+    return f"{now}, where the record had {then}"
 
 
 def summarise_search(history: Sequence[Trial], seed: int) -> SearchSummary:

@@ -26,7 +26,10 @@ class Watcher:
 
 @dataclass
 class TuneResult:
-    """`record` is what the results folder now holds for the workload, or None if nothing verified."""
+    """`record` is what the results folder now holds for the workload, or None if nothing verified.
+
+    `refused` is the winner's record if it was not saved, because it is slower than the one that is.
+    """
 
     workload: Workload
     target: str
@@ -36,6 +39,7 @@ class TuneResult:
     history: list[Trial]
     resumed: int
     record: Record | None = None
+    refused: Record | None = None
     kept_saved_config: bool = False
     interrupted: bool = False
     seconds: float = 0.0
@@ -69,10 +73,11 @@ class TuneResult:
     def to_json(self) -> dict[str, Any]:
         own = ["target", "device", "config", "time_us", "time_kind", "baseline_time_us", "trials", "resumed", "rejects"]
         own += ["duplicates", "kept_saved_config", "interrupted", "seconds", "model_seconds"]
-        stored = ("speed_up", "spread_us", "estimate", "baseline_config", "baseline_estimate")
+        stored = ("speed_up", "spread_us", "estimate", "baseline_config", "baseline_estimate", "code", "warnings")
         return (
             {"workload": self.workload.to_json()}
             | {name: getattr(self, name) for name in own}
             | {name: getattr(self.record, name, None) for name in stored}
+            | {"refused_time_us": self.refused.time_us if self.refused else None}
             | {"path": str(self.path) if self.record else None}
         )

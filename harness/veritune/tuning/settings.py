@@ -21,6 +21,7 @@ class Settings:
     warm_start: bool = True
     space: Path | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)
+    accept: bool = False  # whether the winner may replace a faster record
 
 
 def read_settings(
@@ -33,6 +34,7 @@ def read_settings(
     space: str | os.PathLike[str] | None = None,
     rtol: Any = None,
     atol: Any = None,
+    accept: bool = False,
 ) -> Settings:
     def optional(value: Any, what: str, minimum: float) -> float | None:
         return None if value is None else parsing.number(value, what, minimum)
@@ -46,4 +48,5 @@ def read_settings(
         warm_start,
         Path(space) if space else None,
         Tolerance(optional(rtol, "rtol", 0), optional(atol, "atol", 0)),
+        accept,
     )

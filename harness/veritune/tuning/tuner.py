@@ -6,6 +6,7 @@ import time
 from dataclasses import replace
 
 from veritune.checking.suite import Suite, require_memory
+from veritune.errors import InputError
 from veritune.measure.evaluator import Evaluator
 from veritune.measure.trial import Trial
 from veritune.search.space import Config, Space
@@ -14,8 +15,9 @@ from veritune.store import neighbours
 from veritune.store.formats import Record
 from veritune.store.results import Results
 from veritune.targets.base import Target
-from veritune.tuning import finalists
-from veritune.tuning.records import new_record, summarise_search
+from veritune.tuning import slowdown
+from veritune.tuning.finalists import Final, ranked
+from veritune.tuning.records import both_times, new_record, summarise_search, with_time_of
 from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import Settings
 from veritune.workers.local import Workers
@@ -35,7 +37,7 @@ def tune(
     saved = results.find(workload, target)
     log = results.log(workload, target, settings.tolerance)
     space = target.space(workload, workers, settings.space)
-    incumbent = _incumbent(saved, target.fingerprint(workload), space, watcher)
+    incumbent = _incumbent(saved, space, target.space(workload) if settings.space else space, watcher)
     trials = {
         space.point(trial.config): trial
         for trial in log.resume(settings.fresh)
@@ -61,15 +63,19 @@ def tune(
         log.append(trial)
         trials[space.point(trial.config)] = trial
 
-    def conclude(recheck_seed: int | None) -> None:
-        winner, baseline = finalists.decide(
-            evaluator, [*trials.values()], space.baselines, incumbent, recheck_seed, record
-        )
-        if winner is None or (incumbent and space.point(incumbent) not in trials):
+    def conclude(final: Final) -> None:
+        winner, baseline = final.decide([*trials.values()], space.baselines, incumbent)
+        holder = trials.get(space.point(incumbent)) if incumbent else None
+        if winner is None or (incumbent and holder is None):
             return  # a saved config that this run has not judged keeps its place
-        seeds = [settings.seed, *([] if recheck_seed is None else [recheck_seed])]
-        new = new_record(evaluator, winner, baseline, seeds, summarise_search([*trials.values()], settings.seed))
-        result.record = results.save(workload, target, new, saved)
+        seeds = sorted({settings.seed, final.seed})
+        summary = summarise_search([*trials.values()], settings.seed)
+        new = new_record(results, evaluator, winner, baseline, seeds, summary)
+        successor = _successor(new, saved, holder, settings.accept, watcher) if saved else new
+        if successor is None:
+            result.record, result.refused = saved, new
+            return
+        result.record, result.path = results.save(workload, target, successor, saved), results.path(workload, target)
         result.kept_saved_config = result.record.config == incumbent
 
     watcher.started(workload, target, budget, resumed)
@@ -86,22 +92,50 @@ def tune(
         owed = [config for config in (*space.baselines, incumbent) if config and space.point(config) not in trials]
         for trial in evaluator.evaluate(owed):
             record(trial.model_copy(update={"budgeted": False}))
-        conclude(settings.seed + 1)
+        conclude(Final(evaluator, record))
     except KeyboardInterrupt:
         result.interrupted = True
-        conclude(None)
+        conclude(Final(evaluator, record, hurried=True))
     result.history = list(trials.values())
     result.seconds, result.model_seconds = round(time.monotonic() - start, 1), round(search.seconds, 2)
     return result
 
 
-def _incumbent(saved: Record | None, fingerprint: dict[str, str], space: Space, watcher: Watcher) -> Config | None:
-    """The saved config is a candidate like any other, so a stale one is verified again before it can stay."""
+def _incumbent(saved: Record | None, space: Space, built_in: Space, watcher: Watcher) -> Config | None:
+    """The saved config is a candidate like any other, also where a user's space leaves it out."""
     if saved is None:
         return None
-    if stale := saved.staleness(fingerprint):
-        watcher.note(f"the saved config is stale ({stale}), so it is only a hint")
-    return space.adapt(saved.config) if stale or not space.has_knobs_of(saved.config) else saved.config
+    try:
+        return saved.config_in(built_in)
+    except InputError:
+        watcher.note("the saved config no longer exists, so it is only a hint")
+        return space.adapt(saved.config)
+
+
+def _successor(new: Record, saved: Record, holder: Trial | None, accept: bool, watcher: Watcher) -> Record | None:
+    """Return what to store in place of `saved`, or None if that would hide a slowdown.
+
+    `holder` is the saved config's trial in this search.
+    """
+    if saved.why_not_comparable(new.timing_version):
+        return new
+    if new.time_kind == "measured" and holder and holder.code == saved.code and not accept:
+        # The recorded kernel itself ran in the final race, which is a better judge than a time from another day.
+        is_worse_reading = new.time_us > saved.time_us or not new.timing.is_steady
+        return with_time_of(new, saved) if new.code == saved.code and is_worse_reading else new
+    if not slowdown.compare(saved, [new.timing]).slower:
+        return new
+    times = both_times(new.time_us, saved)
+    if accept:
+        watcher.note(f"accepted a slower kernel: {times}")
+    elif holder and holder.status == "wrong":
+        watcher.note(f"the saved config is wrong, so a slower one replaces it: {times}")
+    elif holder and holder.code == saved.code and holder.warnings and not new.warnings:
+        watcher.note(f"the saved config has warnings, so a slower, clean one replaces it: {times}")
+    else:
+        watcher.note(f"the best kernel found takes {times}. The record stays; --accept replaces it")
+        return None
+    return new
 
 
 def _suggestions(
@@ -120,8 +154,7 @@ def _suggestions(
         rehearsal = tune(workload, cheaper, results, replace(settings, fresh=False), workers, watcher)
         if rehearsal.interrupted:
             raise KeyboardInterrupt
-        ranked = sorted((trial for trial in rehearsal.history if trial.time_us), key=lambda trial: trial.time_us or 0)
-        suggested += [trial.config for trial in ranked[:_SHORTLIST]]
+        suggested += [trial.config for trial in ranked(rehearsal.history)[:_SHORTLIST]]
     elif settings.warm_start:
         for hint in itertools.islice(neighbours.hints(workload, target, space, results, watcher.note), _HINTS):
             if hint.borrowed and not suggested:

@@ -57,6 +57,10 @@ class Workload(Parameters):
     def op(self) -> BaseOp:
         return registry.find(self.spec)
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.spec in registry.built_in()
+
     @cached_property
     def signature(self) -> Signature:
         return self.op.signature(self)

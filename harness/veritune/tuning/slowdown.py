@@ -34,18 +34,21 @@ def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
     repeated, and the median of the quietest readings decides: a loaded machine does not slow all work alike.
     """
     timings = [measure(ROUND_SECONDS)]
-    found = _judgement(record, timings)
+    found = compare(record, timings)
+    if record.time_kind == "estimated":
+        return found
     if found.change <= (1 + THRESHOLD) / 2 and found.change * (found.machine_change or 1) <= THRESHOLD:
         return found
     for _ in range(1 + _PATIENCE):
         timings += [measure(ROUND_SECONDS) for _ in range(_CONFIRMATIONS)]
-        found = _judgement(record, _quietest(timings))
+        found = compare(record, _quietest(timings))
         if not found.slower or (found.machine_change or 1) <= _LOADED:
             break
     return found
 
 
-def _judgement(record: Record, timings: list[Timing]) -> Judgement:
+def compare(record: Record, timings: list[Timing]) -> Judgement:
+    """Judge by the median of readings that have already been taken."""
     change = statistics.median_low(_change(record, timing) for timing in timings)
     typical = next(timing for timing in timings if _change(record, timing) == change)
     slower = change > (THRESHOLD if record.time_kind == "measured" else _ESTIMATE_THRESHOLD)
