@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from veritune.errors import InputError
-from veritune.workloads.dtypes import FLOATS
-from veritune.workloads.op import Argument, BaseOp, Signature, Tensor, as_tuple, blaming, call_by_name
+from veritune.lang.graph import Extent
+from veritune.workloads.op import Argument, BaseOp, Signature, Tensor, as_tuple, blaming, call_by_name, tensor_of
 from veritune.workloads.parameters import Parameters
 
 
@@ -20,9 +20,9 @@ from veritune.workloads.parameters import Parameters
 class AkgOp(BaseOp):
     """`compute` takes AKG tensors and returns one or more, with or without a dict of attrs, as `akg.ops` do.
 
-    `inputs` declares the arguments as an `Op` does. Or it is a function `inputs(rng, shape, dtype)` that returns one
-    array per argument, and so fixes their shapes and types. Without it, every argument has the workload's shape and
-    type and is drawn from N(0, 1). `reference` and `scale` get whole arrays, in the shapes that `compute` gets.
+    `inputs` declares the arguments as an `Op` does, and `reference` then gets them as an `Op`'s does. Or it is a
+    function `inputs(rng, shape, dtype)` that returns one whole array per argument, and so fixes their shapes and
+    types. Without it, every argument has the workload's shape and type and is drawn from N(0, 1).
     """
 
     compute: Callable[..., Any]
@@ -46,8 +46,6 @@ class AkgOp(BaseOp):
         return [p.name for p in parameters if p.default is p.empty and p.name not in self.attributes]
 
     def sample(self, workload: Parameters, rng: np.random.Generator) -> list[np.ndarray]:
-        if self.arguments:  # only their shapes and types matter: checks draw declared inputs themselves
-            return [np.zeros(tensor.shape, tensor.dtype) for tensor in self.declared_inputs(workload)]
         if not callable(self.inputs):
             return [rng.normal(size=workload.shape).astype(workload.dtype) for _ in self.argument_names]
         with blaming(self.path, f"the inputs of {self.name}"):
@@ -55,18 +53,38 @@ class AkgOp(BaseOp):
             return [_narrowed(array, workload) for _, array in zip(self.argument_names, arrays, strict=True)]
 
     def signature(self, workload: Parameters) -> Signature:
-        return _signature(self, workload)
-
-    def expect(self, workload: Parameters, arrays: Any) -> list[tuple[np.ndarray, np.ndarray]]:
-        return super().expect(workload, [a.astype(np.float64) if a.dtype.name in FLOATS else a for a in arrays])
+        return _declared_signature(self, workload) if self.arguments else _sampled_signature(self, workload)
 
 
 @lru_cache(maxsize=64)
-def _signature(op: AkgOp, workload: Parameters) -> Signature:
+def _sampled_signature(op: AkgOp, workload: Parameters) -> Signature:
     arrays = op.sample(workload, np.random.default_rng(0))
     results = [_narrowed(value, workload) for value, _ in op.expect(workload, arrays)]
-    names = ["out"] if len(results) == 1 else [f"out{index}" for index in range(len(results))]
-    return Signature(op.declared_inputs(workload) or _tensors(op.argument_names, arrays), _tensors(names, results))
+    return Signature(_tensors(op.argument_names, arrays), _tensors(_output_names(len(results)), results))
+
+
+@lru_cache(maxsize=64)
+def _declared_signature(op: AkgOp, workload: Parameters) -> Signature:
+    """The outputs are found by trying the reference on a few rows, whose count cannot be taken for the classes'."""
+    rows, classes = 3 if workload.classes == 2 else 2, workload.classes
+    shapes = {Extent.FULL: (rows, classes), Extent.ROWS: (rows,), Extent.CLASSES: (classes,)}
+    extents = {(rows, 1): Extent.ROWS} | {shape: extent for extent, shape in shapes.items()}
+    results = op.call_reference(workload, [np.ones(shapes[argument.extent]) for argument in op.arguments.values()])
+    outputs = []
+    for name, (value, _) in zip(_output_names(len(results)), results, strict=True):
+        if value.shape not in extents:
+            raise InputError(
+                f"{op.path}: the reference of {op.name} gives shape {value.shape} for {rows} rows of {classes}. With "
+                "declared inputs, a result is (rows, classes), (rows,) or a sum over the rows; for any other, give "
+                "`inputs` a function that draws them"
+            )
+        dtype = None if value.dtype == np.float64 else _narrowed(value, workload).dtype.name
+        outputs.append(tensor_of(workload, name, extents[value.shape], dtype))
+    return Signature(op.declared_inputs(workload), tuple(outputs))
+
+
+def _output_names(count: int) -> list[str]:
+    return ["out"] if count == 1 else [f"out{index}" for index in range(count)]
 
 
 def _tensors(names: list[str], arrays: list[np.ndarray]) -> tuple[Tensor, ...]:

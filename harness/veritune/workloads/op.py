@@ -20,9 +20,11 @@ from veritune.errors import InputError
 from veritune.lang.graph import COMPARISONS, Extent, Value, leaf, listing, node, ordered
 from veritune.lang.tracing import Facts, tracing
 from veritune.support.files import digest
+from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.parameters import Parameters
 
 Sampler = Callable[..., np.ndarray]
+Expected = tuple[np.ndarray, np.ndarray]  # an output's right value, and its scale
 
 
 @dataclass(frozen=True)
@@ -150,9 +152,9 @@ class BaseOp(ABC):
     def declared_inputs(self, workload: Parameters) -> tuple[Tensor, ...]:
         label_extent = Extent.ROWS if workload.labels == "index" else Extent.FULL
         return tuple(
-            _tensor(workload, name, label_extent, workload.label_dtype)
+            tensor_of(workload, name, label_extent, workload.label_dtype)
             if argument.role == "labels"
-            else _tensor(workload, name, argument.extent, argument.dtype)
+            else tensor_of(workload, name, argument.extent, argument.dtype)
             for name, argument in self.arguments.items()
         )
 
@@ -163,12 +165,46 @@ class BaseOp(ABC):
         """Draw whole inputs, for an op that does not say what its inputs are."""
         raise NotImplementedError
 
-    def expect(self, workload: Parameters, arrays: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return the right value and the natural scale of each output."""
+    def expect(self, workload: Parameters, arrays: Sequence[np.ndarray]) -> list[Expected]:
+        """Return the right value and the natural scale of each output. Declared inputs may come a few rows at a time."""
+        if not self.arguments:
+            return self.call_reference(
+                workload, [a.astype(np.float64) if a.dtype.name in FLOATS else a for a in arrays]
+            )
+        given = {name: array.astype(np.float64) for name, array in zip(self.arguments, arrays, strict=True)}
+        ignored = np.zeros(0, bool)
+        if workload.labels == "index" and self.labels is not None:
+            ids = given[self.labels]
+            given[self.labels] = (ids[:, None] == np.arange(workload.classes)).astype(np.float64)
+            ignored = (ids == workload.ignore_index) & (not self.arguments[self.labels].sliced)
+        results = self._expect_dense(workload, given)
+        if not ignored.any():
+            return results
+        is_sum = [tensor.extent == Extent.CLASSES for tensor in self.signature(workload).outputs]
+        sums = [(np.zeros(workload.classes), np.zeros(workload.classes))] * len(results)
+        if any(is_sum) and not ignored.all():
+            with_rows = [name for name, argument in self.arguments.items() if Extent.ROWS in argument.extent]
+            sums = self._expect_dense(workload, given | {name: given[name][~ignored] for name in with_rows})
+        return [
+            total if summed else (np.where(ignored, 0, value.T).T, np.where(ignored, 0, scale.T).T)
+            for summed, total, (value, scale) in zip(is_sum, sums, results, strict=True)
+        ]
+
+    def call_reference(self, workload: Parameters, arrays: Sequence[np.ndarray]) -> list[Expected]:
         with blaming(self.path, f"the reference of {self.name}"), np.errstate(all="ignore"):
             values = as_tuple(self.reference(*arrays, **workload.op_attributes))
             scales = as_tuple(self.scale(*arrays, **workload.op_attributes)) if self.scale else map(_row_peak, values)
             return [(np.asarray(v), np.broadcast_to(s, np.shape(v))) for v, s in zip(values, scales, strict=True)]
+
+    def _expect_dense(self, workload: Parameters, given: dict[str, np.ndarray]) -> list[Expected]:
+        results, outputs = self.call_reference(workload, list(given.values())), self.signature(workload).outputs
+        if len(results) != len(outputs):
+            raise InputError(f"the reference of {self.name} must return {len(outputs)} arrays")
+        for position, output in enumerate(outputs):
+            value, scale = results[position]
+            if output.extent == Extent.CLASSES and self.scale is None:  # one column may cancel to nothing
+                results[position] = value, np.full_like(scale, scale.max())
+        return results
 
 
 @dataclass(eq=False, kw_only=True)
@@ -205,41 +241,11 @@ class Op(BaseOp):
 
     def signature(self, workload: Parameters) -> Signature:
         results = self.trace(workload).outputs.items()
-        outputs = tuple(_tensor(workload, name, value.extent, self.output_dtype) for name, value in results)
+        outputs = tuple(tensor_of(workload, name, value.extent, self.output_dtype) for name, value in results)
         return Signature(self.declared_inputs(workload), outputs)
 
-    def expect(self, workload: Parameters, arrays: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-        given = {name: array.astype(np.float64) for name, array in zip(self.inputs, arrays, strict=True)}
-        ignored = np.zeros(0, bool)
-        if workload.labels == "index" and self.labels is not None:
-            ids = arrays[list(self.inputs).index(self.labels)]
-            given[self.labels] = (ids[:, None] == np.arange(workload.classes)).astype(np.float64)
-            ignored = (ids == workload.ignore_index) & (not self.inputs[self.labels].sliced)
-        results = self._expect_dense(workload, given)
-        if not ignored.any():
-            return results
-        is_sum = [value.extent == Extent.CLASSES for value in self.trace(workload).outputs.values()]
-        sums = [(np.zeros(workload.classes), np.zeros(workload.classes))] * len(results)
-        if any(is_sum) and not ignored.all():
-            with_rows = [name for name, argument in self.inputs.items() if Extent.ROWS in argument.extent]
-            sums = self._expect_dense(workload, given | {name: given[name][~ignored] for name in with_rows})
-        return [
-            total if summed else (np.where(ignored, 0, value.T).T, np.where(ignored, 0, scale.T).T)
-            for summed, total, (value, scale) in zip(is_sum, sums, results, strict=True)
-        ]
 
-    def _expect_dense(self, workload: Parameters, given: dict[str, np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
-        results = super().expect(workload, list(given.values()))
-        if len(results) != len(self.outputs):
-            raise InputError(f"the reference of {self.name} must return {len(self.outputs)} arrays")
-        for position, output in enumerate(self.trace(workload).outputs.values()):
-            value, scale = results[position]
-            if output.extent == Extent.CLASSES and self.scale is None:  # one column may cancel to nothing
-                results[position] = value, np.full_like(scale, scale.max())
-        return results
-
-
-def _tensor(workload: Parameters, name: str, extent: Extent, dtype: str | None) -> Tensor:
+def tensor_of(workload: Parameters, name: str, extent: Extent, dtype: str | None) -> Tensor:
     shapes = {Extent.FULL: workload.shape, Extent.ROWS: workload.shape[:-1], Extent.CLASSES: workload.shape[-1:]}
     usual = workload.row_dtype if extent == Extent.ROWS else workload.dtype
     return Tensor(name, shapes[extent], dtype or usual, extent)
