@@ -119,8 +119,7 @@ class Importer:
         return self.places[name]
 
     def _place(self, name: str) -> Path | None:
-        above_its_package = next(folder for folder in self.op_file.parents if not _code_of(folder).is_file())
-        spec = PathFinder.find_spec(name, [str(self.op_file.parent), str(above_its_package), *sys.path])
+        spec = PathFinder.find_spec(name, [str(self.op_file.parent), str(package_root(self.op_file)), *sys.path])
         if spec is None and name not in sys.modules:
             spec = importlib.util.find_spec(name)  # an editable install
         elif spec is None:
@@ -147,6 +146,11 @@ class Importer:
                 while place is not None:
                     yield place
                     place = _child(place, parts.pop(0)) if parts else None
+
+
+def package_root(file: Path) -> Path:
+    """The folder above the outermost package that holds `file`, or else its own folder."""
+    return next(folder for folder in file.parents if not _code_of(folder).is_file())
 
 
 def read_source(path: Path) -> str:

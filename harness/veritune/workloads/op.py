@@ -166,7 +166,7 @@ class BaseOp(ABC):
         raise NotImplementedError
 
     def expect(self, workload: Parameters, arrays: Sequence[np.ndarray]) -> list[Expected]:
-        """Return the right value and the natural scale of each output. Declared inputs may come a few rows at a time."""
+        """Return the right value and the natural scale of each output. Declared inputs may be just some rows."""
         if not self.arguments:
             return self.call_reference(
                 workload, [a.astype(np.float64) if a.dtype.name in FLOATS else a for a in arrays]

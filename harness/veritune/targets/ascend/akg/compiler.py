@@ -7,10 +7,14 @@ import os
 import pickle
 import re
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from veritune.errors import InputError
+from veritune.search.space import Config
 from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.akg.recipe import Recipe
 from veritune.workers.job import CandidateError
@@ -18,6 +22,34 @@ from veritune.workloads import registry
 from veritune.workloads.akg_op import AkgOp
 from veritune.workloads.op import as_tuple, blaming
 from veritune.workloads.workload import Workload
+
+# The name, shape and dtype of each input.
+Inputs = Sequence[tuple[str, tuple[int, ...], str]]
+
+# The first two keep the graph in one loop nest. isl handles tail tiles better, but stalls on many classes.
+_SCHEDULERS: dict[str, dict[str, Any]] = {
+    "isl": {"pragma_disable_whole_component": False, "pragma_disable_schedule_shift": True},
+    "polytops": {"enable_polytops": "always"},
+    "default": {},
+}
+
+
+@dataclass(frozen=True)
+class Graph:
+    """AKG's tensors, and the attrs to build them with."""
+
+    inputs: list[Any]
+    outputs: list[Any]
+    attrs: dict[str, Any]
+
+    @property
+    def tensors(self) -> list[Any]:
+        return [*self.inputs, *self.outputs]
+
+    def schedule(self) -> Any:
+        import akg
+
+        return akg.tvm.create_schedule([output.op for output in self.outputs])
 
 
 def import_akg(section: str) -> None:
@@ -49,16 +81,67 @@ def kernel_name(workload: Workload, number: int) -> str:
     return f"op_{workload.op.name.replace('.', '_')}" + (f"_{number}" if number else "")
 
 
-def tiling_space(workload: Workload, recipe: Recipe) -> tuple[list[list[int]], list[list[int]]]:
+def attrs_of(config: Config) -> dict[str, Any]:
+    """AKG's attrs for the knobs `scheduler`, `cores` and `buffers`."""
+    attrs = _SCHEDULERS[str(config["scheduler"])] | {
+        "enable_multicore": int(config["cores"]) or True,
+        "enable_double_buffer": config["buffers"] != 1,
+    }
+    return attrs | ({"enable_quadruple_buffer": True} if config["buffers"] == 4 else {})
+
+
+def placeholders(inputs: Inputs) -> list[Any]:
+    import akg
+
+    os.environ["RUNTIME_MODE"] = "csim"  # emit the source, and do not call ccec
+    return [akg.tvm.placeholder(shape, dtype, "in_" + re.sub(r"\W", "_", name)) for name, shape, dtype in inputs]
+
+
+def emit(name: str, graph: Graph, polyhedral: bool = True) -> tuple[str, int]:
+    """Return the CCE source and its blockDim."""
+    import akg
+
+    emitted = []
+
+    def capture(code: str, block_dim: int = 1, *_: object) -> str:
+        emitted.append((code, max(1, int(block_dim))))
+        return code
+
+    akg.tvm.register_func("tvm_callback_cce_postproc", capture, override=True)
+    with _refusals():
+        akg.build(graph.schedule(), graph.tensors, "cce", name=name, attrs=graph.attrs, polyhedral=polyhedral)
+    return emitted[-1]
+
+
+def list_tilings(graph: Graph) -> tuple[list[list[int]], list[list[int]]]:
     """Return AKG's own tiling axes, as (band, axis), and its candidate tiles."""
     import akg
 
-    schedule, tensors, attrs = _schedule(workload, recipe)
-    binds = {tensors[0]: akg.tvm.decl_buffer(tensors[0].shape, tensors[0].dtype, tensors[0].op.name)}  # or it segfaults
-    attrs = {name: value for name, value in attrs.items() if name != "dim"}
+    first = graph.inputs[0]
+    binds = {first: akg.tvm.decl_buffer(first.shape, first.dtype, first.op.name)}  # or it segfaults
+    attrs = {name: value for name, value in graph.attrs.items() if name != "dim"}
     attrs["prune_tuning_space_level"] = 1  # or it lists every integer
-    space = akg.lower(schedule, tensors, name="space", binds=binds, attrs=attrs, polyhedral=True, tuning=True)
+    with _refusals():
+        space = akg.lower(
+            graph.schedule(), graph.tensors, name="space", binds=binds, attrs=attrs, polyhedral=True, tuning=True
+        )
     return space.index_table.asnumpy().tolist(), space.tiling_candidate.asnumpy().tolist()
+
+
+def tiling_space(workload: Workload, recipe: Recipe) -> tuple[list[list[int]], list[list[int]]]:
+    return list_tilings(_graph(workload, recipe))
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    import akg
+
+    try:
+        yield
+    except akg.tvm.TVMError as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip() and "[bt]" not in line]
+        cause = next((line for line in lines if line.startswith("TVMError")), lines[-1]).removeprefix("TVMError: ")
+        raise CandidateError(f"AKG refused: {cause[:240]}") from None
 
 
 def _compile_to_file(workload: Workload, recipe: Recipe, number: int) -> None:
@@ -71,41 +154,20 @@ def _compile_to_file(workload: Workload, recipe: Recipe, number: int) -> None:
 
 
 def _compile(workload: Workload, recipe: Recipe, name: str) -> tuple[str, int]:
+    return emit(name, _graph(workload, recipe), getattr(recipe, "polyhedral", True))
+
+
+def _graph(workload: Workload, recipe: Recipe) -> Graph:
     import akg
 
-    emitted = []
-
-    def capture(code: str, block_dim: int = 1, *_: object) -> str:
-        emitted.append((code, max(1, int(block_dim))))
-        return code
-
-    akg.tvm.register_func("tvm_callback_cce_postproc", capture, override=True)
-    try:
-        schedule, tensors, attrs = _schedule(workload, recipe)
-        akg.build(schedule, tensors, "cce", name=name, attrs=attrs, polyhedral=getattr(recipe, "polyhedral", True))
-    except akg.tvm.TVMError as error:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip() and "[bt]" not in line]
-        cause = next((line for line in lines if line.startswith("TVMError")), lines[-1]).removeprefix("TVMError: ")
-        raise CandidateError(f"AKG refused: {cause[:240]}") from None
-    return emitted[-1]
-
-
-def _schedule(workload: Workload, recipe: Recipe) -> tuple[Any, list[Any], dict[str, Any]]:
-    import akg
-
-    os.environ["RUNTIME_MODE"] = "csim"  # emit the source, and do not call ccec
-    function = recipe.function
-    inputs = [
-        akg.tvm.placeholder(shape, dtype, "in_" + re.sub(r"\W", "_", name)) for name, shape, dtype in function.inputs
-    ]
-    if function.source:
-        scope = {"akg": akg, "tvm": akg.tvm}
-        exec(function.source, scope)
-        outputs, attrs = scope["kernel"](*inputs), recipe.attrs
-    else:
+    inputs = placeholders(recipe.function.inputs)
+    if not recipe.function.source:
         outputs, own = _call_users_function(workload, inputs)
-        attrs = own | recipe.attrs
-    return akg.tvm.create_schedule([output.op for output in outputs]), [*inputs, *outputs], attrs
+        return Graph(inputs, outputs, own | recipe.attrs)
+    scope = {"akg": akg, "tvm": akg.tvm}
+    exec(recipe.function.source, scope)
+    with _refusals():
+        return Graph(inputs, scope["kernel"](*inputs), recipe.attrs)
 
 
 def _call_users_function(workload: Workload, inputs: list[Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""Tune, build and export a user's own AKG function."""
