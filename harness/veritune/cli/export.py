@@ -9,7 +9,12 @@ import click
 from veritune.cli import flags
 from veritune.cli.output import console, print_json
 from veritune.cli.verify import report, verify_with_flags
+from veritune.errors import InputError
+from veritune.kernels.mindspore import backward as backwards
+from veritune.kernels.mindspore import package
+from veritune.support import parsing
 from veritune.support.files import write_atomically
+from veritune.workloads.workload import Workload
 
 
 @click.command()
@@ -17,21 +22,43 @@ from veritune.support.files import write_atomically
 @flags.workload
 @flags.target
 @flags.config
+@click.option("--dim", metavar="STRING", help="AKG's own dim string, for an AKG function.")
+@click.option("--for", "framework", metavar="mindspore", help="Write a module with OP and its backward instead.")
+@click.option("--backward", metavar="OP", help="With --for: the op that gives the gradients.  [default: in OP's file]")
 @click.option("--out", "-o", metavar="DIR", default="export", show_default=True, help="The folder to write.")
 @flags.checking
 @flags.results
 @flags.as_json
-def export(op: str, out: str, as_json: bool, **given: Any) -> int:
+def export(op: str, out: str, as_json: bool, framework: str | None, backward: str | None, **given: Any) -> int:
     """Verify the saved kernel of OP, then write it in a form that needs no Veritune."""
-    result = verify_with_flags(op, given)
+    pairing = None
+    if framework is not None:
+        parsing.choice(framework, "framework", ["mindspore"])
+        pairing = backwards.find(Workload.create(op, **flags.take_workload(dict(given))), backward)
+    elif backward:
+        raise InputError("--backward applies only with --for mindspore")
+
+    result = verify_with_flags(op, dict(given))
+    results, summary = [result], result.to_json()
+    if pairing and result.passed:
+        same_target = {"target": result.target.name, "config": None, "dim": None}
+        results.append(verify_with_flags(pairing.workload.spec, given | same_target))
+        summary |= {"backward": results[-1].to_json(), "passed": results[-1].passed}
+
     files: dict[str, str | bytes] = {}
-    if result.passed and result.outcome.built:
-        files = result.target.export(result.suite.workload, result.config, result.outcome.built)
-        files["verified.json"] = json.dumps({"version": 1} | result.to_json(), indent=1) + "\n"
+    if summary["passed"] and result.outcome.built:
+        if pairing:
+            files = package.files(result, results[-1], pairing)
+        else:
+            files = result.target.export(result.suite.workload, result.config, result.outcome.built)
+        files["verified.json"] = json.dumps({"version": 1} | summary, indent=1) + "\n"
     for name, content in files.items():
         write_atomically(Path(out) / name, content)
     paths = [str(Path(out) / name) for name in files]
-    report(console(as_json), result, [("wrote", path) for path in paths or ["nothing"]])
+    for each in results:
+        report(
+            console(as_json), each, [("wrote", path) for path in paths or ["nothing"]] if each is results[-1] else []
+        )
     if as_json:
-        print_json(result.to_json() | {"files": paths})
-    return 0 if result.passed else 1
+        print_json(summary | {"files": paths})
+    return 0 if summary["passed"] else 1

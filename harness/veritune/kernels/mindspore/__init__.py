@@ -1,0 +1,1 @@
+"""Package a verified op and its backward for MindSpore. Nothing here imports MindSpore."""

@@ -1,0 +1,126 @@
+"""Write the files of a MindSpore export. docs/mindspore.md lists them."""
+
+import io
+import keyword
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from veritune.errors import ToolchainError
+from veritune.kernels.mindspore.backward import Backward
+from veritune.kernels.verifier import VerifyResult
+from veritune.lang.graph import Extent
+from veritune.support import native
+from veritune.targets.ascend import program
+from veritune.targets.ascend.base import AscendTarget
+from veritune.targets.ascend.cce import entry_point
+from veritune.workloads.op import Tensor
+from veritune.workloads.workload import Workload
+
+Files = dict[str, str | bytes]
+_HERE = Path(__file__).parent
+
+
+def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> Files:
+    workload = forward.suite.workload
+    name = _python_name(workload.op.name.replace(".", "_"))
+    inputs = workload.signature.inputs
+    context = {
+        "name": name,
+        "workload": workload,
+        "device": forward.target.device,
+        "backward_name": pairing.workload.op.name,
+        # The suffix keeps an input called `out` or `ops` clear of the module's own names.
+        "parameters": [f"{tensor.name}_" for tensor in inputs],
+        "inputs": inputs,
+        "gradient_of": {position: output for output, position in enumerate(pairing.inputs)},
+    }
+    results = {"forward": forward, "backward": backward}
+    if isinstance(forward.target, AscendTarget):
+        return _for_ascend(name, results, context | {"arch": forward.target.chip.arch})
+    return _for_cpu(name, results, context)
+
+
+def _for_cpu(name: str, results: dict[str, VerifyResult], context: dict[str, Any]) -> Files:
+    """Each direction's ordinary export, under one more library that has the entry points of an `aot` operator."""
+    kernels: Files = {}
+    directions = {}
+    for direction, result in results.items():
+        workload = result.suite.workload
+        assert result.outcome.built is not None
+        exported = result.target.export(workload, result.config, result.outcome.built)
+        kernels[f"{name}_{direction}.so"] = next(data for file, data in exported.items() if file.endswith(".so"))
+        directions[direction] = {
+            "function": f"{workload.op.name.replace('.', '_')}_run",
+            "tensors": [_described(workload, tensor) for tensor in workload.signature.tensors],
+            "input_count": len(workload.signature.inputs),
+        }
+    context = context | {"directions": directions}
+    source = {"main.cc": _render("cpu.cc.j2", context)}
+    library = native.compile_shared(source, ["-std=c++17", "-O2", "main.cc", "-ldl"])
+    if isinstance(library, str):
+        raise ToolchainError(f"cannot build MindSpore's entry points:\n{library[:800]}")
+    return {f"{name}.py": _render("cpu.py.j2", context), f"{name}_aot.so": library} | kernels
+
+
+def _for_ascend(name: str, results: dict[str, VerifyResult], context: dict[str, Any]) -> Files:
+    sources: Files = {}
+    directions, constants = {}, {}
+    for direction, result in results.items():
+        workload = result.suite.workload
+        assert result.outcome.built is not None
+        plan, signature = result.outcome.built.plan, workload.signature
+        bound = program.bind(workload, plan, [np.zeros(tensor.shape, tensor.dtype) for tensor in signature.tensors])
+        written = {buffer for step in plan.steps for buffer in step.written}
+        extras = {buffer: array for buffer, array in bound.items() if buffer in plan.extra_buffers}
+        constants |= {f"{direction} {buffer}": array for buffer, array in extras.items() if buffer not in written}
+        launches = []
+        for number, step in enumerate(plan.steps):
+            stem = f"{name}_{direction}_{number}"
+            sources[f"{stem}.cce"] = step.cce
+            entry = f"{entry_point(step.cce)[0]}_do"
+            launches.append((stem, entry, step.block_dim, list(zip(step.arguments, step.byte_offsets, strict=True))))
+        directions[direction] = {
+            "inputs": [(t.name, t.shape, t.dtype, bound[t.name].dtype.name) for t in signature.inputs],
+            "outputs": [(t.name, t.shape, t.dtype) for t in signature.outputs],
+            "constants": [buffer for buffer in extras if buffer not in written],
+            "temporaries": [(buffer, a.shape, a.dtype.name) for buffer, a in extras.items() if buffer in written],
+            "launches": launches,
+        }
+    archive = io.BytesIO()
+    np.savez(archive, **constants)  # type: ignore[arg-type]
+    context = context | {"directions": directions}
+    return sources | {
+        f"{name}.py": _render("ascend.py.j2", context),
+        f"{name}_build.sh": _render("ascend.sh.j2", context),
+        f"{name}_constants.npz": archive.getvalue(),
+        "launch.cc": (_HERE / "launch.cc").read_text(encoding="utf-8"),
+    }
+
+
+def _described(workload: Workload, tensor: Tensor) -> dict[str, Any]:
+    extent = tensor.extent or Extent.FULL
+    are_ids = workload.labels == "index" and tensor.name == workload.op.labels
+    return {
+        "name": tensor.name,
+        "dtype": tensor.dtype,
+        "has_rows": Extent.ROWS in extent,
+        "has_classes": Extent.CLASSES in extent,
+        "lowest_id": (-1 if workload.op.arguments[tensor.name].sliced else 0) if are_ids else None,
+    }
+
+
+def _python_name(name: str) -> str:
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"op_{name}"
+
+
+def _render(template: str, context: dict[str, Any]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return templates.get_template(template).render(context, repr=repr)
