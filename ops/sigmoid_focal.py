@@ -10,6 +10,9 @@ import numpy as np
 import veritune as vt
 from veritune import Value
 
+# With labels in [0, 1] the factor is at most 1. Far outside, a high gamma takes it past what float32 can work with.
+LARGEST_FACTOR = 1e12
+
 
 def parts(x: Value, y: Value, alpha: float) -> tuple[Value, Value, Value | float]:
     """Return the cross entropy, `1 - p_t` and the weight, each formed so that nothing cancels."""
@@ -46,7 +49,8 @@ def exact(x: np.ndarray, y: np.ndarray, alpha: float, gamma: float) -> tuple[np.
     p, q = np.exp(log_p), np.exp(log_q)
     entropy, miss = -(y * log_p + (1 - y) * log_q), p * (1 - y) + q * y
     factor = miss**gamma * (alpha * y + (1 - alpha) * (1 - y) if alpha >= 0 else 1)
-    miss_slope = np.where(miss > 0, p * q * (1 - 2 * y) / miss, 0)
+    factor = np.where(np.abs(miss) ** gamma > LARGEST_FACTOR, np.nan, factor)
+    miss_slope = np.where(miss != 0, p * q * (1 - 2 * y) / miss, 0)
     return factor * entropy, factor * (p * (1 - y) - q * y + gamma * entropy * miss_slope)
 
 
@@ -70,3 +74,13 @@ sigmoid_focal_grad = Backward(program=by_hand, inputs={**FORWARD, "grad": vt.per
 sigmoid_focal_ad = Backward(program=by_autodiff, inputs={**FORWARD, "grad": vt.per_row()})
 sigmoid_focal_terms = Forward(program=terms, reference=lambda x, y, **attributes: exact(x, y, **attributes)[0])
 sigmoid_focal_terms_grad = Backward(program=by_hand, inputs={**FORWARD, "grad": vt.per_element()})
+sigmoid_focal_step = Backward(
+    program=lambda x, y, grad, **attributes: (loss(x, y, **attributes), by_hand(x, y, grad, **attributes)),
+    inputs={**FORWARD, "grad": vt.per_row()},
+    outputs=["loss", "d_logits"],
+    reference=lambda x, y, grad, **attributes: (
+        exact(x, y, **attributes)[0].sum(axis=-1),
+        grad_reference(x, y, grad, **attributes),
+    ),
+    scale=lambda x, y, grad, **_: (1.0, grad_scale(x, y, grad)),
+)

@@ -58,7 +58,7 @@ def test_zeros_do_not_pass_for_the_small_entries_of_a_wide_gradient():
 
 def test_hard_inputs_hold_every_kind_of_row():
     workload = Workload.create("focalloss_grad", shape=(99, 20), dtype="float32")
-    x, y, grad = Draw(workload, np.random.default_rng(0), 99, True, 0, Domain.ANY).inputs(workload.op, {})
+    x, y, grad = Draw(workload, np.random.default_rng(0), 99, True, 0, Domain.ANY).inputs().values()
     assert (x.min(1) > 150).any() and (x.max(1) < -150).any() and (x.std(1, where=np.isfinite(x)) > 50).any()
     assert np.isnan(x).any() and np.isneginf(x).any() and not y[np.isneginf(x)].any()
     assert (y.sum(1) == 0).any() and (y.sum(1) > 1.5).any() and (y > 0).all(1).any()

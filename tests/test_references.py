@@ -34,7 +34,7 @@ def test_gradients_match_finite_differences(forward, backward, argument, seed, c
         backward, shape=(3, classes), **({"gamma": gamma} if "gamma" in backward.attributes else {})
     )
     rng = np.random.default_rng(seed)
-    *inputs, upstream = (a.astype(float) for a in Draw(workload, rng, 3, False, 0, False).inputs(backward, {}))
+    *inputs, upstream = (a.astype(float) for a in Draw(workload, rng, 3).inputs().values())
     inputs[1] = rng.uniform(0.05, 0.95, inputs[1].shape)
     numeric = np.zeros((3, classes))
     for column in range(classes):

@@ -13,6 +13,7 @@ import numpy as np
 from veritune import targets
 from veritune.checking.input_file import for_saving, implied_options, read_inputs
 from veritune.checking.suite import Suite, require_memory
+from veritune.checking.traits import read_skipped
 from veritune.errors import InputError, VerificationError
 from veritune.kernels import loader, verifier
 from veritune.kernels.kernel import Kernel
@@ -26,6 +27,7 @@ from veritune.tuning import tuner
 from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import read_settings
 from veritune.workers.local import Workers
+from veritune.workloads.op import Op
 from veritune.workloads.registry import find
 from veritune.workloads.workload import Workload
 
@@ -66,13 +68,14 @@ def tune(
     rtol: float | None = None,
     atol: float | None = None,
     jobs: int | None = None,
+    accept: bool = False,
     device: Any = None,
     chip: str | None = None,
     **workload: Any,
 ) -> TuneResult:
     """Search for the fastest config and save it. Raises `VerificationError` if nothing verifies."""
     work = Workload.create(op, **workload)
-    settings = read_settings(trials, seed, time_budget, timeout, fresh, warm_start, space, rtol, atol)
+    settings = read_settings(trials, seed, time_budget, timeout, fresh, warm_start, space, rtol, atol, accept=accept)
     result = tuner.tune(
         work,
         select_target(target, device, chip=chip),
@@ -100,6 +103,8 @@ def verify(
     rtol: float | None = None,
     atol: float | None = None,
     inputs: PathLike | None = None,
+    skip_rows: str | Sequence[str] | None = None,
+    dim: str | None = None,
     cce: PathLike | None = None,
     block_dim: int | None = None,
     arg_order: str | Sequence[str] | None = None,
@@ -109,17 +114,25 @@ def verify(
     device: Any = None,
     chip: str | None = None,
     say: Callable[[str], None] = _log.info,
+    progress: Callable[[str], None] = _log.debug,
     **workload: Any,
 ) -> VerifyResult:
     """Check one kernel against NumPy. A wrong kernel is a result whose `passed` is false, not an exception."""
     data = Path(inputs).absolute() if inputs else None
     work = Workload.create(op, **(implied_options(data, find(op), workload) if data else workload))
     settings = read_settings(seed=seed, timeout=timeout, rtol=rtol, atol=atol)
+    suite = Suite(
+        work, settings.seed, tolerance=settings.tolerance, inputs_file=data, skip_rows=read_skipped(skip_rows)
+    )
     given = _read_config(config)
+    if dim is not None:
+        if isinstance(work.op, Op):
+            raise InputError(f"--dim is for an AKG function; give {work.op.name} a --config")
+        given = {**(given or {}), "dim": dim}
     outside = {"cce": cce, "block_dim": block_dim, "arg_order": arg_order or None}
     outside = {name: value for name, value in outside.items() if value is not None}
     if cce and given is not None:
-        raise InputError("--cce is already a kernel, so it takes no --config")
+        raise InputError("--cce is already a kernel, so it takes no --config or --dim")
     require_memory(work)
     if data:
         read_inputs(data, work, say)
@@ -127,8 +140,7 @@ def verify(
     chosen.require_support(work)
     if trace and chosen.time_kind != "estimated":
         raise InputError(f"--trace needs a simulated target, and {chosen.name} is not one")
-    suite = Suite(work, settings.seed, tolerance=settings.tolerance, inputs_file=data)
-    evaluator = Evaluator(chosen, suite, Workers(), settings.timeout)
+    evaluator = Evaluator(chosen, suite, Workers(), settings.timeout, progress)
     keep = [name for name, wanted in (("tensors", dump), ("timeline", trace)) if wanted]
     if outside:
         kernel = chosen.outside_kernel(work, outside)

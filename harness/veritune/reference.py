@@ -41,10 +41,10 @@ def focal_loss(logits: np.ndarray, labels: np.ndarray, gamma: float) -> np.ndarr
 def focal_gradient(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray, gamma: float) -> np.ndarray:
     log_p = log_probabilities(logits)
     w = times_labels(labels, focal_slope(log_p, gamma))
-    return grad[:, None] * (w - np.exp(log_p) * w.sum(axis=-1, keepdims=True))
+    return grad[..., None] * (w - np.exp(log_p) * w.sum(axis=-1, keepdims=True))
 
 
 def softmax_gradient_scale(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray) -> np.ndarray:
     """The size of the two terms whose difference is the gradient of a loss on a softmax."""
     weight = np.abs(labels)
-    return np.abs(grad)[:, None] * (weight + np.exp(log_probabilities(logits)) * weight.sum(axis=-1, keepdims=True))
+    return np.abs(grad)[..., None] * (weight + np.exp(log_probabilities(logits)) * weight.sum(axis=-1, keepdims=True))

@@ -1,42 +1,21 @@
 """Compare every element of an output with its reference."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-SCALE_FRACTION = 1e-5
-RTOL = {"float16": 2e-3, "bfloat16": 8e-3, "float32": 1e-4}
-# float16: its smallest step. float32: the smallest normal number over epsilon, below which flushing an
-# intermediate result to zero can cost relative accuracy.
-UNDERFLOW_FLOOR = {"float16": 2.0**-24, "bfloat16": 2.0**-103, "float32": 2.0**-103}
+from veritune.checking import patterns
+from veritune.checking.input_set import InputSet
+from veritune.checking.rows import chunks
+from veritune.checking.samples import largest
+from veritune.checking.tolerance import Tolerance as Tolerance
+from veritune.lang.graph import Extent
+from veritune.workloads.dtypes import FLOATS
+from veritune.workloads.workload import Workload
+
 WORST_SHOWN = 5
-_CHUNK = 2**16
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """The scaled rule, or plain `allclose` (with NumPy's default for the other) if either number is given."""
-
-    rtol: float | None = None
-    atol: float | None = None
-
-    def allowed(self, expected: np.ndarray, scale: np.ndarray, dtype: str) -> np.ndarray:
-        size = np.abs(expected.astype(np.float64))
-        if self != Tolerance():
-            rtol, atol = self._allclose()
-            return rtol * size + atol
-        if dtype not in RTOL:
-            return np.zeros_like(size)
-        return RTOL[dtype] * size + SCALE_FRACTION * scale + UNDERFLOW_FLOOR[dtype]
-
-    def describe(self, dtype: str) -> str:
-        if self != Tolerance():
-            return "|error| <= {:g} * |reference| + {:g}".format(*self._allclose())
-        return f"|error| <= {RTOL[dtype]:g} * |reference| + {SCALE_FRACTION:g} * scale + {UNDERFLOW_FLOOR[dtype]:.1e}"
-
-    def _allclose(self) -> tuple[float, float]:
-        return 1e-5 if self.rtol is None else self.rtol, 1e-8 if self.atol is None else self.atol
 
 
 @dataclass
@@ -48,46 +27,95 @@ class Mismatch:
     allowed: float
 
     @property
-    def badness(self) -> float:
-        return float(np.nan_to_num(abs(self.got - self.expected) / max(self.allowed, 1e-300), nan=np.inf))
+    def share(self) -> float:
+        """The error over what is allowed. It is infinite where one side is not a number."""
+        share = abs(self.got - self.expected) / max(self.allowed, 1e-300)
+        return share if np.isfinite(share) else np.inf
 
     def to_json(self) -> dict[str, Any]:
-        numbers = {name: getattr(self, name) for name in ("got", "expected", "allowed")}
-        spelled = {name: number if np.isfinite(number) else str(number) for name, number in numbers.items()}
-        return {"output": self.output, "index": list(self.index), **spelled}
+        numbers = {name: patterns.for_json(getattr(self, name)) for name in ("got", "expected", "allowed", "share")}
+        return {"output": self.output, "index": list(self.index), **numbers}
 
 
 @dataclass
 class Comparison:
-    """A running tally over any number of outputs. `max_abs_error` covers the elements that are finite on both sides."""
+    """A running tally over any number of sets. The two maxima cover the elements that are finite on both sides.
+
+    `max_share` is the largest error over what is allowed. `non_finite` counts the mismatches that have no such figure.
+    `shared` says what the wrong elements have in common, and `worst_row` has the inputs of the worst one's row.
+    """
 
     elements: int = 0
     mismatches: int = 0
+    non_finite: int = 0
     max_abs_error: float = 0.0
+    max_share: float = 0.0
     worst: list[Mismatch] = field(default_factory=list)
+    shared: list[str] = field(default_factory=list)
+    worst_row: patterns.Row | None = None
 
-    def add(self, name: str, output: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> None:
-        self.elements += output.size
-        flat = [np.asarray(array).reshape(-1) for array in (output, expected, allowed)]
-        for start in range(0, output.size, _CHUNK):
-            got, right, margin = (array[start : start + _CHUNK] for array in flat)
-            with np.errstate(all="ignore"):
-                error = np.abs(got.astype(np.float64) - right)
-                finite = np.isfinite(error)
-                self.max_abs_error = max(self.max_abs_error, float(error.max(initial=0, where=finite)))
-                suspects = np.flatnonzero(~((error <= margin) & finite))
-                wrong = suspects[~_same_non_finite(got[suspects], right[suspects], margin[suspects])]
-                ranked = wrong[np.argsort(-np.nan_to_num(error[wrong] / margin[wrong], nan=np.inf))[:WORST_SHOWN]]
-            self.mismatches += len(wrong)
-            for at in ranked:
-                index = tuple(map(int, np.unravel_index(start + at, output.shape)))
-                self.worst.append(Mismatch(name, index, float(got[at]), float(right[at]), float(margin[at])))
-            self.worst = sorted(self.worst, key=lambda mismatch: -mismatch.badness)[:WORST_SHOWN]
+    def add_set(self, data: InputSet, outputs: Sequence[np.ndarray], saturates: bool = False) -> None:
+        """A chip that `saturates` gives its largest number for an overflow, and 0 for NaN."""
+        for position, (tensor, output) in enumerate(zip(data.workload.signature.outputs, outputs, strict=True)):
+            width = tensor.shape[-1] if tensor.extent == Extent.FULL else 1
+            got, expected, allowed = (
+                array.reshape(-1, width) for array in (output, data.expected[position], data.allowed[position])
+            )
+            wrong = np.zeros(got.shape, bool)
+            for rows in chunks(len(got), width):
+                errors = _errors(got[rows], expected[rows], allowed[rows], saturates)
+                data.look_closer(position, rows, errors)
+                shares = self._tally(errors, allowed[rows]).reshape(-1)
+                if len(found := np.flatnonzero(shares > 1)) == 0:
+                    continue
+                wrong[rows].reshape(-1)[found] = True
+                for at in rows.start * width + found[np.argsort(-shares[found], kind="stable")[:WORST_SHOWN]]:
+                    index = tuple(map(int, np.unravel_index(at, tensor.shape)))
+                    numbers = (float(array.flat[at]) for array in (got, expected, allowed))
+                    self.worst.append(Mismatch(tensor.name, index, *numbers))
+                self.worst = sorted(self.worst, key=lambda mismatch: -mismatch.share)[:WORST_SHOWN]
+            if wrong.any():
+                self.shared += patterns.shared(data, position, output, wrong)
+                if self.worst[0].output == tensor.name:
+                    self.worst_row = patterns.row_of(data, tensor, self.worst[0].index)
+
+    def add(self, name, output, expected, allowed):  # type: ignore[no-untyped-def]
+        self._tally(_errors(output, expected, allowed, False), allowed)
+
+    def _tally(self, errors: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """Return each error as a share of what is allowed."""
+        with np.errstate(all="ignore"):
+            shares = np.divide(errors, allowed, out=errors.copy(), where=(errors > 0) & (errors < np.inf))
+        finite = errors < np.inf
+        self.elements += errors.size
+        self.mismatches += int(np.count_nonzero(shares > 1))
+        self.non_finite += errors.size - int(np.count_nonzero(finite))
+        self.max_abs_error = max(self.max_abs_error, float(errors.max(initial=0, where=finite)))
+        self.max_share = max(self.max_share, float(shares.max(initial=0, where=finite)))
+        return shares
 
 
-def _same_non_finite(got: np.ndarray, expected: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """NaN matches NaN, and an infinity matches a reference that is, or rounds to, the same infinity."""
-    if got.dtype.name not in RTOL:
-        return np.zeros(len(got), bool)
-    outermost = (expected + np.copysign(np.nan_to_num(allowed), expected)).astype(got.dtype)
-    return (np.isnan(got) & np.isnan(expected)) | (np.isinf(got) & (got == outermost))
+def compare_outputs(
+    workload: Workload, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], tolerance: Tolerance | None = None
+) -> Comparison:
+    """Hold results from anywhere to the rule of a check."""
+    comparison = Comparison()
+    comparison.add_set(InputSet.of(workload, inputs, tolerance), [np.asarray(output) for output in outputs])
+    return comparison
+
+
+def _errors(got: np.ndarray, expected: np.ndarray, allowed: np.ndarray, saturates: bool) -> np.ndarray:
+    """NaN matches NaN, and an infinity a reference that is, or rounds to, the same. Any other is an infinite error."""
+    is_float = got.dtype.name in FLOATS
+    with np.errstate(all="ignore"):
+        if saturates and is_float:
+            limit = largest(got.dtype.name)
+            expected = np.clip(np.nan_to_num(expected), -limit, limit)
+        errors = np.abs(got.astype(np.float64) - expected)
+        odd = ~np.isfinite(errors)
+        if odd.any():
+            got, expected = got[odd], expected[odd]
+            outermost = (expected + np.copysign(np.nan_to_num(allowed[odd]), expected)).astype(got.dtype)
+            same = (np.isnan(got) & np.isnan(expected)) | (np.isinf(got) & (got == outermost))
+            errors[odd] = np.where(same, 0, np.inf)
+    return errors

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from veritune.checking.rows import declared_inputs
+from veritune.checking.rows import dense_labels
 from veritune.workloads.workload import Workload
 
 HALF_MAX = 65504.0
@@ -36,7 +36,7 @@ class Domain(enum.IntEnum):
         """Name the logits among `inputs` that lie outside this domain, if there are any."""
         if self == Domain.ANY or not has_logits(workload):
             return None
-        arguments = declared_inputs(workload.op)
+        arguments = workload.op.arguments
         arrays = dict(zip(arguments, inputs, strict=True))
         for name, argument in arguments.items():
             if argument.role != "logits":
@@ -56,11 +56,10 @@ class Domain(enum.IntEnum):
 
 
 def has_logits(workload: Workload) -> bool:
-    return any(argument.role == "logits" for argument in declared_inputs(workload.op).values())
+    return any(argument.role == "logits" for argument in workload.op.arguments.values())
 
 
 def _labelled(workload: Workload, arrays: dict[str, np.ndarray]) -> np.ndarray:
     if workload.op.labels is None:
         return np.zeros(workload.shape, bool)
-    labels = arrays[workload.op.labels]
-    return labels[..., None] == np.arange(workload.classes) if workload.labels == "index" else labels != 0
+    return dense_labels(workload, arrays[workload.op.labels]) != 0

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from veritune.checking.rows import declared_inputs
 from veritune.errors import InputError
 from veritune.lang.graph import Extent
 from veritune.workloads.arrays import check_class_ids
@@ -23,7 +22,7 @@ BFLOAT16_LIST = "bfloat16_arrays"
 def implied_options(path: Path, op: BaseOp, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the workload's options: those that were `given`, and the file's shape and types for the rest."""
     stated = {name: value for name, value in given.items() if value is not None}
-    arguments = declared_inputs(op)
+    arguments = op.arguments
     if not arguments:
         return stated
     arrays = _read(path, list(arguments))

@@ -1,11 +1,61 @@
 """See an op's arrays as rows, which can be drawn, computed and judged a few at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from typing import Any
 
-from veritune.workloads.op import Argument, BaseOp
+import numpy as np
+
+from veritune.lang.graph import Extent
+from veritune.workloads.op import Tensor
+from veritune.workloads.workload import Workload
+
+_CHUNK_ELEMENTS = 2**17
+# Some rows of an op's inputs by name, in the op's order. Each is (rows, classes), (rows,) or (classes,).
+Batch = dict[str, np.ndarray]
 
 
-def declared_inputs(op: BaseOp) -> Mapping[str, Argument]:
-    """What each input is. Empty for an op that draws its own inputs, whose arrays may have any shapes."""
-    inputs = getattr(op, "inputs", None)
-    return inputs if isinstance(inputs, Mapping) else {}
+def has_rows(tensor: Tensor) -> bool:
+    return tensor.extent is not None and Extent.ROWS in tensor.extent
+
+
+def as_rows(array: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """A view in which the leading axes are one."""
+    if not has_rows(tensor):
+        return array
+    return array.reshape(-1, tensor.shape[-1]) if tensor.extent == Extent.FULL else array.reshape(-1)
+
+
+def as_batch(workload: Workload, inputs: Sequence[np.ndarray]) -> Batch:
+    pairs = zip(workload.signature.inputs, inputs, strict=True)
+    return {tensor.name: as_rows(array, tensor) for tensor, array in pairs}
+
+
+def take(workload: Workload, batch: Batch, rows: Any) -> Batch:
+    """Index the rows. A per-class input stays whole."""
+    whole = {tensor.name for tensor in workload.signature.inputs if not has_rows(tensor)}
+    return {name: array if name in whole else array[rows] for name, array in batch.items()}
+
+
+def put(workload: Workload, batch: Batch, rows: Any, replacements: Batch) -> None:
+    for tensor in filter(has_rows, workload.signature.inputs):
+        batch[tensor.name][rows] = replacements[tensor.name]
+
+
+def row_count(workload: Workload, batch: Batch) -> int:
+    return next((len(batch[tensor.name]) for tensor in workload.signature.inputs if has_rows(tensor)), 0)
+
+
+def chunks(rows: int, width: int) -> list[slice]:
+    """Few enough rows at a time that float64 work on them needs little memory."""
+    step = max(1, _CHUNK_ELEMENTS // width)
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def any_in_row(flags: np.ndarray) -> np.ndarray:
+    return flags.any(axis=1) if flags.ndim > 1 else flags
+
+
+def dense_labels(workload: Workload, labels: np.ndarray) -> np.ndarray:
+    if workload.labels == "index":
+        labels = labels[..., None] == np.arange(workload.classes)
+    return labels.astype(np.float32)

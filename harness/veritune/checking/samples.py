@@ -1,112 +1,215 @@
 """Draw test inputs. A hard set mixes kinds of rows; a typical one looks like training data and is the one timed."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
-from veritune.checking.domain import Domain
+from veritune.checking.domain import HALF_MAX, Domain
+from veritune.checking.rows import Batch, dense_labels
 from veritune.lang.graph import Extent
-from veritune.workloads.op import Argument, Op, blaming, call_by_name
+from veritune.workloads.dtypes import FLOATS
+from veritune.workloads.op import Argument, blaming, call_by_name
 from veritune.workloads.workload import Workload
 
-ROW_KINDS = 9
-_LABEL_KINDS = 5
+# Rows go through each list in turn. The lengths are odd and share no factor, so that every combination comes up, and
+# comes up in every lane of a vector.
+LOGIT_KINDS = (
+    *("wide", "margin", "unit", "high", "margin", "tie", "low", "sure", "negative", "margin", "saturated", "offset"),
+    *("flat", "margin", "extreme", "sure", "plain"),
+)
+_LABEL_KINDS = ("one", "last", "soft", "several", "none", "one", "weighted", "negative", "smoothed")
+_VALUE_KINDS = ("plain", "zero", "plain", "mean", "one", "scaled", "plain", "any size", "margin", "tie", "plain")
+_MASK_KINDS = ("", "", "", "-inf", "", "-1e9", "", "", "lowest", "", "", "nan", "")
+_LARGEST_GAP = 1e18  # between a labelled logit and its row's largest: its square, and a gradient's factors, must fit
+_MASK = 1e9
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def largest(dtype: str) -> float:
+    return float(ml_dtypes.finfo(dtype).max if dtype in FLOATS else np.iinfo(dtype).max)
 
 
 @dataclass
 class Draw:
-    """The inputs for `rows` rows. `turn` moves the kinds along, so that each row meets another kind in each set."""
+    """The inputs for `rows` rows. `turn` moves the kinds along, so that each row meets another kind in each set.
+
+    A `calm` draw has no NaN and no huge value, which in a sum over all rows would hide every other row.
+    """
 
     workload: Workload
     rng: np.random.Generator
     rows: int
-    hard: bool
-    turn: int
-    domain: Domain
+    hard: bool = False
+    turn: int = 0
+    domain: Domain = Domain.HALF_RANGE
+    calm: bool = False
 
-    def inputs(self, op: Op, fixed: dict[str, np.ndarray]) -> list[np.ndarray]:
-        """`fixed` holds the per-class inputs, which must not change between the chunks of one set."""
-        drawn: dict[str, np.ndarray] = {}
-        for (name, argument), tensor in zip(op.inputs.items(), self.workload.signature.inputs, strict=True):
-            if name not in fixed:
-                drawn[name] = np.asarray(self._values(op, name, argument, drawn | fixed)).astype(tensor.dtype)
-                if argument.extent == Extent.CLASSES:
-                    fixed[name] = drawn[name]
-        for name, argument in op.inputs.items():
-            if argument.maskable and self.hard and self.domain >= Domain.MASKED:
-                self._mask(drawn[name], drawn[op.labels] if op.labels else None)
-        return [(drawn | fixed)[name] for name in op.inputs]
+    def inputs(self, kept: Batch | None = None) -> Batch:
+        """Draw every input that is not among those `kept`."""
+        arguments, labels = self.workload.op.arguments, self.workload.op.labels
+        dtypes = {tensor.name: tensor.dtype for tensor in self.workload.signature.inputs}
+        drawn = dict(kept or {})
+        missing = [name for name in arguments if name not in drawn]
+        for name in sorted(missing, key=lambda name: arguments[name].role != "logits"):  # labels follow the logits
+            limit = largest(dtypes[name])
+            values = self._values(name, drawn, limit)
+            drawn[name] = np.where(np.isinf(values), values, np.clip(values, -limit, limit)).astype(dtypes[name])
+        for name in missing:
+            if self.hard and arguments[name].role == "logits":
+                self._mask(drawn[name], arguments[name], drawn[labels] if labels else None)
+        return {name: drawn[name] for name in arguments}
 
-    def _values(self, op: Op, name: str, argument: Argument, earlier: dict[str, np.ndarray]) -> np.ndarray:
+    def reach(self, argument: Argument) -> float:
+        """How far from 0 a row's logits are spread. Scores that are neither masked nor labelled may get squared."""
+        if self.domain == Domain.HALF_RANGE or self.calm:
+            return 60000.0
+        return min(
+            _LARGEST_GAP if argument.maskable or self.workload.op.labels else _MASK, largest(self.workload.dtype)
+        )
+
+    def _values(self, name: str, earlier: Batch, limit: float) -> np.ndarray:
+        op = self.workload.op
+        arguments = op.arguments
+        argument = arguments[name]
+        place = [other for other in arguments if arguments[other].role == argument.role].index(name)
         if argument.role == "logits":
-            return self._logits()
+            return self._logits(self.reach(argument), place, argument.maskable)
         if argument.role == "labels":
-            return self._labels(argument.sliced)
+            logits = next((earlier[other] for other in earlier if arguments[other].role == "logits"), None)
+            return self._labels(argument.sliced, logits)
         axes = ((Extent.ROWS, self.rows), (Extent.CLASSES, self.workload.classes))
         shape = tuple(size for axis, size in axes if axis in argument.extent)
         if argument.sample is None:
-            return self.rng.uniform(0.25, 2, shape) * self.rng.choice([-1, 1], shape)
+            return self._plain_values(shape, place)
         offered = {key: value.astype(np.float64) for key, value in earlier.items()}
         if "logits_like" in inspect.signature(argument.sample).parameters:
-            offered["logits_like"] = self._logits().astype(np.float64)
+            offered["logits_like"] = self._logits(min(limit, HALF_MAX) / 4, place).astype(np.float64)
         with blaming(op.path, f"the sampler of {name}"), np.errstate(all="ignore"):
             values = call_by_name(argument.sample, {**offered, "rng": self.rng, "shape": shape})
             return np.broadcast_to(values, shape)
 
-    def _logits(self) -> np.ndarray:
+    def _kinds(self, kinds: Sequence[str], count: int, place: int = 0) -> dict[str, np.ndarray]:
+        """The positions of each kind. Inputs in different `place`s drift apart, so that every pair of kinds meets."""
+        steps = np.arange(count) + self.turn
+        chosen = (steps + place * (steps // len(kinds))) % len(kinds)
+        return {kind: np.flatnonzero(np.equal(kinds, kind)[chosen]) for kind in dict.fromkeys(kinds)}
+
+    def _evenly(self, rows: np.ndarray, low: float, high: float) -> np.ndarray:
+        """A number for each of `rows`. Unlike random ones, even a few of them leave no wide gap."""
+        return low + (high - low) * ((np.arange(len(rows)) * _GOLDEN + self.rng.random()) % 1)
+
+    def _signs(self, shape: int | tuple[int, ...]) -> np.ndarray:
+        return self.rng.choice([-1.0, 1.0], shape)
+
+    def _logits(self, reach: float, place: int, maskable: bool = False) -> np.ndarray:
         rng, classes = self.rng, self.workload.classes
         values = rng.standard_normal((self.rows, classes), np.float32)
         if not self.hard:
             return values * 3
-        kind = (np.arange(self.rows) + self.turn) % ROW_KINDS
-        #                   N(50, 80)  U(0, 1)  +200  -200  negative  saturated  near the end of float16  flat  plain
-        spread = np.array([80, 0, 3, 3, 10, 2, 20, 0, 3], np.float32)
-        centre = np.array([50, 0, 200, -200, 0, 0, 60000, -30, 0], np.float32)
-        values *= spread[kind, None]
-        values += (centre[kind] * np.where(kind == 6, rng.uniform(-1, 1, self.rows), 1))[:, None]
-        values[kind == 1] = rng.random((np.count_nonzero(kind == 1), classes), np.float32)
-        values[kind == 4] = -np.abs(values[kind == 4]) - 20
-        saturated = np.flatnonzero(kind == 5)
-        values[saturated, rng.integers(classes, size=len(saturated))] += rng.uniform(8, 120, len(saturated))
-        if self.domain >= Domain.MASKED:
-            largest = float(ml_dtypes.finfo(self.workload.dtype).max)
-            far = np.flatnonzero(kind == 6)
-            values[far[1::3]] = rng.choice([-largest, largest], (len(far[1::3]), 1))
-            values[far[2::3]] = rng.uniform(-0.1, 0.1, (len(far[2::3]), classes)) * min(largest, 1e30)
+        at = self._kinds(LOGIT_KINDS, self.rows, place)
+        normal = {"wide": (50, 80), "high": (200, 3), "low": (-200, 3), "plain": (0, 3), "tie": (0, 3)}
+        for kind, (centre, spread) in normal.items():
+            values[at[kind]] = centre + spread * values[at[kind]]
+        values[at["unit"]] = rng.random((len(at["unit"]), classes), np.float32)
+        values[at["negative"]] = -20 - 10 * np.abs(values[at["negative"]])
+        values[at["flat"]] = rng.choice([-30, 0], (len(at["flat"]), 1))
+        offsets = rng.uniform(-1, 1, (len(at["offset"]), 1)) * min(reach, 60000)
+        values[at["offset"]] = offsets + 20 * values[at["offset"]]
+
+        # One class leads all the others together by a margin, from a toss-up to where p rounds to 1, and far beyond.
+        for kind, low, high in (("margin", -1, 18), ("saturated", 18, 120)):
+            rows = at[kind]
+            values[rows] *= rng.uniform(0.2, 2, (len(rows), 1))
+            rest = np.log(np.exp(values[rows]).sum(axis=1))
+            values[rows, rng.integers(classes, size=len(rows))] = rest + self._evenly(rows, low, high)
+
+        # The same for a sigmoid: one class is far above 0, and all the others far below.
+        rows = at["sure"]
+        values[rows] = -np.abs(values[rows]) - self._evenly(rows, 0, 18)[:, None]
+        values[rows, rng.integers(classes, size=len(rows))] *= -1
+
+        rows = at["tie"]
+        tops, first = values[rows].max(axis=1), rng.integers(classes, size=len(rows))
+        values[rows, first] = tops
+        for share in (1, 2, 4):
+            further = (first + rng.integers(1, max(classes, 2), size=len(rows))) % classes
+            values[rows[::share], further[::share]] = tops[::share]
+
+        rows = at["extreme"]
+        sizes = np.exp(self._evenly(rows, np.log(300), np.log(reach)))
+        values[rows] = sizes[:, None] * rng.uniform(-1, 1, (len(rows), classes))
+        form = rng.integers(4, size=len(rows))
+        values[rows[form == 0]] = values[rows[form == 0], :1]
+        # A softmax takes away any offset. A sigmoid's loss there would leave float32 no room to compute in.
+        end = largest(self.workload.dtype) if maskable and reach == _LARGEST_GAP else reach
+        values[rows[form == 1]] = end * self._signs((np.count_nonzero(form == 1), 1))
         return values
 
-    def _labels(self, sliced: bool) -> np.ndarray:
+    def _labels(self, sliced: bool, logits: np.ndarray | None) -> np.ndarray:
         rng, classes, workload = self.rng, self.workload.classes, self.workload
         ids = rng.integers(classes, size=self.rows)
-        kind = (np.arange(self.rows) + self.turn) % _LABEL_KINDS if self.hard else np.zeros(self.rows, int)
-        ids[(kind == 1) & (rng.random(self.rows) < 0.5)] = classes - 1  # the last class lies in a vector's tail
+        at = self._kinds(_LABEL_KINDS, self.rows if self.hard else 0)
+        if self.hard and logits is not None:  # a trained model is mostly right
+            ids = np.where(rng.random(self.rows) < 0.6, logits.astype(np.float32).argmax(axis=1), ids)
+        ids[at["last"]] = classes - 1  # it lies in a vector's tail
         if workload.labels == "index":
-            return np.where(kind == 4, -1 if sliced else workload.ignore_index or 0, ids)
+            ids[at["none"]] = -1 if sliced else workload.ignore_index or 0
+            return ids
         labels = np.zeros((self.rows, classes), np.float32)
-        labels[np.arange(self.rows), ids] = kind != 4
-        if workload.labels == "dense":
-            labels[kind == 3] = rng.random((np.count_nonzero(kind == 3), classes), np.float32) < min(0.5, 4 / classes)
-            soft = rng.random((np.count_nonzero(kind == 2), classes), np.float32) + 1e-3
-            if workload.label_dtype != "int32":
-                labels[kind == 2] = soft / soft.sum(axis=1, keepdims=True)
+        labels[np.arange(self.rows), ids] = 1
+        labels[at["none"]] = 0
+        if workload.labels == "onehot":
+            return labels
+        labels[at["several"]] = rng.random((len(at["several"]), classes), np.float32) < min(0.5, 4 / classes)
+        for kind, sign in (("weighted", 1), ("negative", -1)):
+            weights = np.exp(self._evenly(at[kind], np.log(0.02), np.log(20)))
+            labels[at[kind], ids[at[kind]]] = sign * (weights if workload.label_dtype in FLOATS else np.ceil(weights))
+        rows = at["negative"][::2]
+        labels[rows, rng.integers(classes, size=len(rows))] += 1
+        if workload.label_dtype in FLOATS:
+            soft = rng.random((len(at["soft"]), classes), np.float32) + 1e-3
+            labels[at["soft"]] = soft / soft.sum(axis=1, keepdims=True)
+            rows = at["smoothed"][::2]
+            labels[rows] = 0.9 * labels[rows] + 0.1 / classes
         return labels
 
-    def _mask(self, logits: np.ndarray, labels: np.ndarray | None) -> None:
-        """Give some rows a mask at unlabelled classes, and others a NaN."""
-        classes = self.workload.classes
-        kind = (np.arange(self.rows) + self.turn) % 11
-        lowest = float(ml_dtypes.finfo(logits.dtype).min)
-        poisons = {3: -np.inf, 5: max(-1e9, lowest), 7: lowest} | ({10: np.nan} if self.domain == Domain.ANY else {})
-        for number, poison in poisons.items():
-            rows = np.flatnonzero(kind == number)
-            hit = np.zeros((len(rows), classes), bool)
-            hit[np.arange(len(rows)), self.rng.integers(classes, size=len(rows))] = True
-            if not np.isnan(poison):
-                hit = ~hit & (self.rng.random(hit.shape, np.float32) < 0.6)
-                hit[::2, : classes // 2] = True
-                if labels is not None:
-                    hit &= labels[rows] == 0 if labels.ndim == 2 else labels[rows, None] != np.arange(classes)
-                hit[hit.all(axis=1), -1] = False
-            logits[rows] = np.where(hit, np.minimum(poison, logits[rows]), logits[rows])
+    def _plain_values(self, shape: tuple[int, ...], place: int) -> np.ndarray:
+        """Upstream gradients as a mask, a mean and a loss scale make them, and all that lies between."""
+        rng = self.rng
+        values = rng.uniform(0.25, 2, shape) * self._signs(shape)
+        if not self.hard:
+            return values
+        at = self._kinds(_VALUE_KINDS, len(values), place)
+        values[at["zero"]] = 0
+        values[at["mean"]] *= 1e-7
+        values[at["one"]] = np.sign(values[at["one"]])
+        values[at["tie"]] = np.round(values[at["tie"]] * 2) / 2
+        values[at["margin"]] = rng.uniform(-20, 20, values[at["margin"]].shape)
+        values[at["any size"]] *= 10 ** rng.uniform(-9, 0 if self.calm else 4.5, values[at["any size"]].shape)
+        if not self.calm:
+            values[at["scaled"]] = 65536 * (np.sign(values[at["scaled"]]) if len(shape) == 1 else values[at["scaled"]])
+        return values
+
+    def _mask(self, logits: np.ndarray, argument: Argument, labels: np.ndarray | None) -> None:
+        """Mask unlabelled classes of some rows, in each way that the domain allows, and give others a NaN."""
+        rng, classes = self.rng, self.workload.classes
+        at, lowest = self._kinds(_MASK_KINDS, self.rows), -largest(logits.dtype.name)
+        masks = {"-1e9": -_MASK if self.reach(argument) >= _MASK else -1e4}
+        if argument.maskable and self.domain >= Domain.MASKED:
+            masks |= {"-inf": -np.inf} if self.calm else {"-inf": -np.inf, "lowest": lowest}
+        for kind, mask in masks.items():
+            rows = at[kind]
+            values = logits[rows].astype(np.float32)
+            hit = (rng.random(values.shape, np.float32) < 0.6) & (values > mask)
+            hit[::2, : classes // 2] = True
+            hit[np.arange(len(rows)), rng.integers(classes, size=len(rows))] = False
+            if labels is not None:
+                hit &= dense_labels(self.workload, labels[rows]) == 0
+            if np.isfinite(mask):  # the gap to the row's largest logit must be a finite number too
+                hit &= np.abs(values) <= _LARGEST_GAP
+            logits[rows] = np.where(hit, mask, values)
+        if argument.maskable and self.domain == Domain.ANY and not self.calm:
+            logits[at["nan"], rng.integers(classes, size=len(at["nan"]))] = np.nan

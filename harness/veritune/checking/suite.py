@@ -1,127 +1,169 @@
 """The input sets of one check, with their references. Each is computed once per machine and kept on disk."""
 
 import math
+import pickle
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import psutil
 from filelock import FileLock, Timeout
 
-from veritune.checking.compare import Tolerance
 from veritune.checking.domain import Domain
+from veritune.checking.fitting import Results, fit, per_class_inputs
 from veritune.checking.input_file import read_inputs
-from veritune.checking.samples import ROW_KINDS, Draw
+from veritune.checking.input_set import InputSet
+from veritune.checking.rows import Batch, has_rows, put
+from veritune.checking.samples import LOGIT_KINDS, Draw
+from veritune.checking.survey import Survey, survey_of_draws, survey_of_inputs
+from veritune.checking.tolerance import Tolerance
 from veritune.errors import InputError
-from veritune.lang.graph import Extent
 from veritune.support.files import digest, writing
 from veritune.workers.job import shared_scratch
-from veritune.workloads.op import Op, Tensor
 from veritune.workloads.workload import Workload
 
-_CHUNK_ELEMENTS = 2**18
 _KEPT_BYTES = 2 * 2**30
 _SMALL_ROW_COUNTS = (1, 67)
-
-
-@dataclass(frozen=True)
-class InputSet:
-    workload: Workload
-    inputs: list[np.ndarray]
-    expected: list[np.ndarray]
-    allowed: list[np.ndarray]
+# Few rows need more sets: to meet every kind of row at the least, and if they are narrow, many mixtures of kinds.
+_LEAST_HARD_ROWS, _ENOUGH_HARD_ROWS, _CHEAP_ELEMENTS, _MOST_HARD_SETS = len(LOGIT_KINDS), 400, 2**17, 18
+_PILOT_ELEMENTS = 2**14
 
 
 @dataclass(frozen=True)
 class Suite:
-    """A recipe that is cheap to send to a worker. With `inputs_file`, the user's arrays are the only set."""
+    """A recipe that is cheap to send to a worker. With `inputs_file`, the user's arrays are the only set.
+
+    An evaluator gives each candidate its own `domain`. `skip_rows` are kinds of rows, from `traits.KINDS`.
+    """
 
     workload: Workload
     seed: int
-    domain: Domain | bool = Domain.ANY
+    domain: Domain = Domain.ANY
     tolerance: Tolerance = field(default_factory=Tolerance)
     inputs_file: Path | None = None
     any_rows: bool = False
+    skip_rows: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.domain, bool):
             object.__setattr__(self, "domain", Domain.ANY if self.domain else Domain.HALF_RANGE)
+        if self.skip_rows and (self.inputs_file or not self.workload.op.arguments):
+            raise InputError("--skip-rows narrows the rows that Veritune draws, and here the inputs are your own")
 
     def names(self) -> list[str]:
         if self.inputs_file:
             return [self.inputs_file.name]
-        # Few rows need more sets to meet every kind of row and of labels.
-        hard = min(max(2, math.ceil(2 * ROW_KINDS / self.workload.rows)), 18)
         others = [f"rows-{rows}" for rows in _SMALL_ROW_COUNTS if self.any_rows and rows < self.workload.rows]
-        return [*(f"hard-{number}" for number in range(hard)), "typical", *others]
+        kind = "hard" if self.workload.op.arguments else "sample"
+        return [*(f"{kind}-{number}" for number in range(self._hard_sets)), "typical", *others]
 
     def load(self, name: str) -> InputSet:
         rows = name.removeprefix("rows-") if name.startswith("rows-") and not self.inputs_file else None
         workload = self.workload.with_rows(int(rows)) if rows else self.workload
-        sets = shared_scratch() / "sets"
-        folder = sets / digest(workload, workload.op.fingerprint(workload), self.tolerance, name, self._origin(name))
-        signature = workload.signature
-        with writing(sets, "checks keep their references there"), FileLock(folder.with_suffix(".lock")):
-            if not (folder / "complete").exists():
-                _make_room(sets)
-                folder.mkdir(parents=True, exist_ok=True)
-                self._write(workload, name, folder)
-            (folder / "complete").touch()
-            return InputSet(
-                workload,
-                [_mapped(folder / f"in-{tensor.name}", tensor, tensor.dtype) for tensor in signature.inputs],
-                [_mapped(folder / f"expected-{tensor.name}", tensor, "float64") for tensor in signature.outputs],
-                [_mapped(folder / f"allowed-{tensor.name}", tensor, "float32") for tensor in signature.outputs],
-            )
+        with self._folder(name) as (folder, lock, is_new):
 
-    def _origin(self, name: str) -> object:
-        """What the inputs of a set depend on. The typical set is the same in every domain."""
+            def mapped(file_name: str, shape: tuple[int, ...], dtype: str, grows: bool = False) -> np.ndarray:
+                path = folder / file_name
+                if is_new:  # written out, since a full disk would otherwise show only as a crash
+                    np.zeros(shape, dtype).tofile(path)
+                return np.asarray(np.memmap(path, dtype, "r+" if is_new or grows else "r")).reshape(shape)
+
+            inputs, outputs = workload.signature.inputs, workload.signature.outputs
+            data = InputSet(
+                workload,
+                self.tolerance,
+                [mapped(f"in-{tensor.name}", tensor.shape, tensor.dtype) for tensor in inputs],
+                [mapped(f"expected-{tensor.name}", tensor.shape, "float64") for tensor in outputs],
+                [mapped(f"allowed-{tensor.name}", tensor.shape, "float32", grows=True) for tensor in outputs],
+                mapped("looks", (workload.rows,), "uint8", grows=True),
+                lock,
+            )
+            if is_new:
+                self._fill(data, self.names().index(name))
+            return data
+
+    def survey(self) -> Survey:
+        with self._folder(None) as (folder, _, is_new):
+            if is_new:
+                (folder / "survey").write_bytes(pickle.dumps(self._new_survey()))
+            return pickle.loads((folder / "survey").read_bytes())
+
+    @property
+    def _hard_sets(self) -> int:
+        cheap = _CHEAP_ELEMENTS // self.workload.classes if self.workload.op.arguments else 0
+        wanted = max(_LEAST_HARD_ROWS, min(_ENOUGH_HARD_ROWS, cheap))
+        return min(max(2, math.ceil(wanted / self.workload.rows)), _MOST_HARD_SETS)
+
+    @contextmanager
+    def _folder(self, name: str | None) -> Iterator[tuple[Path, FileLock, bool]]:
+        """Hold the folder of a set, or of the survey, and say whether it has yet to be filled."""
+        origin: object = self.seed, self.skip_rows
         if self.inputs_file:
             status = self.inputs_file.stat()
-            return self.inputs_file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        return self.seed, None if name == "typical" else self.domain
+            origin = self.inputs_file.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        domain = None if name == "typical" else self.domain
+        sets, workload = shared_scratch() / "sets", self.workload
+        folder = sets / digest(workload, workload.op.fingerprint(workload), self.tolerance, name, origin, domain)
+        lock = FileLock(folder.with_suffix(".lock"))
+        with writing(sets, "checks keep their references there"), lock:
+            is_new = not (folder / "complete").exists()
+            if is_new:
+                if name is None or math.prod(workload.shape) > _CHEAP_ELEMENTS:  # once will do for many small sets
+                    _make_room(sets)
+                folder.mkdir(parents=True, exist_ok=True)
+            yield folder, lock, is_new
+            (folder / "complete").touch()
 
-    def _write(self, workload: Workload, name: str, folder: Path) -> None:
-        signature = workload.signature
-        for number, arrays in enumerate(self._chunks(workload, name)):
-            results = workload.op.expect(workload, arrays)
-            if len(results) != len(signature.outputs):
-                raise InputError(f"the reference of {workload.op.name} must return {len(signature.outputs)} arrays")
-            pieces = {
-                f"in-{tensor.name}": array
-                for tensor, array in zip(signature.inputs, arrays, strict=True)
-                if number == 0 or tensor.extent != Extent.CLASSES
-            }
-            for tensor, (value, scale) in zip(signature.outputs, results, strict=True):
-                with np.errstate(all="ignore"):
-                    pieces[f"expected-{tensor.name}"] = value.astype(np.float64)
-                    pieces[f"allowed-{tensor.name}"] = self.tolerance.allowed(value, scale, tensor.dtype).astype("f4")
-            for file_name, piece in pieces.items():
-                with (folder / file_name).open("ab" if number else "wb") as file:
-                    file.write(piece.tobytes())
+    def _new_survey(self) -> Survey:
+        if self.inputs_file or not self.workload.op.arguments:
+            return survey_of_inputs(self.load(self.inputs_file.name if self.inputs_file else "typical"))
+        rows = int(np.clip(_PILOT_ELEMENTS // self.workload.classes, 4, 1024))
+        draw = Draw(self.workload, np.random.default_rng(self.seed), rows, True, self.seed % 2**30, self.domain)
+        return survey_of_draws(draw, [self._per_class(number) for number in range(2)], self.tolerance, self.skip_rows)
 
-    def _chunks(self, workload: Workload, name: str) -> Iterator[Sequence[np.ndarray]]:
-        """Yield the inputs a few rows at a time, so that the float64 reference needs little memory."""
-        op = workload.op
-        number = self.names().index(name)
-        rng = np.random.default_rng([self.seed, number])
-        given = read_inputs(self.inputs_file, workload) if self.inputs_file else None
-        if not isinstance(op, Op):
-            yield given or op.sample(workload, rng)
+    def _fill(self, data: InputSet, number: int) -> None:
+        workload, rng = data.workload, np.random.default_rng([self.seed, number])
+        if workload.op.arguments and not self.inputs_file:
+            data.answer(self._drawn(data, number, rng))
             return
-        step = max(1, _CHUNK_ELEMENTS // workload.classes)
-        fixed: dict[str, np.ndarray] = {}
-        for start in range(0, workload.rows, step):
-            if given:
-                pairs = zip(given, workload.signature.inputs, strict=True)
-                yield [_rows(array, tensor, slice(start, start + step)) for array, tensor in pairs]
-            else:
-                turn = start + number * (workload.rows if workload.rows < ROW_KINDS else 4) + self.seed
-                rows = min(step, workload.rows - start)
-                yield Draw(workload, rng, rows, name != "typical", turn % 2**30, self.domain).inputs(op, fixed)
+        given = read_inputs(self.inputs_file, workload) if self.inputs_file else workload.op.sample(workload, rng)
+        for array, values in zip(data.inputs, given, strict=True):
+            array[...] = values
+        data.answer_own_inputs()
+
+    def _per_class(self, number: int) -> Batch:
+        """The odd hard sets have hard per-class inputs. The others share those of the survey's witnesses."""
+        is_hard = number % 2 == 1 and number < self._hard_sets
+        rng = np.random.default_rng([self.seed, number if is_hard else 0, 1])
+        turn = (number // 2 * self.workload.classes + self.seed) % 2**30
+        return per_class_inputs(Draw(self.workload, rng, 1, is_hard, turn))
+
+    def _drawn(self, data: InputSet, number: int, rng: np.random.Generator) -> Iterator[tuple[Batch, Results]]:
+        """Draw the set's inputs into `data` a few rows at a time, and yield those with their results."""
+        workload, per_class = data.workload, self._per_class(number)
+        is_hard = number != self._hard_sets
+        has_sums = not all(map(has_rows, workload.signature.outputs))
+        draw = Draw(workload, rng, 0, is_hard, 0, self.domain, calm=has_sums and number % 2 == 0)
+        for name, values in per_class.items():
+            data.batch[name][...] = values
+        witnesses = []
+        if number < self._hard_sets and (number % 2 == 0 or not per_class):
+            every = 2 if per_class else 1
+            witnesses = self.survey().witnesses[number // every :: math.ceil(self._hard_sets / every)]
+        # A set of few rows goes on where the last one stopped. For others, a prime step moves every kind along.
+        first_turn = self.seed + number * (workload.rows if workload.rows < len(LOGIT_KINDS) else 1009)
+        for rows in data.chunks:
+            draw = replace(draw, rows=rows.stop - rows.start, turn=(first_turn + rows.start) % 2**30)
+            batch = draw.inputs(per_class)
+            # They take at most every fourth row, counted across the sets, so that the drawn kinds keep most.
+            for row in range(-number * workload.rows % 4, draw.rows, 4)[: len(witnesses)]:
+                put(workload, batch, [row], witnesses.pop(0))
+            results = fit(draw, batch, self.skip_rows)
+            put(workload, data.batch, rows, batch)
+            yield batch, results
 
 
 def require_memory(workload: Workload) -> None:
@@ -136,19 +178,6 @@ def require_memory(workload: Workload) -> None:
             f"shape {workload.shape} is too large: checking it needs about {needed / 2**30:,.1f} GiB of memory, "
             f"and {available / 2**30:,.1f} GiB is available"
         )
-
-
-def _rows(array: np.ndarray, tensor: Tensor, rows: slice) -> np.ndarray:
-    if tensor.extent == Extent.CLASSES:
-        return array
-    return (array.reshape(-1, array.shape[-1]) if tensor.extent == Extent.FULL else array.reshape(-1))[rows]
-
-
-def _mapped(path: Path, tensor: Tensor, dtype: str) -> np.ndarray:
-    flat = np.memmap(path, dtype, "r")
-    if flat.size != math.prod(tensor.shape):
-        raise InputError(f"the reference gives {flat.size} values for {tensor.name}, whose shape is {tensor.shape}")
-    return np.asarray(flat).reshape(tensor.shape)
 
 
 def _make_room(sets: Path) -> None:

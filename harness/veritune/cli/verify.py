@@ -1,18 +1,28 @@
 """`veritune verify`."""
 
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from veritune import api, targets
+from veritune.checking.compare import Comparison
+from veritune.checking.domain import has_logits
+from veritune.checking.patterns import Row
+from veritune.checking.traits import KINDS
 from veritune.cli import flags
 from veritune.cli.output import complain, console, print_fields, print_json, print_sources, print_table
 from veritune.kernels.verifier import VerifyResult
 from veritune.search.space import describe
 from veritune.support import formatting
+
+_LOG_LINES = 15
 
 
 @click.command()
@@ -20,6 +30,12 @@ from veritune.support import formatting
 @flags.workload
 @flags.target
 @flags.config
+@click.option(
+    "--dim",
+    metavar="STRING",
+    help="For an AKG function, AKG's own dim string: band, axis and two tiles, for each axis.",
+)
+@click.option("--skip-rows", metavar="KINDS", help=f"Draw no rows of these kinds: {', '.join(KINDS)}.")
 @click.option("--inputs", metavar="FILE.npz", help="Check on these arrays, named after the op's arguments.")
 @click.option("--cce", metavar="FILE", help="Check this CCE source instead of building a kernel.")
 @click.option("--block-dim", metavar="N", help="The blocks to launch --cce with.")
@@ -45,7 +61,21 @@ def verify(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
 def verify_with_flags(op: str, given: dict[str, Any]) -> VerifyResult:
     options = flags.take_workload(given)
     given["target"] = given["target"] or targets.AUTO
-    return api.verify(op, **given, **options, say=complain)
+    with _progress() as progress:
+        return api.verify(op, **given, **options, say=complain, progress=progress)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    """Yield what is told of each step: a clock that runs on a terminal, and a line for each in a log."""
+    errors, start = console(True), time.monotonic()
+    if not errors.is_terminal:
+        yield lambda step: complain(f"[{time.monotonic() - start:.0f} s] {step}")
+        return
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=errors, transient=True, refresh_per_second=4, redirect_stdout=False) as bar:
+        task = bar.add_task("getting the target ready")
+        yield lambda step: bar.update(task, description=step)
 
 
 def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -> None:
@@ -54,30 +84,70 @@ def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -
     out.print(
         Text.assemble(word, f" {suite.workload} on {result.target.name} ({result.target.device})"), soft_wrap=True
     )
-    fields = [("rejected", f"{describe(reject.config)}: {reject.cause}") for reject in result.rejects]
-    fields += [("kernel", result.origin), *([("config", describe(result.config))] if result.config else [])]
+    applying = result.target.space(suite.workload).applying
+    fields = [("rejected", f"{describe(applying(reject.config))}: {reject.cause}") for reject in result.rejects]
+    fields.append(("kernel", result.origin))
+    if result.config:
+        fields.append(("config", describe(applying(result.config) or result.config)))
     if verdict.sets:
-        fields += [
-            (
-                "checked",
-                f"{verdict.comparison.elements:,} elements of {', '.join(verdict.sets)}, with seed {suite.seed}",
-            ),
-            ("rule", suite.tolerance.describe(suite.workload.dtype)),
-            ("errors", f"{result.mismatches:,} mismatches; the largest absolute error is {result.max_abs_error:.3g}"),
-        ]
+        fields += _findings(result)
     if verdict.estimate:
-        fields += [
-            ("time", formatting.duration(verdict.estimate["time_us"], "estimated")),
-            *result.target.explain(verdict.estimate).items(),
-        ]
-    fields += [("fault", fault) for fault in result.faults] + [("warning", warning) for warning in result.warnings]
+        fields.append(("time", formatting.duration(verdict.estimate["time_us"], "estimated")))
+        fields += result.target.explain(verdict.estimate).items()
+    fields += [("fault", fault) for fault in result.faults]
+    fields += [("log", line) for line in result.outcome.trial.log.splitlines()[-_LOG_LINES:]]
+    fields += [("warning", warning) for warning in result.warnings]
+    fields += [("untested", f"no input was found for the branch where {branch}") for branch in result.untaken]
     print_fields(out, [*fields, *written])
     if result.worst:
-        numbers = ("got", "expected", "allowed")
+        numbers = ("got", "expected", "allowed", "error / allowed")
         rows = [
-            (f"{m.output}{list(m.index)}", f"{m.got:.7g}", f"{m.expected:.7g}", f"{m.allowed:.2g}")
+            (f"{m.output}{list(m.index)}", f"{m.got:.7g}", f"{m.expected:.7g}", f"{m.allowed:.2g}", _share(m.share))
             for m in result.worst
         ]
         print_table(out, ("worst elements", *numbers), rows, numbers)
+    if verdict.comparison.worst_row:
+        _print_row(out, verdict.comparison.worst_row)
     if not result.passed:
         out.print(f"To reproduce it (add --dump FILE.npz for the tensors):\n  {result.command}", soft_wrap=True)
+
+
+def _findings(result: VerifyResult) -> list[tuple[str, str]]:
+    suite, verdict = result.suite, result.outcome.verdict
+    sets = verdict.sets if len(verdict.sets) <= 5 else [verdict.sets[0], "...", *verdict.sets[-2:]]
+    fields = [("checked", f"{verdict.comparison.elements:,} elements of {', '.join(sets)}, with seed {suite.seed}")]
+    if has_logits(suite.workload):
+        fields.append(("domain", result.domain.words))
+    dtypes = dict.fromkeys(tensor.dtype for tensor in suite.workload.signature.outputs)
+    fields += [("rule", rule) for rule in dict.fromkeys(map(suite.tolerance.describe, dtypes))]
+    fields.append(("errors", _errors(verdict.comparison)))
+    return fields + [("pattern", words) for words in result.shared]
+
+
+def _errors(comparison: Comparison) -> str:
+    wrong, odd = comparison.mismatches, comparison.non_finite
+    largest = (
+        f"{_share(comparison.max_share)} of what is allowed"
+        if not wrong
+        else f"{_share(comparison.max_share)} what is allowed"
+    )
+    if not odd:
+        return f"{wrong:,} mismatches; the largest error is {largest}"
+    if odd == wrong:
+        return f"{wrong:,} mismatches, all with NaN or an infinity on one side"
+    return f"{wrong:,} mismatches, {odd:,} with NaN or an infinity on one side; the largest other error is {largest}"
+
+
+def _share(share: float) -> str:
+    if share <= 1:
+        return f"{share:.0%}"
+    return f"{share:,.1f}x" if share < 1e6 else f"{share:.1e}x" if share < float("inf") else "inf"
+
+
+def _print_row(out: Console, row: Row) -> None:
+    classes = [f"class {number}" for number in row.classes]
+    lines = [
+        [name, *(f"{value:.7g}" for value in values)] if isinstance(values, list) else [f"{name} = {values:.7g}"]
+        for name, values in row.inputs.items()
+    ]
+    print_table(out, (f"inputs of row {list(row.index)}", *classes), lines, classes)

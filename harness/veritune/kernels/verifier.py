@@ -1,5 +1,6 @@
 """Verify one kernel: a given config, the saved one, the first default that works, or CCE source from elsewhere."""
 
+import math
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 from veritune.checking.compare import Mismatch
 from veritune.checking.domain import Domain
+from veritune.checking.patterns import for_json
 from veritune.checking.suite import Suite
 from veritune.errors import InputError
 from veritune.measure.evaluator import Evaluator, Outcome
@@ -46,6 +48,23 @@ class VerifyResult:
         return self.outcome.trial.max_abs_error
 
     @property
+    def max_share(self) -> float | None:
+        """The largest error as a share of what is allowed: infinite if a value is not a number and should be."""
+        verdict = self.outcome.verdict
+        if not verdict.sets:
+            return None
+        return math.inf if verdict.comparison.non_finite else verdict.comparison.max_share
+
+    @property
+    def shared(self) -> list[str]:
+        """What the wrong elements have in common."""
+        return self.outcome.verdict.comparison.shared
+
+    @property
+    def untaken(self) -> list[str]:
+        return self.outcome.verdict.untaken
+
+    @property
     def worst(self) -> list[Mismatch]:
         return self.outcome.verdict.comparison.worst
 
@@ -65,16 +84,22 @@ class VerifyResult:
     @property
     def command(self) -> str:
         """A command line that repeats this check."""
-        suite = self.suite
-        words = ["--target", self.target.name, "--seed", str(suite.seed)]
-        words += self.kernel_flags or ["--config", dumps(self.config, separators=(",", ":"))]
-        extras = {"--inputs": suite.inputs_file, "--rtol": suite.tolerance.rtol, "--atol": suite.tolerance.atol}
-        words += [word for flag, value in extras.items() if value is not None for word in (flag, str(value))]
-        return f"veritune verify {suite.workload.flags()} {shlex.join(words)}"
+        return repeat_command(self.suite, self.target, self.config, self.kernel_flags)
 
     def to_json(self) -> dict[str, Any]:
-        own = ("passed", "mismatches", "max_abs_error", "faults", "warnings", "config", "origin", "command")
+        own: tuple[str, ...] = (
+            "passed",
+            "mismatches",
+            "max_abs_error",
+            "faults",
+            "warnings",
+            "config",
+            "origin",
+            "command",
+        )
+        own += ("shared", "untaken")
         verdict = self.outcome.verdict
+        row = verdict.comparison.worst_row
         return {name: getattr(self, name) for name in own} | {
             "status": self.outcome.trial.status,
             "workload": self.suite.workload.to_json(),
@@ -84,10 +109,30 @@ class VerifyResult:
             "seed": self.suite.seed,
             "input_sets": verdict.sets,
             "elements": verdict.comparison.elements,
+            "skip_rows": list(self.suite.skip_rows),
+            "cause": self.outcome.trial.cause,
+            "log": self.outcome.trial.log,
+            "max_share": None if self.max_share is None else for_json(self.max_share),
+            "worst_row": row and row.to_json(),
             "worst": [mismatch.to_json() for mismatch in self.worst],
             "rejects": [reject.model_dump(include={"config", "status", "cause"}) for reject in self.rejects],
             "estimate": verdict.estimate,
         }
+
+
+def repeat_command(suite: Suite, target: Target, config: Config, kernel_flags: Sequence[str] = ()) -> str:
+    """A command line that checks this config again. `kernel_flags` name a kernel that has none."""
+    words = ["--target", target.name, "--seed", str(suite.seed)]
+    words += kernel_flags or ["--config", dumps(config, separators=(",", ":"))]
+    extras = {
+        "--chip": target.chip_option,
+        "--inputs": suite.inputs_file,
+        "--skip-rows": ",".join(suite.skip_rows) or None,
+        "--rtol": suite.tolerance.rtol,
+        "--atol": suite.tolerance.atol,
+    }
+    words += [word for flag, value in extras.items() if value is not None for word in (flag, str(value))]
+    return f"veritune verify {suite.workload.flags()} {shlex.join(words)}"
 
 
 def choices(evaluator: Evaluator, given: Mapping[str, object] | None, saved: Record | None) -> list[Hint]:
@@ -98,11 +143,7 @@ def choices(evaluator: Evaluator, given: Mapping[str, object] | None, saved: Rec
         return [Hint(space.check(given), "the given config")]
     if saved is None:
         return [Hint(config, "a default config, since none is saved") for config in space.defaults]
-    stale = saved.staleness(target.fingerprint(workload))
-    try:
-        return [Hint(space.check(saved.config), "the saved config" + (f", which is stale: {stale}" if stale else ""))]
-    except InputError as error:
-        raise InputError(f"the saved config no longer fits; tune again: {error}") from None
+    return [Hint(saved.config_in(space), "the saved config")]
 
 
 def first_that_verifies(evaluator: Evaluator, hints: Iterable[Hint], keep: Sequence[str] = ()) -> VerifyResult:

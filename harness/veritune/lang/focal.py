@@ -15,7 +15,10 @@ def focal_term(logits: Value, gamma: float) -> Value:
         exact_log_p, miss = _exact_near_one(log_p)
         factor = exp(log(miss) * gamma)
         return -(with_slope(factor, log_p, factor / miss * exp(log_p) * -gamma) * with_slope(exact_log_p, log_p, 1.0))
-    return -(_miss_power(log_p, gamma, gamma) * log_p)
+    factor = _miss_power(log_p, gamma, gamma)
+    if gamma > _LARGE_GAMMA:  # gamma must meet p before it meets log p, or their product overflows
+        factor = with_slope(factor, log_p, exp(log_p) * -gamma * _miss_power(log_p, gamma, gamma - 1))
+    return -(factor * log_p)
 
 
 def focal_slope(logits: Value, gamma: float) -> Value:

@@ -14,7 +14,6 @@ from veritune.measure import timing, verdict
 from veritune.measure.trial import Status, Trial
 from veritune.measure.verdict import Verdict
 from veritune.search.space import Config
-from veritune.support.files import digest
 from veritune.targets.base import Built, Target
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
@@ -36,12 +35,19 @@ class Outcome:
 
 
 class Evaluator:
-    """`timeout` limits each step, in seconds; by default it grows with the workload."""
+    """`timeout` limits each step, in seconds; by default it grows with the workload. `on_step` hears of each."""
 
-    def __init__(self, target: Target, suite: Suite, workers: Workers, timeout: float | None = None) -> None:
+    def __init__(
+        self,
+        target: Target,
+        suite: Suite,
+        workers: Workers,
+        timeout: float | None = None,
+        on_step: Callable[[str], None] = lambda _: None,
+    ) -> None:
         self.target, self.suite, self.workers = target, suite, workers
         self.workload = suite.workload
-        self._timeout = timeout
+        self._timeout, self._on_step = timeout, on_step
         self._run_timeout = timeout or 30 + math.prod(self.workload.shape) * 1e-5
         self._once = _Once()
         self._best_us: float | None = None
@@ -67,13 +73,16 @@ class Evaluator:
         suite = self.suite_for(config, seed)
         job = job or self.target.build_job(self.workload, config)
         job = replace(job, timeout=self._timeout or job.timeout)
+        self._on_step("building the kernel")
         built = self._once(("build", repr(job.args)), lambda: self.workers.run(job))
         if isinstance(built, Failure):
-            status: Status = "timed_out" if built.kind == "timed_out" else "build_failed"
-            return Outcome(Trial(config=config, status=status, cause=built.cause, seconds=_since(start)))
-        code = digest(built.identity, self.target.launch_settings(config))
+            trial = Trial(config=config, status="build_failed", seconds=_since(start))
+            return Outcome(_failed(trial, built, "build_failed"))
+        code = self.target.code(config, built)
+        self._on_step("drawing inputs and computing their references")
         self._once(("references", suite), lambda: self._prepare(suite))
         check = self._job(verdict.check, suite, config, built, keep, timed=self.target.checks_alone)
+        self._on_step(f"running and comparing the input sets ({len(suite.names())})")
         result = self._once(("check", code, suite), lambda: self._run(check))
         trial = Trial(config=config, status="ok", code=code, seconds=_since(start))
         if isinstance(result, Failure):
@@ -136,8 +145,9 @@ class _Once:
             return self._results[key]
 
 
-def _failed(trial: Trial, failure: Failure) -> Trial:
-    trial.status, trial.cause = "timed_out" if failure.kind == "timed_out" else "crashed", failure.cause
+def _failed(trial: Trial, failure: Failure, status: Status = "crashed") -> Trial:
+    trial.status, trial.cause = "timed_out" if failure.kind == "timed_out" else status, failure.cause
+    trial.log = getattr(failure, "log", "")
     return trial
 
 

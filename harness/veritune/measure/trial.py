@@ -20,6 +20,7 @@ class Trial(BaseModel):
     status: Status
     time_us: float | None = None
     cause: str = ""
+    log: str = ""  # the end of what a failed build or run printed
     warnings: list[str] = Field(default_factory=list)  # why a clean candidate is preferred to this one
     code: str = ""
     estimate: Estimate | None = None

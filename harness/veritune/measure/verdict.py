@@ -20,6 +20,7 @@ class Verdict:
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     outside_domain: str | None = None  # names the user's inputs that the kernel is not meant for
+    untaken: list[str] = field(default_factory=list)  # the program's branches that no input takes
     sets: list[str] = field(default_factory=list)
     estimate: Estimate | None = None
     timeline: list[dict[str, Any]] = field(default_factory=list)
@@ -35,19 +36,25 @@ class Verdict:
             return self.outside_domain
         if self.faults:
             return self.faults[0]
-        wrong = self.comparison.mismatches
-        return f"wrong values: {wrong:,} outside the tolerance on input set {self.sets[-1]}" if wrong else ""
+        if not self.comparison.mismatches:
+            return ""
+        count = f"wrong values: {self.comparison.mismatches:,} outside the tolerance on input set {self.sets[-1]}"
+        return "; ".join([count, *self.comparison.shared])
 
 
 def prepare(suite: Suite) -> None:
     """Compute the references ahead of the first candidate, so that a slow or broken one is not blamed on it."""
     for name in suite.names():
         suite.load(name)
+    suite.survey()
 
 
 def check(target: Target, suite: Suite, config: Config, built: Built, keep: Collection[str] = ()) -> Verdict:
     """Stop at the first set that fails. `keep` may name the "timeline", and the last set's "tensors"."""
-    verdict = Verdict()
+    survey = suite.survey()
+    verdict = Verdict(warnings=survey.warnings, untaken=survey.untaken)
+    if suite.skip_rows:
+        verdict.warnings.append(f"narrowed check: these kinds of rows were skipped: {', '.join(suite.skip_rows)}")
     with closing(target.launcher(suite.workload, config, built)) as launcher:
         for number, name in enumerate(suite.names()):
             data = suite.load(name)
@@ -66,8 +73,7 @@ def check(target: Target, suite: Suite, config: Config, built: Built, keep: Coll
             if suite.inputs_file:
                 verdict.outside_domain = suite.domain.excludes(data.workload, data.inputs)
             verdict.faults += run.faults + [fault for buffer in (*inputs, *outputs) for fault in buffer.faults()]
-            for output, expected, allowed in zip(outputs, data.expected, data.allowed, strict=True):
-                verdict.comparison.add(output.tensor.name, output.array, expected, allowed)
+            verdict.comparison.add_set(data, [output.array for output in outputs], target.saturates)
             if "tensors" in keep:
                 verdict.tensors = {buffer.tensor.name: buffer.array.copy() for buffer in (*inputs, *outputs)}
                 for output, expected in zip(outputs, data.expected, strict=True):

@@ -1,0 +1,170 @@
+"""Find rows that take each branch of a program, also a branch that no drawn row would."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from veritune.checking.fitting import expect, finite_rows, holds
+from veritune.checking.interpreter import Interpreter
+from veritune.checking.rows import Batch, has_rows, row_count, take
+from veritune.checking.samples import Draw, largest
+from veritune.checking.traits import traits
+from veritune.lang.graph import COMPARISONS, Extent, Value
+
+_RARE = 0.1  # a branch that shows in more of the drawn rows than this needs no rows of its own
+_WITNESSES = 3
+_GENERATIONS = 60
+_SEARCH_ELEMENTS = 2**19  # in all the generations of one search
+_LIMITS = {"labels": 1e3, "value": 1e9}
+_TINY = 1e-20
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<", "less_equal": "<=", "equal": "=="}
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One outcome of a comparison, a maximum or a minimum. The last two count as `a < b`."""
+
+    node: Value
+    holds: bool
+
+    def __str__(self) -> str:
+        if self.node.op in COMPARISONS:
+            return f"{_text(self.node)} is {'true' if self.holds else 'false'}"
+        takes_second = self.holds == (self.node.op == "maximum")
+        return f"{_text(self.node)} gives its {'second' if takes_second else 'first'} argument"
+
+    def taken(self, values: dict[Value, Any], rows: int) -> np.ndarray:
+        a, b = (values[arg] for arg in self.node.args)
+        outcome = values[self.node] if self.node.op in COMPARISONS else a < b
+        return np.broadcast_to(np.atleast_2d((outcome == self.holds) & ~np.isnan(a) & ~np.isnan(b)).any(axis=1), rows)
+
+    def distance(self, values: dict[Value, Any], rows: int) -> np.ndarray:
+        """How near each row comes to it."""
+        a, b = (values[arg] for arg in self.node.args)
+        with np.errstate(all="ignore"):
+            gaps = np.nan_to_num(np.abs(np.atleast_2d(a - b)), nan=np.inf)
+        return np.where(self.taken(values, rows), -1, gaps.min(axis=1))
+
+    def never(self) -> dict[Value, Callable[..., Any]]:
+        """The overrides that make a program go the other way."""
+        if self.node.op in COMPARISONS:
+            return {self.node: lambda a, b: np.full(np.broadcast(a, b).shape, not self.holds)}
+        other = 0 if self.holds == (self.node.op == "maximum") else 1
+        return {self.node: lambda *args: np.broadcast_arrays(*args)[other]}
+
+
+class BranchSearch:
+    """`draw` gives the hard rows to start from, and `per_class` the inputs that they share."""
+
+    def __init__(self, draw: Draw, per_class: Batch, skipped: Collection[str]) -> None:
+        self.draw, self.per_class, self.skipped = draw, per_class, skipped
+        self.workload, self.interpreter = draw.workload, Interpreter(draw.workload)
+        nodes = self.interpreter.nodes
+        forks = [node for node in nodes if node.op in (*COMPARISONS, "maximum", "minimum") and node.extent]
+        self.branches = [
+            Branch(node, side) for node in forks if node.args[0] is not node.args[1] for side in (True, False)
+        ]
+        self._constants = [0.0, *(node.number for node in nodes if node.op == "constant")]
+
+    def run(self) -> tuple[list[Batch], list[Branch]]:
+        """Return single rows that take the rare branches, and the branches for which none was found."""
+        if not self.branches:
+            return [], []
+        pilot = self.draw.inputs(self.per_class)
+        values = self.interpreter.run(pilot)
+        found: list[list[Batch]] = []
+        untaken = []
+        for branch in self.branches:
+            if self._shows(branch, pilot, values).mean() > _RARE:
+                continue
+            rows = self._witnesses(branch, pilot) or self._witnesses(branch, self._search(branch, pilot, values))
+            found.append(rows)
+            if not rows and not branch.taken(values, self.draw.rows).any():
+                untaken.append(branch)
+        # One for each branch comes first, in case a small workload has no room for all.
+        return [rows[turn] for turn in range(_WITNESSES) for rows in found if turn < len(rows)], untaken
+
+    def _shows(self, branch: Branch, batch: Batch, values: dict[Value, Any]) -> np.ndarray:
+        """Whether each row takes the branch, and has another result for it."""
+        taken = branch.taken(values, row_count(self.workload, batch))
+        if not taken.any():
+            return taken
+        without = self.interpreter.run(batch, overrides=branch.never())
+        same = [np.isclose(values[r], without[r], 1e-2, 0, equal_nan=True).all(axis=1) for r in self.interpreter.roots]
+        return taken & ~np.logical_and.reduce(same)
+
+    def _witnesses(self, branch: Branch, batch: Batch) -> list[Batch]:
+        workload, rows = self.workload, row_count(self.workload, batch)
+        values, exact = self.interpreter.run(batch), self.interpreter.run(batch, np.float64)
+        usable = branch.taken(values, rows) & branch.taken(exact, rows)  # or else rounding decides, and either is right
+        if not usable.any():
+            return []
+        shows = self._shows(branch, batch, values)[usable]
+        batch = take(workload, batch, usable)
+        fits = holds(workload, self.draw.domain, batch, expect(workload, batch))
+        for trait in traits(workload, batch) if self.skipped else ():
+            fits &= ~trait.rows | (trait.kind not in self.skipped)
+        best = [row for row in np.argsort(~shows, kind="stable") if fits[row]]
+        return [take(workload, batch, [row]) for row in best[:_WITNESSES]]
+
+    def _search(self, branch: Branch, pilot: Batch, values: dict[Value, Any]) -> Batch:
+        """Breed rows: keep those that come nearest, and add changed copies of them, until some take the branch."""
+        workload, rng = self.workload, self.draw.rng
+        size = int(np.clip(_SEARCH_ELEMENTS // _GENERATIONS // workload.classes, 8, 256))
+        batch = pilot
+        distances = np.where(finite_rows(workload, pilot), branch.distance(values, self.draw.rows), np.inf)
+        for _ in range(min(_GENERATIONS, _SEARCH_ELEMENTS // (size * workload.classes))):
+            nearest = np.lexsort((rng.random(len(distances)), distances))[: size // 8]
+            parents = take(workload, batch, nearest)
+            children = self._changed(take(workload, parents, rng.integers(len(nearest), size=size)), size)
+            batch = {
+                name: array if name in self.per_class else np.concatenate([parents[name], array])
+                for name, array in children.items()
+            }
+            values = self.interpreter.run(batch)
+            if np.count_nonzero(self._shows(branch, batch, values)) >= 2 * _WITNESSES:
+                break
+            distances = branch.distance(values, row_count(workload, batch))
+        return batch
+
+    def _changed(self, batch: Batch, rows: int) -> Batch:
+        """Change the inputs that are ours to choose, by steps of every size, and draw the others to suit."""
+        workload, rng = self.workload, self.draw.rng
+        kept = dict(self.per_class)
+        for tensor in filter(has_rows, workload.signature.inputs):
+            argument = workload.op.arguments[tensor.name]
+            if argument.sample is not None:
+                continue
+            old = batch[tensor.name].astype(np.float64).reshape(rows, -1)
+            if argument.role == "labels" and workload.labels != "dense":
+                kept[tensor.name] = batch[tensor.name]
+                continue
+            step = rng.normal(size=(rows, 1))
+            changes = [
+                old + step * 10 ** rng.uniform(-7, 1, (rows, 1)) * (np.abs(old) + 1),
+                old * 10 ** (2 * step),
+                np.broadcast_to(rng.choice(self._constants, (rows, 1)) * np.sign(step), old.shape),
+            ]
+            hit = rng.random(old.shape) < rng.choice([0, 1 / old.shape[1], 1], (rows, 1), p=[0.3, 0.5, 0.2])
+            if argument.role == "labels":
+                hit &= old != 0
+            new = np.where(hit, np.choose(rng.choice(3, (rows, 1), p=[0.7, 0.2, 0.1]), changes), old)
+            limit = min(_LIMITS.get(argument.role) or self.draw.reach(argument), largest(tensor.dtype))
+            new = np.where(np.abs(new) < _TINY, 0, np.clip(new, -limit, limit))
+            kept[tensor.name] = new.astype(tensor.dtype).reshape(batch[tensor.name].shape)
+        return replace(self.draw, rows=rows).inputs(kept)
+
+
+def _text(value: Value, depth: int = 4) -> str:
+    """A node as a formula, with what lies deep inside it left out."""
+    if not value.args:
+        return f"{value.detail:g}" if value.extent == Extent.SCALAR else str(value.detail)
+    if depth == 0:
+        return "..."
+    args = [_text(arg, depth - 1) for arg in value.args]
+    if value.op not in _SYMBOLS:
+        return f"{value.op}({', '.join(args)})"
+    infix = f" {_SYMBOLS[value.op]} ".join(args)
+    return infix if value.op in COMPARISONS else f"({infix})"

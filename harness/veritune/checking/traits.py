@@ -1,0 +1,95 @@
+"""The kinds of rows, as they can be told from the inputs. They explain a failure, and `--skip-rows` names them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from veritune.checking.domain import HALF_MAX
+from veritune.checking.rows import Batch, any_in_row, dense_labels
+from veritune.lang.graph import Extent
+from veritune.support import parsing
+from veritune.workloads.workload import Workload
+
+# Each completes "rows with ...". The braces take the input's name.
+KINDS = {
+    "no-label": "no label",
+    "several-labels": "several labels of 1",
+    "soft-labels": "soft labels",
+    "weighted-labels": "a weighted label",
+    "negative-labels": "a negative label",
+    "ties": "a tie for the largest of {}",
+    "confident": "one class of {} above p = 0.99",
+    "large-logits": "{} beyond +-80, where exp overflows or vanishes",
+    "huge-logits": "{} beyond +-65504",
+    "masked": "masked {}",
+    "nan": "NaN in {}",
+    "zero-values": "a {} of 0",
+    "small-values": "a {} smaller than 0.25",
+    "large-values": "a {} larger than 2",
+    "negative-values": "a negative {}",
+}
+_MASK = -9984  # -1e4, as bfloat16 rounds it
+
+
+@dataclass(frozen=True)
+class Trait:
+    kind: str
+    input: str
+    rows: np.ndarray  # whether each row has it
+
+    @property
+    def words(self) -> str:
+        return KINDS[self.kind].format(self.input)
+
+
+def read_skipped(value: object) -> tuple[str, ...]:
+    """Read kinds of rows from a list, or from text with commas."""
+    if not value:
+        return ()
+    parts = value if isinstance(value, Iterable) and not isinstance(value, str) else str(value).split(",")
+    return tuple(sorted({parsing.choice(part, "kind of row", KINDS) for part in parts}))
+
+
+def traits(workload: Workload, batch: Batch) -> list[Trait]:
+    found = []
+    for name, argument in workload.op.arguments.items():
+        if argument.role == "labels":
+            kinds = _of_labels(dense_labels(workload, batch[name]))
+        elif argument.role == "logits":
+            kinds = _of_logits(batch[name].astype(np.float64))
+        elif Extent.ROWS in argument.extent and argument.sample is None:
+            kinds = _of_values(batch[name].astype(np.float32))
+        else:
+            continue
+        with np.errstate(all="ignore"):
+            found += [Trait(kind, name, any_in_row(flags)) for kind, flags in kinds]
+    return found
+
+
+def _of_labels(labels: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    count, positive = np.count_nonzero(labels, axis=1), np.count_nonzero(labels > 0, axis=1)
+    fractional = ((labels > 0) & (labels < 1)).any(axis=1)
+    yield "no-label", count == 0
+    yield "several-labels", np.count_nonzero(labels == 1, axis=1) > 1
+    yield "soft-labels", fractional & (positive > 1)
+    yield "weighted-labels", (labels > 1).any(axis=1) | (fractional & (positive == 1))
+    yield "negative-labels", labels < 0
+
+
+def _of_logits(logits: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    top = logits.max(axis=1, keepdims=True)
+    masked = np.isneginf(logits) | ((logits <= _MASK) & (top > _MASK / 2))
+    yield "ties", np.count_nonzero(logits == top, axis=1) > 1
+    yield "confident", np.exp(logits - top).sum(axis=1) < 1 / 0.99
+    yield "large-logits", (np.abs(logits) > 80) & ~masked
+    yield "huge-logits", (np.abs(logits) > HALF_MAX) & np.isfinite(logits)
+    yield "masked", masked
+    yield "nan", np.isnan(logits)
+
+
+def _of_values(values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    yield "zero-values", values == 0
+    yield "small-values", (np.abs(values) < 0.25) & (values != 0)
+    yield "large-values", np.abs(values) > 2
+    yield "negative-values", values < 0
