@@ -1,16 +1,11 @@
 """Run the search against a table of measured times, revealing a row only when it is tried."""
 
-import csv
-import gzip
-import io
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from veritune.errors import InputError
 from veritune.search.space import Knob, Point, Setting, Space
 from veritune.search.strategy import Search
-from veritune.support import parsing
+from veritune.search.tables import measurements
 
 
 class TableSpace(Space):
@@ -29,23 +24,15 @@ class TableSpace(Space):
 
 
 class Table:
-    """A CSV file, plain or gzipped: one column per knob, then the time, which is empty for a failed config."""
+    """A file of measured configs. docs/search.md gives the formats."""
 
-    def __init__(self, path: Path) -> None:
-        header, *rows = _read_rows(path)
-        points: dict[Point, int] = {}
-        self.times: list[float | None] = []
-        for line, row in rows:
-            if len(row) != len(header[1]):
-                raise InputError(f"{path}:{line}: {len(row)} fields, where the header has {len(header[1])}")
-            point = tuple(map(_setting, row[:-1]))
-            if points.setdefault(point, line) != line:
-                raise InputError(f"{path}:{line}: repeats the config of line {points[point]}")
-            self.times.append(parsing.number(row[-1], f"{path}:{line}: the time", 1e-300) if row[-1].strip() else None)
-        if len(header[1]) < 2 or not any(self.times):
-            raise InputError(f"{path} needs a column per knob, then a column with at least one measured time")
+    def __init__(
+        self, path: Path, objective: str | None = None, maximize: bool | None = None, knobs: Sequence[str] = ()
+    ) -> None:
+        self.measurements = measurements.read(path, objective, maximize, knobs)
+        self.times = self.measurements.costs
         self.best = min(filter(None, self.times))
-        self.space = TableSpace(header[1][:-1], list(points))
+        self.space = TableSpace(self.measurements.knobs, self.measurements.points)
 
     def replay(self, trials: int, seed: int) -> list[int]:
         """Return the rows that the search tries, in order."""
@@ -62,28 +49,8 @@ class Table:
         return max((self.best / time for row in tried if (time := self.times[row])), default=0.0)
 
 
-def replay_seeds(path: Path, trials: int, seeds: Sequence[int]) -> list[list[int]]:
-    table = Table(path)
+def replay_seeds(table: Table, trials: int, seeds: Sequence[int]) -> list[list[int]]:
     return [table.replay(trials, seed) for seed in seeds]
-
-
-def _read_rows(path: Path) -> list[tuple[int, list[str]]]:
-    try:
-        data = path.read_bytes()
-        text = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode("utf-8-sig")
-        rows = [(line, row) for line, row in enumerate(csv.reader(io.StringIO(text, newline="")), 1) if row]
-    except (OSError, EOFError, UnicodeDecodeError, zlib.error, csv.Error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    if not rows:
-        raise InputError(f"{path} is empty")
-    return rows
-
-
-def _setting(text: str) -> Setting:
-    try:
-        return parsing.number(text, "a value")
-    except InputError:
-        return text.strip()
 
 
 def _order(value: Setting) -> tuple[bool, Setting]:

@@ -1,0 +1,106 @@
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+import veritune
+from support import veritune_cli, write
+from veritune.search.tables import measurements
+
+POINTS = [(tile, mode) for tile in (8, 16, 32, 64, 1024) for mode in ("sum", "max")]
+TIMES = [4.5, None, 2.25, 3.0, 1.5, 0.75, 6.0, 7.5, 9.0, 1200.5]
+
+
+def table(header="tile,mode,time_ms", row="{tile},{mode},{time}", end=""):
+    lines = [
+        row.format(tile=tile, mode=mode, time=time or "", rate=9 / time if time else "", n=n, odd=n * n + 0.5)
+        for n, ((tile, mode), time) in enumerate(zip(POINTS, TIMES, strict=True))
+    ]
+    return "\n".join([header, *lines, end])
+
+
+def read(text, **options):
+    return measurements.read(Path(write("table.csv", text)), **options)
+
+
+def kernel_tuner_cache(**top):
+    cache = {
+        f"{tile},{mode},1": {"tile": tile, "mode": mode, "fixed": 1, "time": time or "RuntimeFailedConfig"}
+        | ({"times": [time], "compile_time": 900.0, "GFLOP/s": 9 / time} if time else {})
+        for (tile, mode), time in zip(POINTS, TIMES, strict=True)
+    }
+    return json.dumps({"tune_params_keys": ["tile", "mode", "fixed"], **top, "cache": cache})
+
+
+SAME_TABLE = {
+    "plain": table(),
+    "tabs": table().replace(",", "\t"),
+    "semicolons and decimal commas": table().replace(",", ";").replace(".", ",").replace("1024", "1.024"),
+    "thousands": table().replace("1200.5", '"1,200.5"').replace("1024", '"1,024"'),
+    "trailing separator": table().replace("\n", ",\n"),
+    "spaces and empty rows": table().replace(",", " , ").replace("\n16", "\n   \n,,\n16"),
+    "mark, title and units": "\ufeffRun of Monday\n\n" + table("tile,mode,time_ms\n-,,ms").replace("\n", "\r\n"),
+    "time first": table("time_ms,tile,mode", "{time},{tile},{mode}"),
+    "a rate last": table("tile,mode,time_ms,GFLOPS", "{tile},{mode},{time},{rate}"),
+    "other results": table(",tile,mode,watts,Time (ms),compile_time,notes", "{n},{tile},{mode},{odd},{time},{odd},ok"),
+    "a failure in words": table().replace("max,\n", "max,N/A\n"),
+    "total": table(end="Total,,1235"),
+    "total in another language": table(end="Summe,,1235"),
+    "unlabelled total": table(end=",,1235"),
+    "summed knobs": table(end="2288,0,1235"),
+    "statistics": table(end="mean,,137.2\nmin,,0.75"),
+    "cache": kernel_tuner_cache(),
+    "open cache": kernel_tuner_cache(objective="time")[:-2] + ",\n",
+    "early cache": kernel_tuner_cache().replace('"RuntimeFailedConfig"', "1e20"),
+}
+
+
+@pytest.mark.parametrize("form", SAME_TABLE)
+def test_a_table_reads_the_same_however_it_was_saved(form):
+    found = read(SAME_TABLE[form])
+    assert (found.knobs, found.points, found.costs) == (["tile", "mode"], POINTS, TIMES)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (table("tile,mode,GFLOPS", "{tile},{mode},{rate}"), {}),
+        (table("tile,mode,score", "{tile},{mode},{rate}"), {"objective": "Score", "maximize": True}),
+        (table("tile,mode,time,GB/s", "{tile},{mode},{odd},{rate}"), {"objective": "GB/s"}),
+        (kernel_tuner_cache(objective="GFLOP/s"), {}),
+    ],
+    ids=["by its name", "as told", "beside a time", "cache"],
+)
+def test_a_rate_is_maximised(text, options):
+    found = read(text, **options)
+    assert found.points == POINTS and found.costs == pytest.approx([time and time / 9 for time in TIMES])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [
+        (table(header=""), {}, r"csv:2: expected a header"),
+        (table("tile,mode,score"), {}, "name it with --objective"),
+        (table("tile,mode,score"), {"objective": "score"}, "--maximize or --minimize"),
+        (table("tile,mode,cold_ms,warm_ms", "{tile},{mode},{time},{odd}"), {}, "'cold_ms', 'warm_ms'"),
+        (table(end="2,,17"), {}, r"csv:12: 'mode' is empty"),
+        (table("id,tile,time", "{n},{tile},{time}"), {}, r"csv:3: repeats the config of .*csv:2"),
+        (table(), {"knobs": ["tile", "mood"]}, "did you mean 'mode'"),
+        ("a;time\n1;1,250\n2;3,500\n", {}, r"csv:2: cannot tell whether the comma in 1,250"),
+        ("a,b,time\n1,2\n", {}, r"csv:2: 2 fields, where the header has 3"),
+        ("a,time\n1,-2\n", {}, r"csv:2: time must be a positive number"),
+        ('{"results": []}', {}, "not a Kernel Tuner cache"),
+        (kernel_tuner_cache()[:200], {}, "not valid JSON"),
+    ],
+    ids=lambda value: value[-24:] if isinstance(value, str) else "",
+)
+def test_an_ambiguous_or_broken_table_is_refused_with_the_cause(text, options, cause):
+    with pytest.raises(veritune.InputError, match=cause):
+        read(text, **options)
+
+
+def test_replay_says_how_it_read_the_table():
+    Path("cache.json.gz").write_bytes(gzip.compress(kernel_tuner_cache().encode()))
+    said = veritune_cli("replay", "cache.json.gz", "--objective", "GFLOP/s", "--seeds", 1).stdout
+    assert "GFLOP/s: the highest is 12, and 1 failed" in said and "tile, mode\n" in said
