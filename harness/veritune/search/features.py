@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 
-from veritune.search.space import Knob, Point
+from veritune.search.gaussian_process import Landmarks
+from veritune.search.knob import Knob, Point
 
 _MAX_PAIRED_KNOBS = 12
 
@@ -28,13 +30,28 @@ class Encoder:
                 columns.append(np.array([ranks.get(point[axis], 0.0) for point in points]))
         return np.column_stack(columns)
 
-    def landmarks(self, points: Sequence[Point]) -> np.ndarray:
-        """The coordinates, and for each size with many values, whether it is a power of two."""
-        columns = list(self.coordinates(points).T)
+    def landmarks(self, points: Sequence[Point]) -> Landmarks:
+        """A size is graded and also a label: speed may follow it smoothly, or change with any step."""
+        graded, labels = [np.zeros(len(points))] if not self._knobs else [], []
+        for (axis, knob), place in zip(self._knobs, self.coordinates(points).T, strict=False):
+            if len(knob.values) == 2:
+                graded.append(place)
+            elif knob.numeric:
+                graded.append(place)
+                labels.append(place)
+            else:
+                graded += [(place == rank / (len(knob.values) - 1)) * 0.5**0.5 for rank in range(len(knob.values))]
+            if _has_odd_sizes(knob):
+                graded.append(_is_power_of_two(self._numbers(points, axis)))
+        return Landmarks(np.column_stack(graded), np.reshape(labels, (len(labels), len(points))).T)
+
+    def odd_sizes(self, points: Sequence[Point]) -> np.ndarray:
+        """Count each point's sizes that are not a power of two, among the knobs that offer a choice of those."""
+        counts = np.zeros(len(points))
         for axis, knob in self._knobs:
-            if knob.numeric and len(knob.values) > 4 and not _is_power_of_two(np.array(knob.values)).all():
-                columns.append(_is_power_of_two(self._numbers(points, axis)))
-        return np.column_stack(columns)
+            if _has_odd_sizes(knob) and _is_power_of_two(np.array(knob.values)).sum() >= 3:
+                counts += ~_is_power_of_two(self._numbers(points, axis))
+        return counts
 
     def features(self, points: Sequence[Point]) -> np.ndarray:
         """The knobs, and what hardware cares about: powers of two, and the products and ratios of sizes."""
@@ -54,7 +71,11 @@ class Encoder:
 
     @staticmethod
     def _numbers(points: Sequence[Point], axis: int) -> np.ndarray:
-        return np.array([point[axis] for point in points], float)
+        return np.fromiter(map(itemgetter(axis), points), float, len(points))
+
+
+def _has_odd_sizes(knob: Knob) -> bool:
+    return knob.numeric and len(knob.values) > 4 and not _is_power_of_two(np.array(knob.values)).all()
 
 
 def _is_power_of_two(numbers: np.ndarray) -> np.ndarray:
