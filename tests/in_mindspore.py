@@ -44,7 +44,11 @@ def loss_curve(loss, graph_mode):
     ]
     network = nn.SequentialCell(layers[0], nn.Tanh(), layers[1])
     optimizer = nn.SGD(network.trainable_params(), 0.3, momentum=0.9)
-    with_gradients = ms.value_and_grad(lambda x, ids: loss(network(x), ids).mean(), None, optimizer.parameters)
+
+    def mean_loss(x, ids):
+        return loss(network(x), ids).mean()
+
+    with_gradients = ms.value_and_grad(mean_loss, None, optimizer.parameters)
 
     def step(x, ids):
         value, gradients = with_gradients(x, ids)
