@@ -109,9 +109,10 @@ def test_arguments_follow_the_given_order():
 
 def test_the_estimate_follows_from_the_constants():
     estimate = check(trace="trace.json").outcome.trial.estimate
-    dma, latency, vector_latency = 16 + 2 + 512 / 126, 193, 24
-    # One issue cycle; both loads back to back; vmuls at the minimum of 3; vadd at 2 a repeat; the store.
-    assert estimate["cycles"] == round(1 + 2 * dma + latency + 3 + vector_latency + 4 + vector_latency + dma + latency)
+    load, store, load_latency, latency, vector_latency = 13.6 + 512 / 32, 13.6 + 512 / 64, 162, 154, 24
+    # One issue cycle; both loads back to back; vmuls at the minimum of 3; vadd at 2 a repeat, since its sources
+    # share their groups of banks; the store.
+    assert estimate["cycles"] == round(1 + 2 * load + load_latency + 3 + 4 + 2 * vector_latency + store + latency)
     assert (
         estimate["counts"] | {"vector_instructions": 4, "repeats": 8, "dmas": 6, "bytes_loaded": 2048}
         == estimate["counts"]

@@ -77,12 +77,11 @@ int aclrtSynchronizeStreamWithTimeout(void* stream, int32_t) {
   return faulted ? 507015 : called(__func__, stream);
 }
 
-void fake_launch(const char* library, int count, unsigned blocks, void* stream, void** args) {
+void fake_launch(const char* library, const double* chip, int count, unsigned blocks, void* stream, void** args) {
   std::vector<vt::Buffer> buffers;
   for (int i = 0; i < count; ++i) buffers.push_back({(uint8_t*)args[i], int64_t(room(args[i])), true});
   const auto entry = (void (*)(const int64_t*))dlsym(dlopen(library, RTLD_NOW), "vt_entry");
-  vt::Launch launch{entry, buffers.data(), count, blocks, 262144, 100000000, false, false, {}};
-  launch.costs.bank_groups = 16;
+  vt::Launch launch{entry, (const vt::Chip*)chip, buffers.data(), count, blocks, 100000000};
   const std::string report = vt_launch(&launch);
   faulted |= !stream || setting("FAKE_ACL_KERNEL") == "faults" || report.find("out of range") != report.npos;
   if (setting("FAKE_ACL_KERNEL") == "strays") ((uint8_t*)args[count - 1])[-1] = 0;

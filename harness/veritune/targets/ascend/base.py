@@ -8,11 +8,11 @@ from typing import Any
 
 from veritune.checking.domain import Domain
 from veritune.search.space import Config, Space
-from veritune.support.files import digest, source_digest
+from veritune.support.files import digest
 from veritune.targets.ascend import outside
 from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.akg.lowering import Lowering
-from veritune.targets.ascend.chips.chip import Chip, chips
+from veritune.targets.ascend.chips.chip import DEFAULT, Chip, chips, find
 from veritune.targets.ascend.program import AscendPlan
 from veritune.targets.base import Built, OutsideKernel, Target
 from veritune.workers.job import Job
@@ -27,6 +27,7 @@ class AscendTarget(Target):
     family = "ascend"
     default_trials = 48
     slack = 32
+    takes_chip = True
 
     chip_name: str
     akg_version: str
@@ -34,6 +35,14 @@ class AscendTarget(Target):
     @property
     def chip(self) -> Chip:
         return chips()[self.chip_name]
+
+    @property
+    def chip_option(self) -> str | None:
+        return None if self.chip_name == DEFAULT else self.read_chip(self.chip_name)
+
+    @classmethod
+    def read_chip(cls, name: object) -> str:
+        return find(name).soc_names[0].removeprefix("Ascend")
 
     @property
     def saturates(self) -> bool:
@@ -71,7 +80,7 @@ class AscendTarget(Target):
         return self.lowering.export(workload, config, built.plan)
 
     def toolchain_fingerprint(self) -> dict[str, str]:
-        return {"compiler": self.akg_version, "lowering": source_digest("targets/ascend/akg/**/*.py")}
+        return {"compiler": self.akg_version}
 
     def _build(self, workload: Workload, config: Config) -> Built[AscendPlan]:
         return self._assembled(*self.lowering.lower(workload, config))

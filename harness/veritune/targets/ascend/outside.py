@@ -7,12 +7,12 @@ from typing import Any
 
 from veritune.errors import InputError
 from veritune.support import parsing
-from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.cce import entry_point, sign_of_ascend_c
 from veritune.targets.ascend.program import AscendPlan, Step
 from veritune.workloads.workload import Workload
 
 _MAX_BLOCKS = 65535
-_C_TYPES = {"float16": "half", "bfloat16": "bfloat16_t", "float32": "float", "int32": "int32_t", "int64": "int32_t"}
+_C_TYPES = {"float16": "half", "bfloat16": "bfloat16_t", "float32": "float", "int32": "int32_t"}
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,13 @@ class CceFile:
                 f"{name} takes {len(types)} arguments, but {workload.op.name} has {len(self.order)}: "
                 f"{', '.join(self.order)}"
             )
+        narrows_ids = "int64_t" not in types
+        c_types = _C_TYPES | {"int64": "int32_t" if narrows_ids else "int64_t"}
         for argument, given in zip(self.order, types, strict=True):
-            if given in _C_TYPES.values() and given != _C_TYPES.get(dtypes[argument]):
+            if given in c_types.values() and given != c_types.get(dtypes[argument]):
                 raise InputError(f"{name} takes {argument} as {given}, but it is {dtypes[argument]} in this workload")
         written = [tensor.name for tensor in workload.signature.outputs]
-        return AscendPlan([Step(self.source, self.block_dim, self.order, written)])
+        return AscendPlan([Step(self.source, self.block_dim, self.order, written)], narrows_ids=narrows_ids)
 
 
 def read(workload: Workload, cce: Any = None, block_dim: Any = None, arg_order: str | Sequence[str] = ()) -> CceFile:
@@ -54,6 +56,12 @@ def read(workload: Workload, cce: Any = None, block_dim: Any = None, arg_order: 
     if sorted(order) != sorted(names):
         raise InputError(f"--arg-order must name each of {', '.join(names)} once")
     try:
-        return CceFile(Path(cce), Path(cce).read_text(encoding="utf-8-sig", errors="replace"), blocks, order)
+        source = Path(cce).read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise InputError(f"cannot read {cce}: {error.strerror}") from None
+    if name := sign_of_ascend_c(source):
+        raise InputError(
+            f"{cce} is Ascend C (it uses {name}), not CCE. --cce takes a kernel that calls the intrinsics itself, "
+            "as vadd and copy_gm_to_ubuf, on __ubuf__ and __gm__ pointers"
+        )
+    return CceFile(Path(cce), source, blocks, order)

@@ -7,13 +7,13 @@ arch: dav-c100
 saturates: true
 
 sources:
-  AKG: github.com/mindspore-ai/akg, r2.3, akg-tvm/src/poly/tiling/hermes/hardware.h
-  HC: second-hand notes on Huawei's Hot Chips 2019 talk, vengineer.hatenablog.com/entry/2019/09/06/070000
+  AKG: github.com/mindspore-ai/akg, 43d1ea284
   HBM: second-hand, besthub.dev/articles/inside-huawei-s-ascend-ai-processor-architecture-performance-and-design-secrets-04d306ca703a
   KPP: github.com/Ascend/mskpp, 065b75c, csrc/prof_data/resource910b.cpp
   PTO: github.com/hw-native-sys/pto-isa, 3186c38, include/pto/costmodel/a2a3/cce_costmodel/
-  DOC: github.com/cannmirror/asc-devkit, 0da921b, docs/zh/ (the page on avoiding bank conflicts)
+  DOC: github.com/cannmirror/asc-devkit, 0da921b, the manual in docs/zh/ and the library in impl/basic_api/
   ARCH: hiascend.com/document/detail/en/canncommercial/800/opdevg/Ascendcopdevg/atlas_ascendc_10_0007.html
+  FIT: fitted by benchmarks/cycle_model.py to times that DOC's examples measured on an Atlas A2
   INI: github.com/hicann/runtime, 681ef76, src/platform/platform_config/cann/
 
 # Cores and clocks are from INI. The first of a part's names is its own.
@@ -53,33 +53,35 @@ rules:
 constants:
   ub_bytes: {value: 262144, source: INI}
   memory_gb_per_second: {value: 1200, source: HBM, note: "shared by loads, stores and cores; the L2 is ignored"}
-  core_bytes_per_cycle: {value: 126, source: KPP, borrowed: true, note: the slope of a fit to its load table}
-  dma_latency: {value: 193, source: KPP, borrowed: true, note: the intercept of the same fit}
-  dma_issue: {value: 16, assumed: "a DMA holds its pipe this long, and the rest of its latency overlaps with the next"}
+  load_bytes_per_cycle: {value: 32, source: INI, note: "ddr_read_rate, for one core"}
+  store_bytes_per_cycle: {value: 64, source: INI, note: "ub_to_ddr_rate, for one core"}
+  load_latency: {value: 162, source: FIT, borrowed: true}
+  store_latency: {value: 154, source: FIT, borrowed: true}
+  dma_issue: {value: 11.6, source: FIT, borrowed: true, note: "a DMA holds its pipe this long, and its latency overlaps with the next"}
   dma_burst: {value: 2, assumed: the extra cost of each burst}
   issue: {value: 1, assumed: the scalar unit issues one instruction a cycle}
   sync: {value: 1, source: PTO, borrowed: true, note: "flags, barriers and mask writes"}
   loop: {value: 2, assumed: "a loop's turn, with its address arithmetic"}
-  scalar_access: {value: 2, assumed: a scalar load or store in UB}
+  scalar_access: {value: 9.3, source: FIT, borrowed: true, note: a scalar load or store in UB}
   queue_depth: {value: 32, assumed: instructions that wait in front of a pipe}
   vector_minimum: {value: 3, source: KPP, borrowed: true}
-  vector_latency: {value: 24, source: PTO, borrowed: true, note: "the fixed part of vadd, paid when the pipe drains"}
-  bank_groups: {value: 16, source: DOC, borrowed: true}
+  vector_latency: {value: 24, source: FIT, borrowed: true, note: paid when the pipe drains}
+  read_write_conflict: {value: 1.8, source: FIT, borrowed: true, note: the cycles of a repeat that writes a bank while it is read}
+  launch_us: {value: 0.33, source: FIT, borrowed: true, note: a task's duration beyond its cores' time}
+  launch_us_per_core: {value: 0.139, source: FIT, borrowed: true}
 
-# Cycles a repeat: [32-bit lanes, narrower lanes].
+# Cycles a repeat with no bank conflict: [32-bit lanes, narrower lanes].
 per_repeat:
-  - {ops: [vadds, vmuls, vrec, vector_dup], value: [1, 1], source: KPP, borrowed: true}
-  - {ops: [vadd, vmul, vmax, vsel], value: [2, 2], source: KPP, borrowed: true}
-  - {ops: [vexp, vln], value: [2, 4], source: KPP, borrowed: true}
+  - ops: [vadd, vsub, vmul, vmax, vmin, vand, vor, vnot, vadds, vmuls, vaxpy, vabs, vrelu, vrec, vrsqrt, vector_dup,
+          vconv, vcmp, vcmpv, vsel, vcpadd, cmpmask]
+    value: [1, 1]
+    source: DOC
+    borrowed: true
+  - {ops: [vexp, vln, vsqrt], value: [2, 4], source: DOC, borrowed: true}
+  - {ops: [vcadd, vcmax, vcmin], value: [7, 7], source: DOC, borrowed: true, note: KPP has 3 for float32 vcadd}
+  - {ops: [vcgadd, vcgmax, vcgmin], value: [1, 7], source: DOC, borrowed: true}
+  - {ops: [vtranspose, vnchwconv], value: [2, 2], source: DOC, borrowed: true, note: 512 bytes}
+  - {ops: [copy_ubuf_to_ubuf], value: [1, 1], source: KPP, borrowed: true}
+  # Where KPP's measurement is slower than DOC's peak by more than bank conflicts explain, it stands.
   - {ops: [vdiv], value: [4, 4], source: KPP, borrowed: true}
-  - {ops: [vcmax], value: [7, 7], source: KPP, borrowed: true}
-  - {ops: [vcgadd], value: [1, 7], source: KPP, borrowed: true}
-  - {ops: [vcadd], value: [7, 7], source: PTO, borrowed: true, note: KPP has 3 for float32}
-  - {ops: [vsub, vconv], value: [2, 2], source: PTO, borrowed: true}
-  - {ops: [vcgmax], value: [1, 1], source: PTO, borrowed: true}
-  - {ops: [vmin, vmadd, vmaddrelu, vmla, vaxpy, vand, vor, vcmp, vcmpv, vcpadd], value: [2, 2], assumed: as vadd}
-  - {ops: [vabs, vrelu, vnot, vmaxs, vmins, cmpmask, copy_ubuf_to_ubuf], value: [1, 1], assumed: as vadds}
-  - {ops: [vsqrt, vrsqrt], value: [2, 4], assumed: as vexp}
-  - {ops: [vcmin], value: [7, 7], assumed: as vcmax}
-  - {ops: [vcgmin], value: [1, 1], assumed: as vcgmax}
-  - {ops: [vtranspose], value: [4, 4], assumed: 512 bytes at the rate of vadd}
+  - {ops: [vmadd, vmaddrelu, vmla], value: [6, 6], source: KPP, borrowed: true}

@@ -6,12 +6,10 @@ arch: dav-c220-vec
 saturates: false
 
 sources:
-  AKG: github.com/mindspore-ai/akg, r2.3, akg-tvm/src/poly/tiling/hermes/hardware.h
-  HC: second-hand notes on Huawei's Hot Chips 2019 talk, vengineer.hatenablog.com/entry/2019/09/06/070000
-  HBM: second-hand, besthub.dev/articles/inside-huawei-s-ascend-ai-processor-architecture-performance-and-design-secrets-04d306ca703a
   KPP: github.com/Ascend/mskpp, 065b75c, csrc/prof_data/resource910b.cpp
   PTO: github.com/hw-native-sys/pto-isa, 3186c38, include/pto/costmodel/a2a3/cce_costmodel/
-  DOC: github.com/cannmirror/asc-devkit, 0da921b, docs/zh/ (the page on avoiding bank conflicts)
+  DOC: github.com/cannmirror/asc-devkit, 0da921b, the manual in docs/zh/ and the library in impl/basic_api/
+  FIT: fitted by benchmarks/cycle_model.py to times that DOC's examples measured on an Atlas A2
   INI: github.com/hicann/runtime, 681ef76, src/platform/platform_config/cann/
 
 # Cores and clocks are from INI. AKG has no working section for the A3, so the section follows the count of cores.
@@ -67,33 +65,36 @@ rules:
 constants:
   ub_bytes: {value: 196608, source: INI}
   memory_gb_per_second: {value: 1600, source: DOC, note: "shared by loads, stores and cores; the L2 is ignored"}
-  core_bytes_per_cycle: {value: 126, source: KPP, note: the slope of a fit to its load table}
-  dma_latency: {value: 193, source: KPP, note: the intercept of the same fit}
-  dma_issue: {value: 16, assumed: "a DMA holds its pipe this long, and the rest of its latency overlaps with the next"}
+  load_bytes_per_cycle: {value: 32, source: INI, note: "ddr_read_rate, for one core"}
+  store_bytes_per_cycle: {value: 64, source: INI, note: "ub_to_ddr_rate, for one core"}
+  load_latency: {value: 162, source: FIT}
+  store_latency: {value: 154, source: FIT}
+  dma_issue: {value: 11.6, source: FIT, note: "a DMA holds its pipe this long, and its latency overlaps with the next"}
   dma_burst: {value: 2, assumed: the extra cost of each burst}
   issue: {value: 1, assumed: the scalar unit issues one instruction a cycle}
   sync: {value: 1, source: PTO, note: "flags, barriers and mask writes"}
   loop: {value: 2, assumed: "a loop's turn, with its address arithmetic"}
-  scalar_access: {value: 2, assumed: a scalar load or store in UB}
+  scalar_access: {value: 9.3, source: FIT, note: a scalar load or store in UB}
   queue_depth: {value: 32, assumed: instructions that wait in front of a pipe}
   vector_minimum: {value: 3, source: KPP}
-  vector_latency: {value: 24, source: PTO, note: "the fixed part of vadd, paid when the pipe drains"}
-  bank_groups: {value: 16, source: DOC}
+  vector_latency: {value: 24, source: FIT, note: paid when the pipe drains}
+  read_write_conflict: {value: 1.8, source: FIT, note: the cycles of a repeat that writes a bank while it is read}
+  launch_us: {value: 0.33, source: FIT, note: a task's duration beyond its cores' time}
+  launch_us_per_core: {value: 0.139, source: FIT}
 
-# Cycles a repeat: [32-bit lanes, narrower lanes].
+# Cycles a repeat with no bank conflict: [32-bit lanes, narrower lanes].
 per_repeat:
-  - {ops: [vadds, vmuls, vrec, vector_dup], value: [1, 1], source: KPP}
-  - {ops: [vadd, vmul, vmax, vsel], value: [2, 2], source: KPP}
-  - {ops: [vexp, vln], value: [2, 4], source: KPP}
+  - ops: [vadd, vsub, vmul, vmax, vmin, vand, vor, vnot, vadds, vmuls, vaxpy, vabs, vrelu, vrec, vrsqrt, vector_dup,
+          vconv, vcmp, vcmpv, vsel, vcpadd, cmpmask, vmaxs, vmins, vshl, vshr, vcmpvs, vbrcb]
+    value: [1, 1]
+    source: DOC
+  - {ops: [vexp, vln, vsqrt], value: [2, 4], source: DOC}
+  - {ops: [vcadd, vcmax, vcmin], value: [7, 7], source: DOC, note: KPP has 3 for float32 vcadd}
+  - {ops: [vcgadd, vcgmax, vcgmin], value: [1, 7], source: DOC}
+  - {ops: [vtranspose, vnchwconv], value: [2, 2], source: DOC, note: 512 bytes}
+  - {ops: [copy_ubuf_to_ubuf, vcopy], value: [1, 1], source: KPP}
+  # Where KPP's measurement is slower than DOC's peak by more than bank conflicts explain, it stands.
   - {ops: [vdiv], value: [4, 4], source: KPP}
-  - {ops: [vcmax], value: [7, 7], source: KPP}
-  - {ops: [vcgadd], value: [1, 7], source: KPP}
-  - {ops: [vcadd], value: [7, 7], source: PTO, note: KPP has 3 for float32}
-  - {ops: [vsub, vconv], value: [2, 2], source: PTO}
-  - {ops: [vcgmax], value: [1, 1], source: PTO}
-  - {ops: [vmin, vmadd, vmaddrelu, vmla, vaxpy, vand, vor, vcmp, vcmpv, vcpadd], value: [2, 2], assumed: as vadd}
-  - {ops: [vabs, vrelu, vnot, vmaxs, vmins, cmpmask, copy_ubuf_to_ubuf], value: [1, 1], assumed: as vadds}
-  - {ops: [vsqrt, vrsqrt], value: [2, 4], assumed: as vexp}
-  - {ops: [vcmin], value: [7, 7], assumed: as vcmax}
-  - {ops: [vcgmin], value: [1, 1], assumed: as vcgmax}
-  - {ops: [vtranspose], value: [4, 4], assumed: 512 bytes at the rate of vadd}
+  - {ops: [vmadd, vmaddrelu, vmla], value: [6, 6], source: KPP}
+  - {ops: [vreducev2], value: [14, 14], source: KPP}
+  - {ops: [vgather], value: [12, 24], source: KPP}

@@ -3,12 +3,14 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import NotRequired
 
 from veritune.support import formatting
-from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.chips.chip import Chip, find
 from veritune.targets.ascend.sim.simulator import PIPES, Report
 from veritune.targets.base import Estimate
+
+_BOUNDS = {"S": "the scalar unit", "V": "the vector pipe", "MTE2": "the load pipe", "MTE3": "the store pipe"}
 
 
 class CycleEstimate(Estimate):
@@ -21,37 +23,45 @@ class CycleEstimate(Estimate):
     times_floor: float
     blocks: list[int]
     counts: dict[str, int]
+    chip: NotRequired[str]  # records of the first cycle model have neither
+    launch_us: NotRequired[float]
 
 
 def explain(estimate: CycleEstimate) -> dict[str, str]:
+    chip, bottleneck = find(estimate.get("chip")), estimate["bottleneck"]
     pipes = ", ".join(f"{pipe} {cycles:,}" for pipe, cycles in estimate["pipe_cycles"].items())
+    cycles = f"{estimate['cycles']:,} (estimated), blockDim {' + '.join(map(str, estimate['blocks']))}"
+    if launches := estimate.get("launch_us"):
+        cycles += f", with {formatting.duration(launches)} to launch the kernels after the first"
+    bound = "the memory's bandwidth bounds it"
+    if bottleneck in _BOUNDS:
+        share = estimate["pipe_cycles"][bottleneck] / max(estimate["cycles"], 1)
+        bound = f"{_BOUNDS[bottleneck]} bounds it, busy for {share:.0%} of the time"
     floor = formatting.duration(estimate["bandwidth_floor_us"])
     return {
-        "cycles": f"{estimate['cycles']:,} (estimated), blockDim {' + '.join(map(str, estimate['blocks']))}",
-        "per pipe": f"{pipes} busy cycles on the slowest core; the bottleneck is {estimate['bottleneck']}",
-        "floor": f"{estimate['times_floor']:g} times the bandwidth floor of {floor}",
+        "chip": f"{chip.name} ({chip.generation}), {chip.cores} cores at {chip.constants['clock_mhz']} MHz",
+        "cycles": cycles,
+        "per pipe": f"{pipes} busy cycles on the slowest core; the bottleneck is {bottleneck}",
+        "floor": f"{estimate['times_floor']:g} times the bandwidth floor of {floor}; {bound}",
         "counts": formatting.counts(estimate["counts"]).replace("dmas", "DMAs"),
     }
 
 
 def summarise(reports: Sequence[Report], chip: Chip, argument_bytes: int) -> CycleEstimate:
-    """Estimate kernels that run one after another. Launch overhead is left out."""
-    bandwidth, clock = chip.constants["chip_bytes_per_cycle"], chip.constants["clock_mhz"]
-    cycles = 0.0
-    busy: dict[str, float] = dict.fromkeys([*PIPES, "memory"], 0.0)
+    """Estimate kernels that run one after another. Every candidate pays for one launch, so only the others count."""
+    clock = chip.constants["clock_mhz"]
+    launches = sum(launch_cycles(report, chip) for report in reports[1:])
+    cycles = launches + sum(kernel_cycles(report, chip) for report in reports)
+    busy = {"memory": sum(_memory_cycles(report, chip) for report in reports)} | dict.fromkeys(PIPES, 0.0)
     counts: Counter[str] = Counter()
     for report in reports:
-        placed = _place_blocks(report, chip)
-        last_core, _, end = max(placed, key=lambda place: place[2])
+        placed = place_blocks(report, chip)
+        last_core, _, _ = max(placed, key=lambda place: place[2])
         for (core, _, _), (_, *pipes) in zip(placed, report.blocks, strict=True):
             for pipe, held in zip(PIPES, pipes, strict=True):
                 busy[pipe] += held * (core == last_core)
-        # Each core's pipes were given a fair share of the bandwidth, but loads and stores also share it.
-        moving = (report.counts["bytes_loaded"] + report.counts["bytes_stored"]) / bandwidth
-        busy["memory"] += moving
-        cycles += max(end, moving)
         counts.update(report.counts)
-    floor = argument_bytes / bandwidth
+    floor = argument_bytes / chip.constants["chip_bytes_per_cycle"]
     return {
         "time_us": round(cycles / clock, 4),
         "cycles": round(cycles),
@@ -61,30 +71,22 @@ def summarise(reports: Sequence[Report], chip: Chip, argument_bytes: int) -> Cyc
         "times_floor": round(cycles / floor, 2),
         "blocks": [len(report.blocks) for report in reports],
         "counts": dict(counts),
+        "chip": chip.key,
+        "launch_us": round(launches / clock, 4),
     }
 
 
-def trace_events(reports: Sequence[Report], chip: Chip) -> list[dict[str, Any]]:
-    """The pipes' timeline in the Trace Event format, which Perfetto opens: a process per core, a thread per pipe."""
-    events: list[dict[str, Any]] = []
-    clock, kernel_start = chip.constants["clock_mhz"], 0.0
-    for report in reports:
-        placed = _place_blocks(report, chip)
-        for block, pipe, line, name, start, end in report.timeline:
-            core, block_start, _ = placed[block]
-            times = {"ts": (kernel_start + block_start + start) / clock, "dur": (end - start) / clock}
-            where = {"pid": core + 1, "tid": core * len(PIPES) + pipe + 1, "args": {"line": line, "block": block}}
-            events.append({"name": name, "ph": "X", **times, **where})
-        kernel_start += max(end for _, _, end in placed)
-    for pid, tid in sorted({(event["pid"], event["tid"]) for event in events}):
-        names = {"process_name": f"core {pid - 1} (estimated)", "thread_name": PIPES[(tid - 1) % len(PIPES)]}
-        events += [
-            {"name": kind, "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}} for kind, name in names.items()
-        ]
-    return events
+def kernel_cycles(report: Report, chip: Chip) -> float:
+    """Each of a core's two DMA pipes was given the core's share of the bandwidth, but they also share that."""
+    return max(_memory_cycles(report, chip), *(end for _, _, end in place_blocks(report, chip)))
 
 
-def _place_blocks(report: Report, chip: Chip) -> list[tuple[int, float, float]]:
+def launch_cycles(report: Report, chip: Chip) -> float:
+    cores, constants = min(len(report.blocks), chip.cores), chip.constants
+    return (constants["launch_us"] + cores * constants["launch_us_per_core"]) * constants["clock_mhz"]
+
+
+def place_blocks(report: Report, chip: Chip) -> list[tuple[int, float, float]]:
     """Give each block to the core that is free first. Return each block's core, start and end."""
     cores = [(0.0, core) for core in range(chip.cores)]
     placed = []
@@ -93,3 +95,7 @@ def _place_blocks(report: Report, chip: Chip) -> list[tuple[int, float, float]]:
         placed.append((core, start, start + cycles))
         heapq.heappush(cores, (start + cycles, core))
     return placed
+
+
+def _memory_cycles(report: Report, chip: Chip) -> float:
+    return (report.counts["bytes_loaded"] + report.counts["bytes_stored"]) / chip.constants["chip_bytes_per_cycle"]

@@ -1,78 +1,80 @@
-"""Compile CCE source for the simulator, and name what its faults point at. Line numbers are kept throughout."""
+"""Compile CCE source for the simulator, refusing what the chip lacks. Line numbers are kept throughout."""
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from veritune.support import native
-from veritune.targets.ascend.cce import blank, entry_point, without_comments
+from veritune.targets.ascend.cce import blank, entry_point, without_comments, without_launcher
+from veritune.targets.ascend.chips.chip import Chip, chips, find
 from veritune.workers.job import CandidateError
 
 RUNTIME = Path(__file__).with_name("runtime")
 ENTRY = "vt_entry"
-_ARGUMENT_SHIFT = 40
+# In the order of the runtime's `Type`: each dtype's name in a conversion, and in C++.
+_TYPES = {
+    "float16": ("f16", "half"),
+    "bfloat16": ("bf16", "bfloat16_t"),
+    "float32": ("f32", "float"),
+    "int8": ("s8", "int8_t"),
+    "uint8": ("u8", "uint8_t"),
+    "int16": ("s16", "int16_t"),
+    "uint16": ("u16", "uint16_t"),
+    "int32": ("s32", "int32_t"),
+    "uint32": ("u32", "uint32_t"),
+    "int64": ("s64", "int64_t"),
+}
+_ROUNDINGS = {"a": "kNearestAway", "f": "kFloor", "c": "kCeil", "z": "kTruncate", "o": "kOdd"}
+_CONVERSION = re.compile(r"\b(vconv_([a-z]+(?:8|16|32|64))2([a-z]+(?:8|16|32|64))([rafczo]?))\b")
 _QUALIFIERS = r"(?:(?:const|volatile)\s+)*"
 _POINTER = re.compile(
     rf"{_QUALIFIERS}(?:__(?P<space>ubuf|gm)__\s+{_QUALIFIERS}(?P<type>\w+)|(?P<type2>\w+)\s+__(?P<space2>ubuf|gm)__)"
     r"(?:\s+const)?\s*\*(?:\s*__restrict(?:__)?)?"
 )
-_LAUNCHER = re.compile(r'(?:extern\s+"C"\s+)?void\s+\w+\s*\([^(){}]*\)\s*\{[^{}]*<<<[^{}]*\}')
+_IGNORED = re.compile(r"^[ \t]*#[ \t]*include\b.*|\[aicore\]|\b__(?:aicore|vector)__\b(?![ \t]*(?:\[|$))", re.MULTILINE)
 _CUBE = re.compile(r"\b(__(?:ca|cb|cc|cbuf)__|mad|load_(?:cbuf|gm)_to_c\w+|img2col\w*|copy_\w*(?:cbuf|_cc)\w*)\b")
-_UB_BUFFER = re.compile(r"__ubuf__\s+\w+\s*\*\s*(\w+)\s*=\s*\([^()]*\)\s*(?:get_imm)?\s*\(?\s*(0x[0-9a-fA-F]+|\d+)")
+_LAST_ARGUMENTS = {
+    "vcadd": " (it takes 6 on the first 910, and on later chips a 7th, which is 0)",
+    "vcmax": " (it takes 6 on the first 910, and on later chips a 7th, as VALUE_INDEX)",
+    "vcmin": " (it takes 6 on the first 910, and on later chips a 7th, as VALUE_INDEX)",
+    "vsel": " (it takes 10, and only on later chips an 11th, the mode)",
+}
 
 
-def compile_kernel(cce: str) -> bytes:
+def compile_kernel(cce: str, chip: Chip | None = None) -> bytes:
     """Return a host library whose `ENTRY` calls the kernel with an array of simulated addresses."""
-    text = without_comments(cce)
+    chip, text = chip or find(), without_comments(cce)
     if cube := _CUBE.search(text):
         line = text.count("\n", 0, cube.start()) + 1
         raise CandidateError(f"cube unit: line {line} uses {cube[0]}, and the cube unit is not simulated")
     name, parameters = entry_point(text)
-    text = _LAUNCHER.sub(lambda match: blank(match[0]), text)
-    text = _POINTER.sub(_pointer_type, text)
-    text = re.sub(r"\b(?:reinterpret|static)_cast\s*<\s*(vt::\w+<\w+>)\s*>", r"\1", text)
-    text = re.sub(
-        r"^[ \t]*#[ \t]*include\b.*|\[aicore\]|\b__aicore__\b(?![ \t]*(?:\[|$))", "", text, flags=re.MULTILINE
-    )
+    text = _POINTER.sub(_pointer_type, re.sub(r"(?<!define )\bGM_ADDR\b", "__gm__ uint8_t*", without_launcher(text)))
+    text = re.sub(r"\b(?:reinterpret|static)_cast\s*<\s*(vt::\w+<\w+>|u?int\d+_t)\s*>", r"\1", text)
     arguments = ", ".join(f"vt::Argument{{at[{number}]}}" for number in range(len(parameters)))
     unit = (
-        f'#include "cce.h"\n#line 1 "kernel.cce"\n{text}\n'
+        f'{_declarations(chip, text)}#line 1 "kernel.cce"\n{_IGNORED.sub("", text)}\n'
         f'extern "C" void {ENTRY}(const int64_t* at) {{ {name}({arguments}); }}\n'
     )
     flags = ["-std=c++17", "-O0", "-w", "-s", "-fmax-errors=1", "-Wl,-Bsymbolic", f"-I{RUNTIME}"]
     library = native.compile_shared({"kernel.cc": unit}, [*flags, "kernel.cc"])
     if isinstance(library, str):
-        raise CandidateError(_compile_error(library, cce))
+        raise CandidateError(_compile_error(library, cce, chip))
     return library
 
 
-def describe_fault(fault: Sequence[object], cce: str, arguments: Sequence[str]) -> str:
-    """Word one of the runtime's faults, with the line, the buffer and the source."""
-    kind, detail, line, address, _, block = fault
-    assert isinstance(line, int) and isinstance(address, int)
-    lines = cce.splitlines()
-    statement = lines[line - 1].strip() if 0 < line <= len(lines) else ""
-    places = [f"line {line}"] if line else []
-    if argument := max(address, 0) >> _ARGUMENT_SHIFT:
-        name = arguments[min(argument, len(arguments)) - 1]
-        places.append(f"{name} + {address % 2**_ARGUMENT_SHIFT} bytes")
-    elif address != -1:
-        places.append(_ub_place(address, statement, cce))
-    places += [f"block {block}"] if line else []
-    shown = re.sub(r"\(__(?:ubuf|gm)__ +\w+ \*\)", "", statement)[:160]
-    return f"{kind}: {', '.join(places)}: {detail}" + (f" [{shown}]" if shown else "")
-
-
-def _ub_place(address: int, statement: str, cce: str) -> str:
-    """Buffers share addresses, so prefer one that the statement names."""
-    starts = {name: int(offset, 16 if "x" in offset else 10) for name, offset in _UB_BUFFER.findall(cce)}
-    named = [name for name in re.findall(r"\w+", statement) if name in starts]
-    below = [name for name in named if starts[name] <= address] or named
-    below = below or [name for name in starts if starts[name] <= address]
-    if not below:
-        return f"UB + {address} bytes"
-    nearest = max(below, key=starts.__getitem__)
-    return f"{nearest} + {address - starts[nearest]} bytes"
+def _declarations(chip: Chip, text: str) -> str:
+    """The chip's intrinsics: the types that each takes, its header, and those of its conversions that `text` calls."""
+    typed = {name for other in chips().values() for name, dtypes in other.instructions.items() if dtypes}
+    lines = ["namespace vt {"]
+    for name in sorted(typed):
+        taken = sum(1 << number for number, dtype in enumerate(_TYPES) if chip.has(name, dtype))
+        lines.append(f"constexpr unsigned types_of_{name} = {taken};")
+    lines += ["}", f'#include "{chip.arch}.h"']
+    c_types = dict(_TYPES.values())
+    for name, source, target, suffix in sorted(set(_CONVERSION.findall(text))):
+        if chip.has(name):
+            rounding = _ROUNDINGS.get(suffix, "kNearestEven")
+            lines.append(f"VT_CONVERSION({name}, {c_types[source]}, {c_types[target]}, {rounding})")
+    return "\n".join(lines) + "\n"
 
 
 def _pointer_type(match: re.Match[str]) -> str:
@@ -80,14 +82,23 @@ def _pointer_type(match: re.Match[str]) -> str:
     return f"vt::{kind}<{match['type'] or match['type2']}> {blank(match[0])}"
 
 
-def _compile_error(complaints: str, cce: str) -> str:
-    place = re.search(r"kernel\.cce:(\d+):", complaints[max(0, complaints.find("error") - 40) :]) or re.search(
-        r"kernel\.cce:(\d+):", complaints
-    )
-    message = re.search(r"error: (.*)", complaints)
-    cause = message[1] if message else complaints.strip()
-    line = f"line {min(int(place[1]), len(cce.splitlines()))}" if place else "the file"
-    missing = re.match(r"'(\w+)' was not declared", cause)
-    if missing and re.search(rf"\b{missing[1]}\s*\(", cce):
-        return f"unknown intrinsic: {line} calls {missing[1]}, which the simulator does not have"
+def _compile_error(complaints: str, cce: str, chip: Chip) -> str:
+    # An error inside an intrinsic comes after the line that called it.
+    before, _, after = complaints.partition("error: ")
+    cause = after.partition("\n")[0] or complaints.strip()
+    places = re.findall(r"kernel\.cce:(\d+):", before)[-1:] or re.findall(r"kernel\.cce:(\d+):", after)
+    line = f"line {min(int(places[0]), len(cce.splitlines()))}" if places else "the file"
+    lacks = f"not on this chip: {line}: the {chip.name}"
+    if refused := re.search(r"no such type of (\w+)", cause):
+        if not chip.has(refused[1]):
+            return f"{lacks} has no {refused[1]}"
+        return f"{lacks} has {refused[1]} only for {', '.join(chip.instructions[refused[1]])}"
+    if missing := re.match(r"'(\w+)' was not declared", cause):
+        if any(other.has(missing[1]) for other in chips().values()) or re.fullmatch(r"EVENT_ID\d+", missing[1]):
+            return f"{lacks} has no {missing[1]}"
+        if re.search(rf"\b{missing[1]}\s*\(", cce):
+            return f"unknown intrinsic: {line} calls {missing[1]}, which the simulator does not have"
+    if unmatched := re.match(r"no matching function for call to '(\w+)\(", cause):
+        hint = _LAST_ARGUMENTS.get(unmatched[1], "")
+        return f"does not compile: {line}: the {chip.name} has no {unmatched[1]} with these arguments{hint}"
     return f"does not compile: {line}: {cause[:300]}"

@@ -9,12 +9,11 @@ import numpy as np
 from veritune.checking.buffers import Guarded
 from veritune.errors import VerificationError
 from veritune.search.space import Config
-from veritune.support.files import digest, source_digest
 from veritune.targets.ascend import program
 from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.chips.chip import Chip, find
-from veritune.targets.ascend.sim import estimate, simulator, source
+from veritune.targets.ascend.sim import estimate, simulator, source, trace
 from veritune.targets.base import Built, Estimate, Launcher, Run
 from veritune.workloads.workload import Workload
 
@@ -24,6 +23,7 @@ class AscendSim(AscendTarget):
     name = "ascend-sim"
     auto_rank = 1
     time_kind = "estimated"
+    timing_version = 2  # of the cycle model: raise it with any change to an estimate
 
     @classmethod
     def locate(cls, device_ids: Sequence[int] = (), chip: str | None = None) -> Self:
@@ -36,22 +36,17 @@ class AscendSim(AscendTarget):
         return estimate.explain(cast(estimate.CycleEstimate, found))
 
     def assemble(self, cce: str) -> bytes:
-        return source.compile_kernel(cce)
+        return source.compile_kernel(cce, self.chip)
 
     def launcher(self, workload: Workload, config: Config, built: Built[program.AscendPlan]) -> Launcher:
         return _SimulatedProgram(workload, built, self.chip)
-
-    def toolchain_fingerprint(self) -> dict[str, str]:
-        model = [f"targets/ascend/sim/{name}" for name in ("runtime/*", "estimate.py", "simulator.py")]
-        constants = self.chip.constants, self.chip.per_repeat
-        return super().toolchain_fingerprint() | {"cycle_model": digest(source_digest(*model), constants)}
 
 
 class _SimulatedProgram(Launcher):
     def __init__(self, workload: Workload, built: Built[program.AscendPlan], chip: Chip) -> None:
         self._workload, self._plan, self._chip = workload, built.plan, chip
         self._kernels = [
-            simulator.SimulatedKernel(binary, kernel.cce, kernel.block_dim, kernel.arguments, chip)
+            simulator.SimulatedKernel(binary, kernel.cce, kernel.block_dim, kernel.arguments, chip, kernel.stays_inside)
             for binary, kernel in zip(built.binaries, built.plan.steps, strict=True)
         ]
 
@@ -68,13 +63,14 @@ class _SimulatedProgram(Launcher):
         for number, (kernel, step) in enumerate(zip(self._kernels, self._plan.steps, strict=True)):
             written = [name in step.written for name in step.arguments]
             reports.append(kernel.launch(step.given(buffers), written, analyse, timeline))
-            run.faults += [
-                fault + (f", in kernel {number}" if len(self._kernels) > 1 else "") for fault in reports[-1].faults
-            ]
-            if len(reports[-1].blocks) < step.block_dim:  # a fault stopped it
-                return run
-        if analyse:
+            which = f", in kernel {number}" if len(self._kernels) > 1 else ""
+            run.faults += [fault.text + which for fault in reports[-1].faults]
+            run.warnings += [warning.text + which for warning in reports[-1].warnings]
+            if reports[-1].stopped:
+                break
+        if analyse and timeline:
+            run.timeline = trace.events(reports, self._chip)
+        if analyse and not reports[-1].stopped:
             argument_bytes = sum(buffers[tensor.name].nbytes for tensor in self._workload.signature.tensors)
             run.estimate = estimate.summarise(reports, self._chip, argument_bytes)
-            run.timeline = estimate.trace_events(reports, self._chip) if timeline else []
         return run

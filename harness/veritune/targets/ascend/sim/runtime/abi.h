@@ -9,22 +9,26 @@ typedef _Float16 half;
 #endif
 
 // clang-format off
-#define VT_BINARY(X) X(vadd) X(vsub) X(vmul) X(vdiv) X(vmax) X(vmin) X(vmadd) X(vmaddrelu) X(vmla) X(vsel)
-#define VT_UNARY(X) X(vexp) X(vln) X(vrec) X(vrsqrt) X(vsqrt) X(vabs) X(vrelu)
-#define VT_WITH_SCALAR(X) X(vadds) X(vmuls) X(vmaxs) X(vmins) X(vaxpy)
-#define VT_REDUCTION(X) X(vcadd) X(vcmax) X(vcmin) X(vcgadd) X(vcgmax) X(vcgmin) X(vcpadd)
-#define VT_OTHER(X) X(vand) X(vor) X(vnot) X(vector_dup) X(vconv) X(vcmp) X(vcmpv) X(vtranspose) X(cmpmask) \
-  X(copy_ubuf_to_ubuf) X(copy_gm_to_ubuf) X(copy_ubuf_to_gm)
-#define VT_OPCODES(X) VT_BINARY(X) VT_UNARY(X) VT_WITH_SCALAR(X) VT_REDUCTION(X) VT_OTHER(X)
+#define VT_BINARY(X) X(vadd) X(vsub) X(vmul) X(vmax) X(vmin) X(vdiv) X(vmadd) X(vmaddrelu) X(vmla) X(vand) X(vor) X(vsel)
+#define VT_UNARY(X) X(vexp) X(vln) X(vrec) X(vrsqrt) X(vsqrt) X(vabs) X(vrelu) X(vnot) X(vcopy)
+#define VT_WITH_SCALAR(X) X(vadds) X(vmuls) X(vmaxs) X(vmins) X(vaxpy) X(vshl)
+#define VT_GROUP_REDUCTION(X) X(vcgadd) X(vcgmax) X(vcgmin) X(vcpadd)
+#define VT_OTHER(X) X(vcadd) X(vcmax) X(vcmin) X(vshr) X(vector_dup) X(vconv) X(vcmp) X(vcmpv) X(vcmpvs) X(cmpmask) \
+  X(vtranspose) X(vnchwconv) X(vbrcb) X(vgather) X(vreducev2) X(copy_ubuf_to_ubuf) X(copy_gm_to_ubuf) X(copy_ubuf_to_gm)
+#define VT_OPCODES(X) VT_BINARY(X) VT_UNARY(X) VT_WITH_SCALAR(X) VT_GROUP_REDUCTION(X) VT_OTHER(X)
 // clang-format on
+
+enum pipe_t { PIPE_S, PIPE_V, PIPE_MTE2, PIPE_MTE3, PIPE_M, PIPE_MTE1, PIPE_ALL };
+enum Order_t { VALUE_INDEX, INDEX_VALUE, ONLY_VALUE, ONLY_INDEX };
 
 namespace vt {
 
 #define VT_ENUMERATOR(name) name,
 enum class Op { VT_OPCODES(VT_ENUMERATOR) count };
-enum class Type { f16, f32, s32, s16, u16, s8, u8 };
-enum Rounding { kNearestEven, kNearestAway, kFloor, kCeil, kTruncate };
+enum class Type { float16, bfloat16, float32, int8, uint8, int16, uint16, int32, uint32, int64 };
+enum Rounding { kNearestEven, kNearestAway, kFloor, kCeil, kTruncate, kOdd };
 enum Comparison { kEq, kNe, kLt, kLe, kGt, kGe };
+enum Selection { kByRegister, kTensorOrScalar, kTensorOrTensor };
 
 // Strides count 32-byte blocks. An address is an offset into UB; in global memory its top bits name the argument.
 struct Operand {
@@ -38,21 +42,30 @@ struct Instruction {
   int64_t repeat;
   Operand dst, a, b;
   double scalar;
-  int mode;  // a Rounding or a Comparison
+  int mode;  // a Rounding, a Comparison, a Selection, an Order_t or a pattern
+};
+
+// With a `unit` of 0, the length and both gaps count blocks. Otherwise the length and the gap in global memory count
+// bytes, and the paddings count elements of `unit` bytes.
+struct Copy {
+  Op op;
+  int line;
+  int64_t to, from, bursts, length, from_gap, to_gap;
+  int64_t unit, left_padding, right_padding;
 };
 
 constexpr int kArgumentShift = 40;
 
 }  // namespace vt
 
-enum pipe_t { PIPE_S, PIPE_V, PIPE_MTE2, PIPE_MTE3, PIPE_M, PIPE_MTE1, PIPE_ALL };
-enum event_t { EVENT_ID0, EVENT_ID1, EVENT_ID2, EVENT_ID3, EVENT_ID4, EVENT_ID5, EVENT_ID6, EVENT_ID7 };
-
 extern "C" {
 void vt_vector(const vt::Instruction& instruction);
-void vt_copy(vt::Op op, int line, int64_t to, int64_t from, int64_t bursts, int64_t length, int64_t from_gap, int64_t to_gap);
+void vt_copy(const vt::Copy& copy);
 void vt_mask(uint64_t high, uint64_t low, int line);
-void vt_flag(bool set, int from, int to, int event, int line);
+void vt_mask_mode(bool counting, int line);
+void vt_address_list(int number, const uint64_t* addresses, int line);
+void vt_padding(uint64_t bits, int line);
+void vt_flag(bool set, int from, int to, int64_t event, int line);
 void vt_barrier(int pipe, int line);
 void* vt_scalar(bool global, int64_t address, int size, bool write, int line);
 void vt_loop(int line);

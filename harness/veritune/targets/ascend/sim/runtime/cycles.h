@@ -5,17 +5,10 @@
 #include <array>
 #include <deque>
 
+#include "chip.h"
 #include "report.h"
 
 namespace vt {
-
-// In cycles unless named otherwise. simulator.py mirrors this layout.
-struct Costs {
-  double issue, sync, loop, scalar_access, queue_depth;
-  double vector_minimum, vector_latency, bank_groups;
-  double dma_issue, dma_burst, dma_latency, dma_bytes_per_cycle;
-  double per_repeat[int(Op::count)][2];  // for 32-bit lanes, then for narrower ones
-};
 
 struct Span {
   int block, pipe, line;
@@ -25,7 +18,7 @@ struct Span {
 
 class Cycles {
  public:
-  Cycles(const Costs& costs, bool timeline) : costs(costs), recording_(timeline) {}
+  Cycles(const Chip& chip, bool timeline) : chip_(chip), recording_(timeline) {}
 
   void start_block(int block) {
     block_ = block;
@@ -36,26 +29,30 @@ class Cycles {
   void scalar(double cycles, int line) { occupy(PIPE_S, free_[PIPE_S], cycles, 0, "scalar", line); }
 
   // The pipe is held for `cycles`; the result is there `latency` later, which only a flag or a barrier waits for.
-  void instruction(int pipe, double cycles, double latency, const char* name, int line) {
-    occupy(pipe, enqueue(pipe, costs.issue, line), cycles, latency, name, line);
+  // Returns when it starts.
+  double instruction(int pipe, double cycles, double latency, const char* name, int line) {
+    const double start = enqueue(pipe, chip_.issue, line);
+    occupy(pipe, start, cycles, latency, name, line);
+    return start;
   }
 
   // Returns when the flag is raised.
-  double signal(int pipe, int line) { return std::max(enqueue(pipe, costs.sync, line), drained_[pipe]); }
+  double signal(int pipe, int line) { return std::max(enqueue(pipe, chip_.sync, line), drained_[pipe]); }
 
-  void wait_until(int pipe, double time, int line) { free_[pipe] = std::max(enqueue(pipe, costs.sync, line), time); }
+  void wait_until(int pipe, double time, int line) { free_[pipe] = std::max(enqueue(pipe, chip_.sync, line), time); }
 
   void barrier(int pipe, int line) {
     if (pipe == PIPE_ALL) wait_until(PIPE_S, end(), line);
     else wait_until(pipe, drained_[pipe], line);
   }
 
+  double scalar_time() const { return free_[PIPE_S]; }
+
   double end() const {
     return std::max(*std::max_element(free_.begin(), free_.end()), *std::max_element(drained_.begin(), drained_.end()));
   }
 
-  const Costs& costs;
-  std::array<double, kPipes> busy;
+  std::array<double, kPipes> busy;  // while any instruction is under way, which is how Huawei's profiler counts
   std::vector<Span> timeline;
 
  private:
@@ -64,7 +61,7 @@ class Cycles {
   // Returns when the pipe can start on the new entry. A full queue stalls the scalar unit.
   double enqueue(int pipe, double issue_cycles, int line) {
     auto& queue = queues_[pipe];
-    if (queue.size() >= costs.queue_depth) {
+    if (queue.size() >= chip_.queue_depth) {
       free_[PIPE_S] = std::max(free_[PIPE_S], queue.front());
       queue.pop_front();
     }
@@ -75,8 +72,9 @@ class Cycles {
 
   void occupy(int pipe, double start, double cycles, double latency, const char* name, int line) {
     free_[pipe] = start + cycles;
-    drained_[pipe] = std::max(drained_[pipe], free_[pipe] + latency);
-    busy[pipe] += cycles;
+    const double done = std::max(drained_[pipe], free_[pipe] + latency);
+    busy[pipe] += done - std::max(start, drained_[pipe]);
+    drained_[pipe] = done;
     if (!recording_) return;
     if (pipe == PIPE_S && last_scalar_ < timeline.size() && timeline[last_scalar_].block == block_ &&
         timeline[last_scalar_].end == start) {
@@ -87,6 +85,7 @@ class Cycles {
     }
   }
 
+  const Chip& chip_;
   std::array<double, kPipes> free_, drained_;
   std::array<std::deque<double>, kPipes> queues_;
   bool recording_;

@@ -2,6 +2,7 @@
 //
 // A pipe starts its instructions in order but may overlap them, so even two on one pipe need a barrier; only the
 // scalar unit finishes each access before its next. What the scalar unit has waited for holds for all it issues later.
+// Two pipes conflict anywhere in a 32-byte block. Two vector instructions conflict only on the bytes that they touch.
 #pragma once
 #include <algorithm>
 #include <array>
@@ -15,63 +16,80 @@ using Clock = std::array<uint32_t, kPipes>;
 
 class Hazards {
  public:
-  Hazards(int64_t ub_bytes, Faults& faults) : blocks_(ub_bytes / kBlockBytes), faults_(faults) {}
+  Hazards(int64_t ub_bytes, Faults& faults) : latest_(ub_bytes / kBlockBytes), partial_(latest_.size()), faults_(faults) {}
 
+  // Numbers go on rising from block to block, so there is nothing to clear.
   void start_block() {
-    for (auto& accesses : blocks_) accesses.clear();
-    finished_ = {};
-    issued_ = {1, 0, 0, 0};
+    barrier(PIPE_ALL);
+    for (auto& lines : lines_) lines.clear();
   }
 
-  void issue(int pipe) {
+  void issue(int pipe, int line) {
+    works_in_place = false;
+    if (pipe == PIPE_S && line == scalar_line_) return;
+    if (pipe == PIPE_S) scalar_line_ = line;
     join(finished_[pipe], finished_[PIPE_S]);
     ++issued_[pipe];
+    if (lines_[pipe].empty() || lines_[pipe].back().second != line) lines_[pipe].emplace_back(issued_[pipe], line);
   }
 
   Clock signal(int pipe) {
     Clock clock = finished_[pipe];
     join(clock, finished_[PIPE_S]);
     clock[pipe] = issued_[pipe];
-    if (pipe == PIPE_S) ++issued_[PIPE_S];
+    scalar_line_ = -1;
     return clock;
   }
 
   void receive(int pipe, const Clock& clock) { join(finished_[pipe], clock); }
 
   void barrier(int pipe) {
-    if (pipe != PIPE_ALL) {
-      if (pipe != PIPE_S) finished_[pipe][pipe] = issued_[pipe];
-      return;
-    }
-    finished_.fill(issued_);
-    ++issued_[PIPE_S];
+    if (pipe == PIPE_ALL) finished_.fill(issued_);
+    else finished_[pipe][pipe] = issued_[pipe];
+    scalar_line_ = -1;
   }
 
-  // Records that the latest instruction of `pipe` touches the `bytes` (a bit each) of one 32-byte block.
-  void touch(int pipe, int64_t address, uint32_t bytes, bool write, int line) {
-    auto& accesses = blocks_[address / kBlockBytes];
-    const Access now{bytes, issued_[pipe], line, uint8_t(pipe), write};
-    size_t kept = 0;
-    uint32_t merged = 0;
-    for (Access past : accesses) {
-      const bool own = past.pipe == pipe && (pipe == PIPE_S || past.number == now.number);
-      if ((past.bytes & bytes) && (write || past.write) && !own && past.number > finished_[pipe][past.pipe])
-        report(past, now, address);
-      // Whatever is ordered after a write, or after a pipe's later read, is ordered after what that replaced.
-      if (write || (!past.write && past.pipe == pipe)) past.bytes &= ~bytes;
-      if (own && past.number == now.number && past.write == write && past.line == line) merged |= past.bytes;
-      else if (past.bytes) accesses[kept++] = past;
-    }
-    accesses.resize(kept);
-    accesses.push_back(now);
-    accesses.back().bytes |= merged;
+  uint32_t latest(int pipe) const { return issued_[pipe]; }
+  uint32_t finished(int pipe, int seen_from) const { return finished_[seen_from][pipe]; }
+
+  int line_of(int pipe, uint32_t number) const {
+    const auto after = std::partition_point(lines_[pipe].begin(), lines_[pipe].end(), [&](auto run) { return run.first <= number; });
+    return after[-1].second;
   }
+
+  // Records that the latest instruction of `pipe` touches all of some blocks; `each_block(f)` calls f with their numbers.
+  // An instruction must record its writes first, or its own reads would hide an earlier one's.
+  template <class Blocks> void touch_blocks(int pipe, bool write, Blocks each_block) {
+    const Slots limit = limits(pipe, write);
+    Slots own = {}, unordered = {};
+    own[slot(pipe, false)] = own[slot(pipe, true)] = issued_[pipe];
+    const Slots* latest = latest_.data();
+    each_block([&](int64_t block) { unordered |= Slots((latest[block] > limit) & (latest[block] != own)); });
+    uint32_t any = 0;
+    for (int i = 0; i < 2 * kPipes; ++i) any |= unordered[i];
+    if (any) each_block([&](int64_t block) { examine(pipe, write, block, kWhole); });
+    uint32_t* numbers = reinterpret_cast<uint32_t*>(latest_.data()) + slot(pipe, write);
+    each_block([numbers, number = issued_[pipe]](int64_t block) { numbers[block * 2 * kPipes] = number; });
+  }
+
+  // The same for the `bytes`, a bit each, of one block.
+  void touch_bytes(int pipe, bool write, int64_t block, uint32_t bytes) {
+    examine(pipe, write, block, bytes);
+    if (pipe == PIPE_V && bytes != kWhole) note_partial(write, block, bytes);
+    latest_[block][slot(pipe, write)] = issued_[pipe];
+  }
+
+  bool works_in_place = false;  // whether the latest instruction reads what it writes, which is then the thing to report
 
  private:
-  struct Access {
+  // For each pipe, the numbers of its latest read and its latest write of a block. Whatever is ordered after one of
+  // them is ordered after the pipe's earlier ones.
+  typedef uint32_t Slots __attribute__((vector_size(2 * kPipes * sizeof(uint32_t))));
+  static int slot(int pipe, bool write) { return 2 * pipe + write; }
+  static constexpr uint32_t kWhole = ~0u;
+
+  struct Partial {
     uint32_t bytes, number;
-    int line;
-    uint8_t pipe;
     bool write;
   };
 
@@ -79,18 +97,66 @@ class Hazards {
     for (int pipe = 0; pipe < kPipes; ++pipe) into[pipe] = std::max(into[pipe], other[pipe]);
   }
 
-  void report(const Access& past, const Access& now, int64_t address) {
-    if (!faults_.is_new("hazard", now.line, past.line)) return;
-    const int64_t byte = address / kBlockBytes * kBlockBytes + __builtin_ctz(past.bytes & now.bytes);
-    faults_.add({"hazard",
-                 text(kPipeNames[now.pipe], now.write ? " writes" : " reads", " what ", kPipeNames[past.pipe],
-                      past.write ? " writes" : " reads", " on line ", past.line, ", and no flag or barrier orders them"),
-                 now.line, byte, past.line});
+  // An access conflicts with any whose number is above these.
+  Slots limits(int pipe, bool write) const {
+    Slots limit;
+    for (int other = 0; other < kPipes; ++other) {
+      const uint32_t finished = pipe == PIPE_S && other == PIPE_S ? kWhole : finished_[pipe][other];
+      limit[slot(other, true)] = finished;
+      limit[slot(other, false)] = write ? finished : kWhole;
+    }
+    return limit;
   }
 
-  std::vector<std::vector<Access>> blocks_;
-  std::array<Clock, kPipes> finished_;
-  Clock issued_;
+  bool is_partial(int64_t block, uint32_t number, bool write) const {
+    const auto& accesses = partial_[block];
+    return std::any_of(accesses.begin(), accesses.end(), [&](Partial past) { return past.number == number && past.write == write; });
+  }
+
+  void examine(int pipe, bool write, int64_t block, uint32_t bytes) {
+    const auto is_unordered = [&](int other, uint32_t number) {
+      return number > finished_[pipe][other] && !(other == pipe && (pipe == PIPE_S || number == issued_[pipe]));
+    };
+    for (int other = 0; other < kPipes; ++other)
+      for (int wrote = 1; wrote >= !write; --wrote) {
+        const uint32_t number = latest_[block][slot(other, wrote)];
+        if (is_unordered(other, number) && !(pipe == PIPE_V && other == PIPE_V && is_partial(block, number, wrote)))
+          report(pipe, write, other, wrote, number, block, bytes);
+      }
+    if (pipe != PIPE_V) return;
+    for (Partial past : partial_[block])
+      if ((past.bytes & bytes) && (write || past.write) && is_unordered(PIPE_V, past.number))
+        report(pipe, write, PIPE_V, past.write, past.number, block, past.bytes & bytes);
+  }
+
+  void note_partial(bool write, int64_t block, uint32_t bytes) {
+    auto& accesses = partial_[block];
+    const uint32_t finished = finished_[PIPE_V][PIPE_V], replaced = latest_[block][slot(PIPE_V, write)];
+    if (replaced > finished && !is_partial(block, replaced, write)) accesses.push_back({kWhole, replaced, write});
+    size_t kept = 0;
+    for (Partial past : accesses) {
+      if (past.write == write) past.bytes &= ~bytes;
+      if (past.bytes && past.number > finished) accesses[kept++] = past;
+    }
+    accesses.resize(kept);
+    accesses.push_back({bytes, issued_[PIPE_V], write});
+  }
+
+  void report(int pipe, bool write, int other, bool wrote, uint32_t number, int64_t block, uint32_t bytes) {
+    const int line = lines_[pipe].back().second, other_line = line_of(other, number);
+    if (!faults_.is_new("hazard", line, other_line)) return;
+    faults_.add({"hazard",
+                 text(kPipeNames[pipe], write && !(wrote && works_in_place) ? " writes" : " reads", " what ", kPipeNames[other],
+                      wrote ? " writes" : " reads", " on line ", other_line, ", and no flag or barrier orders them"),
+                 line, block * kBlockBytes + __builtin_ctz(bytes), other_line, pipe});
+  }
+
+  std::vector<Slots> latest_;
+  std::vector<std::vector<Partial>> partial_;                       // vector accesses to part of a block, until they finish
+  std::array<std::vector<std::pair<uint32_t, int>>, kPipes> lines_;  // the first number of each run of one line
+  std::array<Clock, kPipes> finished_ = {};
+  Clock issued_ = {};
+  int scalar_line_ = -1;  // scalar accesses share a number until the line changes or something waits
   Faults& faults_;
 };
 

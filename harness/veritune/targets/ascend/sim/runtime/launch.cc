@@ -1,8 +1,12 @@
-// Launching a kernel, and every intrinsic outside the vector unit: DMA, flags, barriers and scalar access.
+// Launching a kernel, and what its scalar unit does: loops, registers, flags, barriers and issuing vector instructions.
 #include <sstream>
 #include <utility>
 
-#include "machine.h"
+// The runtime is one unit, which compiles in half the time of several.
+#include "dma.h"
+#include "elementwise.h"
+#include "rearrange.h"
+#include "reduce.h"
 
 namespace vt {
 
@@ -19,17 +23,33 @@ std::string flag_name(const std::array<int, 3>& key) {
 }
 
 void run_block(Machine& m, int block, const int64_t* addresses) {
-  m.faults.block = block;
-  std::memset(m.ub.data(), 0xFF, m.ub.size());  // NaN, so that a lane which was never written spoils what uses it
-  m.mask.set();
-  m.compare_mask.reset();
+  m.faults.block = m.warnings.block = block;
+  std::fill_n(m.faults.started, kPipes, 0);
+  // NaN, so that a lane which was never written spoils what uses it.
+  std::memset(m.ub.data(), 0xFF, std::exchange(m.ub_used, 0));
+  m.registers = {};
   m.flags.clear();
-  if (m.launch.analyse) m.hazards.start_block();
+  m.hazards.start_block();
   m.cycles.start_block(block);
   m.launch.entry(addresses);
   for (const auto& [key, flag] : m.flags)
     if (m.faults.is_new("flag left set", flag.line, 0))
       m.faults.add({"flag left set", text("nothing waits for ", flag_name(key)), flag.line});
+}
+
+void write_block(std::ostream& json, const Machine& m) {
+  json << (m.faults.block ? "," : "") << "[" << m.cycles.end();
+  for (double busy : m.cycles.busy) json << "," << busy;
+  json << "]";
+}
+
+void write_faults(std::ostream& json, const char* name, const Faults& faults) {
+  json << ", \"" << name << "\": [";
+  const char* comma = "";
+  for (const Fault& f : faults.list)
+    json << std::exchange(comma, ",") << "[\"" << f.kind << "\",\"" << f.detail << "\"," << f.line << "," << f.address << ","
+         << f.other_line << "," << f.pipe << "," << f.block << "," << f.time << "]";
+  json << "]";
 }
 
 std::string run(Machine& m) {
@@ -39,15 +59,17 @@ std::string run(Machine& m) {
   json.imbue(std::locale::classic());
   json.precision(15);
   json << "{\"blocks\": [";
+  bool stopped = false;
   try {
     for (int block = 0; block < m.launch.blocks; ++block) {
       run_block(m, block, addresses.data());
-      json << (block ? "," : "") << "[" << m.cycles.end();
-      for (double busy : m.cycles.busy) json << "," << busy;
-      json << "]";
+      write_block(json, m);
     }
     m.global.report_unwritten();
   } catch (const Fault& fatal) {
+    stopped = true;
+    write_block(json, m);
+    m.faults.started[PIPE_S] = m.cycles.scalar_time();
     m.faults.add(fatal);
     std::rotate(m.faults.list.begin(), m.faults.list.end() - 1, m.faults.list.end());
   }
@@ -55,13 +77,11 @@ std::string run(Machine& m) {
   json << "], \"counts\": {\"vector_instructions\": " << c.vector_instructions << ", \"repeats\": " << c.repeats
        << ", \"dmas\": " << c.dmas << ", \"bursts\": " << c.bursts << ", \"bytes_loaded\": " << c.bytes_loaded
        << ", \"bytes_stored\": " << c.bytes_stored << ", \"scalar_accesses\": " << c.scalar_accesses
-       << ", \"loop_turns\": " << c.loop_turns << ", \"syncs\": " << c.syncs << "}, \"faults\": [";
+       << ", \"loop_turns\": " << c.loop_turns << ", \"syncs\": " << c.syncs << "}, \"stopped\": " << (stopped ? "true" : "false");
+  write_faults(json, "faults", m.faults);
+  write_faults(json, "warnings", m.warnings);
+  json << ", \"timeline\": [";
   const char* comma = "";
-  for (const Fault& f : m.faults.list)
-    json << std::exchange(comma, ",") << "[\"" << f.kind << "\",\"" << f.detail << "\"," << f.line << "," << f.address << ","
-         << f.other_line << "," << f.block << "]";
-  json << "], \"timeline\": [";
-  comma = "";
   for (const Span& s : m.cycles.timeline)
     json << std::exchange(comma, ",") << "[" << s.block << "," << s.pipe << "," << s.line << ",\"" << s.name << "\"," << s.start
          << "," << s.end << "]";
@@ -83,7 +103,10 @@ extern "C" const char* vt_launch(const Launch* launch) {
   return report.c_str();
 }
 
-extern "C" const char* vt_op_name(int op) { return op < int(Op::count) ? kOpNames[op] : nullptr; }
+// The names of a Chip's fields in their order, each followed by a space.
+#define VT_WORD(name) #name " "
+extern "C" const char* vt_fact_names() { return VT_CHIP_FACTS(VT_WORD); }
+extern "C" const char* vt_op_names() { return VT_OPCODES(VT_WORD); }
 
 int64_t vt_block(bool count) { return count ? machine->launch.blocks : machine->faults.block; }
 
@@ -91,62 +114,70 @@ void vt_loop(int line) {
   Machine& m = *machine;
   if (++m.counts.loop_turns > m.launch.max_turns)
     throw Fault{"never ends", text("stopped after ", m.launch.max_turns, " turns of its loops"), line};
-  if (m.launch.analyse) m.cycles.scalar(m.cycles.costs.loop, line);
+  m.scalar_work(m.chip.loop, line);
 }
 
 void* vt_scalar(bool global, int64_t address, int size, bool write, int line) {
   Machine& m = *machine;
-  if (global) throw Fault{"scalar access to global memory", "only DMA reaches it on this chip", line, address};
-  if (address % size) throw Fault{"misaligned", text("a scalar access of ", size, " bytes"), line, address};
+  if (global && !m.chip.scalar_reads_global) throw Fault{"scalar access to global memory", "only DMA reaches it on this chip", line, address};
+  if (global && write) throw Fault{"scalar access to global memory", "a write stays in the data cache, which is not simulated", line, address};
+  if (address & (size - 1)) throw Fault{"misaligned", text("a scalar access of ", size, " bytes"), line, address};
   ++m.counts.scalar_accesses;
-  if (m.launch.analyse) m.cycles.scalar(m.cycles.costs.scalar_access, line);
-  return m.access(PIPE_S, address, size, write, line);
+  m.scalar_work(global ? m.chip.load_latency : m.chip.scalar_access, line);
+  if (m.launch.analyse) m.hazards.issue(PIPE_S, line);
+  if (!global) return m.access(PIPE_S, address, size, write, line);
+  static thread_local uint64_t loaded;
+  m.global.read(PIPE_S, address, reinterpret_cast<uint8_t*>(&loaded), size, line);
+  return &loaded;
 }
 
-void vt_copy(Op op, int line, int64_t to, int64_t from, int64_t bursts, int64_t length, int64_t from_gap, int64_t to_gap) {
-  Machine& m = *machine;
-  const bool load = op == Op::copy_gm_to_ubuf, store = op == Op::copy_ubuf_to_gm;
-  require_field("burst count", bursts, 4096, op, line, to);
-  require_field("burst length", length, 65536, op, line, to);
-  for (int64_t gap : {from_gap, to_gap}) require_field("gap", gap, 65536, op, line, to);
-  if (!store) require_aligned(to, kBlockBytes, op, line);
-  if (!load) require_aligned(from, kBlockBytes, op, line);
+void vt_vector(const Instruction& in) {
+  if (in.op >= Op::vcgadd && in.op <= Op::vcmin) return run_reduction(in);
+  if (in.op >= Op::vcmp && in.op <= Op::vcmpvs) return run_comparison(in);
+  if (in.op >= Op::cmpmask) return run_rearrangement(in);
+  run_elementwise(in);
+}
 
-  const Costs& costs = m.cycles.costs;
-  const int pipe = load ? PIPE_MTE2 : store ? PIPE_MTE3 : PIPE_V;
-  const int64_t size = length * kBlockBytes;
-  if (pipe == PIPE_V) {
-    const int64_t repeats = bursts * ((length + 7) / 8);
-    ++m.counts.vector_instructions;
-    m.counts.repeats += repeats;
-    m.issue(pipe, std::max(costs.vector_minimum, repeats * costs.per_repeat[int(op)][0]), costs.vector_latency, op, line);
-  } else {
-    ++m.counts.dmas;
-    m.counts.bursts += bursts;
-    (load ? m.counts.bytes_loaded : m.counts.bytes_stored) += bursts * size;
-    m.issue(pipe, costs.dma_issue + bursts * (costs.dma_burst + size / costs.dma_bytes_per_cycle), costs.dma_latency, op, line);
-  }
-  for (int64_t burst = 0; burst < bursts; ++burst) {
-    const int64_t source = from + burst * (length + from_gap) * kBlockBytes, target = to + burst * (length + to_gap) * kBlockBytes;
-    if (load) {
-      m.global.read(source, m.access(pipe, target, size, true, line), size, line);
-      continue;
-    }
-    const uint8_t* data = m.access(pipe, source, size, false, line);
-    if (store) m.global.write(target, data, size, line);
-    else std::memmove(m.access(pipe, target, size, true, line), data, size);
-  }
+void vt_copy(const Copy& copy) {
+  require_fields(copy);
+  if (!has_work("burst count", copy.bursts, copy.op, copy.line, copy.to)) return;
+  if (!has_work("burst length", copy.length, copy.op, copy.line, copy.to)) return;
+  copy.op == Op::copy_ubuf_to_ubuf ? within_ub(copy) : between_memories(copy);
 }
 
 void vt_mask(uint64_t high, uint64_t low, int line) {
-  machine->mask = std::bitset<128>(high) << 64 | std::bitset<128>(low);
-  if (machine->launch.analyse) machine->cycles.scalar(machine->cycles.costs.sync, line);
+  Machine& m = *machine;
+  m.registers.mask = Bits(high) << 64 | low;
+  m.registers.mask_is_set = true;
+  if (!m.launch.analyse || !m.chip.mask_is_barrier) return m.scalar_work(m.chip.sync, line);
+  m.hazards.barrier(PIPE_V);
+  m.cycles.barrier(PIPE_V, line);
 }
 
-void vt_flag(bool set, int from, int to, int event, int line) {
+void vt_mask_mode(bool counting, int line) {
+  machine->registers.counting = counting;
+  machine->registers.mask_mode_is_set = true;
+  machine->scalar_work(machine->chip.sync, line);
+}
+
+void vt_address_list(int number, const uint64_t* addresses, int line) {
+  if (number < 0 || number > 7) throw Fault{"not on this chip", "its address registers are VA0 to VA7", line};
+  std::copy_n(addresses, 8, machine->registers.addresses[number]);
+  machine->registers.addresses_set |= 1u << number;
+  machine->scalar_work(8 * machine->chip.issue, line);
+}
+
+void vt_padding(uint64_t bits, int line) {
+  machine->registers.padding = bits;
+  machine->scalar_work(machine->chip.sync, line);
+}
+
+void vt_flag(bool set, int from, int to, int64_t event, int line) {
   Machine& m = *machine;
   require_pipe(std::max(from, to), line);
-  const std::array<int, 3> key{from, to, event};
+  if (event < 0 || event >= m.chip.events)
+    throw Fault{"not on this chip", text("event ", event, "; it has events 0 to ", int(m.chip.events) - 1), line};
+  const std::array<int, 3> key{from, to, int(event)};
   const auto found = m.flags.find(key);
   ++m.counts.syncs;
   if (set) {

@@ -1,21 +1,18 @@
 // The state of the simulated chip during one launch. Blocks run one after another, each on a fresh core.
 #pragma once
-#include <bitset>
 #include <map>
-#include <optional>
 
 #include "cycles.h"
 #include "global_memory.h"
-#include "hazards.h"
 
 namespace vt {
 
 // simulator.py mirrors this layout.
 struct Launch {
   void (*entry)(const int64_t* addresses);
+  const Chip* chip;
   const Buffer* buffers;
-  int64_t buffer_count, blocks, ub_bytes, max_turns, analyse, timeline;
-  Costs costs;
+  int64_t buffer_count, blocks, max_turns, stays_inside, analyse, timeline;
 };
 
 struct Counts {
@@ -28,45 +25,86 @@ struct Flag {
   int line;
 };
 
+using Bits = unsigned __int128;
+
+struct Registers {
+  Bits mask = ~Bits(0), compare_mask = 0;
+  bool counting = false;  // whether the mask is a number of elements
+  bool mask_is_set = false, mask_mode_is_set = false;
+  uint64_t padding = ~uint64_t(0);
+  int64_t addresses[8][8] = {};
+  unsigned addresses_set = 0;
+};
+
 struct Machine {
   explicit Machine(const Launch& launch)
       : launch(launch),
-        global(launch.buffers, launch.buffer_count, faults),
-        hazards(launch.ub_bytes, faults),
-        cycles(launch.costs, launch.timeline),
-        ub(launch.ub_bytes) {}
+        chip(*launch.chip),
+        hazards(chip.ub_bytes, faults),
+        global(launch.buffers, launch.buffer_count, launch.stays_inside, launch.analyse ? &hazards : nullptr, faults),
+        cycles(chip, launch.timeline),
+        ub(chip.ub_bytes),
+        ub_used(ub.size()),
+        overlap_marks(ub.size() / kBlockBytes) {}
 
   // Returns `size` bytes of UB, after checking their bounds and noting the access.
   uint8_t* access(int pipe, int64_t address, int64_t size, bool write, int line) {
     require_in_ub(address, size, line, address);
-    for (int64_t at = address; launch.analyse && at < address + size;) {
-      const int64_t skipped = at % kBlockBytes, taken = std::min(kBlockBytes - skipped, address + size - at);
-      hazards.touch(pipe, at, uint32_t(((uint64_t(1) << taken) - 1) << skipped), write, line);
-      at += taken;
-    }
+    if (launch.analyse) touch(pipe, address, address + size, write);
     return ub.data() + address;
   }
 
-  void require_in_ub(int64_t address, int64_t size, int line, int64_t operand) const {
-    if (address < 0 || address + size > launch.ub_bytes)
-      throw Fault{"out of range", text(size, " bytes at ", address, " of UB, which has ", launch.ub_bytes), line, operand};
+  void require_in_ub(int64_t address, int64_t size, int line, int64_t operand) {
+    if (address < 0 || address > int64_t(ub.size()) - size)
+      throw Fault{"out of range", text(size, " bytes at ", address, " of UB, which has ", ub.size()), line, operand};
+    ub_used = std::max(ub_used, address + size);
   }
 
   void issue(int pipe, double held, double latency, Op op, int line) {
     if (!launch.analyse) return;
-    hazards.issue(pipe);
-    cycles.instruction(pipe, held, latency, kOpNames[int(op)], line);
+    hazards.issue(pipe, line);
+    faults.started[pipe] = cycles.instruction(pipe, held, latency, kOpNames[int(op)], line);
+  }
+
+  // `bank_cycles` is what a repeat needs for UB's banks alone.
+  void issue_vector(Op op, int line, int64_t repeats, bool narrow, double bank_cycles) {
+    ++counts.vector_instructions;
+    counts.repeats += repeats;
+    const double per_repeat = std::max(chip.per_repeat[int(op)][narrow], bank_cycles);
+    issue(PIPE_V, std::max(chip.vector_minimum, repeats * per_repeat), chip.vector_latency, op, line);
+  }
+
+  void scalar_work(double cost, int line) {
+    if (!launch.analyse) return;
+    faults.started[PIPE_S] = cycles.scalar_time();
+    cycles.scalar(cost, line);
   }
 
   const Launch& launch;
-  Faults faults;
-  GlobalMemory global;
+  const Chip& chip;
+  Faults faults, warnings;
   Hazards hazards;
+  GlobalMemory global;
   Cycles cycles;
   Counts counts{};
   std::vector<uint8_t> ub;
-  std::bitset<128> mask, compare_mask;
+  int64_t ub_used;  // how much of UB the next block must find spoiled again
+  Registers registers;
   std::map<std::array<int, 3>, Flag> flags;
+  std::vector<int64_t> overlap_marks;  // for each block of UB, the `overlap_clock` of the last repeat that wrote it
+  int64_t overlap_clock = 0;
+
+ private:
+  void touch(int pipe, int64_t start, int64_t end, bool write) {
+    const int64_t first = (start + kBlockBytes - 1) / kBlockBytes, last = end / kBlockBytes;
+    const auto touch_part = [&](int64_t from, int64_t to) {
+      if (from < to) hazards.touch_bytes(pipe, write, from / kBlockBytes, ((uint64_t(1) << (to - from)) - 1) << from % kBlockBytes);
+    };
+    if (first > last) return touch_part(start, end);
+    touch_part(start, first * kBlockBytes);
+    touch_part(last * kBlockBytes, end);
+    if (first < last) hazards.touch_blocks(pipe, write, [&](auto f) { for (int64_t block = first; block < last; ++block) f(block); });
+  }
 };
 
 extern thread_local Machine* machine;
@@ -76,10 +114,17 @@ inline void require_aligned(int64_t address, int64_t alignment, Op op, int line)
     throw Fault{"misaligned", text("an operand of ", kOpNames[int(op)], " is not ", alignment, "-byte aligned"), line, address};
 }
 
-inline void require_field(const char* field, int64_t value, int64_t limit, Op op, int line, int64_t address) {
-  if (value < 0 || value >= limit)
-    throw Fault{text(field, " too large"), text(kOpNames[int(op)], " has ", field, " ", value, "; the field holds 0 to ", limit - 1),
-                line, address};
+inline void require_field(const char* field, int64_t value, int bits, Op op, int line, int64_t address) {
+  if (value < 0 || value >> bits)
+    throw Fault{text(field, " too large"),
+                text(kOpNames[int(op)], " has ", field, " ", value, "; the field holds 0 to ", (int64_t(1) << bits) - 1), line, address};
+}
+
+// Returns whether there is anything to do.
+inline bool has_work(const char* field, int64_t value, Op op, int line, int64_t address) {
+  if (!value && !machine->chip.skips_empty)
+    throw Fault{"empty instruction", text(kOpNames[int(op)], " has ", field, " 0, which only later chips skip"), line, address};
+  return value;
 }
 
 }  // namespace vt

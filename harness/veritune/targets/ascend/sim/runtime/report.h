@@ -21,7 +21,9 @@ struct Fault {
   int line = 0;
   int64_t address = -1;
   int other_line = 0;
+  int pipe = PIPE_S;
   int block = 0;
+  double time = 0;  // in cycles since its block began
 };
 
 class Faults {
@@ -32,11 +34,13 @@ class Faults {
   }
   void add(Fault fault) {
     fault.block = block;
+    fault.time = started[fault.pipe];
     list.push_back(fault);
   }
 
   std::vector<Fault> list;
   int block = 0;
+  double started[kPipes] = {};  // when each pipe began its latest instruction
 
  private:
   static constexpr size_t kLimit = 20;

@@ -1,0 +1,74 @@
+// Copies between global memory and UB, and within UB.
+#pragma once
+#include "overlap.h"
+
+namespace vt {
+namespace {
+
+int64_t whole_blocks(int64_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes * kBlockBytes; }
+
+void require_fields(const Copy& copy) {
+  const auto require = [&](const char* field, int64_t value, int bits) { require_field(field, value, bits, copy.op, copy.line, copy.to); };
+  require("burst count", copy.bursts, 12);
+  require("burst length", copy.length, copy.unit ? 21 : 16);
+  for (int64_t gap : {copy.from_gap, copy.to_gap}) require("gap", gap, copy.unit ? 32 : 16);
+  if (copy.op != Op::copy_ubuf_to_gm) require_aligned(copy.to, kBlockBytes, copy.op, copy.line);
+  if (copy.op != Op::copy_gm_to_ubuf) require_aligned(copy.from, kBlockBytes, copy.op, copy.line);
+  if (copy.unit && copy.length % copy.unit)
+    throw Fault{"misaligned", text("a burst of ", copy.length, " bytes is no whole number of elements"), copy.line, copy.to};
+  const int64_t most = copy.op == Op::copy_gm_to_ubuf ? kBlockBytes : 0;
+  for (int64_t padding : {copy.left_padding, copy.right_padding})
+    if (padding < 0 || padding * copy.unit > most)
+      throw Fault{"padding too large", text("each side may have 0 to ", most, " bytes"), copy.line, copy.to};
+}
+
+void within_ub(const Copy& copy) {
+  Machine& m = *machine;
+  const int64_t size = copy.length * kBlockBytes;
+  const auto target = [&](int64_t burst) { return copy.to + burst * (size + copy.to_gap * kBlockBytes); };
+  const auto source = [&](int64_t burst) { return copy.from + burst * (size + copy.from_gap * kBlockBytes); };
+  m.issue_vector(copy.op, copy.line, copy.bursts * ((copy.length + 7) / 8), false, 1);
+  OverlapMarks marks;
+  marks.next_repeat();
+  for (int64_t burst = 0; burst < copy.bursts; ++burst) {
+    uint8_t* to = m.access(PIPE_V, target(burst), size, true, copy.line);
+    std::memmove(to, m.access(PIPE_V, source(burst), size, false, copy.line), size);
+    if (target(burst) == source(burst)) continue;
+    for (int64_t at = 0; at < size; at += kBlockBytes) marks.write(0, (target(burst) + at) / kBlockBytes);
+    for (int64_t at = 0; at < size; at += kBlockBytes)
+      if (marks.was_written((source(burst) + at) / kBlockBytes)) report_overlap({copy.op, copy.line}, kPartlyOverlaps, source(burst) + at);
+  }
+}
+
+// A burst fills whole blocks of UB. With paddings it fills up with the padding value, and otherwise with its first element.
+void load_burst(const Copy& copy, int64_t from, int64_t size, uint8_t* to, int64_t filled) {
+  const int64_t left = copy.left_padding * copy.unit;
+  machine->global.read(PIPE_MTE2, from, to + left, size, copy.line);
+  const void* filler = copy.left_padding || copy.right_padding ? static_cast<void*>(&machine->registers.padding) : to;
+  for (int64_t at = 0; at < left; at += copy.unit) std::memcpy(to + at, filler, copy.unit);
+  for (int64_t at = left + size; at < filled; at += copy.unit) std::memcpy(to + at, filler, copy.unit);
+}
+
+void between_memories(const Copy& copy) {
+  Machine& m = *machine;
+  const Chip& chip = m.chip;
+  const bool load = copy.op == Op::copy_gm_to_ubuf;
+  const int pipe = load ? PIPE_MTE2 : PIPE_MTE3;
+  const int64_t length_unit = copy.unit ? 1 : kBlockBytes, size = copy.length * length_unit;
+  const int64_t filled = whole_blocks(size + (copy.left_padding + copy.right_padding) * copy.unit);
+  const int64_t ub_step = filled + (load ? copy.to_gap : copy.from_gap) * kBlockBytes;
+  const int64_t global_step = size + (load ? copy.from_gap : copy.to_gap) * length_unit;
+  ++m.counts.dmas;
+  m.counts.bursts += copy.bursts;
+  (load ? m.counts.bytes_loaded : m.counts.bytes_stored) += copy.bursts * size;
+  const double per_burst = chip.dma_burst + whole_blocks(size) / (load ? chip.load_bytes_per_cycle : chip.store_bytes_per_cycle);
+  m.issue(pipe, chip.dma_issue + copy.bursts * per_burst, load ? chip.load_latency : chip.store_latency, copy.op, copy.line);
+  for (int64_t burst = 0; burst < copy.bursts; ++burst) {
+    uint8_t* in_ub = m.access(pipe, (load ? copy.to : copy.from) + burst * ub_step, filled, load, copy.line);
+    if (load) load_burst(copy, copy.from + burst * global_step, size, in_ub, filled);
+    else m.global.write(copy.to + burst * global_step, in_ub, size, copy.line);
+  }
+}
+
+}  // namespace
+}  // namespace vt
