@@ -32,7 +32,7 @@ size_t room(const void* address) {
   auto after = allocations.upper_bound((uint8_t*)address);
   if (after == allocations.begin()) return 0;
   const auto [start, size] = *--after;
-  return std::max<ptrdiff_t>(0, start + size - (uint8_t*)address);
+  return std::max<int64_t>(0, start + size - (uint8_t*)address);
 }
 
 int devices() { return std::stoi(setting("FAKE_ACL_DEVICES", "2")); }
