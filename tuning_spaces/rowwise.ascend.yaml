@@ -1,26 +1,54 @@
 # Ops written in the op language, on both Ascend targets. docs/tuning.md explains the format and docs/ascend.md the knobs.
-# Facts: rows, classes, ub_bytes, has_softmax, has_select, has_class_input, has_wide_types (any that is not float16).
+# Facts: rows, classes, ub_bytes, has_softmax, has_select, has_class_input, has_wide_types (any that is not float16),
+# and those of `facts` in targets/ascend/akg/explicit/space.py.
+# A knob's first value is the one that it rests at, and that a config saved before the knob existed has.
 version: 1
 knobs:
-  layout: [rows, classes, packed, chunked]
-  scheduler: [polytops, isl, default]
+  layout: [rows, classes, packed, chunked, over_rows, over_classes, wide, flat]
+
+  # The scheduled lowering.
+  scheduler: {values: [polytops, isl, default], when: &scheduled 'layout in ["rows", "classes", "packed", "chunked"]'}
   tile:  # rows to a tile; 0 leaves it to AKG
     values: [0, 1, 2, 4, 8, 16, 32, 64, 128, 192, 256, 384, 512, 768, 1024]
     from: akg_tiles
     when: layout in ["rows", "classes"]
     open: true
   packs: {values: [16, 32, 48, 64, 80, 96, 112, 128, 144], when: layout == "packed", open: true}  # of 16 rows, to a tile
-  round: {values: [1, 32], when: layout == "packed"}  # a second kernel takes the rows after a multiple of this many tiles
+  round: {values: [1], from: chip_cores, when: layout == "packed", open: true}  # a second kernel takes the rows after a multiple of this many tiles
   tail: {values: [0, 16, 32, 64], when: layout == "packed" and rows % (16 * packs * round) != 0}  # its tile; 0 is no such kernel
   chunk: {values: [0], from: chunk_sizes, when: layout == "chunked"}  # classes to a chunk
   chunk_tile: {values: [8, 16, 32], when: layout == "chunked"}  # chunks to a tile
   pieces: {values: [false, true], when: layout == "packed" and has_wide_types}
+  vsel: {values: [false, true], when: 'has_select and layout in ["rows", "classes", "packed", "chunked"]'}
+  bisect: {values: [true, false], when: *scheduled}
+  buffers: {values: [2, 1, 4], when: *scheduled}
+  cores: {values: [0], from: block_caps, when: *scheduled, open: true}  # the most blocks; 0 leaves it to AKG
+
+  # Both lowerings.
   share_exp: {values: [false, true], when: has_softmax}
-  vsel: {values: [false, true], when: has_select}
-  bisect: [true, false]
-  buffers: [2, 1, 4]
-  cores: {values: [0, 16, 64], open: true}  # the most blocks; 0 leaves it to AKG
+
+  # The explicit lowering.
+  plane: {values: [0], from: plane_rows, when: layout == "over_rows", open: true}  # rows to a tile
+  transposes: {values: [2, 1], when: layout == "over_rows" and all_16_bit and not has_class_output}
+  height: {values: [0], from: tile_rows, when: layout == "over_classes", open: true}  # rows to a tile
+  group: {values: [1, 8], when: layout == "over_classes"}  # rows to a repeat
+  width: {values: [0], from: chunk_widths, when: 'layout in ["wide", "flat"]', open: true}  # elements to a tile
+  split: {values: [false, true], when: layout == "wide"}
+  one_pass: {values: [false, true], when: layout == "wide" and has_softmax}
+  by_blocks: {values: [false, true], when: 'has_blocks and layout in ["over_classes", "wide"]'}
+  clamp: {values: [false, true], when: 'has_float16 and has_weights and layout in ["over_rows", "over_classes", "wide", "flat"]'}
+  fuse: {values: [false, true], when: &explicit 'layout in ["over_rows", "over_classes", "wide", "flat"]'}
+  prefetch: {values: [false, true], when: *explicit}
+  core_divisor: {values: [1, 2, 4], when: *explicit}  # 2 uses half of the chip's cores
+
+costly: *scheduled
 constraints:
+  - layout != "over_rows" or (plane >= 1 and classes <= 63)
+  - layout != "over_classes" or (height >= 1 and classes >= 16 and (classes >= 64 or group == 8))
+  - group == 1 or (classes <= 2000 and height % 8 == 0)
+  - layout != "wide" or (width >= 512 and classes >= 512)
+  - layout != "flat" or (width >= 512 and is_elementwise and rows * classes >= 64)
+  - layout in ["over_rows", "over_classes", "wide", "flat"] or not (has_class_output or has_bfloat16)
   - tile <= rows and packs >= 1 and cores <= 65535
   - tile * classes * 8 <= ub_bytes and tile <= 4096
   - layout != "classes" or classes <= 128
@@ -31,6 +59,14 @@ constraints:
   - scheduler != "isl" or (classes <= 32 and layout != "packed" and not has_select)
   - scheduler != "default" or layout in ["rows", "classes"]
 defaults:
+  - {when: is_elementwise, layout: flat, width: 8192, <<: &usual {share_exp: true, clamp: true, fuse: true, prefetch: true, by_blocks: true}}
+  - {when: classes < 32, layout: over_rows, plane: 4096, transposes: 1, <<: *usual}
+  - {when: classes >= 8192 and 2 * rows <= chip_cores, layout: wide, width: 16384, split: true, one_pass: true, <<: *usual}
+  - {when: classes >= 8192 and has_row_output and rows < 4 * chip_cores, layout: wide, width: 16384, split: true, one_pass: true, <<: *usual}
+  - {when: classes <= 512 and rows >= 8, layout: over_classes, group: 8, height: 1024, <<: *usual}
+  - {layout: over_classes, group: 1, height: 1024, <<: *usual}
+  - {layout: wide, width: 16384, one_pass: true, <<: *usual}
+  - {layout: over_classes, group: 8, height: 1024, <<: *usual}
   - {when: classes <= 12 and rows >= 16384 and has_wide_types, layout: packed, packs: 32, round: 32, tail: 32, pieces: true, share_exp: true, buffers: 1}
   - {when: classes <= 12 and rows >= 16384, layout: packed, packs: 48, tail: 32, pieces: true, share_exp: true, buffers: 1}
   - {when: classes <= 48 and rows >= 1024 and rows % 16 == 0, layout: packed, packs: 16, pieces: true, share_exp: true, buffers: 1}

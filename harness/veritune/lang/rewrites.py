@@ -72,3 +72,11 @@ def expand_power(base: Value, exponent: float, fraction: Value | None = None) ->
         return expand_power(base, whole - 1) * base
     half = expand_power(base, whole // 2)
     return half * half
+
+
+def substitute(root: Value, replacements: dict[Value, Value]) -> Value:
+    new = dict(replacements)
+    for value in ordered([root], stop=lambda value: value in replacements):
+        if value not in new:
+            new[value] = node(value.op, *(new[arg] for arg in value.args), detail=value.detail) if value.args else value
+    return new[root]

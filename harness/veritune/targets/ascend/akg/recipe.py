@@ -1,13 +1,16 @@
 """Turn a workload and a config into what AKG is given: DSL functions and their attrs."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 from veritune.lang.graph import Extent
 from veritune.search.space import Config
+from veritune.targets.ascend.akg.explicit import kernels as explicit
+from veritune.targets.ascend.akg.explicit.code import akg_type
 from veritune.targets.ascend.akg.scheduled import dsl, stages
 from veritune.targets.ascend.akg.scheduled.prepare import prepare
-from veritune.workloads.akg_op import AkgOp
+from veritune.targets.ascend.chips.chip import Chip
 from veritune.workloads.op import Op
 from veritune.workloads.workload import Workload
 
@@ -17,19 +20,32 @@ _SCHEDULERS: dict[str, dict[str, Any]] = {
     "polytops": {"enable_polytops": "always"},
     "default": {},
 }
+# An explicit kernel has its own blocks, prefetching and edges, which these passes would rearrange or miscompile.
+_AS_WRITTEN = dict.fromkeys(
+    (
+        "enable_multicore",
+        "enable_double_buffer",
+        "enable_cover_protect_optimize",
+        "enable_hoist_insn",
+        "enable_invariant_hoist",
+    ),
+    False,
+)
 _JOINING_TILE = 16  # rows; the fewest whose float16 results fill a 32-byte block
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """One kernel. For a user's own AKG function, `function.source` is empty and the op's `compute` is called.
-
-    `rows` is given if the kernel does only some of them.
-    """
+    """One kernel. `rows` is given if it does only some of them, and `blocks` if we choose them instead of AKG."""
 
     function: dsl.Function
     attrs: dict[str, Any]
     rows: range | None = None
+    blocks: int | None = None
+
+    @property
+    def polyhedral(self) -> bool:
+        return self.blocks is None
 
 
 def device_dtypes(workload: Workload) -> dict[str, str]:
@@ -37,7 +53,18 @@ def device_dtypes(workload: Workload) -> dict[str, str]:
     return {tensor.name: tensor.dtype.replace("int64", "int32") for tensor in workload.signature.tensors}
 
 
-def recipes(workload: Workload, config: Config) -> list[Recipe]:
+def recipes(workload: Workload, config: Config, chip: Chip) -> list[Recipe]:
+    if not explicit.is_explicit(config):
+        return _scheduled(workload, config)
+    steps = []
+    for kernel in explicit.kernels(workload, config, chip):
+        inputs = [(tensor.name, (math.prod(tensor.shape),), akg_type(tensor.dtype)) for tensor in kernel.inputs]
+        function = dsl.Function(kernel.source(), inputs, [tensor.name for tensor in kernel.outputs])
+        steps.append(Recipe(function, _AS_WRITTEN, blocks=kernel.code.blocks))
+    return steps
+
+
+def _scheduled(workload: Workload, config: Config) -> list[Recipe]:
     op, signature = workload.op, workload.signature
     attrs = _SCHEDULERS[str(config["scheduler"])] | {
         "enable_multicore": int(config["cores"]) or True,
@@ -45,13 +72,6 @@ def recipes(workload: Workload, config: Config) -> list[Recipe]:
     }
     if config["buffers"] == 4:
         attrs["enable_quadruple_buffer"] = True
-    if isinstance(op, AkgOp):
-        tiles = {name.split("_", 1)[1].replace("_", " "): t for name, t in config.items() if name.startswith("tile_")}
-        dim = " ".join(f"{axis} {tile} {tile}" for axis, tile in tiles.items() if tile)
-        inputs = [(tensor.name, tensor.shape, tensor.dtype) for tensor in signature.inputs]
-        function = dsl.Function("", inputs, [tensor.name for tensor in signature.outputs])
-        return [Recipe(function, attrs | ({"dim": dim} if dim else {}))]
-
     assert isinstance(op, Op)
     attrs |= {"enable_auto_inline": False, "enable_bisect_optimize": bool(config["bisect"])}
     program, layout, dtypes = op.trace(workload), str(config["layout"]), device_dtypes(workload)

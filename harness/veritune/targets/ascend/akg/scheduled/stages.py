@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from veritune.lang.graph import Extent, Value, leaf, node, ordered
+from veritune.lang.rewrites import substitute
 from veritune.lang.sweeps import per_class, sweeps
 from veritune.targets.ascend.program import CLASS_NUMBERS
 from veritune.workloads.op import Tensor
@@ -31,7 +32,7 @@ def numbers_name(count: int, step: int) -> str:
 
 def whole(outputs: dict[str, Value], inputs: tuple[Tensor, ...], rows: int, classes: int) -> Stage:
     numbers = {leaf("input", CLASS_NUMBERS, Extent.CLASSES): leaf("input", numbers_name(classes, 1), Extent.CLASSES)}
-    return Stage(rows, classes, {name: _substitute(value, numbers) for name, value in outputs.items()}, declared=inputs)
+    return Stage(rows, classes, {name: substitute(value, numbers) for name, value in outputs.items()}, declared=inputs)
 
 
 def chunked(outputs: dict[str, Value], rows: int, classes: int, chunk: int) -> list[Stage]:
@@ -56,24 +57,16 @@ def chunked(outputs: dict[str, Value], rows: int, classes: int, chunk: int) -> l
             for arg in () if value in local else value.args:
                 if arg.extent == Extent.ROWS and arg not in local:
                     name = f"copies {len(local)}"
-                    copies[name] = node("spread", _substitute(arg, joined))
+                    copies[name] = node("spread", substitute(arg, joined))
                     local[arg] = leaf("input", name, Extent.ROWS)
         # One output to a kernel: AKG splits unrelated outputs into loop nests that it then tiles wrongly.
         stages += [Stage(rows, chunks, {name: value}, True) for name, value in copies.items()]
         for name, value in sweep.outputs.items():
-            stages.append(Stage(rows * chunks, chunk, {name: _substitute(value, local)}))
+            stages.append(Stage(rows * chunks, chunk, {name: substitute(value, local)}))
         for reduction in sweep.reductions:
             name = f"partial {len(joined)}"
-            partial = node(reduction.op, _substitute(reduction.args[0], local), detail=reduction.detail)
+            partial = node(reduction.op, substitute(reduction.args[0], local), detail=reduction.detail)
             stages.append(Stage(rows * chunks, chunk, {name: partial}))
             joined[reduction] = node(reduction.op, leaf("input", name, Extent.FULL), detail=reduction.detail)
-    per_row = {name: _substitute(value, joined) for name, value in outputs.items() if value.extent == Extent.ROWS}
+    per_row = {name: substitute(value, joined) for name, value in outputs.items() if value.extent == Extent.ROWS}
     return stages + [Stage(rows, chunks, {name: value}, True) for name, value in per_row.items()]
-
-
-def _substitute(root: Value, replacements: dict[Value, Value]) -> Value:
-    new = dict(replacements)
-    for value in ordered([root], stop=lambda value: value in replacements):
-        if value not in new:
-            new[value] = node(value.op, *(new[arg] for arg in value.args), detail=value.detail) if value.args else value
-    return new[root]

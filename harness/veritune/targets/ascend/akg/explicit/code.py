@@ -1,0 +1,234 @@
+"""The text of one kernel under construction, in terms of `builder.py`, and the UB that it needs."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+BLOCK = 32  # bytes; vector operands and DMA move whole blocks
+REPEAT = 8  # blocks
+LANES = 64  # float32 values in a repeat
+
+
+def size_of(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+def akg_type(dtype: str) -> str:
+    return "uint16" if dtype == "bfloat16" else dtype
+
+
+def per_block(dtype: str) -> int:
+    return BLOCK // size_of(dtype)
+
+
+def rounded_up(count: int, unit: int) -> int:
+    return count + -count % unit
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A value that is known only when the kernel runs, as the text that computes it."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __add__(self, other: "Number") -> "Runtime":
+        return self if other == 0 else Runtime(f"({self} + {other})")
+
+    __radd__ = __add__
+
+    def __sub__(self, other: "Number") -> "Runtime":
+        return self if other == 0 else Runtime(f"({self} - {other})")
+
+    def __rsub__(self, other: int) -> "Runtime":
+        return Runtime(f"({other} - {self})")
+
+    def __mul__(self, other: int) -> "Number":
+        return 0 if other == 0 else self if other == 1 else Runtime(f"({self} * {other})")
+
+    def __floordiv__(self, other: int) -> "Runtime":
+        return self if other == 1 else Runtime(f"tvm.truncdiv({self}, {other})")
+
+    def __mod__(self, other: int) -> "Number":
+        return 0 if other == 1 else Runtime(f"tvm.truncmod({self}, {other})")
+
+
+Number = int | Runtime
+Condition = bool | Runtime
+
+
+def less(a: Number, b: Number) -> Condition:
+    return a < b if isinstance(a, int) and isinstance(b, int) else Runtime(f"{a} < {b}")
+
+
+def negated(condition: Condition) -> Condition:
+    return not condition if isinstance(condition, bool) else Runtime(f"tvm.expr.Not({condition})")
+
+
+def count_of(condition: Condition) -> Number:
+    """1 where the condition holds, else 0."""
+    return int(condition) if isinstance(condition, bool) else Runtime(f'opaque("int", {condition})')
+
+
+def constant(number: float, dtype: str = "float32") -> Runtime:
+    """An infinity becomes the largest finite value, since the source has no way to spell it."""
+    limit = float(np.finfo(np.float32).max)
+    return Runtime(f'tvm.const({min(max(number, -limit), limit)!r}, "{dtype}")')
+
+
+@dataclass(frozen=True)
+class Place:
+    """An address in UB or global memory. `offset` counts elements of `dtype`."""
+
+    buffer: str
+    dtype: str = "float32"
+    offset: Number = 0
+
+    def plus(self, elements: Number) -> "Place":
+        return replace(self, offset=self.offset + elements)
+
+    def plus_blocks(self, blocks: Number) -> "Place":
+        return self.plus(blocks * per_block(self.dtype))
+
+    def typed(self, dtype: str) -> "Place":
+        old, new = size_of(self.dtype), size_of(dtype)
+        return Place(self.buffer, dtype, self.offset * (old // new) if old >= new else self.offset // (new // old))
+
+    def pointer(self, mode: str, blocks: int) -> str:
+        return self.span(mode, blocks * per_block(self.dtype))
+
+    def span(self, mode: str, elements: int) -> str:
+        return f'at({self.buffer}, "{akg_type(self.dtype)}", "{mode}", {self.offset}, {elements})'
+
+    def get(self, index: Number = 0) -> Runtime:
+        """A read by the scalar unit."""
+        return Runtime(f'get({self.buffer}, "{self.dtype}", {self.offset + index})')
+
+
+class Code:
+    """Buffers are lent by kind. One that is given back serves again, and grows to the largest size asked of it."""
+
+    def __init__(self, blocks: int = 1) -> None:
+        self.blocks = blocks
+        self._sizes: dict[str, int] = {}
+        self._kinds: dict[str, str] = {}
+        self._free: list[str] = []
+        self._constants: dict[float, Place] = {}
+        self._lane_bits: dict[int, Place] = {}
+        self._lines: list[str] = []
+        self._depth = 0
+        self._in_scope = False
+        self._counters = itertools.count()
+
+    @property
+    def block(self) -> Number:
+        return Runtime("k.block") if self.blocks > 1 else 0
+
+    @property
+    def ub_bytes(self) -> int:
+        return sum(self._sizes.values())
+
+    def take(self, kind: str, size: int, dtype: str = "float32") -> Place:
+        """Lend `size` bytes, rounded up to whole repeats so that no instruction needs a mask."""
+        name = next((name for name in self._free if self._kinds[name] == kind), None)
+        if name is None:
+            name = f"{kind}_{len(self._sizes)}"
+            self._kinds[name], self._sizes[name] = kind, 0
+        else:
+            self._free.remove(name)
+        return self.grown(Place(name, dtype), size)
+
+    def grown(self, place: Place, size: int) -> Place:
+        self._sizes[place.buffer] = max(self._sizes[place.buffer], rounded_up(size, BLOCK * REPEAT))
+        return place
+
+    def give_back(self, *places: Place) -> None:
+        self._free += [place.buffer for place in places]
+
+    def filled_with(self, number: float) -> Place:
+        """One repeat of a constant, which is written when the kernel starts."""
+        if number not in self._constants:
+            self._constants[number] = self.take("constant", BLOCK * REPEAT)
+        return self._constants[number]
+
+    def lanes_from(self, first: int) -> Place:
+        """One repeat that has all bits set from lane `first` on, and none before it."""
+        if first not in self._lane_bits:
+            self._lane_bits[first] = self.take("constant", BLOCK * REPEAT, "int32")
+        return self._lane_bits[first]
+
+    def call(self, pipe: str, name: str, *arguments: object) -> None:
+        with self.on(pipe):
+            self._line(f'k.call("{name}", {", ".join(map(str, arguments))})')
+
+    def put(self, place: Place, span: int, index: Number, value: Number) -> None:
+        """A write by the scalar unit, to one of `span` elements."""
+        self.call("S", "PUT", place.span("w", span), index, value)
+
+    def put_if_within(self, place: Place, span: int, offset: Number, index: Number, count: int, value: Number) -> None:
+        """Write at `offset + index`, unless the index lies outside 0 to `count`."""
+        self.call("S", "PUT_IF_WITHIN", place.span("w", span), offset, index, count, value)
+
+    @contextmanager
+    def on(self, pipe: str) -> Iterator[None]:
+        """Gather instructions that do not depend on each other, so that no barrier comes between them."""
+        if self._in_scope:
+            yield
+            return
+        self._in_scope = True
+        with self._under(f'with k.on("{pipe}"):'):
+            yield
+        self._in_scope = False
+
+    @contextmanager
+    def on_vector_with_scalars(self) -> Iterator[None]:
+        """A scope of vector instructions whose arguments the scalar unit reads from UB."""
+        with self._under('with k.on("S"):'), self.on("V"):
+            yield
+
+    def loop(self, count: int) -> Iterator[Number]:
+        """`for i in code.loop(n)` writes its body once, inside a loop of the kernel."""
+        if count == 1:
+            yield 0
+        elif count > 1:
+            name = f"i{next(self._counters)}"
+            with self._under(f'with k.loop({count}, "{name}") as {name}:'):
+                yield Runtime(name)
+
+    def when(self, condition: Condition) -> Iterator[None]:
+        """`for _ in code.when(c)` writes its body under that condition, or not at all if it can never hold."""
+        if isinstance(condition, Runtime):
+            with self._under(f"with k.when({condition}):"):
+                yield
+        elif condition:
+            yield
+
+    def body(self) -> list[str]:
+        start = Code()
+        with start.on("V"):
+            for number, place in self._constants.items():
+                start.call("V", "vector_dup", place.pointer("w", REPEAT), constant(number), 1, 1, 1, REPEAT, REPEAT)
+        for first, place in self._lane_bits.items():
+            with start.on("S"):
+                for lane in start.loop(LANES):
+                    start.put(place, LANES, lane, count_of(less(lane, first)) - 1)
+        buffers = [f'{name} = k.buffer("{name}", {size})' for name, size in self._sizes.items()]
+        return [f"k = Builder({self.blocks})", *buffers, *start._lines, *self._lines, "return k.ir.get()"]
+
+    def _line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
+
+    @contextmanager
+    def _under(self, heading: str) -> Iterator[None]:
+        self._line(heading)
+        length = len(self._lines)
+        self._depth += 1
+        yield
+        self._depth -= 1
+        if len(self._lines) == length:
+            self._lines.pop()

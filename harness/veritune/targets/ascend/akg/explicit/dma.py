@@ -1,0 +1,71 @@
+"""Move data between global memory and UB, touching no byte outside a buffer that holds at least one block."""
+
+import math
+
+from veritune.targets.ascend.akg.explicit.code import BLOCK, Code, Place, per_block, size_of
+
+_MAX_BURSTS, _MAX_GAP = 4095, 65535
+
+
+def move(
+    code: Code, inward: bool, ub: Place, gm: Place, blocks: int, bursts: int = 1, gaps: tuple[int, int] = (0, 0)
+) -> None:
+    """One DMA. `gaps` are the blocks between bursts, in UB and in global memory."""
+    ub_gap, gm_gap = gaps if bursts > 1 else (0, 0)
+    ub_span, gm_span = (bursts * blocks + (bursts - 1) * gap for gap in (ub_gap, gm_gap))
+    if inward:
+        pointers = ub.pointer("w", ub_span), gm.pointer("r", gm_span)
+        code.call("MTE2", "copy_gm_to_ubuf", *pointers, 0, bursts, blocks, gm_gap, ub_gap)
+    else:
+        pointers = gm.pointer("w", gm_span), ub.pointer("r", ub_span)
+        code.call("MTE3", "copy_ubuf_to_gm", *pointers, 0, bursts, blocks, ub_gap, gm_gap)
+
+
+def move_run(code: Code, inward: bool, ub: Place, gm: Place, elements: int) -> None:
+    """Move consecutive elements. If they end inside a block, a second DMA takes the block that ends with them."""
+    unit = per_block(ub.dtype)
+    blocks, rest = divmod(elements, unit)
+    move(code, inward, ub, gm, max(blocks, 1))
+    if not rest or not blocks:
+        return
+    last = code.take("edge", BLOCK, ub.dtype)
+    start = elements - unit
+    if inward:
+        move(code, inward, last, gm.plus(start), 1)
+        copy_scalars(code, ub.plus(elements - rest), last.plus(unit - rest), rest)
+    else:
+        copy_scalars(code, last, ub.plus(start), unit)
+        move(code, inward, last, gm.plus(start), 1)
+    code.give_back(last)
+
+
+def move_rows(
+    code: Code, inward: bool, ub: Place, gm: Place, rows: int, elements: int, pitches: tuple[int, int]
+) -> None:
+    """Move whole blocks of each row. `pitches` are the elements from one row to the next, in UB and in global memory.
+
+    A DMA's bursts lie whole blocks apart, so one DMA takes every n-th row, for the least n that makes that so.
+    """
+    ub_pitch, gm_pitch = pitches
+    unit = per_block(ub.dtype)
+    blocks = elements // unit
+    if elements == ub_pitch == gm_pitch:
+        return move(code, inward, ub, gm, rows * blocks)
+    apart = BLOCK // math.gcd(BLOCK, gm_pitch * size_of(gm.dtype))
+    if apart * gm_pitch // unit > _MAX_GAP or rows // apart >= _MAX_BURSTS:
+        apart = rows
+    gaps = apart * ub_pitch // unit - blocks, apart * gm_pitch // unit - blocks
+    bursts, longer = divmod(rows, apart)
+    with code.on("MTE2" if inward else "MTE3"):
+        for first, count, each in ((0, longer, bursts + 1), (longer, apart - longer, bursts)):
+            for turn in code.loop(count if each else 0):
+                row = turn + first
+                move(code, inward, ub.plus(row * ub_pitch), gm.plus(row * gm_pitch), blocks, each, gaps)
+
+
+def copy_scalars(code: Code, to: Place, source: Place, count: int, step: int = 1) -> None:
+    """Copy within UB at any alignment, taking every `step`-th element."""
+    bits = "uint16" if size_of(to.dtype) == 2 else to.dtype
+    with code.on("S"):
+        for index in code.loop(count):
+            code.put(to.typed(bits), count, index, source.typed(bits).get(index * step))

@@ -1,0 +1,182 @@
+"""Turn a workload and an explicit config into kernels: usually one, and more where blocks must pool their results."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+
+from veritune.lang.graph import Extent, Value, leaf, node, ordered
+from veritune.lang.rewrites import substitute
+from veritune.lang.sweeps import sweeps
+from veritune.search.space import Config
+from veritune.targets.ascend.akg.explicit import columns, running
+from veritune.targets.ascend.akg.explicit.code import LANES, Code, akg_type
+from veritune.targets.ascend.akg.explicit.over_classes import OverClasses
+from veritune.targets.ascend.akg.explicit.over_rows import OverRows
+from veritune.targets.ascend.akg.explicit.prepare import Formulation, prepare
+from veritune.targets.ascend.akg.explicit.select import select
+from veritune.targets.ascend.akg.explicit.stage import Stage, parameter, workspace
+from veritune.targets.ascend.akg.explicit.strip import Form
+from veritune.targets.ascend.chips.chip import Chip
+from veritune.workloads.op import Op, Tensor
+from veritune.workloads.workload import Workload
+
+LAYOUTS = ("over_rows", "over_classes", "wide", "flat")
+_JOINED_ELEMENTS = 4096  # in a tile of the kernel that joins a split row's slices
+
+
+@dataclass(frozen=True)
+class ExplicitKernel:
+    code: Code
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    def source(self) -> str:
+        """`def kernel(*inputs)`, for plain AKG."""
+        names = [parameter(tensor.name) for tensor in self.inputs + self.outputs]
+        shapes = [(math.prod(tensor.shape),) for tensor in self.outputs]
+        dtypes = [akg_type(tensor.dtype) for tensor in self.outputs]
+        lines = [
+            Path(__file__).with_name("builder.py").read_text(encoding="utf-8").partition("\n\n")[2],
+            "",
+            f"def body({', '.join(names)}):",
+            *(f"    {line}" for line in self.code.body()),
+            "\n",
+            "def kernel(*inputs):",
+            "    def write(ins, outs):",
+            "        return body(*(buffer.data for buffer in [*ins, *outs]))\n",
+            f'    outputs = tvm.extern({shapes}, list(inputs), write, name="result", dtype={dtypes})',
+            "    return outputs if isinstance(outputs, list) else [outputs]\n",
+        ]
+        return "\n".join(lines)
+
+
+def is_explicit(config: Config) -> bool:
+    return config.get("layout") in LAYOUTS
+
+
+def kernels(workload: Workload, config: Config, chip: Chip) -> list[ExplicitKernel]:
+    return list(_Planner(workload, config, chip).kernels())
+
+
+@lru_cache(maxsize=256)
+def _instructions(workload: Workload, how: Formulation, fuse: bool) -> dict[str, Value]:
+    assert isinstance(workload.op, Op)
+    outputs = select(prepare(workload.op.trace(workload), how), fuse)
+    return running.in_one_pass(outputs) if how.one_pass else outputs
+
+
+class _Planner:
+    def __init__(self, workload: Workload, config: Config, chip: Chip) -> None:
+        self.config, self.layout = config, str(config["layout"])
+        self.cores = max(1, chip.cores // int(config["core_divisor"]))
+        self.form = Form(int(config["group"]) if self.layout == "over_classes" else 1, bool(config["by_blocks"]))
+        assert isinstance(workload.op, Op)
+        how = Formulation(
+            share_exp=bool(config["share_exp"]),
+            clamp=bool(config["clamp"]),
+            scatter=self.layout != "over_rows",
+            one_pass=self.layout == "wide" and bool(config["one_pass"]),
+            ignore_index=workload.ignore_index,
+        )
+        signature, values = workload.signature, _instructions(workload, how, bool(config["fuse"]))
+        results = {tensor.name: _widened(values[tensor.name], tensor) for tensor in signature.outputs}
+        shape = (1, workload.rows * workload.classes) if self.layout == "flat" else (workload.rows, workload.classes)
+        class_ids = workload.op.trace(workload).class_ids
+        self.stage = Stage(*shape, signature.inputs, signature.outputs, results, class_ids=class_ids)
+
+    def kernels(self) -> Iterator[ExplicitKernel]:
+        stage = self.stage
+        sums = [tensor for tensor in stage.outputs if tensor.extent == Extent.CLASSES]
+        others = tuple(tensor for tensor in stage.outputs if tensor not in sums)
+        partials = {f"partial {tensor.name}": stage.results[tensor.name] for tensor in sums}
+        stage = replace(stage, outputs=others, results={tensor.name: stage.results[tensor.name] for tensor in others})
+        if self.layout in ("wide", "flat"):
+            # The totals of a wide row's classes do not fit UB, so the terms themselves go to the last kernel.
+            rows, pitch = stage.rows, stage.classes
+            spaces = tuple(workspace(name, Extent.FULL, rows * pitch) for name in partials)
+            terms = {name: value.args[0] for name, value in partials.items()}
+            yield from self._wide(replace(stage, outputs=others + spaces, results=stage.results | terms))
+        else:
+            layout = self._whole_rows(replace(stage, partials=partials))
+            rows, pitch = layout.code.blocks, layout.partial_pitch
+            spaces = tuple(workspace(name, None, rows * pitch) for name in partials)
+            yield ExplicitKernel(layout.emit(), stage.inputs, others + spaces)
+        for space, tensor in zip(spaces, sums, strict=True):
+            yield ExplicitKernel(columns.emit(space, rows, pitch, tensor, self.cores), (space,), (tensor,))
+
+    def _whole_rows(self, stage: Stage) -> OverRows | OverClasses:
+        config, prefetch = self.config, bool(self.config["prefetch"])
+        if self.layout == "over_rows":
+            return OverRows(stage, self.cores, int(config["plane"]), config["transposes"] == 1, prefetch)
+        return OverClasses(stage, self.cores, self.form, int(config["height"]), 0, 1, prefetch)
+
+    def _in_chunks(self, stage: Stage, slices: int) -> ExplicitKernel:
+        layout = OverClasses(
+            stage, self.cores, self.form, 1, int(self.config["width"]), slices, bool(self.config["prefetch"])
+        )
+        return ExplicitKernel(layout.emit(), stage.inputs, stage.outputs)
+
+    def _wide(self, stage: Stage) -> Iterator[ExplicitKernel]:
+        if self.layout == "wide" and not self.config["split"]:
+            yield self._in_chunks(stage, 1)
+            return
+        slices = max(1, min(self.cores // stage.rows, stage.classes // (4 * LANES)))
+        pending, inputs = dict(stage.results), stage.inputs
+        while pending:
+            sweep = next(iter(sweeps(pending)), None)
+            reductions = running.with_maxima(sweep.reductions) if sweep else []
+            lanes = {
+                value: workspace(f"lanes {len(inputs)} {at}", Extent.FULL, stage.rows, slices, LANES)
+                for at, value in enumerate(reductions)
+            }
+            if sweep:
+                outputs = (*map(stage.tensor, sweep.outputs), *lanes.values())
+                partials = {tensor.name: value for value, tensor in lanes.items()}
+                yield self._in_chunks(
+                    replace(stage, inputs=inputs, outputs=outputs, results=sweep.outputs, partials=partials), slices
+                )
+                pending = {name: value for name, value in pending.items() if name not in sweep.outputs}
+            if pending:
+                join, pending = _join(stage, inputs, lanes, pending, slices)
+                height = max(1, _JOINED_ELEMENTS // join.classes)
+                yield ExplicitKernel(
+                    OverClasses(join, self.cores, self.form, height, 0, 1, True).emit(), join.inputs, join.outputs
+                )
+                inputs += tuple(tensor for tensor in join.outputs if tensor not in stage.outputs)
+
+
+def _join(
+    stage: Stage, inputs: tuple[Tensor, ...], lanes: dict[Value, Tensor], pending: dict[str, Value], slices: int
+) -> tuple[Stage, dict[str, Value]]:
+    """Return the stage that joins the slices' lanes into per-row values, and the results that are left after it."""
+    joined = {value: running.join(value, lambda key: leaf("input", lanes[key].name, Extent.FULL)) for value in lanes}
+
+    def below_joins(value: Value) -> list[Value]:
+        return ordered([value], stop=lambda part: part in joined)
+
+    ready = [
+        name
+        for name, value in pending.items()
+        if all(part in joined or Extent.CLASSES not in part.extent for part in below_joins(value))
+    ]
+    results = {name: substitute(pending[name], joined) for name in ready}
+    left = {name: value for name, value in pending.items() if name not in ready}
+    passed_on = {part: None for value in left.values() for part in below_joins(value) if part in joined}
+    spaces = {value: workspace(f"joined {lanes[value].name}", Extent.ROWS, stage.rows) for value in passed_on}
+    results |= {tensor.name: joined[value] for value, tensor in spaces.items()}
+    per_row = tuple(tensor for tensor in inputs if tensor.extent == Extent.ROWS)
+    outputs = (*map(stage.tensor, ready), *spaces.values())
+    leaves = {value: leaf("input", tensor.name, Extent.ROWS) for value, tensor in spaces.items()}
+    join = Stage(stage.rows, slices * LANES, (*lanes.values(), *per_row), outputs, results)
+    return join, {name: substitute(value, leaves) for name, value in left.items()}
+
+
+def _widened(value: Value, output: Tensor) -> Value:
+    """A derivative can come out with fewer axes than the tensor that holds it."""
+    if output.extent == Extent.FULL and value.extent != Extent.FULL:
+        return node("spread", value)
+    if output.extent == Extent.ROWS and value.extent != Extent.ROWS:
+        return node("max", node("spread", value))
+    return value

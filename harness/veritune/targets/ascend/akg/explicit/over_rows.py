@@ -1,0 +1,142 @@
+"""Lanes over rows, for few classes: a tile is transposed into a plane per class, which a reduction folds."""
+
+from functools import partial
+
+from veritune.lang.graph import Extent, Value
+from veritune.targets.ascend.akg.explicit import dma, vector
+from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, count_of, less, rounded_up, size_of
+from veritune.targets.ascend.akg.explicit.pieces import Piece, Shares, Walk
+from veritune.targets.ascend.akg.explicit.prepare import CLASS_NUMBERS
+from veritune.targets.ascend.akg.explicit.stage import Stage, address, parameter, words
+from veritune.targets.ascend.akg.explicit.tile import COMBINES, KINDS, Sink, Tile
+from veritune.targets.ascend.akg.explicit.transpose import Transpose, granule
+from veritune.targets.ascend.akg.explicit.vector import View
+from veritune.workloads.op import Tensor
+
+
+class OverRows:
+    """`once` transposes only once, which needs every tensor with rows to have a 16-bit type."""
+
+    def __init__(self, stage: Stage, cores: int, height: int, once: bool, prefetch: bool) -> None:
+        self.stage, self.once, self.prefetch = stage, once, prefetch
+        tensors = [tensor for tensor in stage.read + stage.written if tensor.extent != Extent.CLASSES]
+        self.granule = max([granule(tensor.dtype) for tensor in tensors], default=128)
+        self.shares = Shares.of(stage.rows, cores, self.granule)
+        self.code = code = Code(self.shares.count)
+        self.walk = Walk.over(self.shares.start(code.block), self.shares.size, rounded_up(height, self.granule))
+        rows = rounded_up(self.walk.largest, self.granule)
+        self.staged = {
+            tensor.name: code.take(
+                "staged", rows * self.width(tensor) * size_of(address(tensor).dtype), address(tensor).dtype
+            )
+            for tensor in tensors
+        }
+        self.partial_pitch = LANES
+
+    def width(self, tensor: Tensor) -> int:
+        return self.stage.classes if tensor.extent == Extent.FULL else words(tensor)
+
+    def emit(self) -> Code:
+        code, stage = self.code, self.stage
+        streamed = [tensor for tensor in stage.read if tensor.extent != Extent.CLASSES]
+        for tensor in streamed if self.prefetch else ():
+            self.move(True, tensor, self.walk.first)
+        per_class = self._per_class()
+        totals = {name: code.take("total", 4 * stage.classes * LANES) for name in stage.partials}
+        for total in totals.values():
+            vector.fill(code, total, stage.classes * LANES, 0.0)
+        for piece in self.walk.pieces(code):
+            for tensor in () if self.prefetch else streamed:
+                self.move(True, tensor, piece)
+            tile = _Planes(self, piece)
+            sinks: list[tuple[Value, Sink]] = [
+                (stage.results[tensor.name], partial(tile.store, tensor)) for tensor in stage.written
+            ]
+            sinks += [(value.args[0], partial(tile.add_rows, totals[name])) for name, value in stage.partials.items()]
+            tile.evaluate(sinks, per_class)
+        for name, total in totals.items():
+            sums = code.take("total", 4 * LANES)
+            vector.reduce(code, "vcadd", sums, total, stage.classes)
+            dma.move_run(code, False, sums, Place(parameter(name)).plus(code.block * LANES), LANES)
+        return code
+
+    def move(self, inward: bool, tensor: Tensor, piece: Piece) -> None:
+        width = self.width(tensor)
+        there = address(tensor).plus(piece.start * width)
+        dma.move_run(self.code, inward, self.staged[tensor.name], there, piece.size * width)
+
+    def _per_class(self) -> dict[Value, Place]:
+        """Per-class inputs and the class numbers, with each value repeated to fill a block."""
+        code, classes, found = self.code, self.stage.classes, {}
+        for value in self.stage.leaves(Extent.CLASSES):
+            if value is CLASS_NUMBERS:
+                raw = code.take("edge", 4 * classes, "int32")
+                with code.on("S"):
+                    for number in code.loop(classes):
+                        code.put(raw, classes, number, number)
+            else:
+                tensor = self.stage.tensor(value.detail)
+                raw = code.take("edge", 4 * classes, tensor.dtype)
+                dma.move_run(code, True, raw, address(tensor), classes)
+            compact = code.take("edge", 4 * classes)
+            vector.convert(code, compact, raw, classes)
+            found[value] = code.take("classes", 4 * (8 * classes + LANES))
+            vector.to_blocks(code, found[value], compact, classes)
+        return found
+
+
+class _Planes(Tile):
+    def __init__(self, kernel: OverRows, piece: Piece) -> None:
+        self.kernel, self.code, self.piece = kernel, kernel.code, piece
+        self.rows, self.classes = rounded_up(piece.size, kernel.granule), kernel.stage.classes
+        self.grid = (self.rows // LANES, self.classes)
+
+    def elements(self, extent: Extent) -> int:
+        sizes = {Extent.FULL: self.rows * self.classes, Extent.ROWS: self.rows, Extent.CLASSES: 8 * self.classes}
+        return sizes.get(extent, 1)
+
+    def view(self, place: Place, extent: Extent) -> View:
+        if extent == Extent.CLASSES:
+            return View(place, (0, 1), gap=0)
+        return View(place, (8, self.rows // 8 if extent == Extent.FULL else 0))
+
+    def special(self, value: Value, operands: list[Place]) -> Place | None:
+        if value.op == "input":
+            return self._load(self.kernel.stage.tensor(value.detail))
+        if value.op in COMBINES:
+            total = self.take(Extent.ROWS)
+            views = self.view(total, Extent.ROWS), self.view(operands[0], Extent.FULL)
+            vector.fold(self.code, COMBINES[value.op], self.grid, *views, fresh=True)
+            return total
+        return None
+
+    def store(self, tensor: Tensor, planes: Place, owned: bool) -> None:
+        self._transpose(tensor).to_memory(self.kernel.staged[tensor.name], planes, keep=not owned)
+        self.kernel.move(False, tensor, self.piece)
+
+    def add_rows(self, total: Place, planes: Place, owned: bool) -> None:
+        """Add to each class's total, leaving out the rows that are another block's or lie past the last."""
+        code, shares = self.code, self.kernel.shares
+        counted, terms = self.take(Extent.ROWS).typed("int32"), planes if owned else self.take(Extent.FULL)
+        with code.on("S"):
+            for row in code.loop(self.rows):
+                repeated = count_of(less(self.piece.start + row, code.block * shares.size))
+                code.put(
+                    counted, self.rows, row, repeated - count_of(less(row, self.piece.size))
+                )  # -1 has all bits set
+        self.apply("vand", Extent.FULL, terms, (planes, Extent.FULL), (counted, Extent.ROWS))
+        by_class = View(terms, (self.rows // 8, 8))
+        vector.fold(code, "vadd", self.grid[::-1], View(total, (8, 0)), by_class, fresh=False)
+        code.give_back(counted, terms)
+
+    def _transpose(self, tensor: Tensor) -> Transpose:
+        kind = KINDS[Extent.FULL if tensor.extent == Extent.FULL else Extent.ROWS]
+        return Transpose(self.code, self.rows, self.kernel.width(tensor), kind, self.kernel.once)
+
+    def _load(self, tensor: Tensor) -> Place:
+        kernel, piece = self.kernel, self.piece
+        planes = self._transpose(tensor).to_planes(kernel.staged[tensor.name])
+        if kernel.prefetch and piece.following:
+            for _ in self.code.when(piece.has_following):
+                kernel.move(True, tensor, piece.following)
+        return planes

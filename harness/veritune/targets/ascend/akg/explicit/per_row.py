@@ -1,0 +1,67 @@
+"""The per-row tensors of a kernel with lanes over classes. A block moves its whole share of each at once."""
+
+from veritune.lang.graph import Extent
+from veritune.targets.ascend.akg.explicit import dma, vector
+from veritune.targets.ascend.akg.explicit.code import LANES, Code, Number, Place, per_block
+from veritune.targets.ascend.akg.explicit.pieces import Piece, Walk
+from veritune.targets.ascend.akg.explicit.stage import Stage, address, words
+from veritune.workloads.op import Tensor
+
+
+class PerRow:
+    def __init__(self, code: Code, stage: Stage, first_row: Number, rows: int, tiles: Walk) -> None:
+        self._code, self._stage, self._first_row, self._rows = code, stage, first_row, rows
+        self._aligned = tiles.odd + tiles.size * tiles.count == tiles.largest or not (tiles.odd % 8 or tiles.size % 8)
+        self._inputs = [tensor for tensor in stage.read if tensor.extent == Extent.ROWS]
+        self._outputs = [tensor for tensor in stage.written if tensor.extent == Extent.ROWS]
+        self._floats = {tensor.name: self._take("float32") for tensor in self._inputs + self._outputs}
+        self._ids = Place("")
+
+    def load(self) -> None:
+        for tensor in self._inputs:
+            raw = self._load(tensor)
+            vector.convert(self._code, self._floats[tensor.name], raw, self._rows)
+            if tensor.name == self._stage.class_ids:
+                self._ids = raw
+
+    def store(self) -> None:
+        for tensor in self._outputs:
+            raw = self._take(tensor.dtype)
+            vector.convert(self._code, raw, self._floats[tensor.name], self._rows)
+            dma.move_run(self._code, False, raw, address(tensor).plus(self._first_row), self._rows)
+
+    def class_id(self, row: Number) -> Number:
+        return self._ids.get(row)
+
+    def read(self, tensor: Tensor, rows: Piece, to: Place) -> Place:
+        self._copy(to, self._floats[tensor.name].plus(rows.start), rows.size)
+        return to
+
+    def write(self, tensor: Tensor, rows: Piece, source: Place) -> None:
+        """An aligned copy also spoils the rows after these, which a later tile writes."""
+        self._copy(self._floats[tensor.name].plus(rows.start), source, rows.size)
+
+    def _take(self, dtype: str, width: int = 1) -> Place:
+        return self._code.take("share", 4 * (self._rows * width + LANES), dtype)
+
+    def _copy(self, to: Place, source: Place, count: int) -> None:
+        if self._aligned:
+            vector.convert(self._code, to, source, count)
+        else:
+            dma.copy_scalars(self._code, to, source, count)
+
+    def _load(self, tensor: Tensor) -> Place:
+        code, source, width = self._code, address(tensor), words(tensor)
+        first, count, unit = self._first_row * width, self._rows * width, per_block(source.dtype)
+        raw = self._take(source.dtype, width)
+        # A share of less than a block reads one around it. Its place in that block moves from the front, for the
+        # first share, to the back, for the last.
+        total = self._stage.rows * width
+        spare = min(unit, total) - count
+        before: Number = first * spare // (total - count) if spare > 0 else 0
+        dma.move_run(code, True, raw, source.plus(first - before), count)
+        if before == 0 and width == 1:
+            return raw
+        compact = self._take(source.dtype)
+        dma.copy_scalars(code, compact, raw.plus(before), self._rows, width)
+        return compact

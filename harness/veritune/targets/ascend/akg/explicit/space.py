@@ -1,0 +1,65 @@
+"""What the tuning space needs to know of a workload and a chip to offer the explicit layouts."""
+
+from collections.abc import Sequence
+
+from veritune.lang.graph import REDUCTIONS, Extent, ordered
+from veritune.search.space import Config, Requirement
+from veritune.search.space_file import Sources
+from veritune.targets.ascend.akg.explicit import kernels
+from veritune.targets.ascend.akg.explicit.code import LANES, rounded_up, size_of
+from veritune.targets.ascend.chips.chip import Chip
+from veritune.workloads.op import Program
+from veritune.workloads.workload import Workload
+
+_RESERVED_BYTES = 1024  # AKG keeps a little of UB, and aligns each buffer
+_SMALLEST_TILE_BYTES = 4  # for each element of a tile
+
+
+def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]:
+    tensors, values = workload.signature.tensors, ordered(program.outputs.values())
+    has_reduction = any(value.op in (*REDUCTIONS, "shifted") for value in values)
+    return {
+        "chip_cores": chip.cores,
+        "has_blocks": chip.has("vbrcb") and chip.has("vcgmax", "float32"),
+        "has_float16": workload.dtype == "float16",
+        "has_reduction": has_reduction,
+        "has_weights": any(value.op == "weighted" for value in values),
+        "has_row_output": any(tensor.extent == Extent.ROWS for tensor in workload.signature.outputs),
+        "has_class_output": any(tensor.extent == Extent.CLASSES for tensor in workload.signature.outputs),
+        "has_bfloat16": any(tensor.dtype == "bfloat16" for tensor in tensors),
+        "all_16_bit": all(size_of(tensor.dtype) == 2 for tensor in tensors if tensor.extent != Extent.CLASSES),
+        "is_elementwise": not has_reduction and all(tensor.extent == Extent.FULL for tensor in tensors),
+    }
+
+
+def sources(workload: Workload, chip: Chip) -> Sources:
+    """Tile sizes, from the smallest that makes sense to what one core has in all, or UB could hold at best."""
+    most = int(chip.constants["ub_bytes"]) // (2 * _SMALLEST_TILE_BYTES)
+    rows = -(-workload.rows // chip.cores)
+    granule = 256 if size_of(workload.dtype) == 2 else 128
+    per_core = -(-workload.rows * workload.classes // chip.cores)
+    return {
+        "plane_rows": lambda: _sizes(granule, min(rows, most // workload.classes)),
+        "tile_rows": lambda: _sizes(1, min(rows, most // workload.classes)),
+        "chunk_widths": lambda: _sizes(16 * LANES, min(max(workload.classes, per_core), most)),
+    }
+
+
+def fits_ub(workload: Workload, chip: Chip) -> Requirement:
+    def holds(config: Config) -> bool:
+        planned = kernels.kernels(workload, config, chip) if kernels.is_explicit(config) else []
+        return all(kernel.code.ub_bytes + _RESERVED_BYTES <= chip.constants["ub_bytes"] for kernel in planned)
+
+    return Requirement(holds, "its buffers do not fit in UB")
+
+
+def _sizes(unit: int, largest: int) -> Sequence[int]:
+    """Multiples of `unit` that grow by about a quarter. Those of 8 units and more are multiples of 8."""
+    multiples = [1, 2, 3, 4, 5, 6, 7, 8]
+    if unit > 1:
+        multiples += [10, 12, 14, 16, 20, 24, 28, 32]
+    else:
+        multiples += [16, 24, 32, 40, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 768, 1024]
+    sizes = [unit * multiple for multiple in multiples]
+    reach = next((size for size in sizes if size >= rounded_up(largest, unit)), sizes[-1])
+    return [size for size in sizes if size <= reach]

@@ -1,0 +1,60 @@
+"""One kernel of a candidate, before it has a layout."""
+
+import math
+import re
+from dataclasses import dataclass, field
+
+from veritune.lang.graph import Extent, Value, ordered
+from veritune.targets.ascend.akg.explicit.code import Place
+from veritune.workloads.op import Tensor
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`results` are stored as the `outputs` of the same names. Of `partials`, each block stores its own part.
+
+    A partial is a `column_sum`, or a row reduction whose row is split between blocks.
+    """
+
+    rows: int
+    classes: int
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    results: dict[str, Value]
+    partials: dict[str, Value] = field(default_factory=dict)
+    class_ids: str | None = None
+
+    @property
+    def read(self) -> list[Tensor]:
+        """The inputs that are really used."""
+        names = {value.detail for value in ordered((self.results | self.partials).values()) if value.op == "input"}
+        return [tensor for tensor in self.inputs if tensor.name in names]
+
+    @property
+    def written(self) -> list[Tensor]:
+        return [tensor for tensor in self.outputs if tensor.name in self.results]
+
+    def leaves(self, extent: Extent) -> list[Value]:
+        values = ordered((self.results | self.partials).values())
+        return [value for value in values if not value.args and value.extent == extent]
+
+    def tensor(self, name: object) -> Tensor:
+        return next(tensor for tensor in self.inputs + self.outputs if tensor.name == name)
+
+
+def parameter(name: str) -> str:
+    return "gm_" + re.sub(r"\W", "_", name)
+
+
+def address(tensor: Tensor) -> Place:
+    """The vector unit has no 64-bit integers, so class ids of that type are read as pairs of int32, low half first."""
+    return Place(parameter(tensor.name), "int32" if tensor.dtype == "int64" else tensor.dtype)
+
+
+def words(tensor: Tensor) -> int:
+    """How many elements of its address's type each of the tensor's own takes."""
+    return 2 if tensor.dtype == "int64" else 1
+
+
+def workspace(name: str, extent: Extent | None, *shape: int) -> Tensor:
+    return Tensor(name, (math.prod(shape),), "float32", extent)

@@ -1,0 +1,186 @@
+"""A tile whose lanes run along the classes.
+
+DMA moves whole blocks, so a row that does not end on a `unit` of classes gets one more unit, which ends with it. Some
+of its classes are then there twice. They compute the same values, and only a sum has to leave them out.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from veritune.lang.graph import Extent, Value, as_value, node
+from veritune.targets.ascend.akg.explicit import dma, vector
+from veritune.targets.ascend.akg.explicit.code import LANES, Code, Number, Place, less, rounded_up
+from veritune.targets.ascend.akg.explicit.tile import COMBINES, Tile
+from veritune.targets.ascend.akg.explicit.transpose import Transpose
+from veritune.targets.ascend.akg.explicit.vector import View
+
+_TRANSPOSED_ROWS = 128
+
+
+@dataclass(frozen=True)
+class Form:
+    """A repeat takes 64 classes of one row, or with a `group` of 8, one block from each of 8 rows.
+
+    `by_blocks` uses the instructions that later chips have to reduce and fill blocks.
+    """
+
+    group: int
+    by_blocks: bool
+
+    @property
+    def unit(self) -> int:
+        return LANES if self.group == 1 else 16
+
+    @property
+    def lanes(self) -> int:
+        """The lanes of a repeat that one row has."""
+        return LANES // self.group
+
+    def pitch(self, classes: int) -> int:
+        """With an odd number of units between rows, a repeat's blocks lie in different banks."""
+        units = -(-classes // self.unit)
+        return self.unit * (units if self.group == 1 else units | 1)
+
+
+class Strip(Tile):
+    """`rows` by `classes`. `fetch` supplies inputs, and `ids` are the rows' class ids, less `first_class`."""
+
+    def __init__(self, code: Code, form: Form, rows: int, classes: int) -> None:
+        self.code, self.form, self.rows, self.classes = code, form, rows, classes
+        self.pitch, self.width = form.pitch(classes), rounded_up(classes, form.unit)
+        self.grid = (-(-rows // form.group), self.width // form.lanes)
+        self.fetch: Callable[[Value], Place]
+        self.fetched: dict[
+            Value, Callable[[], None]
+        ] = {}  # inputs that are read where they landed, and what frees them
+        self.class_id: Callable[[Number], Number]
+
+    def elements(self, extent: Extent) -> int:
+        rows = self.grid[0] * self.form.group
+        return {Extent.FULL: rows * self.pitch, Extent.ROWS: rows, Extent.CLASSES: self.pitch}.get(extent, 1)
+
+    def view(self, place: Place, extent: Extent) -> View:
+        """A per-row operand has a block for each row."""
+        pitch = self.pitch // 8
+        if self.form.group == 1:
+            steps, gap = {Extent.FULL: ((pitch, 8), 1), Extent.ROWS: ((1, 0), 0), Extent.CLASSES: ((0, 8), 1)}[extent]
+        else:
+            steps, gap = {Extent.FULL: ((8 * pitch, 1), pitch), Extent.ROWS: ((8, 0), 1), Extent.CLASSES: ((0, 1), 0)}[
+                extent
+            ]
+        return View(place, steps, gap)
+
+    def operands(self, value: Value) -> Sequence[Value]:
+        return operands(value)
+
+    def release(self, value: Value, place: Place) -> None:
+        if value in self.fetched:
+            self.fetched.pop(value)()
+        else:
+            self.code.give_back(place)
+
+    def may_overwrite(self, value: Value) -> bool:
+        return value not in self.fetched
+
+    def special(self, value: Value, operands: list[Place]) -> Place | None:
+        if value.op == "input":
+            return self.fetch(value)
+        if value.op == "blocks":
+            blocks = self.code.take("blocks", 4 * (8 * self.elements(Extent.ROWS) + LANES))
+            vector.to_blocks(self.code, blocks, operands[0], self.rows, self.form.by_blocks)
+            return blocks
+        if value.op in ("one_hot", "scatter"):
+            return self._scatter(operands[0], per_row=self.operands(value)[0].extent == Extent.ROWS)
+        if value.op in COMBINES:
+            lanes = self.take_lanes()
+            self.accumulate(value.op, lanes, operands[0], fresh=True)
+            return self._across_lanes(value.op, lanes)
+        return None
+
+    def move(self, inward: bool, ub: Place, gm: Place, gm_pitch: int, rows: int) -> None:
+        unit, pitches = self.form.unit, (self.pitch, gm_pitch)
+        whole = self.classes // unit * unit
+        if inward:
+            with self.code.on("MTE2"):
+                self._move_parts(inward, ub, gm, rows, whole, pitches)
+        else:  # the two parts overlap in global memory, so a barrier must come between them
+            self._move_parts(inward, ub, gm, rows, whole, pitches)
+
+    def take_lanes(self) -> Place:
+        """A buffer of partial results: one in each lane that a row has."""
+        return self.code.take("lanes", 4 * rounded_up(self.rows, 8) * self.form.lanes)
+
+    def lanes_view(self, lanes: Place) -> View:
+        return View(lanes, (8, 0))
+
+    def accumulate(self, op: str, lanes: Place, terms: Place, fresh: bool) -> None:
+        code, (groups, steps), total = self.code, self.grid, self.lanes_view(lanes)
+        view = self.view(terms, Extent.FULL)
+        repeated = self.width - self.classes if op == "sum" else 0
+        last = self.form.unit // self.form.lanes if repeated else 0
+        vector.fold(code, COMBINES[op], (groups, steps - last), total, view, fresh)
+        if repeated:
+            tail = code.take("tail", 4 * LANES * groups * last)
+            kept, bits = View(tail, (8 * last, 8)), self.view(code.lanes_from(repeated), Extent.CLASSES)
+            vector.issue(code, "vand", (groups, last), kept, view.moved(1, steps - last), bits)
+            vector.fold(code, "vadd", (groups, last), total, kept, fresh=False)
+            code.give_back(tail)
+
+    def _move_parts(self, inward: bool, ub: Place, gm: Place, rows: int, whole: int, pitches: tuple[int, int]) -> None:
+        dma.move_rows(self.code, inward, ub, gm, rows, whole, pitches)
+        if whole < self.classes:
+            unit = self.form.unit
+            dma.move_rows(self.code, inward, ub.plus(whole), gm.plus(self.classes - unit), rows, unit, pitches)
+
+    def _across_lanes(self, op: str, lanes: Place) -> Place:
+        """Reduce each row's lanes to one value, and give their buffer back."""
+        code, rows = self.code, self.rows
+        result = self.take(Extent.ROWS)
+        if self.form.group == 1 and op == "sum":
+            vector.reduce(code, "vcadd", result, lanes, rows)
+            code.give_back(lanes)
+            return result
+        within_blocks = "vcgadd" if op == "sum" else "vcgmax"
+        padded = rounded_up(rows, 8 if self.form.by_blocks else _TRANSPOSED_ROWS)
+        blocks = code.take("lanes", 32 * padded)
+        if self.form.group == 8:
+            code.give_back(blocks)
+            blocks = code.grown(lanes, 32 * padded)
+        elif self.form.by_blocks:
+            vector.reduce(code, within_blocks, blocks, lanes, rows)
+        else:
+            eights = View(lanes, (LANES, 1), gap=8)
+            vector.fold(code, COMBINES[op], (-(-rows // 8), 8), View(blocks, (8, 0)), eights, fresh=True)
+        if self.form.by_blocks:
+            vector.reduce(code, within_blocks, result, blocks, padded // 8)
+        else:  # the first 910 cannot reduce a block of float32, so its lanes become planes
+            planes = Transpose(code, padded, 8, "lanes").to_planes(blocks)
+            grid = (-(-rows // LANES), 8)
+            vector.fold(code, COMBINES[op], grid, View(result, (8, 0)), View(planes, (8, padded // 8)), fresh=True)
+            code.give_back(planes)
+        code.give_back(*{blocks.buffer: blocks, lanes.buffer: lanes}.values())
+        return result
+
+    def _scatter(self, values: Place, per_row: bool) -> Place:
+        """Zeros, with each row's value at its labelled class."""
+        code, unit = self.code, self.form.unit
+        place, whole = self.take(Extent.FULL), self.classes // unit * unit
+        vector.fill(code, place, self.elements(Extent.FULL), 0.0)
+        parts = [(0, whole, 0)] + ([(self.classes - unit, unit, whole)] if whole < self.classes else [])
+        with code.on("S"):
+            for row in code.loop(self.rows):
+                for first, count, lands_at in parts:
+                    column, value = self.class_id(row) - first, values.get(row if per_row else 0)
+                    code.put_if_within(place, self.rows * self.pitch, row * self.pitch + lands_at, column, count, value)
+        return place
+
+
+def operands(value: Value) -> Sequence[Value]:
+    """A value along the classes takes a per-row operand as a block for each row, unless the scalar unit places it."""
+    if value.op == "one_hot":
+        return [as_value(1.0)]
+    if value.op == "scatter":
+        return value.args[1:]
+    if value.extent != Extent.FULL:
+        return value.args
+    return [node("blocks", arg) if arg.extent == Extent.ROWS else arg for arg in value.args]

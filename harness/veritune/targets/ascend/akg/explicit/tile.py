@@ -1,0 +1,165 @@
+"""Evaluate a graph of instructions on one tile. A layout says how the tile's values lie in UB."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+from veritune.lang.graph import Extent, Value
+from veritune.targets.ascend.akg.explicit import vector
+from veritune.targets.ascend.akg.explicit.code import Code, Place, constant
+from veritune.targets.ascend.akg.explicit.vector import Grid, View
+
+KINDS = {Extent.FULL: "full", Extent.ROWS: "rows", Extent.CLASSES: "classes", Extent.SCALAR: "scalar"}
+COMBINES = {"sum": "vadd", "max": "vmax"}
+# Takes a finished value, and whether its buffer is now the taker's to change and to give back.
+Sink = Callable[[Place, bool], None]
+
+
+class Tile(ABC):
+    """A full value covers `grid`: groups of rows by steps along the classes, with a repeat at each point."""
+
+    code: Code
+    grid: Grid
+
+    @abstractmethod
+    def elements(self, extent: Extent) -> int:
+        """The float32 values that a buffer of this extent holds."""
+
+    @abstractmethod
+    def view(self, place: Place, extent: Extent) -> View:
+        """A value of any extent, as an operand over the whole grid."""
+
+    @abstractmethod
+    def special(self, value: Value, operands: list[Place]) -> Place | None:
+        """Compute what depends on the layout, such as an input or a reduction. None for a plain instruction."""
+
+    def operands(self, value: Value) -> Sequence[Value]:
+        return value.args
+
+    def release(self, value: Value, place: Place) -> None:
+        self.code.give_back(place)
+
+    def may_overwrite(self, value: Value) -> bool:
+        return True
+
+    def take(self, extent: Extent) -> Place:
+        return self.code.take(KINDS[extent], 4 * self.elements(extent))
+
+    def apply(
+        self, name: str, extent: Extent, to: Place, *sources: tuple[Place, Extent], scalar: object = None
+    ) -> None:
+        """One instruction over a value of `extent`. Its sources are broadcast to that."""
+        if name.startswith("vconv"):
+            to = to.typed("int32")
+        operands = [(to, extent), *sources]
+        if all(own in (extent, Extent.SCALAR) for _, own in operands):
+            grid = vector.repeats(max(1, self.elements(extent)))
+            views = [vector.dense(place) if own else View(place, (0,)) for place, own in operands]
+        else:
+            grid = self.grid
+            views = [self.view(place, own) if own else View(place, (0, 0)) for place, own in operands]
+        vector.issue(self.code, name, grid, *views, scalar=scalar)
+
+    def evaluate(self, sinks: Sequence[tuple[Value, Sink]], known: Mapping[Value, Place]) -> None:
+        """Compute each value and hand it to its sink. What is `known` is read, and left as it is."""
+        _Evaluation(self, known).run(sinks)
+
+    def keep(self, values: Sequence[Value], known: Mapping[Value, Place]) -> dict[Value, Place]:
+        """Compute the values that are not known yet, into buffers that the caller must give back."""
+        evaluation = _Evaluation(self, known)
+        wanted = [value for value in dict.fromkeys(values) if value not in known]
+        evaluation.run([], wanted)
+        return {value: evaluation.places[value] for value in wanted}
+
+
+class _Evaluation:
+    def __init__(self, tile: Tile, known: Mapping[Value, Place]) -> None:
+        self.tile, self.known, self.places = tile, known, dict(known)
+        self.uses: Counter[Value] = Counter()
+
+    def run(self, sinks: Sequence[tuple[Value, Sink]], kept: Sequence[Value] = ()) -> None:
+        roots = [*(value for value, _ in sinks), *kept]
+        order = self._order(roots)
+        self.uses.update([*roots, *(operand for value in order for operand in self._operands(value))])
+        for value in order:
+            if value not in self.known:
+                self.places[value] = self._compute(value)
+            for sink in (sink for root, sink in sinks if root is value):
+                hand_over = self._dies(value)
+                sink(self.places[value], hand_over)
+                self._used(value, reused=hand_over)
+
+    def _operands(self, value: Value) -> Sequence[Value]:
+        return () if value in self.known else self.tile.operands(value)
+
+    def _order(self, roots: Sequence[Value]) -> list[Value]:
+        """The deepest operand comes first, so that few values wait in UB."""
+
+        @cache
+        def depth(value: Value) -> int:
+            return 1 + max(map(depth, self._operands(value)), default=0)
+
+        seen: dict[Value, None] = {}
+
+        def visit(value: Value) -> None:
+            if value not in seen:
+                for operand in sorted(self._operands(value), key=depth, reverse=True):
+                    visit(operand)
+                seen[value] = None
+
+        for root in roots:
+            visit(root)
+        return list(seen)
+
+    def _is_borrowed(self, value: Value) -> bool:
+        return value in self.known or value.op == "constant"
+
+    def _dies(self, value: Value, uses: int = 1) -> bool:
+        return self.uses[value] == uses and not self._is_borrowed(value) and self.tile.may_overwrite(value)
+
+    def _used(self, value: Value, reused: bool) -> None:
+        self.uses[value] -= 1
+        if not self.uses[value] and not reused and not self._is_borrowed(value):
+            self.tile.release(value, self.places[value])
+
+    def _compute(self, value: Value) -> Place:
+        if value.op == "constant":
+            return self.tile.code.filled_with(value.number)
+        operands = self._operands(value)
+        place = self.tile.special(value, [self.places[operand] for operand in operands])
+        if place is None:
+            place = self._instruction(value, operands)
+        for operand in operands:
+            self._used(operand, reused=self.places[operand] is place)
+        return place
+
+    def _instruction(self, value: Value, operands: Sequence[Value]) -> Place:
+        tile, extent = self.tile, value.extent
+        sources = [(self.places[operand], operand.extent) for operand in operands]
+        spare = [at for at, x in enumerate(operands) if x.extent == extent and self._dies(x, operands.count(x))]
+        scalar = None if value.detail is None else constant(value.number)
+        if value.op in ("fma", "vaxpy"):
+            return self._fused(value, sources, [at for at in spare if operands.count(operands[at]) == 1], scalar)
+        to = sources[spare[0]][0] if spare and not value.op.startswith("vconv") else tile.take(extent)
+        if value.op == "spread":
+            tile.apply("vor", extent, to, *sources, *sources)
+        else:
+            tile.apply(value.op, extent, to, *sources, scalar=scalar)
+        return to
+
+    def _fused(self, value: Value, sources: list[tuple[Place, Extent]], spare: list[int], scalar: object) -> Place:
+        """A fused instruction updates one of its operands. If all are still needed, it takes two instructions."""
+        tile, extent = self.tile, value.extent
+        *factors, addend = sources
+        if len(factors) in spare:
+            tile.apply("vmla" if value.op == "fma" else "vaxpy", extent, addend[0], *factors, scalar=scalar)
+            return addend[0]
+        if spare and value.op == "fma":
+            to = factors[spare[0]][0]
+            tile.apply("vmadd", extent, to, factors[1 - spare[0]], addend)
+            return to
+        to = factors[0][0] if spare else tile.take(extent)
+        tile.apply("vmul" if value.op == "fma" else "vmuls", extent, to, *factors, scalar=scalar)
+        tile.apply("vadd", extent, to, (to, extent), addend)
+        return to

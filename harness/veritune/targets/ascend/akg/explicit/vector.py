@@ -1,0 +1,157 @@
+"""Vector instructions over a grid of repeats. One axis of the grid becomes the repeat count, and the others loops."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from veritune.targets.ascend.akg.explicit.code import LANES, REPEAT, Code, Number, Place, constant, size_of
+
+MAX_FIELD = 255  # of a repeat count, and of a stride
+_WHOLE_BLOCKS = 248  # the most repeats whose sums fill whole blocks
+Grid = tuple[int, ...]
+_UPDATES = ("vaxpy", "vmadd", "vmla")  # they read their output
+_BITWISE = ("vand", "vor", "vnot")
+_SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "s32"}
+
+
+@dataclass(frozen=True)
+class View:
+    """An operand. `steps` has a stride for each axis of the grid, and `gap` is that within a repeat; all in blocks."""
+
+    place: Place
+    steps: Grid
+    gap: int = 1
+
+    def moved(self, axis: int, count: Number) -> "View":
+        return replace(self, place=self.place.plus_blocks(count * self.steps[axis]))
+
+
+def dense(place: Place, lanes: int = LANES) -> View:
+    """Repeats of `lanes` elements, one after another."""
+    return View(place, (lanes * size_of(place.dtype) // 32,))
+
+
+def repeats(elements: int) -> Grid:
+    return (-(-elements // LANES),)
+
+
+def issue(code: Code, name: str, grid: Grid, *views: View, scalar: object = None, along: int | None = None) -> None:
+    """`views` start with the output. `along` names the axis that must be the repeat count."""
+    operands = list(views)
+    if name in _BITWISE:
+        operands = [replace(view, place=view.place.typed("uint16")) for view in operands]
+    if along is None:
+        grid, operands = _merged(grid, operands)
+        usable = [axis for axis in range(len(grid)) if all(view.steps[axis] <= MAX_FIELD for view in operands)]
+        along = max(usable, key=lambda axis: grid[axis])
+    with code.on("V"):
+        for here in _loop_over(code, grid, along, operands):
+            for first in range(0, grid[along], MAX_FIELD):
+                count = min(MAX_FIELD, grid[along] - first)
+                _call(code, name, count, along, [view.moved(along, first) for view in here], scalar)
+
+
+def fill(code: Code, place: Place, elements: int, number: float) -> None:
+    issue(code, "vector_dup", repeats(elements), dense(place), scalar=constant(number))
+
+
+def copy(code: Code, grid: Grid, to: View, source: View) -> None:
+    """Bit for bit."""
+    issue(code, "vor", grid, to, source, source)
+
+
+def conversion(source: str, to: str) -> str:
+    rounding = "r" if to == "bfloat16" else ""
+    return f"vconv_{_SHORT_NAMES[source]}2{_SHORT_NAMES[to]}{rounding}"
+
+
+def convert(code: Code, to: Place, source: Place, elements: int) -> None:
+    if to.dtype == source.dtype:
+        copy(code, repeats(elements), dense(to), dense(source))
+    else:
+        issue(code, conversion(source.dtype, to.dtype), repeats(elements), dense(to), dense(source))
+
+
+def fold(code: Code, name: str, grid: Grid, total: View, terms: View, fresh: bool) -> None:
+    """Combine `terms` along the grid's last axis, on which `total` does not move. A `fresh` total holds nothing yet.
+
+    A repeat may take the one before it as its second source, so a whole run of terms needs no barrier.
+    """
+    *outer, count = grid
+    last, done = len(outer), 0
+    if fresh and count == 1:
+        return copy(code, grid, total, terms)
+    if fresh:
+        issue(code, name, (*outer, 1), total, terms, terms.moved(last, 1))
+        done = 2
+    run = MAX_FIELD if terms.steps[last] <= MAX_FIELD else 1
+    runs, rest = divmod(count - done, run)
+    for turn in code.loop(runs):
+        part = terms.moved(last, turn * run + done)
+        issue(code, name, (*outer, run), total, part, total, along=last if run > 1 else None)
+    if rest:
+        part = terms.moved(last, count - rest)
+        issue(code, name, (*outer, rest), total, part, total, along=last if rest > 1 else None)
+
+
+def to_blocks(code: Code, to: Place, source: Place, count: int, has_vbrcb: bool = False) -> None:
+    """Fill a block with each of `count` values. Without `vbrcb`, each takes an instruction of its own."""
+    if has_vbrcb:
+        eights = -(-count // 8)
+        with code.on("V"):
+            for first in range(0, eights, MAX_FIELD):
+                part = min(MAX_FIELD, eights - first)
+                into, out_of = to.plus_blocks(8 * first).typed("uint32"), source.plus_blocks(first).typed("uint32")
+                code.call("V", "vbrcb", into.pointer("w", 8 * part), out_of.pointer("r", part), 1, REPEAT, part)
+        return
+    code.call("V", "set_vector_mask", *(f'tvm.const({bits}, "uint64")' for bits in (0, 255)))
+    with code.on_vector_with_scalars():
+        for index in code.loop(count):
+            code.call("V", "vector_dup", to.plus_blocks(index).pointer("w", 1), source.get(index), 1, 1, 1, 8, 8)
+    code.call("V", "set_vector_mask", *['tvm.const(-1, "uint64")'] * 2)
+
+
+def reduce(code: Code, name: str, to: Place, source: Place, count: int) -> None:
+    """Reduce each of `count` dense repeats: whole with `vcadd`, or block by block."""
+    each = 1 if name == "vcadd" else REPEAT
+    with code.on("V"):
+        for first in range(0, count, _WHOLE_BLOCKS):
+            part = min(_WHOLE_BLOCKS, count - first)
+            output = to.plus(first * each).pointer("w", -(-part * each // 8))
+            code.call("V", name, output, source.plus(first * LANES).pointer("r", part * REPEAT), part, 1, 1, REPEAT)
+
+
+def _merged(grid: Grid, views: list[View]) -> tuple[Grid, list[View]]:
+    """Join the axes that every operand walks as one. The result always has an axis that can be the repeat count."""
+    counts, strides = [1], [[0] * len(views)]
+    for axis, count in enumerate(grid):
+        steps = [view.steps[axis] for view in views]
+        if count == 1:
+            continue
+        if len(counts) > 1 and strides[-1] == [step * count for step in steps]:
+            counts[-1], strides[-1] = counts[-1] * count, steps
+        else:
+            counts.append(count)
+            strides.append(steps)
+    return tuple(counts), [replace(view, steps=tuple(axis[at] for axis in strides)) for at, view in enumerate(views)]
+
+
+def _loop_over(code: Code, grid: Grid, along: int, views: list[View], axis: int = 0) -> Iterator[list[View]]:
+    if axis == len(grid):
+        yield views
+        return
+    for turn in code.loop(1 if axis == along else grid[axis]):
+        yield from _loop_over(code, grid, along, [view.moved(axis, turn) for view in views], axis + 1)
+
+
+def _call(code: Code, name: str, count: int, along: int, views: Sequence[View], scalar: object) -> None:
+    widest = max(size_of(view.place.dtype) for view in views)
+    steps = [view.steps[along] if count > 1 else REPEAT for view in views]
+    gaps = [view.gap for view in views]
+    modes = ["rw" if name in _UPDATES else "w", "r", "r"]
+    pointers = []
+    for view, step, mode in zip(views, steps, modes, strict=False):
+        blocks = REPEAT * size_of(view.place.dtype) // widest
+        pointers.append(view.place.pointer(mode, (count - 1) * step + (blocks - 1) * view.gap + 1))
+    if name == "vector_dup":  # it has the fields of a source, and ignores them
+        gaps, steps = [*gaps, 1], [*steps, REPEAT]
+    code.call("V", name, *pointers, *([] if scalar is None else [scalar]), count, *gaps, *steps)
