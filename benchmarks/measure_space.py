@@ -1,14 +1,20 @@
-"""Try every config of a space, and write the times as a table for `veritune replay`."""
+"""Try every config of a space, and write the times as a table for `veritune replay`. A stopped run carries on."""
 
 import argparse
 import csv
+import math
+import time
 from pathlib import Path
 
 from veritune import targets
 from veritune.checking.suite import Suite
 from veritune.measure.evaluator import Evaluator
+from veritune.measure.trial import Trial, count_by_status
+from veritune.support.files import digest
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
+
+BATCH = 16
 
 
 def main() -> None:
@@ -16,17 +22,40 @@ def main() -> None:
     parser.add_argument("space", type=Path, help="a YAML space; the table is written beside it")
     for name in ("--op", "--shape", "--target"):
         parser.add_argument(name, required=True)
+    for name in ("--dtype", "--labels", "--chip"):
+        parser.add_argument(name)
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long; 0 only counts")
     args = parser.parse_args()
-    workload, target, workers = Workload.create(args.op, shape=args.shape), targets.select(args.target), Workers()
+    deadline = time.monotonic() + 60 * args.minutes
+    workload = Workload.create(args.op, shape=args.shape, dtype=args.dtype, labels=args.labels)
+    target, workers = targets.select(args.target, chip=args.chip), Workers()
     space = target.space(workload, workers, args.space)
     configs = [space.config(point) for point in space.enumerate()]
     names = [knob.name for knob in space.knobs if len({config[knob.name] for config in configs}) > 1]
-    print(f"{len(configs)} configs", flush=True)
-    with args.space.with_suffix(".csv").open("w", newline="") as file:
+    print(f"{len(configs)} configs, over {', '.join(names)}", flush=True)
+
+    # The table appears only when it is whole. Until then its trials are kept in a file named for what they measure.
+    log = args.space.with_suffix(
+        f".{digest(workload.to_json(), target.device, target.fingerprint(workload))[:8]}.jsonl"
+    )
+    earlier = map(Trial.model_validate_json, log.read_text().splitlines()) if log.exists() else ()
+    trials = {space.point(trial.config): trial for trial in earlier}
+    evaluator = Evaluator(target, Suite(workload, 0, target.non_finite), workers)
+    while pending := [config for config in configs if space.point(config) not in trials]:
+        if time.monotonic() > deadline:
+            raise SystemExit(f"{len(pending)} configs are left: run the same command again")
+        for trial in evaluator.evaluate(pending[:BATCH]):
+            trials[space.point(trial.config)] = trial
+            with log.open("a") as file:
+                print(trial.model_dump_json(), file=file)
+
+    path, whole = args.space.with_suffix(".csv"), [trials[space.point(config)] for config in configs]
+    with path.open("w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow([*names, f"{target.time_kind}_us"])
-        for trial in Evaluator(target, Suite(workload, 0, target.non_finite), workers).evaluate(configs):
-            table.writerow([*(trial.config[name] for name in names), trial.time_us])
+        table.writerows([*(trial.config[name] for name in names), trial.time_us] for trial in whole)
+    log.unlink(missing_ok=True)
+    print(f"{path}: {', '.join(f'{count} {status}' for status, count in count_by_status(whole).items() if count)}")
 
 
 if __name__ == "__main__":

@@ -1,102 +1,85 @@
-"""Our search beside random search and Optuna's TPE, on tables of measured times. Higher is better, and 1 is perfect."""
+"""Our search beside Kernel Tuner's and random search, on tables that its settings were not chosen on."""
 
 import argparse
-import multiprocessing
-import time
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import optuna
 from matplotlib.figure import Figure
+from threadpoolctl import threadpool_limits
 
-from common import ROOT, save_chart, table_header, table_row
+from common import save_chart, table_header, table_row
+from other_searches import kernel_tuner_search, random_search
 from veritune.search.replay import Table
-from veritune.search.space import Knob, Space
-from veritune.search.strategy import Search
-from veritune.workers.local import usable_cores
 
 TRIALS = 128
-OWN_TABLES = sorted((ROOT / "benchmarks" / "spaces").glob("*.csv"))
+MARKS = (16, 32, 64, 128)
+CURRENT, EARLIER = "cachefiles", "currently_unused/cachefiles/KernelTuner data"
+# Keep these for scoring. Settings are chosen on the tables that docs/search.md lists for that.
+HELD_OUT = {
+    "convolution": [
+        *(f"{CURRENT}/convolution_milo/{device}" for device in ("A4000", "A6000", "W6600")),
+        f"{EARLIER}/convolution_milo/mi50",
+        *(f"{EARLIER}/convolution/{device}" for device in ("RTX_3060_laptop", "RTX_3090", "RTX_Titan")),
+    ],
+    "dedispersion": [f"{CURRENT}/dedispersion_milo/{device}" for device in ("A100", "A6000", "MI250X", "W7800")],
+    "GEMM": [f"{EARLIER}/gemm/{device}" for device in ("RTX_2080_Ti", "RTX_3060_laptop")],
+}
+SEARCHES: dict[str, Callable[[Table, int, int], list[int]]] = {
+    "Veritune": Table.replay,
+    "Kernel Tuner, Bayesian optimisation": partial(kernel_tuner_search, "bayes_opt"),
+    "Kernel Tuner, genetic algorithm": partial(kernel_tuner_search, "genetic_algorithm"),
+    "random": random_search,
+}
 
 
-def random_search(table: Table, trials: int, seed: int) -> list[int]:
-    return np.random.default_rng(seed).permutation(len(table.times))[:trials].tolist()
+def curves(search: str, table: Table, seeds: int) -> np.ndarray:
+    """The score after each trial, with a row per seed."""
+    runs = [SEARCHES[search](table, TRIALS, seed) for seed in range(seeds)]
+    return np.array([[table.score(run[:count]) for count in range(1, TRIALS + 1)] for run in runs])
 
 
-def tpe(table: Table, trials: int, seed: int) -> list[int]:
-    """TPE knows no constraints, so each suggestion goes to the nearest config that is in the table and untried."""
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    knobs = table.space.knobs
-    ranks = np.array(
-        [[knob.values.index(value) for knob, value in zip(knobs, point, strict=True)] for point in table.space.rows]
-    )
-    widths = np.maximum(ranks.max(axis=0), 1)
-    axes = {knob.name: optuna.distributions.IntDistribution(0, len(knob.values) - 1) for knob in knobs}
-    sampler, tried = optuna.samplers.TPESampler(seed=seed), list[int]()
-    study = optuna.create_study(direction="maximize", sampler=sampler)
-    while len(tried) < min(trials, len(ranks)):
-        asked = study.ask(axes)
-        distances = (np.abs(ranks - [asked.params[name] for name in axes]) / widths).sum(axis=1)
-        distances[tried] = np.inf
-        tried.append(int(distances.argmin()))
-        study.tell(asked, state=optuna.trial.TrialState.FAIL)  # it learns from the config that really ran
-        params, seconds = dict(zip(axes, ranks[tried[-1]].tolist(), strict=True)), table.times[tried[-1]]
-        study.add_trial(
-            optuna.trial.create_trial(params=params, distributions=axes, value=1 / seconds if seconds else 0)
-        )
-    return tried
-
-
-SEARCHES = {"Veritune": Table.replay, "Optuna TPE": tpe, "random": random_search}
-
-
-def curve(name: str, path: Path, seeds: int) -> np.ndarray:
-    """The mean score after each trial."""
-    table = Table(path)
-    runs = [SEARCHES[name](table, TRIALS, seed) for seed in range(seeds)]
-    return np.array([[table.score(run[:count]) for count in range(1, TRIALS + 1)] for run in runs]).mean(axis=0)
-
-
-def model_seconds_in_a_huge_space() -> float:
-    space = Space([Knob(f"k{number}", tuple(range(1, 11))) for number in range(9)])
-    search, start = Search(space, 0), time.perf_counter()
-    for batch in search.batches(64):
-        for config in batch:
-            search.tell(config, 1 + sum((int(value) - 4) ** 2 for value in config.values()))
-    return time.perf_counter() - start
+def summary(scores: np.ndarray) -> list[str]:
+    """`scores` has the axes table, seed and trial. The error is the standard error over the seeds."""
+    tables, seeds, _ = scores.shape
+    errors = np.sqrt(scores.var(axis=1, ddof=1).sum(axis=0) / seeds) / tables
+    return [f"{scores[:, :, mark - 1].mean():.3f} \u00b1 {errors[mark - 1]:.3f}" for mark in MARKS]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", type=Path, help="tables to average, beside our own")
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("hub", type=Path, help="a checkout of AutoTuningAssociation/benchmark_hub")
+    parser.add_argument("--seeds", type=int, default=8)
     args = parser.parse_args()
-    groups = ({f"the mean of {len(args.tables)} GPU spaces": args.tables} if args.tables else {}) | {
-        p.stem: [p] for p in OWN_TABLES
+    scores: dict[str, dict[str, list[np.ndarray]]] = {
+        search: {family: [] for family in HELD_OUT} for search in SEARCHES
     }
-    figure = Figure((4 * len(groups), 3.4), layout="constrained")
-    table_header("space", "search", "16 trials", "32", "64", "128")
-    with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("spawn")) as pool:
-        pending = {
-            (name, path): pool.submit(curve, name, path, args.seeds)
-            for paths in groups.values()
-            for path in paths
-            for name in SEARCHES
-        }
-        for panel, (group, paths) in zip(
-            figure.subplots(1, len(groups), squeeze=False)[0], groups.items(), strict=True
-        ):
-            for name in SEARCHES:
-                scores = np.mean([pending[name, path].result() for path in paths], axis=0)
-                table_row(group, name, *(f"{scores[count - 1]:.3f}" for count in (16, 32, 64, 128)))
-                panel.plot(range(1, TRIALS + 1), scores, label=name)
-            panel.set(title=group, xlabel="trials", ylim=(0.6, 1.005))
-            panel.grid(alpha=0.3)
+    table_header("table", *(f"{search}: 64, 128 trials" for search in SEARCHES))
+    for family, names in HELD_OUT.items():
+        for name in names:
+            table = Table(args.hub / f"{name}.json.gz", objective="time")
+            with threadpool_limits(1):
+                found = {search: curves(search, table, args.seeds) for search in SEARCHES}
+            for search, runs in found.items():
+                scores[search][family].append(runs)
+            means = (f"{runs[:, 63].mean():.3f}, {runs[:, 127].mean():.3f}" for runs in found.values())
+            table_row("/".join(Path(name).parts[-2:]), *means)
+
+    figure = Figure((12, 3.4), layout="constrained")
+    print()
+    table_header("tables", "search", "16 trials", "32", "64", "128")
+    for search, by_family in scores.items():
+        table_row("all", search, *summary(np.concatenate(list(by_family.values()))))
+    for panel, (family, names) in zip(figure.subplots(1, len(HELD_OUT), sharey=True), HELD_OUT.items(), strict=True):
+        for search, by_family in scores.items():
+            table_row(family, search, *summary(np.array(by_family[family])))
+            panel.plot(range(1, TRIALS + 1), np.mean(by_family[family], axis=(0, 1)), label=search)
+        panel.set(title=f"{family}, {len(names)} tables", xlabel="trials", ylim=(0.6, 1.005))
+        panel.grid(alpha=0.3)
     figure.axes[0].set_ylabel("best possible time / best found")
-    figure.axes[0].legend()
+    figure.axes[1].legend(loc="lower right")
     save_chart(figure, "search.png")
-    print(f"Choosing 64 trials among 10^9 points takes {model_seconds_in_a_huge_space():.1f} s")
 
 
 if __name__ == "__main__":

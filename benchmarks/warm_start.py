@@ -7,9 +7,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import veritune
 from common import in_turns, inputs, seconds_per_call, shape_text, table_header, table_row
+from veritune.store import neighbours
 
 OP, DTYPE = "focalloss_grad", "float16"
 TUNED, NEW = [(4, 4718, 72), (8, 4718, 91)], (6, 4718, 81)
@@ -20,7 +22,11 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     seeds = parser.parse_args().seeds
     common: dict[str, Any] = {"dtype": DTYPE, "target": "cpu"}
-    with tempfile.TemporaryDirectory() as name:
+    # The shipped results include one for the new shape's 81 classes, which would give the answer away.
+    with (
+        tempfile.TemporaryDirectory() as name,
+        mock.patch.object(neighbours, "bundled", lambda _: Path(name) / "nothing shipped"),
+    ):
         scratch, ratios = Path(name), []
         for shape in TUNED:
             veritune.tune(OP, shape=shape, results=scratch / "near", warm_start=False, **common)
