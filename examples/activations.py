@@ -23,14 +23,12 @@ SCORES = vt.logits(maskable=False)  # reaches far into both tails
 swiglu = vt.Op(
     program=gated,
     reference=lambda gate, up: gate * expit(gate) * up,
-    scale=lambda gate, up: 0.0,  # nothing cancels, so every result keeps its relative accuracy
     inputs={"gate": SCORES, "up": vt.per_element()},
     outputs=["y"],
 )
 swiglu_grad = vt.Op(
     program=lambda gate, up, grad: tuple(vt.gradient(gated(gate, up), x, grad) for x in (gate, up)),
     reference=gated_slopes,
-    scale=lambda gate, up, grad: (np.abs(grad * up) * expit(gate), 0.0),
     inputs={"gate": SCORES, "up": vt.per_element(), "grad": vt.per_element()},
     outputs=["d_gate", "d_up"],
 )

@@ -20,15 +20,9 @@ def reference(student, teacher, grad, *, temperature):
     return loss, temperature * grad[:, None] * (np.exp(log_q) - np.exp(log_p))
 
 
-def scale(student, teacher, grad, *, temperature):
-    q, p = np.exp(log_probabilities(student / temperature)), np.exp(log_probabilities(teacher / temperature))
-    return temperature**2, temperature * np.abs(grad)[:, None] * (q + p)
-
-
 distillation = vt.Op(
     program=program,
     reference=reference,
-    scale=scale,
     inputs={"student": vt.logits(maskable=False), "teacher": vt.logits(maskable=False), "grad": vt.per_row()},
     outputs=["loss", "d_student"],
     attributes={"temperature": vt.Attribute(3.0, minimum=0.1, maximum=100)},

@@ -23,12 +23,6 @@ def backward_reference(x, weight, grad, *, epsilon):
     return (pull - unit * (pull * unit).mean(axis=-1, keepdims=True)) / rms(x, epsilon), (grad * unit).sum(axis=0)
 
 
-def backward_scale(x, weight, grad, *, epsilon):
-    unit, pull = np.abs(x) / rms(x, epsilon), np.abs(grad * weight)
-    dx = (pull + unit * (pull * unit).mean(axis=-1, keepdims=True)) / rms(x, epsilon)
-    return dx, np.abs(grad * unit).sum(axis=0)
-
-
 INPUTS = {"x": vt.logits(maskable=False), "weight": vt.per_class()}
 EPSILON = {"epsilon": vt.Attribute(1e-6, minimum=1e-12)}
 
@@ -42,7 +36,6 @@ rms_norm = vt.Op(
 rms_norm_grad = vt.Op(
     program=backward,
     reference=backward_reference,
-    scale=backward_scale,
     inputs=INPUTS | {"grad": vt.per_element()},
     outputs=["dx", "d_weight"],
     attributes=EPSILON,

@@ -22,16 +22,9 @@ def reference(logits, labels, grad, *, smoothing, z_loss):
     return loss, grad[:, None] * (np.exp(log_p) * pull[:, None] - target)
 
 
-def scale(logits, labels, grad, *, smoothing, z_loss):
-    target = (1 - smoothing) * labels + smoothing / logits.shape[-1]
-    pull = target.sum(axis=-1) + 2 * z_loss * np.abs(logits.max(axis=-1))
-    return 1.0, np.abs(grad)[:, None] * (np.exp(log_probabilities(logits)) * pull[:, None] + target)
-
-
 smoothed_xent = vt.Op(
     program=program,
     reference=reference,
-    scale=scale,
     inputs={"logits": vt.logits(maskable=False), "labels": vt.labels(), "grad": vt.per_row()},
     outputs=["loss", "d_logits"],
     attributes={"smoothing": vt.Attribute(0.1, minimum=0, maximum=1), "z_loss": vt.Attribute(1e-4, minimum=0)},
