@@ -8,13 +8,31 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 from veritune import cli
-from veritune.checking.compare import Comparison, Tolerance
+from veritune.checking.compare import compare_outputs
+from veritune.nightly import timing_verdict
+from veritune.tuning import finalists, slowdown
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "veritune"]
 SMALL_CPU = ["--target", "cpu", "--shape", "8,59,6"]
+
+
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch):
+    """For the modules that import it: in this process, kernels are timed only briefly."""
+    for module, name, value in (
+        (finalists, "_RACE_SECONDS", 0.02),
+        (finalists, "_REFERENCE_ROUNDS", 0),
+        (finalists, "_RETAKES", 0),
+        (slowdown, "ROUND_SECONDS", 0.02),
+        (slowdown, "_PATIENCE", 0),
+        (timing_verdict, "ROUND_SECONDS", 0.02),
+        (timing_verdict, "_GLANCE_SECONDS", 0.01),
+    ):
+        monkeypatch.setattr(module, name, value)
 
 
 def run_here(arguments):
@@ -77,10 +95,5 @@ def focal_inputs(shape, dtype="float32", seed=0):
 
 def assert_verified(workload, inputs, result):
     """Hold a result to the product's own rule."""
-    flat = [a.reshape(workload.rows, -1) if a.shape == workload.shape else a.reshape(-1) for a in inputs]
-    [(expected, scale)] = workload.op.expect(workload, flat)
-    comparison = Comparison()
-    comparison.add(
-        "result", result.reshape(expected.shape), expected, Tolerance().allowed(expected, scale, result.dtype.name)
-    )
+    comparison = compare_outputs(workload, inputs, [result])
     assert comparison.mismatches == 0, comparison.worst

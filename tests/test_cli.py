@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import COMMAND, ROOT, SMALL_CPU, cli_json, veritune_cli, write
+from support import COMMAND, ROOT, SMALL_CPU, brief_timing, cli_json, veritune_cli, write  # noqa: F401
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,10 @@ from support import COMMAND, ROOT, SMALL_CPU, cli_json, veritune_cli, write
         ("tune focal_loss --gamma -1", "gamma must be at least 0"),
         ("tune focal_loss --gamma nan", "finite"),
         ("tune softmax_xent --gamma 2", "option for softmax_xent"),
+        ("verify focal_loss --attr seed=1", "seed is an argument of the command itself"),
+        ("tune focal_loss --attr op=1", "unknown attribute of focal_loss: 'op'"),
+        ("show focal_loss --attr target=cpu", "unknown attribute of focal_loss: 'target'"),
+        ("tune focal_loss --chip 911", "unknown chip"),
         ("tune focal_loss --trials 0", "trials must be at least 1"),
         ("tune focal_loss --target gpu", "unknown target"),
         ("tune focal_loss --trails 3", "--trials"),

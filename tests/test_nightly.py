@@ -24,11 +24,11 @@ def measured_record(**fields):
     return stored.model_copy(update={"time_kind": "measured", **fields})
 
 
-def test_a_record_is_judged_passed_slower_or_stale_and_can_be_accepted():
+def test_a_record_is_judged_passed_or_slower_and_a_new_cycle_model_excuses_it():
     cases = write("list.yaml", f"cases: [{SIMULATED}]")
     [untuned] = cli_json("nightly", cases)["cases"]
     assert untuned["status"] == "passed" and "no baseline" in untuned["notes"][0] and records() == []
-    [tuned] = cli_json("nightly", cases, "--tune", "--trials", 1)["cases"]
+    [tuned] = cli_json("nightly", cases, "--accept")["cases"]
     assert (tuned["status"], tuned["change"], tuned["time_kind"]) == ("passed", 1, "estimated")
     assert tuned["seed"] != untuned["seed"]
 
@@ -41,6 +41,7 @@ def test_a_record_is_judged_passed_slower_or_stale_and_can_be_accepted():
     assert "the cycle model has changed" in excused["notes"][0] and excused["change"] is None
     assert statuses(cli_json("nightly", cases, "--accept")) == ["passed"]
     assert read_record(path).time_us == tuned["time_us"] and read_record(path).timing_version > 0
+    assert "<polyline" in Path("results/reports/report.html").read_text()
 
 
 def test_one_bad_case_never_stops_the_rest_and_the_reports_say_why():
@@ -86,19 +87,6 @@ def test_resume_runs_only_the_cases_that_are_missing():
     second = cli_json("nightly", cases, "--resume")
     assert second["cases"][0] == first["cases"][0] and second["seed"] == first["seed"] and len(second["cases"]) == 2
     assert len(Path("results/logs/nightly.jsonl").read_text().splitlines()) == 2
-
-
-def test_tune_takes_a_list_and_a_measured_slowdown_is_reported():
-    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [49999, 6], trials: 1}]")
-    assert [case["trials"]["ok"] for case in cli_json("tune", cases)["cases"]] == [1, 1]
-    for path, factor in zip(records(), (1000, 0.001), strict=True):
-        record = read_record(path)
-        edit_record(
-            path, yardstick_ratio=record.yardstick_ratio * factor, undisturbed_us=record.undisturbed_us * factor
-        )
-    assert statuses(cli_json("nightly", cases, status=1)) == ["passed", "slower"]
-    veritune_cli("report", "--out", "page.html")
-    assert "<polyline" in Path("page.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,15 @@
 import codecs
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import ROOT, write
-from veritune import InputError
+from support import ROOT, focal_inputs, write
+from veritune import InputError, targets
 from veritune.nightly import shape_list
+from veritune.nightly.case import select
 from veritune.support import parsing
 
 CLEAN = """defaults: {target: cpu, gamma: 2}
@@ -76,7 +78,15 @@ BOMB = "anchors:\n  - &a0 [1, 1]\n" + "".join(f"  - &a{n + 1} [*a{n}, *a{n}]\n" 
         ("cases: !!python/object/apply:os.system [ls]\n", "the tag .* is not supported"),
         ("version: 2\ncases: [{op: focal_loss}]\n", "version must be at most 1"),
         ("", "empty"),
-        pytest.param("cases: " + "[" * 99, "nested deeper than the limit", id="deep"),
+        ("cases: &a [*a]\n", "list.yaml:1: this value holds an alias of itself"),
+        ("cases:\n  - *b\n", "list.yaml:2: .*undefined alias 'b'"),
+        ("cases: [{op: kl_div}]\n---\ncases: []\n", "list.yaml:3: a second YAML document"),
+        ("cases:\n  - {op: kl_div, name: caf\xe9}\n".encode("cp1252"), "list.yaml:2: .*not in UTF-8"),
+        ("cases:\n  - op: focal_loss\n    label_dtype: fp16\n    labels: index\n", "list.yaml:3: .*class ids"),
+        ("cases:\n  - op: focal_loss\n    chip: 911\n", "list.yaml:3: unknown chip .*910B2"),
+        ("cases:\n  - {op: focal_loss, target: cpu,\n     chip: 910B2}\n", "list.yaml:3: chip applies only"),
+        ("cases:\n  - {op: focal_loss, trials: 0}\n", "list.yaml:2: trials must be at least 1"),
+        pytest.param("cases: " + "[" * 999, "nested deeper than the limit", id="deep"),
         pytest.param(BOMB, "expands past the limit", id="aliases"),
         pytest.param("#" * 5_000_000, "larger than the limit", id="large"),
         pytest.param(
@@ -93,11 +103,26 @@ def test_a_bad_list_gets_file_line_and_cause(content, message):
 
 def test_select_matches_whole_words():
     cases = shape_list.read(write("list.yaml", CLEAN))
-    assert [case.title for case in shape_list.select(cases, ["soft* 8x59x6"])] == [
-        "softmax_xent 8x59x6 float16 label_dtype=int32"
-    ]
+    assert [case.title for case in select(cases, ["soft* 8x59x6"])] == ["softmax_xent 8x59x6 float16 label_dtype=int32"]
     with pytest.raises(InputError, match="no case matches"):
-        shape_list.select(cases, ["focal"])
+        select(cases, ["focal"])
+
+
+def test_a_chip_is_an_axis_that_cpu_passes_over():
+    text = "defaults: {target: [cpu, ascend-sim], chip: [910B2, ascend910b2, Ascend910B4]}\ncases: [{op: kl_div}]"
+    cases = shape_list.read(write("list.yaml", text))
+    assert [(case.target, case.settings.chip) for case in cases] == [
+        ("cpu", None),
+        *(("ascend-sim", targets.read_chip(name)) for name in ("910b2", "910b4")),
+    ]
+    assert select(cases, ["kl_div 910B4"]) == select(cases, [cases[2].title]) == cases[2:]
+
+
+def test_inputs_give_the_shape_and_types():
+    logits, labels, _ = focal_inputs((5, 7))
+    np.savez("batch.npz", logits=logits, labels=labels.argmax(-1))
+    [case] = shape_list.read(write("list.yaml", "cases: [{op: focal_loss, inputs: batch.npz}]"))
+    assert case.title == "focal_loss 5x7 float32 label_dtype=int64 labels=index gamma=2"
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)

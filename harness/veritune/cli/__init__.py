@@ -1,18 +1,17 @@
 """The command line. Each command reads its flags, calls the library and prints; none holds logic of its own."""
 
-import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from types import FrameType
 
 import click
 
 from veritune import __version__
-from veritune.cli import card, doctor, export, nightly, parity, replay, saved, tune, verify
+from veritune.cli import card, changed, doctor, export, nightly, parity, rejects, replay, saved, tune, verify
 from veritune.cli.output import complain, print_json
-from veritune.errors import InputError, VerituneError
+from veritune.cli.streams import forgiving
+from veritune.errors import InputError, StoreError, VerituneError
 
 
 @click.group(
@@ -29,7 +28,7 @@ def commands() -> None:
 
 for _command in (
     *(tune.tune, verify.verify, export.export, card.check_card, nightly.nightly, nightly.report),
-    *(saved.list_results, saved.show, doctor.doctor, replay.replay, parity.parity),
+    *(saved.list_results, saved.show, rejects.rejects, changed.changed, doctor.doctor, replay.replay, parity.parity),
 ):
     commands.add_command(_command)
 
@@ -43,7 +42,9 @@ def main() -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
-    output, arguments = sys.stdout, sys.argv[1:]
+    (output, outlet), (sys.stderr, _) = forgiving(sys.stdout), forgiving(sys.stderr)
+    sys.stdout = sys.__stdout__ = output  # type: ignore[misc, assignment]
+    arguments = sys.argv[1:]
     if "--json" in arguments:  # whatever Ray or a user's op prints must not land in the JSON
         sys.stdout = sys.stderr
     try:
@@ -51,9 +52,10 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         complain("stopped")
         status = 128 + signals[-1]
-    with suppress(BrokenPipeError):
-        output.flush()
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # a reader that has left, such as `head`, is no error
+    output.flush()
+    if outlet.failure:
+        complain(f"error: cannot write standard output: {outlet.failure.strerror}; the results are saved all the same")
+        status = status or StoreError.exit_status
     sys.exit(status)
 
 

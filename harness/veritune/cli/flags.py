@@ -5,10 +5,13 @@ from typing import Any
 
 import click
 
-from veritune.errors import InputError
-from veritune.workloads.workload import OPTIONS
+from veritune.checking.traits import KINDS
+from veritune.errors import InputError, unknown
+from veritune.workloads import registry
+from veritune.workloads.workload import OPTIONS, accepted_options
 
 Decorator = Callable[[Any], Any]
+SHAPE_LIST_SUFFIXES = (".yaml", ".yml")
 
 
 def _together(*options: Decorator) -> Decorator:
@@ -31,13 +34,18 @@ workload = _together(
     click.option("--alpha", metavar="X", help="Sigmoid focal loss's weight of positives.  [default: 0.25]"),
     click.option("--attr", "attrs", metavar="NAME=X", multiple=True, help="Any other attribute of the op."),
 )
+chip = click.option("--chip", metavar="NAME", help="The Ascend chip, as 910 or 910B2.  [default: the card's, or 910]")
 device = click.option("--device", metavar="IDS", help="Ascend cards to use, as 0 or 0,1.  [default: $DEVICE_ID or 0]")
 target = _together(
     click.option(
         "--target", metavar="NAME", help="ascend, ascend-sim, cpu, or auto: the first of those that works here."
     ),
     device,
-    click.option("--chip", metavar="NAME", help="The Ascend chip, as 910 or 910B2.  [default: the card's, or 910]"),
+    chip,
+)
+narrowing = _together(
+    click.option("--target", metavar="NAME", help="Only this target."),
+    click.option("--chip", metavar="NAME", help="Only this Ascend chip."),
 )
 results = click.option(
     "--results", metavar="DIR", help="The results folder.  [default: $VERITUNE_RESULTS or ./results]"
@@ -49,8 +57,10 @@ checking = _together(
     click.option("--atol", metavar="X", help="Compare with plain allclose and this absolute tolerance."),
     click.option("--timeout", metavar="SECONDS", help="The limit on each build and each run."),
 )
+skip_rows = click.option("--skip-rows", metavar="KINDS", help=f"Draw no rows of these kinds: {', '.join(KINDS)}.")
+jobs = click.option("--jobs", metavar="N", help="Builds to run at once.  [default: one per core]")
 placement = _together(
-    click.option("--jobs", metavar="N", help="Builds to run at once.  [default: one per core]"),
+    jobs,
     click.option("--ray", metavar="ADDRESS", help="Spread the work over this Ray cluster."),
 )
 config = click.option("--config", metavar="JSON", help="Use this config; knobs left out take default values.")
@@ -66,5 +76,20 @@ def take_workload(flags: dict[str, Any]) -> dict[str, Any]:
         name, equals, value = pair.partition("=")
         if not equals:
             raise InputError(f"--attr takes NAME=VALUE, not {pair!r}")
-        options[name.strip()] = value
+        options[_attribute(name.strip())] = value
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _attribute(name: str) -> str:
+    """Options travel as keywords beside the command's own, so a stray name must not pass for one of those."""
+    command = click.get_current_context().params
+    if not command["op"] or command["op"].lower().endswith(SHAPE_LIST_SUFFIXES):
+        return name
+    op = registry.find(command["op"])
+    is_flag = name in command and name not in (*OPTIONS, "gamma", "alpha")
+    if name not in accepted_options(op):
+        error = unknown(f"attribute of {op.name}:", name, op.attributes)
+        raise InputError(f"{error}; {name} is an argument of the command itself") if is_flag else error
+    if is_flag:
+        raise InputError(f"{op.name} has an attribute named {name}, as an argument of this command is: rename it")
+    return name

@@ -1,7 +1,7 @@
 """`veritune nightly` and `veritune report`."""
 
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +13,16 @@ from veritune import api
 from veritune.cli import flags
 from veritune.cli.output import complain, console, print_json, print_table
 from veritune.cli.progress import LiveProgress
-from veritune.errors import InputError
+from veritune.errors import InputError, ToolchainError
 from veritune.nightly import reports, shape_list
-from veritune.nightly.history import CaseResult, History, exit_status, latest_run
+from veritune.nightly.case import Case, select, validate
+from veritune.nightly.history import CaseResult, History, exit_status
 from veritune.nightly.runner import Nightly, Options
 from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.support.files import write_atomically
-from veritune.tuning.placement import Placement
-from veritune.tuning.settings import read_settings
+from veritune.tuning.placement import Placement, require_room
+from veritune.tuning.settings import Settings, read_settings
 
 
 @click.command()
@@ -29,7 +30,7 @@ from veritune.tuning.settings import read_settings
 @click.option(
     "--select", metavar="WORDS", multiple=True, help="Only cases that match every word, as 'focal* float16 cpu'."
 )
-@click.option("--tune", is_flag=True, help="First tune the cases whose config is missing or stale.")
+@click.option("--tune", is_flag=True, help="First tune the cases with no record that can be judged.")
 @click.option("--trials", metavar="N", help="The trials for each such search.")
 @click.option("--accept", is_flag=True, help="Store the times of the kernels that verify as the new baselines.")
 @click.option(
@@ -43,17 +44,15 @@ from veritune.tuning.settings import read_settings
 @flags.as_json
 def nightly(file: str, as_json: bool, **given: Any) -> int:
     """Rebuild, verify and time every case of a shape list, and compare with the stored baselines."""
-    cases, out = shape_list.select(shape_list.read(Path(file)), given["select"]), console(as_json)
+    cases, out = select(shape_list.read(Path(file)), given["select"]), console(as_json)
     settings = read_settings(trials=given["trials"], seed=given["seed"])
-    if given["dry_run"]:
-        out.print("\n".join(f"{case.title} on {case.target}" for case in cases), soft_wrap=True)
-        if as_json:
-            print_json({"cases": [{"name": case.title, "target": case.target, "status": "not run"} for case in cases]})
-        return 0
     results = Results(given["results"])
-    tuning = read_settings(trials=given["trials"]) if given["tune"] else None
+    tuning = Settings(trials=settings.trials) if given["tune"] else None
     options = Options(None if given["seed"] is None else settings.seed, tuning, given["accept"], given["resume"])
     placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
+    if given["dry_run"]:
+        _dry_run(cases, placement, as_json)
+        return 0
     done = []
     with closing(LiveProgress()) as progress:
         run = Nightly(Path(file), results, placement, options, progress)
@@ -63,7 +62,7 @@ def nightly(file: str, as_json: bool, **given: Any) -> int:
             complain(f"[{len(done)}/{len(cases)}] {case.status.replace('_', ' ')}: {case.name} on {case.target}")
     _print_cases(out, done, run.seed)
     folder = Path(given["report_dir"] or results.folder / "reports")
-    reports.write_all(folder, done, run.seed, results)
+    reports.write_all(folder, done, run.seed, results, run.history)
     out.print(
         f"Reports: {folder / 'report.html'}, with nightly.json, junit.xml and summary.md beside it", soft_wrap=True
     )
@@ -84,10 +83,25 @@ def report(results: str | None, out: str | None, as_json: bool) -> None:
     if not folder.folder.is_dir():
         raise InputError(f"there is no results folder {folder.folder}")
     path = Path(out) if out else folder.folder / "reports" / "report.html"
-    write_atomically(path, reports.html(latest_run(History(folder).read()), folder))
+    history = History(folder, complain)
+    write_atomically(path, reports.html(history.latest_run(), folder, history))
     console(as_json).print(f"Wrote {path}", soft_wrap=True)
     if as_json:
         print_json({"path": str(path)})
+
+
+def _dry_run(cases: list[Case], placement: Placement, as_json: bool) -> None:
+    validate(cases, placement)
+    for case in cases:
+        with suppress(ToolchainError):
+            try:
+                if case.workload:
+                    require_room(case.workload, case.locate(placement)[1])
+            except InputError as error:
+                raise InputError(f"{case.place}: {error}") from None
+    console(as_json).print("\n".join(f"{case.title} on {case.target}" for case in cases), soft_wrap=True)
+    if as_json:
+        print_json({"cases": [{"name": case.title, "target": case.target, "status": "not run"} for case in cases]})
 
 
 def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:

@@ -52,4 +52,5 @@ def print_sources(out: Console, workload: Workload, built: Built | None) -> None
     traced = {"traced program": listing(workload.op.trace(workload).outputs)} if isinstance(workload.op, Op) else {}
     for name, text in (traced | (built.sources if built else {})).items():
         out.print(f"==== {name}", style="bold")
-        print(text, file=out.file)
+        for number, line in enumerate(text.splitlines(), 1):  # faults name lines by these numbers
+            print(f"{number:4}  {line}", file=out.file)

@@ -9,6 +9,7 @@ from veritune.measure.trial import Trial
 from veritune.search.strategy import BATCH
 from veritune.support import formatting
 from veritune.targets.base import Target
+from veritune.tuning.finalists import ranked
 from veritune.tuning.run import Watcher
 from veritune.workloads.workload import Workload
 
@@ -38,7 +39,7 @@ class LiveProgress(Watcher):
     def tried(self, trial: Trial) -> None:
         self._trials.append(trial)
         done = len(self._trials)
-        best = min((each.time_us for each in self._trials if each.time_us), default=None)
+        best = next((each.time_us for each in ranked(self._trials)), None)
         rejects = sum(each.status != "ok" for each in self._trials)
         # Results come a batch at a time, so the pace is that of the whole batch.
         paid_for = done - self._resumed + -(done - self._resumed) % BATCH

@@ -1,5 +1,6 @@
 """`veritune list` and `veritune show`: what a results folder holds."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,14 +12,13 @@ from veritune import targets
 from veritune.cli import flags
 from veritune.cli.output import complain, console, print_fields, print_json, print_table
 from veritune.errors import InputError, VerituneError
-from veritune.search.space import describe
-from veritune.store.formats import Record
+from veritune.store.formats import Keyed, Record
 from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.targets.base import Target
 from veritune.workloads import registry
 from veritune.workloads.op import Op
-from veritune.workloads.workload import Workload, title
+from veritune.workloads.workload import Workload
 
 
 @click.command("list")
@@ -46,7 +46,7 @@ def list_results(ops: bool, results: str | None, as_json: bool) -> int:
     found = list(folder.records(problems.append))
     rows = [
         (
-            title(r.workload.model_dump()),
+            r.title,
             r.target,
             r.device,
             formatting.duration(r.time_us, r.time_kind),
@@ -65,25 +65,19 @@ def list_results(ops: bool, results: str | None, as_json: bool) -> int:
 @click.command()
 @click.argument("op")
 @flags.workload
-@click.option("--target", metavar="NAME", help="Only this target's records.")
+@flags.narrowing
 @flags.results
 @flags.as_json
-def show(op: str, target: str | None, results: str | None, as_json: bool, **given: Any) -> int:
+def show(op: str, results: str | None, as_json: bool, **given: Any) -> int:
     """Show OP's saved configs in full. Flags narrow the choice."""
-    options = flags.take_workload(given)
-    wanted, folder, problems = Workload.create(op, **options).to_json(), Results(results), list[str]()
-    target = targets.read_name(target or targets.AUTO)
-    found = [
-        (path, record)
-        for path, record in folder.records(problems.append)
-        if target in (targets.AUTO, record.target)
-        and all(record.workload.model_dump().get(name) == wanted.get(name) for name in ("op", *options))
-    ]
+    folder, problems = Results(results), list[str]()
+    is_wanted = narrowing(op, given, folder)
+    found = [(path, record) for path, record in folder.records(problems.append) if is_wanted(record)]
     if not found and not problems:
         raise InputError(f"nothing is saved in {folder.folder} for {op} with those flags; see `veritune list`")
     out = console(as_json)
     for path, record in found:
-        out.print(f"{title(record.workload.model_dump())} on {record.target} ({record.device})", style="bold")
+        out.print(f"{record.title} on {record.target} ({record.device})", style="bold")
         checked = record.verification
         fields = [("verified", f"{checked.rule}; on {', '.join(checked.input_sets)} with seeds {checked.seeds}")]
         if record.search:
@@ -103,6 +97,29 @@ def show(op: str, target: str | None, results: str | None, as_json: bool, **give
     return _finish(folder, found, problems, as_json)
 
 
+def narrowing(op: str | None, given: dict[str, Any], folder: Results) -> Callable[[Keyed], bool]:
+    """Return a test of whether a stored result is one that the op and the flags name."""
+    options = flags.take_workload(given)
+    if options and op is None:
+        raise InputError("name the op that those flags belong to")
+    workload = Workload.create(op, **options) if op else None
+    wanted = {name: workload.to_json().get(name) for name in ("op", *options)} if workload else {}
+    op_file = workload.op.origin(folder.folder) if workload else None
+    target = targets.read_name(given["target"] or targets.AUTO)
+    chip = given["chip"] and targets.read_chip(given["chip"])
+
+    def is_wanted(stored: Keyed) -> bool:
+        fields = stored.workload.model_dump()
+        return (
+            all(fields.get(name) == value for name, value in wanted.items())
+            and (workload is None or not folder.is_of_another_file(stored, op_file))
+            and target in (targets.AUTO, stored.target)
+            and (not chip or targets.chip_of(stored.target, stored.device) == chip)
+        )
+
+    return is_wanted
+
+
 def record_fields(record: Record) -> list[tuple[str, str]]:
     time = formatting.duration(record.time_us, record.time_kind)
     if record.spread_us is not None:
@@ -118,7 +135,7 @@ def record_fields(record: Record) -> list[tuple[str, str]]:
     warnings = [("warning", warning) for warning in record.warnings]
     if not record.timing.is_steady:
         warnings.append(("warning", "the spread is too wide for the nightly to use this time; tune on a quiet machine"))
-    return [("config", describe(record.config)), *warnings, ("time", time), ("speed-up", baseline), *working]
+    return [("config", record.described), *warnings, ("time", time), ("speed-up", baseline), *working]
 
 
 def _finish(folder: Results, found: list[tuple[Path, Record]], problems: list[str], as_json: bool) -> int:
@@ -152,4 +169,4 @@ def _state(record: Record, folder: Results) -> str:
         return f"stale: {error}"
     if reason := record.why_not_comparable(target.timing_version):
         return f"its time is no baseline: {reason}"
-    return "current"
+    return "current, with warnings" if record.warnings else "current"

@@ -1,5 +1,6 @@
 """`veritune tune`."""
 
+import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,16 @@ from veritune.cli.output import complain, console, print_fields, print_json, pri
 from veritune.cli.progress import LiveProgress
 from veritune.cli.saved import record_fields
 from veritune.errors import InputError, ToolchainError, VerituneError
-from veritune.nightly import runner, shape_list
-from veritune.nightly.shape_list import Case
+from veritune.nightly import shape_list
+from veritune.nightly.case import Case, CaseSettings, select, validate
 from veritune.store.results import Results
 from veritune.support import formatting, parsing
+from veritune.targets.base import Target
 from veritune.tuning import tuner
 from veritune.tuning.placement import Placement
 from veritune.tuning.records import both_times
 from veritune.tuning.run import TuneResult
-from veritune.tuning.settings import Settings, read_settings
+from veritune.tuning.settings import READERS, Settings, read_settings
 from veritune.workers.job import Failure
 from veritune.workloads.workload import Workload
 
@@ -37,6 +39,7 @@ from veritune.workloads.workload import Workload
 @click.option("--warm-start/--no-warm-start", default=True, help="Learn from other workloads' results.  [default: on]")
 @click.option("--space", metavar="FILE", help="A YAML space that narrows or extends the built-in one.")
 @click.option("--select", metavar="WORDS", multiple=True, help="With a shape list: only the cases that match.")
+@flags.skip_rows
 @flags.checking
 @flags.placement
 @flags.results
@@ -47,23 +50,22 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
 
     OP is a name from `veritune list --ops`, a file as my_op.py or my_ops.py:name, or a YAML shape list.
     """
+    settings = read_settings(**{name: given[name] for name in READERS})
+    is_list = op.lower().endswith(flags.SHAPE_LIST_SUFFIXES)
     options = flags.take_workload(given)
-    names = ("trials", "seed", "time_budget", "timeout", "fresh", "warm_start", "space", "rtol", "atol", "accept")
-    settings = read_settings(**{name: given[name] for name in names})
-    is_list = op.lower().endswith((".yaml", ".yml"))
-    if is_list and (options or given["target"] or given["device"]):
+    if is_list and (options or given["target"] or given["device"] or given["chip"]):
         raise InputError("a shape list gives its own workloads and targets; choose among them with --select")
     if is_list:
-        cases = [case for case in shape_list.select(shape_list.read(Path(op)), given["select"]) if case.workload]
+        cases = [case for case in select(shape_list.read(Path(op)), given["select"]) if case.workload]
     else:
-        own = {"device": parsing.device_ids(given["device"])} if given["device"] else {}
+        own = CaseSettings(device=parsing.device_ids(given["device"]) if given["device"] else None, chip=given["chip"])
         cases = [
             Case(op, targets.read_name(given["target"] or targets.AUTO), Workload.create(op, **options), None, own)
         ]
     results, out = Results(given["results"]), console(as_json)
     placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
     if is_list:
-        runner.validate(cases, placement)
+        validate(cases, placement)
 
     summaries, statuses = [], []
     for case in cases:
@@ -74,9 +76,7 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
                 raise
             complain(f"{case.title} on {case.target}: {error}")
             summaries.append({"name": case.title, "target": case.target, "error": str(error)})
-            statuses.append(
-                0 if isinstance(error, ToolchainError) and case.settings.get("optional") else error.exit_status
-            )
+            statuses.append(0 if isinstance(error, ToolchainError) and case.settings.optional else error.exit_status)
             continue
         summaries.append(result.to_json())
         statuses.append(0 if result.record and not result.refused else 1)
@@ -93,17 +93,23 @@ def _tune_case(
     case: Case, base: Settings, results: Results, placement: Placement, out: Console, show_source: bool
 ) -> TuneResult:
     assert case.workload
-    target, workers = placement.locate(case.target, case.settings.get("device", ()))
+    target, workers = case.locate(placement)
     with closing(LiveProgress()) as progress:
-        result = tuner.tune(case.workload, target, results, runner.settings_for(case, base), workers, progress)
+        result = tuner.tune(case.workload, target, results, case.settings.over(base), workers, progress)
     if show_source and result.config and not result.interrupted:
         built = workers.run(target.build_job(case.workload, result.config))
         print_sources(out, case.workload, None if isinstance(built, Failure) else built)
-    _summarise(out, result)
+    _summarise(out, result, _rejects_command(case.workload, target, results))
     return result
 
 
-def _summarise(out: Console, result: TuneResult) -> None:
+def _rejects_command(workload: Workload, target: Target, results: Results) -> str:
+    words = ["--target", target.name, *(["--chip", target.chip_option] if target.chip_option else [])]
+    words += [] if results.folder == Path("results") else ["--results", str(results.folder)]
+    return f"veritune rejects {workload.flags()} {shlex.join(words)}"
+
+
+def _summarise(out: Console, result: TuneResult, rejects_command: str) -> None:
     ending = "Stopped early" if result.interrupted else "Tuned" if result.record else "Nothing verified for"
     out.print(f"{ending} {result.workload} on {result.target}, in {result.seconds:.0f} s", style="bold", soft_wrap=True)
     extras = {"resumed": result.resumed, "the same code as an earlier one": result.duplicates}
@@ -112,6 +118,8 @@ def _summarise(out: Console, result: TuneResult) -> None:
     fields = [*(record_fields(winner) if winner else []), ("trials", trials)]
     for number, (cause, count) in enumerate(result.rejects.items()):
         fields.append(("" if number else "rejected", f"{count} {cause}"))
+    if result.rejects:
+        fields.append(("list them", rejects_command))
     if result.record and result.refused:
         times = both_times(result.refused.time_us, result.record)
         fields.append(("saved", f"nothing, since it is slower: {times}. --accept saves it"))
@@ -121,8 +129,6 @@ def _summarise(out: Console, result: TuneResult) -> None:
         )
     else:
         fields += [("for example", trial.cause) for trial in result.history if trial.cause][:1]
-        if any(cause.endswith("wrong values") for cause in result.rejects):
-            fields.append(("next", "`veritune verify` with the same flags shows the worst elements"))
         fields.append(("saved", "nothing"))
     if result.interrupted:
         fields.append(("to go on", "run the same command again"))

@@ -19,7 +19,7 @@ from veritune.search.space import Config, describe
 from veritune.store import neighbours
 from veritune.store.neighbours import Hint
 from veritune.store.results import Results
-from veritune.support.files import cache_folder, digest, write_atomically, writing
+from veritune.support.files import cache_folder, cache_root, digest, is_read_only, read_sealed, write_sealed, writing
 from veritune.targets.base import Target
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
@@ -38,7 +38,7 @@ def load(workload: Workload, target: Target, results: Results, any_rows: bool = 
     for hint in _candidates(workload, target, results):
         if any(reject.config == hint.config for reject in rejects):
             continue
-        outcome = _verified(Suite(checked, 0, target.non_finite, any_rows=any_rows), target, hint.config)
+        outcome = _verified(Suite(checked, 0, any_rows=any_rows), target, hint.config)
         if outcome.passed and outcome.built:
             # A default, or a config made for this very workload, is what the caller expects.
             surprising = not quiet and (hint.borrowed or rejects)
@@ -54,6 +54,8 @@ def load(workload: Workload, target: Target, results: Results, any_rows: bool = 
                 hint.config,
                 hint.origin,
                 rejects,
+                domain=target.domain(checked, hint.config),
+                warnings=outcome.trial.warnings,
             )
         _log.warning("%s: rejected %s (%s): %s", workload, hint.origin, describe(hint.config), outcome.trial.cause)
         rejects.append(outcome.trial)
@@ -77,21 +79,20 @@ def _verified(suite: Suite, target: Target, config: Config) -> Outcome:
     if outcome := _cached(path):
         return outcome
     require_memory(suite.workload)
+    evaluator = Evaluator(target, suite, Workers())
+    if is_read_only(cache_root()):
+        return evaluator.examine(config)
     # Ranks that start together wait for the first, instead of each building the same kernel.
     with writing(path), FileLock(path.with_suffix(".lock")):
         if outcome := _cached(path):
             return outcome
-        outcome = Evaluator(target, suite, Workers()).examine(config)
+        outcome = evaluator.examine(config)
         if outcome.trial.status in ("ok", "wrong"):  # a crash or a timeout may be the machine's doing
-            data = pickle.dumps(replace(outcome, built=outcome.built and replace(outcome.built, sources={})))
-            write_atomically(path, digest(data).encode() + data)
+            without_sources = replace(outcome, built=outcome.built and replace(outcome.built, sources={}))
+            write_sealed(path, pickle.dumps(without_sources))
     return outcome
 
 
 def _cached(path: Path) -> Outcome | None:
-    """An entry starts with the hash of the rest, so that a damaged one is built again rather than run."""
-    with suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:16] == digest(stored[16:]).encode():
-            return pickle.loads(stored[16:])
-    return None
+    entry = read_sealed(path)
+    return None if entry is None else pickle.loads(entry)

@@ -1,15 +1,24 @@
 """The result of one case in one run, and the log of all of them."""
 
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 
+from veritune.errors import StoreError
 from veritune.search.space import Config
 from veritune.store.formats import Versioned
-from veritune.store.lines import append_line, read_lines
-from veritune.store.results import Results
+from veritune.store.lines import Line, append_line, read_lines_backwards
+from veritune.store.results import Complain, Results
 
 CaseStatus = Literal["passed", "wrong", "slower", "build_failed", "stale", "unavailable", "error"]
+RUNS_SHOWN = 30
+_USUAL_LIST = 300  # cases; a run of a few of them still finds their past among the whole list's
+# The key of a line that looks whole. Finding it costs a hundredth of parsing the line.
+_KEY = re.compile(rb'\{"version": ?1,.*?"key": ?"(\w+)"')
 
 
 class CaseResult(Versioned):
@@ -47,17 +56,56 @@ def exit_status(cases: list[CaseResult]) -> int:
 
 
 class History:
-    def __init__(self, results: Results) -> None:
-        self.path = results.folder / "logs" / "nightly.jsonl"
+    """Read from its end, and only as far as needed, so that a long one costs no more than a short one.
 
-    def read(self) -> list[CaseResult]:
-        return [CaseResult.parse(line, place) for place, line in read_lines(self.path)]
+    A line that cannot be read is named once, left in the file, and passed over.
+    """
+
+    def __init__(self, results: Results, complain: Complain) -> None:
+        self.path = results.folder / "logs" / "nightly.jsonl"
+        self.problems: list[str] = []
+        self._complain = complain
 
     def append(self, case: CaseResult | None) -> None:
         """None only finds out whether the log can be written."""
-        append_line(self.path, case.model_dump_json(exclude_none=True) if case else None)
+        append_line(self.path, json.dumps(case.model_dump(exclude_none=True), separators=(",", ":")) if case else None)
 
+    def latest_run(self, shape_list: str | None = None) -> list[CaseResult]:
+        """The last run of that list, or of whichever ran last."""
+        found: list[CaseResult] = []
+        for case in self._parsed(read_lines_backwards(self.path)):
+            shape_list = shape_list or case.shape_list
+            if case.shape_list == shape_list:
+                if found and case.run != found[0].run:
+                    break
+                found.append(case)
+        return found[::-1]
 
-def latest_run(history: list[CaseResult], shape_list: str | None = None) -> list[CaseResult]:
-    cases = [case for case in history if shape_list in (None, case.shape_list)]
-    return [case for case in cases if case.run == cases[-1].run]
+    def recent(self, cases: Sequence[CaseResult]) -> dict[tuple[str, str | None], list[CaseResult]]:
+        """The last runs of each case, oldest first, by its key and device."""
+        past: dict[tuple[str, str | None], list[CaseResult]] = {(case.key, case.device): [] for case in cases}
+        keys = {case.key.encode() for case in cases}
+
+        def may_matter(line: Line) -> bool:
+            match = _KEY.match(line.text)
+            return not match or match[1] in keys or not line.text.endswith(b"}")
+
+        window = itertools.islice(read_lines_backwards(self.path), RUNS_SHOWN * max(len(cases), _USUAL_LIST))
+        unfilled = set(past)
+        for case in self._parsed(filter(may_matter, window)):
+            if (key := (case.key, case.device)) in unfilled:
+                past[key].insert(0, case)
+                if len(past[key]) == RUNS_SHOWN:
+                    unfilled.remove(key)
+            if not unfilled:
+                break
+        return past
+
+    def _parsed(self, lines: Iterator[Line]) -> Iterator[CaseResult]:
+        for line in lines:
+            try:
+                yield CaseResult.parse(line.text, line)
+            except StoreError as error:
+                if str(error) not in self.problems:
+                    self.problems.append(str(error))
+                    self._complain(f"passed over a line of the history: {error}")

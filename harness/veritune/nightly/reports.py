@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,11 @@ import jinja2
 
 from veritune.nightly.history import CaseResult, History, exit_status
 from veritune.search.space import describe
+from veritune.store.rejects import latest_logs, read_rejects
 from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.support.files import write_atomically
-from veritune.workloads.workload import title
 
-_RUNS_SHOWN = 30
 _CHART = (150, 36)  # the size of the small charts, in pixels
 
 
@@ -31,11 +30,11 @@ def as_json(cases: Sequence[CaseResult], seed: int) -> dict[str, Any]:
     }
 
 
-def write_all(folder: Path, cases: Sequence[CaseResult], seed: int, results: Results) -> None:
+def write_all(folder: Path, cases: Sequence[CaseResult], seed: int, results: Results, history: History) -> None:
     write_atomically(folder / "nightly.json", json.dumps(as_json(cases, seed), indent=1) + "\n")
     write_atomically(folder / "junit.xml", junit(cases))
     write_atomically(folder / "summary.md", markdown(cases, seed))
-    write_atomically(folder / "report.html", html(cases, results))
+    write_atomically(folder / "report.html", html(cases, results, history))
 
 
 def junit(cases: Sequence[CaseResult]) -> bytes:
@@ -79,12 +78,13 @@ def markdown(cases: Sequence[CaseResult], seed: int) -> str:
     return "\n".join(lines) + "\n"
 
 
-def html(cases: Sequence[CaseResult], results: Results) -> str:
+def html(cases: Sequence[CaseResult], results: Results, history: History) -> str:
     """One page with no script and no outside file. `cases` may be empty: a folder that has only been tuned."""
-    past: dict[tuple[str, str | None], list[CaseResult]] = defaultdict(list)
-    for case in History(results).read():
-        past[case.key, case.device].append(case)
-    problems: list[str] = []
+    past = history.recent(cases)
+    problems = list(history.problems)
+    searches = [
+        (header, read_rejects(path, results, problems.append)) for path, header in latest_logs(results, problems.append)
+    ]
     records = [record for _, record in results.records(problems.append)]
     rejects: Counter[tuple[str, str]] = Counter()
     for record in records:
@@ -93,11 +93,12 @@ def html(cases: Sequence[CaseResult], results: Results) -> str:
         )
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    templates.globals |= {"formatting": formatting, "describe": describe, "title": title, "polyline": _polyline}
+    templates.globals |= {"formatting": formatting, "describe": describe, "polyline": _polyline}
     return templates.get_template("report.html.j2").render(
         cases=cases,
         tally=formatting.counts(Counter(case.status for case in cases)),
-        past={key: runs[-_RUNS_SHOWN:] for key, runs in past.items()},
+        past=past,
+        searches=[(header, found) for header, found in searches if found],
         records=records,
         rejects=rejects.most_common(),
         problems=problems,

@@ -1,42 +1,34 @@
 """Run the cases of a shape list. One bad case never stops the rest."""
 
+import glob
 import os
 import secrets
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import partial
-from importlib import import_module
 from pathlib import Path
 
-from veritune.checking.compare import Tolerance
-from veritune.checking.suite import Suite
 from veritune.errors import InputError, ToolchainError, VerificationError, VerituneError
 from veritune.kernels import verifier
 from veritune.measure.evaluator import Evaluator, Outcome
-from veritune.measure.timing import ROUND_SECONDS, Timing
-from veritune.nightly.history import CaseResult, History, latest_run
-from veritune.nightly.shape_list import Case
+from veritune.nightly import parity, timing_verdict
+from veritune.nightly.case import Case, validate
+from veritune.nightly.history import CaseResult, History
 from veritune.search.space import describe
 from veritune.store.formats import Record
 from veritune.store.neighbours import Hint
 from veritune.store.results import Results
 from veritune.targets.base import Target
-from veritune.tuning import slowdown, tuner
-from veritune.tuning.finalists import Standing, as_reference, time_steadily
-from veritune.tuning.placement import Placement
-from veritune.tuning.records import both_times, new_record
+from veritune.tuning import tuner
+from veritune.tuning.placement import Placement, require_room
+from veritune.tuning.records import both_times
 from veritune.tuning.run import Watcher
 from veritune.tuning.settings import Settings
-from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
-
-_PARITY_SECONDS = 3600
-_GLANCE_SECONDS = 0.1  # for a time that is compared with nothing
 
 
 @dataclass(frozen=True)
@@ -60,39 +52,12 @@ class _Progress:
     outcome: Outcome | None = None
 
 
-def settings_for(case: Case, base: Settings) -> Settings:
-    """Return `base` with what the case itself says."""
-    own = {
-        name: case.settings[name]
-        for name in ("trials", "seed", "timeout", "time_budget", "space")
-        if name in case.settings
-    }
-    rule = Tolerance(case.settings.get("rtol", base.tolerance.rtol), case.settings.get("atol", base.tolerance.atol))
-    return replace(base, tolerance=rule, **own)
-
-
-def validate(cases: Sequence[Case], placement: Placement) -> None:
-    """Check what only a target can judge, before any work starts."""
-    for case in cases:
-        with suppress(ToolchainError):
-            target, _ = placement.locate(case.target, case.settings.get("device", ()))
-            try:
-                if case.workload:
-                    target.require_support(case.workload)
-                    if "config" in case.settings or "space" in case.settings:
-                        target.space(case.workload, file=case.settings.get("space"))
-                        target.space(case.workload).check(case.settings.get("config", {}))
-            except InputError as error:
-                raise InputError(f"{case.place}: {error}") from None
-
-
 class Nightly:
     def __init__(self, path: Path, results: Results, placement: Placement, options: Options, watcher: Watcher) -> None:
         self._results, self._placement, self._options, self._watcher = results, placement, options, watcher
         self._list = str(path.resolve())
-        self.history = History(results)
-        past = self.history.read()
-        earlier = latest_run(past, self._list) if options.resume else []
+        self.history = History(results, watcher.note)
+        earlier = self.history.latest_run(self._list) if options.resume else []
         self._finished = {case.key: case for case in earlier}
         self.run_id = earlier[0].run if earlier else datetime.now(UTC).isoformat(timespec="milliseconds")
         self.seed = (
@@ -137,21 +102,22 @@ class Nightly:
 
     def _start(self, case: Case) -> _Progress:
         """Find the case's target and record, tuning first if that was asked for."""
-        seed = case.settings.get("seed", self.seed)
+        seed = self.seed if case.settings.seed is None else case.settings.seed
         result = CaseResult(
             run=self.run_id, shape_list=self._list, key=case.key, name=case.title, seed=seed, target=case.target
         )
-        result.optional = case.settings.get("optional", False)
+        result.optional = bool(case.settings.optional)
         result.command = self._rerun_command(case)
         progress = _Progress(case, result)
         with _absorbing(result):
-            target, workers = self._placement.locate(case.target, case.settings.get("device", ()))
+            target, workers = case.locate(self._placement)
             result.target, result.device = target.name, target.device
             if workload := case.workload:
                 result.workload, result.time_kind = workload.to_json(), target.time_kind
+                require_room(workload, workers)
                 progress.saved = self._record(case, target, workers, result)
-                settings = settings_for(case, Settings())
-                suite = Suite(workload, seed, target.non_finite, settings.tolerance, case.settings.get("inputs"))
+                settings = case.settings.over(Settings(seed=seed))
+                suite = settings.suite(workload, case.settings.inputs)
                 progress.evaluator = Evaluator(target, suite, workers, settings.timeout)
         return progress
 
@@ -161,18 +127,18 @@ class Nightly:
             "--results",
             str(self._results.folder),
             "--select",
-            f"{case.title} {case.target}",
+            glob.escape(f"{case.title} {case.target}"),
         ]
         return f"veritune nightly {shlex.join(words)}"
 
     def _record(self, case: Case, target: Target, workers: Workers, result: CaseResult) -> Record | None:
         assert case.workload
-        if "config" in case.settings:
+        if case.settings.config is not None:
             return None
         saved = self._results.find(case.workload, target)
         if self._options.tuning is None or not _needs_tuning(saved, case.workload, target):
             return saved
-        settings = replace(settings_for(case, self._options.tuning), accept=self._options.accept)
+        settings = replace(case.settings.over(self._options.tuning), accept=self._options.accept)
         tuned = tuner.tune(case.workload, target, self._results, settings, workers, self._watcher)
         if tuned.interrupted:
             raise KeyboardInterrupt
@@ -197,7 +163,7 @@ class Nightly:
                 result.status, result.notes = "stale", [f"{error}. --tune does that"]
                 return
         else:
-            choices = verifier.choices(evaluator, progress.case.settings.get("config"), None)
+            choices = verifier.choices(evaluator, progress.case.settings.config, None)
         found = verifier.first_that_verifies(evaluator, choices)
         progress.outcome, trial = found.outcome, found.outcome.trial
         result.config, result.command, result.max_abs_error = found.config, found.command, found.max_abs_error
@@ -211,60 +177,20 @@ class Nightly:
             result.notes.insert(0, f"verified with {found.origin}; there is no baseline to compare with")
 
     def _accepts(self, case: Case) -> bool:
-        return self._options.accept and not {"config", "inputs"} & case.settings.keys()
+        return self._options.accept and case.settings.config is None and case.settings.inputs is None
 
     def _time(self, progress: _Progress) -> None:
-        result, evaluator, saved, outcome = progress.result, progress.evaluator, progress.saved, progress.outcome
+        case, result, evaluator, outcome = progress.case, progress.result, progress.evaluator, progress.outcome
         if evaluator is None or outcome is None:
-            self._check_parity(progress)
-            return
-        measure = partial(_measure, evaluator, outcome)
-        if saved:
-            result.stored_time_us, result.speed_up = saved.time_us, saved.speed_up
-        if self._accepts(progress.case):
-            self._accept(result, evaluator, outcome, saved)
-        elif "inputs" in progress.case.settings:
+            parity.check(case, result, self._results, self._placement.local)
+        elif case.settings.inputs:
             result.notes.append("checked on the list's own inputs, and not timed")
-        elif saved is None:
-            result.time_us = measure(_GLANCE_SECONDS).median_us
-        elif reason := saved.why_not_comparable(evaluator.target.timing_version):
-            result.time_us = measure(_GLANCE_SECONDS).median_us
-            result.notes.insert(0, f"not compared with the record's time: {reason}. Renew it with --accept or --tune")
+        elif self._accepts(case):
+            timing_verdict.accept(result, evaluator, outcome, progress.saved, self._results)
         else:
-            _note_judgement(result, slowdown.judge(saved, measure), saved, outcome.trial.code)
+            timing_verdict.judge(result, evaluator, outcome, progress.saved)
             if result.status == "slower":
-                result.command = self._rerun_command(progress.case)
-
-    def _accept(self, result: CaseResult, evaluator: Evaluator, outcome: Outcome, saved: Record | None) -> None:
-        timing = as_reference(evaluator, outcome, _measure(evaluator, outcome, ROUND_SECONDS, steadily=True))
-        standing, search = Standing(outcome.trial, timing), saved.search if saved else None
-        record = new_record(self._results, evaluator, standing, None, [evaluator.suite.seed], search)
-        if saved and _is_same_kernel(record, saved):  # else the untuned baseline may have changed too
-            record.baseline_config, record.baseline_estimate = saved.baseline_config, saved.baseline_estimate
-            record.baseline_time_us = saved.speed_up and round(saved.speed_up * record.time_us, 3)
-        record = self._results.save(evaluator.workload, evaluator.target, record, saved)
-        result.time_us, result.change, result.speed_up = record.time_us, 1.0, record.speed_up
-        times = f": {both_times(record.time_us, saved)}" if saved else ""
-        result.notes.insert(0, f"accepted as the new baseline{times}")
-        if reason := record.why_not_comparable(record.timing_version):
-            result.notes.append(f"warning: later runs will not be compared with it, since {reason}")
-
-    def _check_parity(self, progress: _Progress) -> None:
-        case, result = progress.case, progress.result
-        assert case.parity
-        model, loss = case.parity
-        steps = case.settings.get("steps")
-        result.command = f"veritune parity {model} --loss {loss} --target {result.target} --seed {result.seed}"
-        result.command += f" --steps {steps}" if steps else ""
-        arguments = model, loss, result.target, steps, result.seed, self._results.folder.absolute()
-        # A preload of its own keeps PyTorch out of a worker that holds a compiler.
-        job = Job(_parity, arguments, case.settings.get("timeout", _PARITY_SECONDS), (import_module, (__name__,)))
-        found = self._placement.local.run(job)
-        if isinstance(found, Failure):
-            raise VerificationError(f"the training run failed: {found.cause}")
-        passed, result.max_abs_error = found
-        result.status = "passed" if passed else "wrong"
-        result.notes.append(f"the loss curves differ by at most {result.max_abs_error:.1e}")
+                result.command = self._rerun_command(case)
 
 
 def _needs_tuning(saved: Record | None, workload: Workload, target: Target) -> bool:
@@ -276,45 +202,6 @@ def _needs_tuning(saved: Record | None, workload: Workload, target: Target) -> b
     except InputError:
         return True
     return False
-
-
-def _is_same_kernel(record: Record, saved: Record) -> bool:
-    if record.timing_version != saved.timing_version:
-        return False
-    return record.code == saved.code if saved.code else not slowdown.compare(saved, [record.timing]).slower
-
-
-def _measure(evaluator: Evaluator, outcome: Outcome, seconds: float, steadily: bool = False) -> Timing:
-    if evaluator.target.time_kind == "estimated":
-        return Timing(outcome.trial.time_us or 0, 0)
-    timings = time_steadily(evaluator, [outcome], seconds) if steadily else evaluator.time_in_turns([outcome], seconds)
-    if isinstance(timings, Failure):
-        raise VerificationError(f"the kernel failed while it was being timed: {timings.cause}")
-    return timings[0]
-
-
-def _note_judgement(result: CaseResult, judgement: slowdown.Judgement, saved: Record, code: str) -> None:
-    result.time_us, result.change = judgement.timing.median_us, round(judgement.change, 4)
-    if saved.code and saved.code != code:
-        result.notes.insert(0, "the saved config now builds to other code; --accept makes that the baseline")
-    if judgement.slower:
-        result.status = "slower"
-        times = both_times(judgement.timing.median_us, saved)
-        result.notes.insert(0, f"{round(100 * (judgement.change - 1), 1):g}% slower than its stored baseline: {times}")
-    if judgement.is_doubtful:
-        result.notes.append(
-            f"the machine ran {judgement.machine_change:.0f} times slower than for the stored baseline, "
-            "so the time proves little"
-        )
-
-
-def _parity(
-    model: str, loss: str, target: str, steps: int | None, seed: int, results: Path
-) -> tuple[bool, float | None]:
-    from veritune.torch.parity import compare
-
-    comparison = compare(model, loss, target, steps, seed, results=results)
-    return comparison.passed, min(comparison.max_difference, 1e300)
 
 
 @contextmanager

@@ -1,61 +1,41 @@
 """Read a shape list into cases. The whole file is checked before any of it runs."""
 
-import fnmatch
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from veritune import targets
-from veritune.checking.suite import read_inputs, require_memory
+from veritune.checking.input_file import implied_options, read_inputs
 from veritune.errors import InputError, unknown
+from veritune.nightly.case import Case, CaseSettings
 from veritune.support import parsing, yaml_file
-from veritune.support.files import digest
 from veritune.support.yaml_file import Item, LocatedError
+from veritune.tuning.settings import READERS
 from veritune.workloads import registry
 from veritune.workloads.op import BaseOp
 from veritune.workloads.parity_options import LOSSES, MODELS
-from veritune.workloads.workload import OPTIONS, Workload, accepted_options
+from veritune.workloads.workload import Workload, accepted_options
 
 VERSION = 1
 MAX_CASES = 10_000
-# Keys that are not part of the workload, and how each is read.
-_SETTINGS: dict[str, Any] = {
+# How each setting that is a single value is read.
+_SETTINGS: dict[str, Callable[[str], Any]] = {
     "name": str,
     "optional": partial(parsing.boolean, what="optional"),
     "device": parsing.device_ids,
-    "seed": partial(parsing.integer, what="seed", minimum=0, maximum=2**63),
-    "trials": partial(parsing.integer, what="trials", minimum=1),
     "steps": partial(parsing.integer, what="steps", minimum=1),
-    **{key: partial(parsing.number, what=key, minimum=0) for key in ("rtol", "atol")},
-    **{key: partial(parsing.number, what=key, minimum=0.001) for key in ("timeout", "time_budget")},
+    **{key: READERS[key] for key in ("trials", "seed", "time_budget", "timeout", "rtol", "atol", "skip_rows")},
 }
 _FILES = ("inputs", "space")
 _PARITY_KEYS = ("parity", "loss", "steps", "target", "name", "optional", "seed", "timeout")
-
-
-@dataclass(frozen=True)
-class Case:
-    """A workload to verify and time or, if `parity` is (model, loss), a training run to compare."""
-
-    place: str
-    target: str
-    workload: Workload | None
-    parity: tuple[str, str] | None
-    settings: dict[str, Any]
-
-    @property
-    def title(self) -> str:
-        what = str(self.workload) if self.workload else f"parity {' '.join(self.parity or ())}"
-        return f"{self.settings['name']}: {what}" if "name" in self.settings else what
-
-    @property
-    def key(self) -> str:
-        return digest(self.target, self.workload and self.workload.key, self.parity, sorted(self.settings.items()))
+# A bad workload is blamed on the first option that spoils it. These come first, since others depend on them.
+_LEADING_OPTIONS = ("shape", "dtype", "labels")
 
 
 def read(path: Path) -> list[Case]:
@@ -75,28 +55,23 @@ def read(path: Path) -> list[Case]:
         *_kernel_keys(registry.built_in().values()),
     }
     _require_known(defaults, usable)
-    cases = {case.key: case for entry in entries for case in entry.cases()}
-    return list(cases.values())
+    cases = _with_op_files([case for entry in entries for case in entry.cases()], path.parent)
+    return list({case.key: case for case in cases}.values())
 
 
-def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
-    """Keep the cases that match any pattern. Each word of a pattern must match a word of the title or the target."""
-
-    def matches(case: Case, pattern: str) -> bool:
-        words = [word.rstrip(":") for word in f"{case.title} {case.target}".lower().split()]
-        return all(fnmatch.filter(words, wanted) for wanted in pattern.lower().split())
-
-    chosen = [case for case in cases if not patterns or any(matches(case, pattern) for pattern in patterns)]
-    if not chosen:
-        raise InputError(
-            f"no case matches {' or '.join(map(repr, patterns))}; a case's words are like: {cases[0].title}"
-        )
-    return chosen
+def _with_op_files(cases: list[Case], folder: Path) -> Iterator[Case]:
+    """Tell apart ops that have the same name in different files."""
+    specs = defaultdict(set)
+    for workload in (case.workload for case in cases if case.workload):
+        specs[workload.op.name].add(workload.spec)
+    for case in cases:
+        op = case.workload.op if case.workload else None
+        yield replace(case, op_file=op.origin(folder)) if op and len(specs[op.name]) > 1 else case
 
 
-def _kernel_keys(ops: Any) -> set[str]:
+def _kernel_keys(ops: Iterable[BaseOp]) -> set[str]:
     attributes = {parsing.key(name) for op in ops for name in accepted_options(op)}
-    return {"op", "target", "config", *_FILES, *attributes, *_SETTINGS} - {"steps"}
+    return {"op", "target", "chip", "config", *_FILES, *attributes, *_SETTINGS} - {"steps"}
 
 
 def _require_known(fields: dict[str, Item], keys: set[str]) -> None:
@@ -108,7 +83,7 @@ def _require_known(fields: dict[str, Item], keys: set[str]) -> None:
 class _Entry:
     """One item of `cases`. A default that does not apply to an op, such as gamma to cross entropy, is passed over."""
 
-    def __init__(self, item: Item, defaults: dict[str, Item], find: Any) -> None:
+    def __init__(self, item: Item, defaults: dict[str, Item], find: Callable[[str], BaseOp]) -> None:
         self.item, own = item, item.mapping("a case")
         self.is_parity = "parity" in own
         self.ops: dict[int, BaseOp] = {}
@@ -120,16 +95,17 @@ class _Entry:
         self.keys = set(_PARITY_KEYS) if self.is_parity else _kernel_keys(self.ops.values())
         _require_known(own, self.keys)
         fields = {key: value for key, value in (defaults | own).items() if key in self.keys}
-        self.settings = {
-            key: _setting(key, fields.pop(key)) for key in (*_SETTINGS, *_FILES, "config") if key in fields
-        }
+        stated = [key for key in (*_SETTINGS, *_FILES, "config") if key in fields]
+        self.settings = CaseSettings(**{key: _setting(key, fields.pop(key)) for key in stated})
         self.axes = {key: _shapes(value) if key == "shape" else value.one_or_more(key) for key, value in fields.items()}
         self.count = math.prod(map(len, self.axes.values()))
+        if "chip" in own and not any(map(targets.takes_chip, map(_target, self.axes.get("target", [None])))):
+            raise own["chip"].error("chip applies only to the Ascend targets")
 
     def cases(self) -> Iterator[Case]:
         for combination in itertools.product(*self.axes.values()):
             chosen = dict(zip(self.axes, combination, strict=True))
-            target = chosen.pop("target").read("target", targets.read_name) if "target" in chosen else targets.AUTO
+            target = _target(chosen.pop("target", None))
             place = f"{self.item.path}:{self.item.line}"
             if self.is_parity:
                 model = chosen["parity"].read("parity", partial(parsing.choice, what="parity model", names=MODELS))
@@ -137,35 +113,41 @@ class _Entry:
                 loss = chosen["loss"].read("loss", read_loss) if "loss" in chosen else LOSSES[0]
                 yield Case(place, "cpu" if target == targets.AUTO else target, None, (model, loss), self.settings)
             else:
-                yield Case(place, target, self._workload(self.ops[id(chosen.pop("op"))], chosen), None, self.settings)
+                chip = chosen.pop("chip").read("chip", targets.read_chip) if "chip" in chosen else None
+                settings = replace(self.settings, chip=chip if targets.takes_chip(target) else None)
+                yield Case(place, target, self._workload(self.ops[id(chosen.pop("op"))], chosen), None, settings)
 
     def _workload(self, op: BaseOp, chosen: dict[str, Item]) -> Workload:
         names = {parsing.key(name): name for name in accepted_options(op)}
         options = {names[key]: _option(key, item) for key, item in chosen.items() if key in names}
-        if "labels" in options and parsing.key(options["labels"]) != "index":
-            options.pop("ignore_index", None)
-        try:
-            workload = Workload.create(op, **options)
-            require_memory(workload)
-        except InputError as error:
-            raise _culprit(op, options, chosen, error, self.item).error(error) from None
         with self.item.blamed():
+            if self.settings.inputs:
+                options = implied_options(self.settings.inputs, op, options)
+            if "labels" in options and parsing.key(options["labels"]) != "index":
+                options.pop("ignore_index", None)
+            try:
+                workload = Workload.create(op, **options)
+            except InputError:
+                _blame_an_option(op, options, chosen)
+                raise
             workload.signature  # noqa: B018 - traces the program, which may refuse these options
-            if "inputs" in self.settings:
-                read_inputs(self.settings["inputs"], workload)
+            if self.settings.inputs:
+                read_inputs(self.settings.inputs, workload)
         return workload
 
 
-def _culprit(op: BaseOp, options: dict[str, Any], chosen: dict[str, Item], error: InputError, case: Item) -> Item:
-    """Return the value without which the error goes away."""
-    for name in sorted(options, key=lambda name: (name == "labels", name not in OPTIONS)):
-        try:
-            require_memory(Workload.create(op, **{other: value for other, value in options.items() if other != name}))
-        except InputError as remaining:
-            if str(remaining)[:30] == str(error)[:30]:
-                continue
-        return chosen[parsing.key(name)]
-    return case
+def _blame_an_option(op: BaseOp, options: dict[str, Any], chosen: dict[str, Item]) -> None:
+    """Make the workload with one more option at a time, so that the error gets the line of the one that causes it."""
+    so_far = {}
+    for name in sorted(options, key=lambda name: name not in _LEADING_OPTIONS):
+        so_far[name] = options[name]
+        if parsing.key(name) in chosen:
+            with chosen[parsing.key(name)].blamed():
+                Workload.create(op, **so_far)
+
+
+def _target(item: Item | None) -> str:
+    return item.read("target", targets.read_name) if item else targets.AUTO
 
 
 def _option(key: str, item: Item) -> object:
@@ -177,10 +159,14 @@ def _option(key: str, item: Item) -> object:
 def _setting(key: str, item: Item) -> Any:
     if key == "config":
         return {name: value.text(name) for name, value in item.mapping("config").items()}
+    if key == "skip_rows":
+        item = replace(item, value=",".join(kind.text(key) for kind in item.one_or_more(key)))
     if key in _FILES:
         path = (item.path.parent / item.text(key)).absolute()
         if not path.is_file():
             raise item.error(f"{key}: there is no file {path}")
+        if key == "space":
+            yaml_file.read(path)  # its knobs wait for a target, which this machine may lack
         return path
     return item.read(key, _SETTINGS[key])
 

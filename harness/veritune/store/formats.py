@@ -1,6 +1,7 @@
 """The stored formats. Each carries a version, and a release must open every version before its own."""
 
 import json
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import ClassVar, Literal, Self
 
@@ -8,13 +9,22 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from veritune.errors import InputError, StoreError
 from veritune.measure.timing import Timing
-from veritune.search.space import Config, Space
+from veritune.search.space import Config, Space, describe
 from veritune.support import formatting
 from veritune.targets.base import Estimate
+from veritune.workloads.workload import title
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def doubts(warnings: Iterable[str]) -> int:
+    """Count the kinds of warning. A kernel with fewer beats one with more, whatever their times.
+
+    Some, such as a narrowed check, hold for all the candidates of a search, so having none would be too blunt a rule.
+    """
+    return len({warning.partition(":")[0] for warning in warnings})
 
 
 class Versioned(BaseModel):
@@ -67,11 +77,16 @@ class Keyed(Versioned):
     chip: str | None = None
     fingerprint: dict[str, str]
 
+    @property
+    def title(self) -> str:
+        return title(self.workload.model_dump()) + (f" from {self.op_file}" if self.op_file else "")
+
 
 class Verification(BaseModel):
     rule: str
     input_sets: list[str]
     seeds: list[int]
+    skip_rows: list[str] = Field(default_factory=list)
     max_abs_error: float | None
 
 
@@ -90,6 +105,7 @@ class Record(Keyed):
     VERSION: ClassVar[int] = 2
 
     config: Config
+    applying: list[str] | None = None  # the knobs that do not rest
     code: str | None = None
     warnings: list[str] = Field(default_factory=list)
     timing_version: int = 1
@@ -114,11 +130,17 @@ class Record(Keyed):
     def timing(self) -> Timing:
         return Timing(self.time_us, self.spread_us or 0, self.yardstick_ratio, self.undisturbed_us)
 
+    @property
+    def described(self) -> str:
+        shown = self.applying or self.config
+        return describe({name: value for name, value in self.config.items() if name in shown})
+
     def config_in(self, space: Space) -> Config:
         """Return the config with any knob that is newer than it at rest. Raise `InputError` if it is stale."""
         try:
-            settled = space.admit(space.point(self.config))
-            return space.check(self.config | space.config(settled or space.point(self.config)))
+            point = space.point(self.config)
+            # The record's own knobs stay in, so that one that has been removed is refused.
+            return space.check(self.config | space.config(space.admit(point) or point))
         except InputError as error:
             raise InputError(f"the saved config no longer exists; tune again: {error}") from None
 
@@ -131,6 +153,3 @@ class Record(Keyed):
             spread, time = formatting.duration(self.spread_us), formatting.duration(self.time_us)
             return f"it was timed on a disturbed machine (a spread of {spread} around {time})"
         return None
-
-    def staleness(self, fingerprint: dict[str, str]) -> None:
-        """A change of source files makes no record stale."""

@@ -1,6 +1,10 @@
 """Append-only files of JSON lines, which survive being cut in mid-line."""
 
+import mmap
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
@@ -9,15 +13,53 @@ from veritune.errors import StoreError
 from veritune.support.files import writing
 
 
-def read_lines(path: Path) -> list[tuple[str, bytes]]:
-    """Return each whole line with its place. A last line without its end was cut short by a crash."""
+@dataclass(frozen=True)
+class Line:
+    """As text it is its place, whose number is counted only then."""
+
+    text: bytes
+    path: Path
+    offset: int
+
+    def __str__(self) -> str:
+        with self.path.open("rb") as file:
+            number = 1 + file.read(self.offset).count(b"\n")
+        return f"{self.path}:{number}"
+
+
+def read_lines(path: Path) -> Iterator[Line]:
+    """Yield each whole line. A last line without its end was cut short by a crash."""
+    with _reading(path), path.open("rb") as file:
+        offset = 0
+        for text in file:
+            if text.endswith(b"\n") and text.strip():
+                yield Line(text.strip(), path, offset)
+            offset += len(text)
+
+
+def read_lines_backwards(path: Path) -> Iterator[Line]:
+    """As `read_lines`, last first. The part of the file that is not asked for is never read."""
+    with _reading(path), path.open("rb") as file:
+        if not path.stat().st_size:
+            return
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            end = data.rfind(b"\n")
+            while end >= 0:
+                start = data.rfind(b"\n", 0, end) + 1
+                if text := data[start:end].strip():
+                    yield Line(text, path, start)
+                end = start - 1
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    """A file that is not there has no lines."""
     try:
-        *whole, _ = path.read_bytes().split(b"\n")
+        yield
     except (FileNotFoundError, NotADirectoryError):
-        return []
+        pass
     except OSError as error:
         raise StoreError(f"cannot read {path}: {error.strerror}") from None
-    return [(f"{path}:{number}", line) for number, line in enumerate(whole, 1) if line.strip()]
 
 
 def append_line(path: Path, line: str | None, header: str | None = None) -> None:

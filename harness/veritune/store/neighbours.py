@@ -7,12 +7,12 @@ from pathlib import Path
 
 from veritune import targets
 from veritune.errors import StoreError
+from veritune.measure.trial import Trial
 from veritune.search.space import Config, Space
 from veritune.search.strategy import Experience
-from veritune.store.formats import Keyed
-from veritune.store.lines import read_lines
+from veritune.store.formats import Keyed, doubts
 from veritune.store.results import Complain, Results
-from veritune.store.trial_log import LogHeader, read_log
+from veritune.store.trial_log import read_header, read_log
 from veritune.support.files import bundled
 from veritune.targets.base import Target
 from veritune.workloads.workload import Workload, title
@@ -23,6 +23,7 @@ _LOGS_USED = 6
 # What a difference in each field counts for, beside the shape. Doubling the classes counts for 1.7.
 _FIELD_DISTANCES = {"op": 0.5, "dtype": 0.5, "labels": 0.5}
 _OTHER_FIELD = 0.15
+_HANDICAP = 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Hint:
     config: Config
     origin: str
     borrowed: bool = False
+
+
+def search_time(trial: Trial) -> float | None:
+    """The time that a search learns from. A kernel with warnings cannot beat a clean one, so it counts as slower."""
+    return trial.time_us and trial.time_us * _HANDICAP ** doubts(trial.warnings)
 
 
 def distance(workload: Workload, target: Target, other: Keyed) -> float:
@@ -63,6 +69,8 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
         same = record.workload.model_dump() == workload.to_json()
         origin = plain = f"the {'shipped' if is_shipped else 'saved'} config"
         origin += "" if same else f" of the nearest tuned workload, {title(record.workload.model_dump())}"
+        if same and record.op_file not in (None, workload.op.origin(results.folder)):
+            origin += f" of the op in {record.op_file}"
         if (record.target, record.device) != (target.name, target.device):
             origin += f", from another device ({record.device})"
         elif same and not record.config.items() <= config.items():
@@ -77,23 +85,19 @@ def experience(
     near = []
     for path in results.log_paths():
         try:
-            header = next((LogHeader.parse(line, place) for place, line in read_lines(path)[:1]), None)
+            header = read_header(path)
         except StoreError as error:
             complain(str(error))
             continue
         if header and path != own_log and header.family == target.family:
             near.append((distance(workload, target, header), path))
-    past, knobs = [], {knob.name for knob in space.knobs}
+    past = []
     for apart, path in sorted(near)[:_LOGS_USED]:
-        try:
-            trials = read_log(path)[1] if apart <= _FARTHEST_EXPERIENCE else []
-        except StoreError as error:
-            complain(str(error))
-            continue
-        best = min((trial.time_us for trial in trials if trial.time_us), default=None)
+        trials = read_log(path, complain)[1] if apart <= _FARTHEST_EXPERIENCE else []
+        best = min(filter(None, map(search_time, trials)), default=None)
         for trial in trials:
-            if best and trial.config.keys() <= knobs:
-                speed = best / trial.time_us if trial.time_us else 0.0
+            if best and space.has_knobs_of(trial.config) and trial.status != "timed_out":
+                speed = best / (search_time(trial) or math.inf)
                 past.append(Experience(trial.config, speed, math.exp(min(near)[0] - apart)))
     return past
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from veritune.checking.compare import Tolerance
+from veritune.checking.suite import Suite
 from veritune.errors import StoreError
-from veritune.store.formats import Keyed, Record, WorkloadFields
+from veritune.store.formats import Keyed, Record, WorkloadFields, doubts
 from veritune.store.trial_log import LogHeader, TrialLog
 from veritune.support.files import digest, write_atomically, writing
 from veritune.targets.base import Target
@@ -56,6 +56,12 @@ class Results:
             op = f"{self.folder.resolve() / stored.op_file}:{_name_in_file(op)}"
         return Workload.create(op, **options)
 
+    def is_of_another_file(self, stored: Keyed, op_file: str | None) -> bool:
+        """Whether a result belongs to some other op file that is still there."""
+        if stored.op_file is None or stored.op_file == op_file:
+            return False
+        return (self.folder.resolve() / stored.op_file).resolve().exists()
+
     def records(self, complain: Complain) -> Iterator[tuple[Path, Record]]:
         for path in sorted(self.folder.glob("tuned/*/*/*.json")):
             try:
@@ -79,11 +85,18 @@ class Results:
                     former_path.unlink()
         return record
 
-    def log(self, workload: Workload, target: Target, tolerance: Tolerance) -> TrialLog:
-        """Trials made with another fingerprint or tolerance go to another file, and are never resumed."""
-        fingerprint = target.fingerprint(workload)
-        name = f"{self._stem(workload)}-{digest(fingerprint, tolerance)[:8]}.jsonl"
-        fields = self.identity(workload, target) | {"fingerprint": fingerprint, "family": target.family}
+    def log(self, target: Target, suite: Suite) -> TrialLog:
+        """Trials made with another fingerprint or a changed check go to another file, and are never resumed."""
+        workload, fingerprint = suite.workload, target.fingerprint(suite.workload)
+        flags = {
+            "rtol": suite.tolerance.rtol,
+            "atol": suite.tolerance.atol,
+            "skip_rows": ",".join(suite.skip_rows) or None,
+        }
+        checking = {name: value for name, value in flags.items() if value is not None}
+        name = f"{self._stem(workload)}-{digest(fingerprint, checking)[:8]}.jsonl"
+        fields = self.identity(workload, target)
+        fields |= {"fingerprint": fingerprint, "family": target.family, "checking": checking}
         return TrialLog(self.folder / "logs" / _device_folder(target) / name, LogHeader.model_validate(fields))
 
     def log_paths(self) -> list[Path]:
@@ -91,7 +104,7 @@ class Results:
 
     def _op_file(self, workload: Workload) -> str | None:
         """Relative, so that a project keeps its records wherever it is checked out."""
-        return None if workload.is_built_in else os.path.relpath(workload.op.path, self.folder.resolve())
+        return workload.op.origin(self.folder)
 
     def _stem(self, workload: Workload) -> str:
         op_file = self._op_file(workload)
@@ -105,7 +118,7 @@ class Results:
         for path in sorted(folder.glob(f"*-{workload.dtype}-*-*.json")):
             with suppress(StoreError):  # it may be any other op's
                 record = read_record(path)
-                if record and record.op_file and not (self.folder.resolve() / record.op_file).resolve().exists():
+                if record and record.op_file and not self.is_of_another_file(record, None):
                     options = record.workload.model_dump()
                     same_name = _name_in_file(options.pop("op")) == _name_in_file(workload.op.name)
                     if same_name and options == workload.options():
@@ -129,7 +142,7 @@ def _name_in_file(op_name: str) -> str:
 def _is_as_good(rival: Record, record: Record) -> bool:
     if rival.why_not_comparable(record.timing_version):
         return False
-    return (bool(rival.warnings), rival.time_us) <= (bool(record.warnings), record.time_us)
+    return (doubts(rival.warnings), rival.time_us) <= (doubts(record.warnings), record.time_us)
 
 
 def _device_folder(target: Target) -> Path:

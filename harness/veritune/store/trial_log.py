@@ -2,7 +2,10 @@
 
 import json
 import time
+from collections.abc import Callable
 from pathlib import Path
+
+from pydantic import Field
 
 from veritune.measure.trial import Trial
 from veritune.store.formats import Keyed, corrupt
@@ -11,35 +14,50 @@ from veritune.support.files import writing
 
 
 class LogHeader(Keyed):
+    """`checking` has the flags that changed what the check accepts, by name."""
+
     family: str
+    checking: dict[str, float | str] = Field(default_factory=dict)
 
 
-def read_log(path: Path) -> tuple[LogHeader | None, list[Trial]]:
+class LoggedTrial(Trial):
+    """A trial with the seed and the user's time limit under which it ran."""
+
+    seed: int = 0
+    timeout: float | None = None
+
+
+def read_header(path: Path) -> LogHeader | None:
+    first = next(read_lines(path), None)
+    return LogHeader.parse(first.text, first) if first else None
+
+
+def read_log(path: Path, complain: Callable[[str], None]) -> tuple[LogHeader | None, list[LoggedTrial]]:
     """A config that appears twice keeps its place in the order, and takes its later result."""
-    lines = read_lines(path)
-    header = LogHeader.parse(lines[0][1], lines[0][0]) if lines else None
     trials = {}
-    for place, line in lines[1:]:
+    for line in list(read_lines(path))[1:]:
         try:
-            trial = Trial.model_validate_json(line)
-        except ValueError as error:
-            raise corrupt(place, error) from None
-        trials[json.dumps(trial.config, sort_keys=True)] = trial
-    return header, list(trials.values())
+            trial = LoggedTrial.model_validate(json.loads(line.text))
+        except (ValueError, RecursionError) as error:
+            complain(f"passed over a trial: {corrupt(line, error)}")
+        else:
+            trials[json.dumps(trial.config, sort_keys=True)] = trial
+    return read_header(path), list(trials.values())
 
 
 class TrialLog:
     def __init__(self, path: Path, header: LogHeader) -> None:
-        self.path, self._header = path, header.model_dump_json()
+        self.path, self._header = path, json.dumps(header.model_dump(exclude_none=True))
 
-    def resume(self, fresh: bool) -> list[Trial]:
+    def resume(self, fresh: bool, complain: Callable[[str], None]) -> list[LoggedTrial]:
         """Return the earlier trials, or with `fresh` set them aside. Either way, find out now if we cannot write."""
         if fresh and self.path.exists():
             with writing(self.path):
                 self.path.rename(self.path.with_suffix(f".{time.time_ns()}.old"))
-        trials = read_log(self.path)[1]
+        trials = read_log(self.path, complain)[1]
         append_line(self.path, None, self._header)
         return trials
 
-    def append(self, trial: Trial) -> None:
-        append_line(self.path, trial.model_dump_json(exclude_defaults=True), self._header)
+    def append(self, trial: Trial, seed: int = 0, timeout: float | None = None) -> None:
+        logged = LoggedTrial.model_validate(trial.model_dump() | {"seed": seed, "timeout": timeout})
+        append_line(self.path, logged.model_dump_json(exclude_defaults=True), self._header)

@@ -25,7 +25,8 @@ def new_output(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     size = math.prod(shape) * kind.itemsize
     if size < _LARGE_BYTES:
         return np.empty(shape, kind)
-    return np.asarray(_Loan(_block(size + _PAGE), shape, kind))
+    array = np.asarray(_Loan(_block(size + _PAGE), shape, kind))
+    return array if array.dtype == kind else array.view(kind)  # the array interface has no name for bfloat16
 
 
 def address(array: np.ndarray) -> int:

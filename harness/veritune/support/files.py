@@ -1,17 +1,21 @@
 """Where Veritune's own files are, and how it writes any file."""
 
+import errno
 import hashlib
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from veritune.errors import StoreError
 
 PACKAGE = Path(__file__).resolve().parents[1]
+_FULL_DISK_BYTES = 2**20
+_DIGEST_LENGTH = 16
 
 
 def bundled(folder: str) -> Path:
@@ -20,13 +24,22 @@ def bundled(folder: str) -> Path:
     return installed if installed.is_dir() else PACKAGE.parents[1] / folder
 
 
-def cache_folder(*parts: str) -> Path:
-    """Return a folder of the user's cache. Everything in it can be made again."""
+def cache_root() -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    folder = Path(os.environ.get("VERITUNE_CACHE") or Path(base) / "veritune").absolute().joinpath(*parts)
-    with writing(folder, "set VERITUNE_CACHE to a writable folder"):
-        folder.mkdir(parents=True, exist_ok=True)
+    return Path(os.environ.get("VERITUNE_CACHE") or Path(base) / "veritune").absolute()
+
+
+def cache_folder(*parts: str) -> Path:
+    """Return a folder of the user's cache. All in it can be made again. A read-only cache may lack the folder."""
+    folder = cache_root().joinpath(*parts)
+    if not is_read_only(cache_root()):
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def is_read_only(folder: Path) -> bool:
+    return folder.is_dir() and not os.access(folder, os.W_OK)
 
 
 @contextmanager
@@ -35,7 +48,16 @@ def writing(path: Path, remedy: str = "nothing that was there before has changed
     try:
         yield
     except OSError as error:
+        if path.is_relative_to(cache_root()):
+            remedy = "that is Veritune's cache: make room there, or set VERITUNE_CACHE to a writable folder"
         raise StoreError(f"cannot write {path}: {error.strerror or error}; {remedy}") from error
+
+
+def require_space(folder: Path) -> None:
+    """Call this when a tool has failed in `folder`: on a full disk, its own account would mislead."""
+    with writing(folder):
+        if shutil.disk_usage(folder).free < _FULL_DISK_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -45,7 +67,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
+                file.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
@@ -53,12 +75,27 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
+def write_sealed(path: Path, content: bytes) -> None:
+    """Write a cache entry with its hash at the end, where it does not hinder a loader of libraries."""
+    write_atomically(path, content + digest(content).encode())
+
+
+def read_sealed(path: Path) -> bytes | None:
+    """Return what `write_sealed` wrote, or None if that is missing or damaged."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        content, seal = stored[:-_DIGEST_LENGTH], stored[-_DIGEST_LENGTH:]
+        if seal == digest(content).encode():
+            return content
+    return None
+
+
 def digest(*parts: object) -> str:
     """Return a short hash of bytes, or of values with a stable `repr`."""
     state = hashlib.sha256()
     for part in parts:
         state.update(hashlib.sha256(part if isinstance(part, bytes) else repr(part).encode()).digest())
-    return state.hexdigest()[:16]
+    return state.hexdigest()[:_DIGEST_LENGTH]
 
 
 @cache
@@ -71,6 +108,6 @@ def source_digest(*patterns: str) -> str:
 
 
 def without_prose(source: str) -> str:
-    """Drop docstrings, whole-line comments and blank lines, so that rewording them makes no result stale."""
+    """Drop docstrings, whole-line comments and blank lines, so that rewording them empties no cache."""
     code = re.sub(r'^[ \t]*(?:"""(?:(?!""")[\s\S])*"""|# .*|// .*)[ \t]*$', "", source, flags=re.MULTILINE)
     return "\n".join(filter(str.strip, code.splitlines()))

@@ -1,6 +1,7 @@
 """Compile and load C++ with the host's compiler."""
 
 import ctypes
+import itertools
 import os
 import platform
 import shlex
@@ -13,8 +14,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from veritune.errors import ToolchainError
-from veritune.support.files import cache_folder, digest, write_atomically, writing
+from veritune.errors import StoreError, ToolchainError
+from veritune.support.files import cache_folder, cache_root, digest, read_sealed, require_space, write_sealed, writing
+
+_loads = itertools.count(1)
 
 
 def compiler() -> list[str]:
@@ -29,40 +32,54 @@ def compiler() -> list[str]:
 
 def compile_shared(files: dict[str, str | bytes], arguments: Sequence[str]) -> bytes | str:
     """Write `files` to a scratch folder and compile there. Return the library, or the compiler's complaints."""
-    with writing(cache_folder()), tempfile.TemporaryDirectory() as name:
+    with (
+        writing(Path(tempfile.gettempdir()), "set TMPDIR to a folder with room"),
+        tempfile.TemporaryDirectory() as name,
+    ):
         scratch = Path(name)
         for file_name, content in files.items():
             (scratch / file_name).write_bytes(content.encode() if isinstance(content, str) else content)
         command = [*compiler(), "-shared", "-fPIC", "-pipe", "-o", "out.so", *arguments]
         environment = {**os.environ, "LC_ALL": "C"}
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace", env=environment)
-        return done.stderr if done.returncode else (scratch / "out.so").read_bytes()
+        if done.returncode:
+            require_space(scratch)
+            return done.stderr
+        return (scratch / "out.so").read_bytes()
 
 
 def cached_library(name: str, sources: Sequence[Path], flags: Sequence[str]) -> Path:
-    """Compile our own C++ once per version, compiler and processor."""
+    """Compile our own C++ once per version, compiler and processor, and again if the file has been damaged."""
     files: dict[str, str | bytes] = {path.name: path.read_bytes() for path in sources}
-    path = cache_folder("native") / f"{name}-{digest(files, flags, compiler(), processor())}.so"
-    if not path.exists():
+    folder = cache_folder("native")
+    if os.statvfs(cache_root()).f_flag & os.ST_NOEXEC:
+        raise StoreError(
+            f"the cache {cache_root()} is mounted noexec, so no library there can be loaded; "
+            "set VERITUNE_CACHE to a folder on another file system"
+        )
+    path = folder / f"{name}-{digest(files, flags, compiler(), processor())}.so"
+    if read_sealed(path) is None:
         with writing(path), FileLock(path.with_suffix(".lock")):
-            if not path.exists():
+            if read_sealed(path) is None:
                 units = [file_name for file_name in files if file_name.endswith(".cc")]
                 library = compile_shared(files, ["-std=c++17", *units, *flags])
                 if isinstance(library, str):
                     raise ToolchainError(
                         f"{compiler()[0]} cannot compile the {name}; use g++ 12 or newer:\n{library[:800]}"
                     )
-                write_atomically(path, library)
+                write_sealed(path, library)
     return path
 
 
 def load_bytes(library: bytes) -> ctypes.CDLL:
-    # In the cache rather than the system's temporary folder, which is often mounted noexec.
-    folder = cache_folder("native")
-    with writing(folder), tempfile.NamedTemporaryFile(dir=folder, suffix=".so") as file:
+    """Load from memory, which needs no folder that is writable or may hold programs."""
+    # The loader knows a library by its path, and descriptors are used again. So each load spells its number into the
+    # path, in binary, with "./" and "/", neither of which changes where the path leads.
+    spelling = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
+    with os.fdopen(os.memfd_create("veritune-kernel"), "wb") as file:
         file.write(library)
         file.flush()
-        return ctypes.CDLL(file.name)
+        return ctypes.CDLL(f"/proc/self/fd/{spelling}{file.fileno()}")
 
 
 @cache

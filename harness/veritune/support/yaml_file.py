@@ -4,12 +4,13 @@ Scalars stay text. Whoever knows what a value means converts it with `parsing`, 
 they look.
 """
 
-import codecs
+import itertools
+import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import yaml
 
@@ -19,7 +20,8 @@ from veritune.support import parsing
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 16
 MAX_VALUES = 1_000_000
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_TOO_MANY = f"the file expands past the limit of {MAX_VALUES:,} values"
 T = TypeVar("T")
 
 
@@ -87,9 +89,12 @@ class Item:
 
 def read(path: Path) -> Item:
     """Parse `path`. Keys are folded by `parsing.key`; anchors and `<<` merges are resolved."""
-    text = _decode(path)
+    text = _read_text(path)
     try:
-        return _Parser(path, yaml.parse(text, _LOADER)).document()
+        items: dict[yaml.Node, Item | None] = {}
+        roots = [_item(path, node, items) for node in yaml.compose_all(text, _LimitedLoader)]
+    except _PastLimit as error:
+        raise LocatedError(f"{path}:{error.line}: {error.cause}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         lines = [*text.splitlines(), ""]
@@ -100,9 +105,15 @@ def read(path: Path) -> Item:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise LocatedError(f"{path}:{line}: not a text file: {error.reason}") from None
+    roots = [root for root in roots if root.value is not None]
+    if not roots:
+        raise LocatedError(f"{path}:1: the file is empty")
+    if len(roots) > 1:
+        raise roots[1].error("a second YAML document; put everything in one")
+    return roots[0]
 
 
-def _decode(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -110,64 +121,61 @@ def _decode(path: Path) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encodings = ["utf-32"]
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in data[:2]:
-        encodings = ["utf-16-le" if data[0] else "utf-16-be"]
-    else:
-        encodings = ["utf-8-sig", "cp1252"]
-    for encoding in encodings:
-        try:
-            return data.decode(encoding).replace("\u00a0", " ").rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path} is not text in UTF-8 or UTF-16")
+    # YAML's encodings are JSON's. A byte of any other does no harm in a comment, and is refused in a value.
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    return text.replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a")
 
 
-class _Parser:
-    """Builds items from parser events, so that a limit is met before the rest of the file is looked at."""
+@dataclass
+class _PastLimit(Exception):
+    line: int
+    cause: str
 
-    def __init__(self, path: Path, events: Iterator[yaml.Event]) -> None:
-        self.path = path
-        self.events = events
-        self.anchors: dict[str, Item] = {}
 
-    def document(self) -> Item:
-        roots = [self._item(event, 0) for event in self.events if isinstance(event, yaml.NodeEvent)]
-        roots = [root for root in roots if root.value is not None]
-        if not roots:
-            raise LocatedError(f"{self.path}:1: the file is empty")
-        if len(roots) > 1:
-            raise roots[1].error("a second YAML document; put everything in one")
-        return roots[0]
+class _LimitedLoader(yaml.composer.Composer, yaml.CBaseLoader):
+    """PyYAML's composer over libyaml's parser. libyaml's own composer would overflow the stack on a deep file."""
 
-    def _item(self, event: yaml.NodeEvent, depth: int) -> Item:
-        item = Item(self.path, event.start_mark.line + 1 if event.start_mark else 1, None)
-        if depth > MAX_DEPTH:
-            raise item.error(f"nested deeper than the limit of {MAX_DEPTH} levels")
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                raise item.error(f"the alias *{event.anchor} has no anchor before it")
-            named = self.anchors[event.anchor]
-            return Item(self.path, named.line, named.value, size=named.size)
-        tag = getattr(event, "tag", None)
-        if tag and tag.removeprefix("tag:yaml.org,2002:") not in ("str", "int", "float", "bool", "seq", "map"):
-            raise item.error(f"the tag {tag} is not supported")
-        if isinstance(event, yaml.ScalarEvent):
-            item.value = None if not event.style and event.value.lower() in ("", "~", "null") else event.value
-        else:
-            children = []
-            while isinstance(child := next(self.events), yaml.NodeEvent):
-                children.append(self._item(child, depth + 1))
-                item.size += children[-1].size
-                if item.size > MAX_VALUES:
-                    raise children[-1].error(f"the file expands past the limit of {MAX_VALUES:,} values")
-            item.value = children if isinstance(event, yaml.SequenceStartEvent) else _pair_up(children)
-        if event.anchor:
-            self.anchors[event.anchor] = item
+    def __init__(self, text: str) -> None:
+        yaml.CBaseLoader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+        self._depth = self._values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event: Any = self.peek_event()
+        self._values += 1
+        if self._depth > MAX_DEPTH or self._values > MAX_VALUES:
+            raise _PastLimit(event.start_mark.line + 1, _TOO_DEEP if self._depth > MAX_DEPTH else _TOO_MANY)
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets a name be anchored again
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+
+def _item(path: Path, node: yaml.Node, items: dict[yaml.Node, Item | None]) -> Item:
+    """An alias is its anchor's node again, so `items` keeps each collection that has been begun or finished."""
+    item = Item(path, node.start_mark.line + 1, None)
+    if node.tag.removeprefix("tag:yaml.org,2002:") not in ("str", "int", "float", "bool", "seq", "map"):
+        raise item.error(f"the tag {node.tag} is not supported")
+    if isinstance(node, yaml.ScalarNode):
+        if "\N{REPLACEMENT CHARACTER}" in node.value:
+            raise item.error(f"{node.value!r} is not in UTF-8 or UTF-16; save the file as one of those")
+        item.value = None if not node.style and node.value.lower() in ("", "~", "null") else node.value
         return item
+    if node in items:
+        if (finished := items[node]) is None:
+            raise item.error("this value holds an alias of itself")
+        return replace(finished)
+    items[node] = None
+    is_list = isinstance(node, yaml.SequenceNode)
+    children = [_item(path, child, items) for child in (node.value if is_list else itertools.chain(*node.value))]
+    item.size += sum(child.size for child in children)
+    if item.size > MAX_VALUES:
+        raise item.error(_TOO_MANY)
+    item.value = children if is_list else _pair_up(children)
+    items[node] = item
+    return item
 
 
 def _pair_up(children: list[Item]) -> dict[str, Item]:

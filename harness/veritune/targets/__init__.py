@@ -3,9 +3,10 @@
 import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 
-from veritune.errors import ToolchainError
+from veritune.errors import InputError, ToolchainError
 from veritune.support import parsing
 from veritune.targets.base import Target
 
@@ -24,6 +25,21 @@ def read_name(name: object) -> str:
     return parsing.choice(name, "target", [AUTO, *known()])
 
 
+def read_chip(name: object) -> str:
+    return next(kind for kind in known().values() if kind.takes_chip).read_chip(str(name))
+
+
+def chip_of(name: str, device: str) -> str | None:
+    """The chip of a stored result. A device that has one ends with its name."""
+    with suppress(InputError, KeyError):
+        return known()[name].read_chip(device.rpartition(" ")[2])
+    return None
+
+
+def takes_chip(name: str) -> bool:
+    return name == AUTO or known()[name].takes_chip
+
+
 def select(
     name: str, device_ids: Sequence[int] = (), say: Callable[[str], None] = lambda _: None, chip: str | None = None
 ) -> Target:
@@ -33,7 +49,7 @@ def select(
         return known()[name].locate(device_ids, chip)
     passed_over: list[str] = []
     for kind in known().values():
-        reason = kind.why_absent()
+        reason = "it takes no chip" if chip is not None and not kind.takes_chip else kind.why_absent()
         if reason is None:
             try:
                 target = kind.locate(device_ids, chip)

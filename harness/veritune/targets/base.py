@@ -14,7 +14,7 @@ from veritune.checking.buffers import Guarded
 from veritune.checking.domain import Domain
 from veritune.errors import InputError
 from veritune.search.space import Config, Space
-from veritune.support.files import digest, source_digest, without_prose
+from veritune.support.files import digest, source_digest
 from veritune.workers.job import Job
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
@@ -197,6 +197,6 @@ class Target(ABC):
     def fingerprint(self, workload: Workload) -> dict[str, str]:
         """Keys what can be thrown away: cached kernels and resumable trials. A record follows `code` instead."""
         return self.toolchain_fingerprint() | {
-            "program": digest(without_prose(workload.op.source)),
+            "program": workload.op.fingerprint(workload),
             "veritune": source_digest(*_DECISIVE_SOURCE),
         }

@@ -20,6 +20,7 @@ T = TypeVar("T")
 _RETRIES = 3
 _CONNECT_SECONDS = 10
 _NODE_LABEL = "ray.io/node-id"
+_GRANTED_CARD = (0,)  # a job sees only the card that Ray has given it, under this number
 
 
 class Cluster:
@@ -39,16 +40,21 @@ class Cluster:
             raise ToolchainError(f"cannot connect to Ray at {address}: {error}") from None
         self._ray = ray
 
-    def locate(self, name: str, device_ids: Sequence[int], say: Callable[[str], None]) -> tuple[Target, Workers]:
+    def locate(
+        self, name: str, device_ids: Sequence[int], chip: str | None, say: Callable[[str], None]
+    ) -> tuple[Target, Workers]:
         """Return the target with workers on the largest group of like nodes, whose times can be compared."""
         ray = self._ray
-        cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
+        nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        cores = {node: int(resources["CPU"]) for node, resources in nodes.items() if resources.get("CPU", 0) >= 1}
         probe = ray.remote(num_cpus=0, max_retries=_RETRIES)(_probe)
-        asked = {
-            node: probe.options(label_selector={_NODE_LABEL: node}).remote(name, device_ids, _version())
-            for node in cores
-            if cores[node]
-        }
+        asked = {}
+        for node in cores:
+            card = _card_request(name, nodes[node])
+            if card and device_ids:
+                raise InputError("Ray chooses the card for each job, so --ray takes no device")
+            on_node = probe.options(label_selector={_NODE_LABEL: node}, resources=card)
+            asked[node] = on_node.remote(name, _GRANTED_CARD if card else device_ids, chip, _version())
         groups: dict[Target, list[str]] = defaultdict(list)
         refusals = []
         for node, answer in asked.items():
@@ -62,22 +68,26 @@ class Cluster:
                 groups[found].append(node)
         if not groups:
             raise ToolchainError(f"no Ray node can serve {name}: {'; '.join(set(refusals)) or 'none has a CPU'}")
-        target, nodes = max(groups.items(), key=lambda group: (len(group[1]), group[0].device))
-        say(f"{target.name} runs on {len(nodes)} of {len(asked)} Ray nodes ({target.device})")
-        return target, _RayWorkers(ray, {node: cores[node] for node in nodes})
+        target, alike = max(groups.items(), key=lambda group: (len(group[1]), group[0].device))
+        say(f"{target.name} runs on {len(alike)} of {len(asked)} Ray nodes ({target.device})")
+        card = _card_request(target.name, nodes[alike[0]])
+        return target, _RayWorkers(ray, {node: cores[node] for node in alike}, card)
 
 
 class _RayWorkers(Workers):
-    def __init__(self, ray: Any, cores: dict[str, int]) -> None:
+    is_local = False
+
+    def __init__(self, ray: Any, cores: dict[str, int], card: dict[str, int]) -> None:
         super().__init__(sum(cores.values()))
         self.machines = len(cores)
-        self._ray, self._whole_node = ray, min(cores.values())
+        self._ray, self._whole_node, self._card = ray, min(cores.values()), card
         self._task = ray.remote(max_retries=_RETRIES, label_selector={_NODE_LABEL: f"in({','.join(cores)})"})(_run)
         self._running: set[Any] = set()
 
     def run(self, job: Job[T]) -> T | Failure:
-        # A timed job takes all of a node's cores, so that nothing else is placed beside it.
-        reference = self._task.options(num_cpus=self._whole_node if job.timed else 1).remote(job)
+        # A timed job takes all of a node's cores, so that nothing else is placed beside it. No other touches a card.
+        needs = {"num_cpus": self._whole_node, "resources": self._card} if job.timed else {"num_cpus": 1}
+        reference = self._task.options(**needs).remote(job)
         self._running.add(reference)
         try:
             while not self._ray.wait([reference], timeout=0.2)[0]:
@@ -85,6 +95,8 @@ class _RayWorkers(Workers):
                     raise CancelledError
             result = self._ray.get(reference)
         except self._ray.exceptions.RayError as error:
+            if self._cancelled.is_set():
+                raise CancelledError from None
             raise ToolchainError(f"Ray could not run a job in {_RETRIES + 1} tries: {type(error).__name__}") from None
         finally:
             self._running.discard(reference)
@@ -95,6 +107,12 @@ class _RayWorkers(Workers):
     def _cancel_jobs(self) -> None:
         for reference in list(self._running):
             self._ray.cancel(reference, force=True)
+
+
+def _card_request(target_name: str, offered: dict[str, float]) -> dict[str, int]:
+    """Ray hides a node's cards from a job that has not asked for one."""
+    kinds = [kind for kind in targets.known().values() if target_name in (kind.name, targets.AUTO)]
+    return {kind.ray_resource: 1 for kind in kinds if kind.ray_resource and offered.get(kind.ray_resource, 0) >= 1}
 
 
 def _require_listening(address: str) -> None:
@@ -111,14 +129,14 @@ def _require_listening(address: str) -> None:
 
 
 def _version() -> str:
-    return source_digest("**/*.py", "**/*.cc", "**/*.h")
+    return source_digest("**/*.py", "**/*.cc", "**/*.h", "targets/**/*.yaml")
 
 
-def _probe(name: str, device_ids: Sequence[int], version: str) -> Target | str:
+def _probe(name: str, device_ids: Sequence[int], chip: str | None, version: str) -> Target | str:
     if version != _version():
         return "its Veritune differs from the driver's"
     try:
-        return targets.select(name, device_ids)
+        return targets.select(name, device_ids, chip=chip)
     except VerituneError as error:
         return str(error)
 

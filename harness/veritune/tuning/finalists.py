@@ -9,6 +9,7 @@ from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.measure.timing import ROUND_SECONDS, Timing
 from veritune.measure.trial import Trial
 from veritune.search.space import Config
+from veritune.store.formats import doubts
 from veritune.workers.job import Failure
 
 _FINALISTS = 6
@@ -26,15 +27,14 @@ class Standing:
     timing: Timing
 
     @property
-    def rank(self) -> tuple[bool, float]:
-        """A clean kernel beats any that has warnings."""
-        return bool(self.trial.warnings), self.timing.median_us
+    def rank(self) -> tuple[int, float]:
+        return doubts(self.trial.warnings), self.timing.median_us
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
     """The verified trials, best first, by the rule of `Standing.rank`."""
     verified = [trial for trial in trials if trial.time_us]
-    return sorted(verified, key=lambda trial: (bool(trial.warnings), trial.time_us))
+    return sorted(verified, key=lambda trial: (doubts(trial.warnings), trial.time_us))
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Final:
         return winner, baseline
 
     def _keeps_its_place(self, held: Standing, winner: Standing, baseline: Standing | None) -> bool:
-        if (held.trial.warnings and not winner.trial.warnings) or (baseline and baseline.rank < held.rank):
+        if doubts(held.trial.warnings) > doubts(winner.trial.warnings) or (baseline and baseline.rank < held.rank):
             return False
         return winner.timing.median_us >= held.timing.median_us * (_MARGIN if self._measured else 1)
 

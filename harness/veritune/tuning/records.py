@@ -1,12 +1,13 @@
 """Make a record from a verified, timed config."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from veritune.measure.evaluator import Evaluator
 from veritune.measure.trial import Trial, count_by_cause, count_by_status
-from veritune.store.formats import Record, SearchSummary, Verification
+from veritune.store.formats import Record, SearchSummary, Verification, doubts
 from veritune.store.results import Results
 from veritune.support import formatting
+from veritune.tuning import slowdown
 from veritune.tuning.finalists import Standing
 
 
@@ -22,8 +23,9 @@ def new_record(
     measured = target.time_kind == "measured"
     verification = Verification(
         rule=f"every element against float64 NumPy, {suite.tolerance.describe(suite.workload.dtype)}",
-        input_sets=suite.names(),
+        input_sets=evaluator.suite_for(winner.trial.config).names(),
         seeds=seeds,
+        skip_rows=list(suite.skip_rows),
         max_abs_error=winner.trial.max_abs_error,
     )
     return Record.model_validate(
@@ -32,6 +34,7 @@ def new_record(
             "version": Record.VERSION,
             "fingerprint": {"compiler": target.toolchain_fingerprint()["compiler"]},
             "config": winner.trial.config,
+            "applying": list(target.space(suite.workload).applying(winner.trial.config)),
             "code": winner.trial.code,
             "warnings": winner.trial.warnings,
             "timing_version": target.timing_version,
@@ -50,7 +53,35 @@ def new_record(
     )
 
 
-def with_time_of(record: Record, saved: Record) -> Record:
+def successor(
+    new: Record, saved: Record, holder: Trial | None, accept: bool, say: Callable[[str], None]
+) -> Record | None:
+    """Return what to store in place of `saved`, or None if that would hide a slowdown.
+
+    `holder` is the saved config's trial in this search.
+    """
+    if saved.why_not_comparable(new.timing_version):
+        return new
+    if new.time_kind == "measured" and holder and holder.code == saved.code and not accept:
+        # The recorded kernel itself ran in the final race, which is a better judge than a time from another day.
+        is_worse_reading = new.time_us > saved.time_us or not new.timing.is_steady
+        return _with_time_of(new, saved) if new.code == saved.code and is_worse_reading else new
+    if not slowdown.compare(saved, [new.timing]).slower:
+        return new
+    times = both_times(new.time_us, saved)
+    if accept:
+        say(f"accepted a slower kernel: {times}")
+    elif holder and holder.status == "wrong":
+        say(f"the saved config is wrong, so a slower one replaces it: {times}")
+    elif holder and saved.code in (holder.code, None) and doubts(holder.warnings) > doubts(new.warnings):
+        say(f"the saved config has warnings, so a slower, clean one replaces it: {times}")
+    else:
+        say(f"the best kernel found takes {times}. The record stays; --accept replaces it")
+        return None
+    return new
+
+
+def _with_time_of(record: Record, saved: Record) -> Record:
     """Keep an earlier reading of the same kernel, so that timing it again never eases the nightly's baseline."""
     kept = {name: getattr(saved, name) for name in ("time_us", "spread_us", "yardstick_ratio", "undisturbed_us")}
     baseline_time_us = record.speed_up and round(record.speed_up * saved.time_us, 3)
@@ -65,7 +96,9 @@ def both_times(now_us: float, saved: Record) -> str:
 def summarise_search(history: Sequence[Trial], seed: int) -> SearchSummary:
     trials = [trial for trial in history if trial.budgeted]
     curve: list[tuple[int, float]] = []
+    fewest_doubts = min((doubts(trial.warnings) for trial in trials if trial.time_us), default=0)
     for number, trial in enumerate(trials, 1):
-        if trial.time_us and (not curve or trial.time_us < curve[-1][1]):
+        could_win = doubts(trial.warnings) == fewest_doubts
+        if could_win and trial.time_us and (not curve or trial.time_us < curve[-1][1]):
             curve.append((number, trial.time_us))
     return SearchSummary(seed=seed, trials=count_by_status(trials), rejects=count_by_cause(trials), curve=curve)

@@ -3,23 +3,26 @@
 import itertools
 import math
 import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
-from veritune.checking.suite import Suite, require_memory
 from veritune.errors import InputError
 from veritune.measure.evaluator import Evaluator
 from veritune.measure.trial import Trial
-from veritune.search.space import Config, Space
+from veritune.search.space import Config, Point, Space
 from veritune.search.strategy import Search
 from veritune.store import neighbours
 from veritune.store.formats import Record
 from veritune.store.results import Results
 from veritune.targets.base import Target
-from veritune.tuning import slowdown
 from veritune.tuning.finalists import Final, ranked
-from veritune.tuning.records import both_times, new_record, summarise_search, with_time_of
+from veritune.tuning.placement import require_room
+from veritune.tuning.records import new_record, successor, summarise_search
 from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import Settings
+from veritune.workers.job import was_stopped
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
@@ -31,74 +34,176 @@ def tune(
     workload: Workload, target: Target, results: Results, settings: Settings, workers: Workers, watcher: Watcher
 ) -> TuneResult:
     """Search, then save the best verified config. Ctrl-C ends the search early; what it has found is still saved."""
-    start = time.monotonic()
     target.require_support(workload)
-    require_memory(workload)
-    saved = results.find(workload, target)
-    log = results.log(workload, target, settings.tolerance)
-    space = target.space(workload, workers, settings.space)
-    incumbent = _incumbent(saved, space, target.space(workload) if settings.space else space, watcher)
-    trials = {
-        space.point(trial.config): trial
-        for trial in log.resume(settings.fresh)
-        if space.contains(trial.config) or trial.config in (*space.baselines, incumbent)
-    }
-    budget = settings.trials or target.default_trials
-    resumed = [trial for trial in trials.values() if trial.budgeted]
-    result = TuneResult(
-        workload, target.name, target.device, target.time_kind, results.path(workload, target), [], len(resumed)
-    )
+    require_room(workload, workers)
+    return _Tuning(
+        Evaluator(target, settings.suite(workload), workers, settings.timeout), results, settings, watcher
+    ).run()
 
-    first = [*filter(None, [incumbent]), *_suggestions(workload, target, space, results, settings, workers, watcher)]
-    past = (
-        neighbours.experience(workload, target, space, results, log.path, watcher.note) if settings.warm_start else []
-    )
-    search = Search(space, settings.seed, first, past)
-    for trial in resumed:
-        search.tell(trial.config, trial.time_us)
-    suite = Suite(workload, settings.seed, target.non_finite, settings.tolerance)
-    evaluator = Evaluator(target, suite, workers, settings.timeout)
 
-    def record(trial: Trial) -> None:
-        log.append(trial)
-        trials[space.point(trial.config)] = trial
+class _Tuning:
+    def __init__(self, evaluator: Evaluator, results: Results, settings: Settings, watcher: Watcher) -> None:
+        self._start = time.monotonic()
+        self._evaluator, self._results, self._settings, self._watcher = evaluator, results, settings, watcher
+        self._workload, self._target = workload, target = evaluator.workload, evaluator.target
+        self._budget = settings.trials or target.default_trials
+        self._saved = results.find(workload, target)
+        self._space = space = target.space(workload, evaluator.workers, settings.space)
+        self._incumbent = _incumbent(self._saved, space, target.space(workload) if settings.space else space, watcher)
+        self._log = results.log(target, evaluator.suite)
+        self._trials: dict[Point, Trial] = {}
+        self._to_try_again: list[Config] = []
+        for trial in self._log.resume(settings.fresh, watcher.note):
+            trial.config = trial.config | space.complete(trial.config)
+            if space.contains(trial.config) or trial.config in (*space.baselines, self._incumbent):
+                if _may_pass_next_time(trial):
+                    self._to_try_again.append(trial.config)
+                else:
+                    self._trials[space.point(trial.config)] = trial
 
-    def conclude(final: Final) -> None:
-        winner, baseline = final.decide([*trials.values()], space.baselines, incumbent)
-        holder = trials.get(space.point(incumbent)) if incumbent else None
+    def run(self) -> TuneResult:
+        target, resumed = self._target, self._budgeted()
+        path = self._results.path(self._workload, target)
+        result = TuneResult(self._workload, target.name, target.device, target.time_kind, path, [], len(resumed))
+        search, opening = self._new_search()
+        self._watcher.started(self._workload, target, self._budget, resumed)
+        if self._to_try_again:
+            self._watcher.note(f"trials that timed out or crashed are tried again: {len(self._to_try_again)}")
+        try:
+            self._search(search, opening)
+            self._conclude(result, hurried=False)
+        except KeyboardInterrupt:
+            result.interrupted = True
+            self._conclude(result, hurried=True)
+        result.history = list(self._trials.values())
+        result.seconds, result.model_seconds = round(time.monotonic() - self._start, 1), round(search.seconds, 2)
+        return result
+
+    def _new_search(self) -> tuple[Search, list[Config]]:
+        """Also return the configs that the search is given to try before it chooses its own."""
+        settings, space = self._settings, self._space
+        known = self._workload, self._target, space, self._results
+        rehearsal = self._rehearse()
+        suggested = [trial.config for trial in ranked(rehearsal)[:_SHORTLIST]]
+        if settings.warm_start and not rehearsal:
+            for hint in itertools.islice(neighbours.hints(*known, self._watcher.note), _HINTS):
+                if hint.borrowed and not suggested:
+                    self._watcher.note(f"starting from {hint.origin}")
+                suggested.append(hint.config)
+        first = [*filter(None, [self._incumbent]), *filter(space.contains, suggested), *space.defaults[:2]]
+        first += self._to_try_again
+        past = neighbours.experience(*known, self._log.path, self._watcher.note) if settings.warm_start else []
+        search = Search(space, settings.seed, first, past)
+        for trial in rehearsal:
+            if space.contains(trial.config):
+                search.tell_estimate(trial.config, neighbours.search_time(trial), _figures(trial.estimate or {}))
+        for trial in self._budgeted():
+            search.tell(trial.config, neighbours.search_time(trial))
+        return search, first
+
+    def _rehearse(self) -> list[Trial]:
+        """Search on a cheaper target, if there is one, and return its trials."""
+        cheaper = self._target.shortlist_target()
+        if cheaper is None:
+            return []
+        self._watcher.note(f"making a shortlist on {cheaper.name} first")
+        settings = replace(self._settings, fresh=False, accept=False)
+        rehearsal = tune(self._workload, cheaper, self._results, settings, self._evaluator.workers, self._watcher)
+        if rehearsal.interrupted:
+            raise KeyboardInterrupt
+        return rehearsal.history
+
+    def _search(self, search: Search, opening: list[Config]) -> None:
+        """The baselines take the budget's last trials, so that when they finish has no say in what is proposed."""
+        baselines = self._space.baselines
+        late = [config for config in self._untried(baselines) if config not in opening]
+        after_opening = len(self._budgeted()) + len(self._untried(opening))
+        with self._started_early(late):
+            self._follow(search, max(self._budget - len(late), min(self._budget, after_opening)))
+            room = max(0, self._budget - len(self._budgeted()))
+            self._try(search, self._untried(baselines)[:room])
+            self._follow(search, self._budget)
+            self._watcher.deciding()
+            # A budget too small for the baselines and the saved config must not let a worse config win.
+            for trial in self._evaluator.evaluate(self._untried([*baselines, *filter(None, [self._incumbent])])):
+                self._keep(trial.model_copy(update={"budgeted": False}))
+
+    @contextmanager
+    def _started_early(self, configs: Sequence[Config]) -> Iterator[None]:
+        """Build and check these beside the search, on the cores that it leaves idle at the end of each batch."""
+        workers = self._evaluator.workers
+        if self._target.time_kind == "measured" or workers.width == 1:  # a measurement needs the machine to itself
+            configs = []
+        with workers.started(self._evaluator.examine, configs, max(1, workers.width - 1)) as futures:
+            try:
+                yield
+            except KeyboardInterrupt:
+                for future in futures:
+                    if future.done() and not future.exception() and future.result().passed:
+                        trial = future.result().trial
+                        if self._untried([trial.config]):
+                            self._keep(trial.model_copy(update={"budgeted": False}))
+                raise
+
+    def _follow(self, search: Search, total: int) -> None:
+        """Try what the search proposes, until there are `total` trials or the time is up."""
+        batches = search.batches(total)
+        while not self._is_out_of_time() and (batch := next(batches, None)):
+            self._try(search, batch)
+
+    def _is_out_of_time(self) -> bool:
+        """The first batch always runs."""
+        has_begun = len(self._trials) > 0
+        return has_begun and time.monotonic() - self._start > (self._settings.time_budget or math.inf)
+
+    def _try(self, search: Search, configs: Sequence[Config]) -> None:
+        for trial in self._evaluator.evaluate(configs):
+            self._keep(trial)
+            search.tell(trial.config, neighbours.search_time(trial))
+            self._watcher.tried(trial)
+
+    def _keep(self, trial: Trial, seed: int | None = None) -> None:
+        self._log.append(trial, self._settings.seed if seed is None else seed, self._settings.timeout)
+        self._trials[self._space.point(trial.config)] = trial
+
+    def _budgeted(self) -> list[Trial]:
+        return [trial for trial in self._trials.values() if trial.budgeted]
+
+    def _untried(self, configs: Sequence[Config]) -> list[Config]:
+        by_point = {self._space.point(config): config for config in configs}
+        return [config for point, config in by_point.items() if point not in self._trials]
+
+    def _conclude(self, result: TuneResult, hurried: bool) -> None:
+        saved, incumbent, seed = self._saved, self._incumbent, self._settings.seed
+        final: Final = Final(self._evaluator, lambda trial: self._keep(trial, final.seed), hurried)
+        winner, baseline = final.decide([*self._trials.values()], self._space.baselines, incumbent)
+        holder = self._trials.get(self._space.point(incumbent)) if incumbent else None
         if winner is None or (incumbent and holder is None):
             return  # a saved config that this run has not judged keeps its place
-        seeds = sorted({settings.seed, final.seed})
-        summary = summarise_search([*trials.values()], settings.seed)
-        new = new_record(results, evaluator, winner, baseline, seeds, summary)
-        successor = _successor(new, saved, holder, settings.accept, watcher) if saved else new
-        if successor is None:
+        summary = summarise_search([*self._trials.values()], seed)
+        new = new_record(self._results, self._evaluator, winner, baseline, sorted({seed, final.seed}), summary)
+        to_store = successor(new, saved, holder, self._settings.accept, self._watcher.note) if saved else new
+        if to_store is None:
             result.record, result.refused = saved, new
             return
-        result.record, result.path = results.save(workload, target, successor, saved), results.path(workload, target)
+        result.record = self._results.save(self._workload, self._target, to_store, saved)
+        result.path = self._results.path(self._workload, self._target)
         result.kept_saved_config = result.record.config == incumbent
 
-    watcher.started(workload, target, budget, resumed)
-    try:
-        for batch in search.batches(budget):
-            for trial in evaluator.evaluate(batch):
-                record(trial)
-                search.tell(trial.config, trial.time_us)
-                watcher.tried(trial)
-            if time.monotonic() - start > (settings.time_budget or math.inf):
-                break
-        watcher.deciding()
-        # A budget too small for the baselines and the saved config must not let a worse config win.
-        owed = [config for config in (*space.baselines, incumbent) if config and space.point(config) not in trials]
-        for trial in evaluator.evaluate(owed):
-            record(trial.model_copy(update={"budgeted": False}))
-        conclude(Final(evaluator, record))
-    except KeyboardInterrupt:
-        result.interrupted = True
-        conclude(Final(evaluator, record, hurried=True))
-    result.history = list(trials.values())
-    result.seconds, result.model_seconds = round(time.monotonic() - start, 1), round(search.seconds, 2)
-    return result
+
+def _may_pass_next_time(trial: Trial) -> bool:
+    return trial.status in ("timed_out", "crashed") or (trial.status == "build_failed" and was_stopped(trial.cause))
+
+
+def _figures(estimate: Mapping[str, Any]) -> dict[str, float]:
+    """Every number of an estimate, under a flat name."""
+    figures: dict[str, float] = {}
+    for name, value in estimate.items():
+        if isinstance(value, Mapping):
+            figures |= {f"{name}.{inner}": number for inner, number in _figures(value).items()}
+        elif isinstance(value, int | float):
+            figures[name] = float(value)
+    return figures
 
 
 def _incumbent(saved: Record | None, space: Space, built_in: Space, watcher: Watcher) -> Config | None:
@@ -110,54 +215,3 @@ def _incumbent(saved: Record | None, space: Space, built_in: Space, watcher: Wat
     except InputError:
         watcher.note("the saved config no longer exists, so it is only a hint")
         return space.adapt(saved.config)
-
-
-def _successor(new: Record, saved: Record, holder: Trial | None, accept: bool, watcher: Watcher) -> Record | None:
-    """Return what to store in place of `saved`, or None if that would hide a slowdown.
-
-    `holder` is the saved config's trial in this search.
-    """
-    if saved.why_not_comparable(new.timing_version):
-        return new
-    if new.time_kind == "measured" and holder and holder.code == saved.code and not accept:
-        # The recorded kernel itself ran in the final race, which is a better judge than a time from another day.
-        is_worse_reading = new.time_us > saved.time_us or not new.timing.is_steady
-        return with_time_of(new, saved) if new.code == saved.code and is_worse_reading else new
-    if not slowdown.compare(saved, [new.timing]).slower:
-        return new
-    times = both_times(new.time_us, saved)
-    if accept:
-        watcher.note(f"accepted a slower kernel: {times}")
-    elif holder and holder.status == "wrong":
-        watcher.note(f"the saved config is wrong, so a slower one replaces it: {times}")
-    elif holder and holder.code == saved.code and holder.warnings and not new.warnings:
-        watcher.note(f"the saved config has warnings, so a slower, clean one replaces it: {times}")
-    else:
-        watcher.note(f"the best kernel found takes {times}. The record stays; --accept replaces it")
-        return None
-    return new
-
-
-def _suggestions(
-    workload: Workload,
-    target: Target,
-    space: Space,
-    results: Results,
-    settings: Settings,
-    workers: Workers,
-    watcher: Watcher,
-) -> list[Config]:
-    """The configs to try before the search chooses its own."""
-    suggested = []
-    if cheaper := target.shortlist_target():
-        watcher.note(f"making a shortlist on {cheaper.name} first")
-        rehearsal = tune(workload, cheaper, results, replace(settings, fresh=False), workers, watcher)
-        if rehearsal.interrupted:
-            raise KeyboardInterrupt
-        suggested += [trial.config for trial in ranked(rehearsal.history)[:_SHORTLIST]]
-    elif settings.warm_start:
-        for hint in itertools.islice(neighbours.hints(workload, target, space, results, watcher.note), _HINTS):
-            if hint.borrowed and not suggested:
-                watcher.note(f"starting from {hint.origin}")
-            suggested.append(hint.config)
-    return [*filter(space.contains, suggested), *space.defaults[:2], *space.baselines]

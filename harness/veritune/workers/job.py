@@ -25,14 +25,20 @@ class Job(Generic[T]):
 
 @dataclass(frozen=True)
 class Failure:
-    """A job that gave no result."""
+    """A job that gave no result. `log` is the end of what it printed."""
 
     kind: Literal["raised", "crashed", "timed_out"]
     cause: str
+    log: str = ""
 
 
 class CandidateError(Exception):
     """Raised inside a job to reject its candidate with a message that needs no traceback."""
+
+
+def was_stopped(cause: str) -> bool:
+    """Whether a `Failure`'s cause tells of a process that died, which the machine or a limit may have brought about."""
+    return cause.startswith(("killed by", "exited early", "out of memory", "its worker was killed"))
 
 
 def shared_scratch() -> Path:

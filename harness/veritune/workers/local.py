@@ -10,8 +10,8 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 import psutil
 
 from veritune.errors import VerituneError
-from veritune.support.files import PACKAGE, cache_folder, writing
+from veritune.support.files import PACKAGE, cache_folder, cache_root, is_read_only, writing
 from veritune.workers.job import SCRATCH_VARIABLE, Failure, Job
 
 T = TypeVar("T")
@@ -38,14 +38,21 @@ def usable_cores() -> int:
 class Workers:
     """One run's access to the fork servers. A job that uses more than `memory` bytes is stopped."""
 
+    is_local = True
+
     def __init__(self, width: int | None = None, memory: int | None = None) -> None:
         self.width, self.machines = width or usable_cores(), 1
         self._memory = memory or psutil.virtual_memory().total // 2
         self._busy: set[_Server] = set()
         self._cancelled = threading.Event()
+        self._slots = threading.Semaphore(self.width)
 
     def run(self, job: Job[T]) -> T | Failure:
         """Return the job's result or its failure. An error that is the user's to mend is raised."""
+        with self._slots:
+            return self._run(job)
+
+    def _run(self, job: Job[T]) -> T | Failure:
         server = _servers.take(pickle.dumps(job.preload) if job.preload else None)
         self._busy.add(server)
         try:
@@ -70,11 +77,17 @@ class Workers:
 
         Leaving early stops the jobs under way.
         """
-        with ThreadPoolExecutor(self.machines if timed else self.width) as threads:
+        with self.started(function, items, self.machines if timed else self.width) as futures:
+            for future in futures:
+                yield future.result()
+
+    @contextmanager
+    def started(self, function: Callable[[Item], T], items: Iterable[Item], at_once: int) -> Iterator[list[Future[T]]]:
+        """As `map`, while the caller goes on. Its own jobs share the `width` with these."""
+        with ThreadPoolExecutor(at_once) as threads:
             futures = [threads.submit(function, item) for item in items]
             try:
-                for future in futures:
-                    yield future.result()
+                yield futures
             finally:
                 if not all(future.done() for future in futures):
                     self._cancelled.set()
@@ -130,7 +143,7 @@ class _Server:
         self._socket.close()
 
     def _environment(self) -> dict[str, str]:
-        return {**os.environ, "VERITUNE_CACHE": str(cache_folder()), **self._own}
+        return {**os.environ, "VERITUNE_CACHE": str(cache_root()), **self._own}
 
 
 class _Servers:
@@ -168,12 +181,12 @@ class _Servers:
 
     def _scratch_folder(self) -> Path:
         if self._scratch is None or not self._scratch.exists():
-            parent = cache_folder("scratch", socket.gethostname())
-            for folder in parent.iterdir():  # left by runs that were killed with their workers
+            parent = None if is_read_only(cache_root()) else cache_folder("scratch", socket.gethostname())
+            for folder in parent.iterdir() if parent else ():  # left by runs that were killed with their workers
                 owner = folder.name.partition("-")[0]
                 if owner.isdigit() and not psutil.pid_exists(int(owner)):
                     shutil.rmtree(folder, ignore_errors=True)
-            with writing(parent):
+            with writing(parent or cache_root()):
                 self._scratch = Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=parent))
         return self._scratch
 

@@ -14,17 +14,21 @@ import tempfile
 import time
 import traceback
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 import psutil
 
-from veritune.errors import ToolchainError, VerituneError
+from veritune.errors import StoreError, ToolchainError, VerituneError
+from veritune.support.files import require_space, writing
 from veritune.workers.job import CandidateError, Failure, shared_scratch
 
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
+_LOG_BYTES = 16 * 2**10
+_RETURNED, _FAILED = 86, 87  # a child's exit status once its result is written; no other code is likely to use them
 
 
 def serve(connection: Connection, parent: int) -> None:
@@ -50,33 +54,54 @@ def serve(connection: Connection, parent: int) -> None:
                 break
             gc.freeze()  # a child's collections would touch, and so copy, every page of the imports
             gc.enable()
-            connection.send_bytes(_supervise(request, connection, parent))
+            connection.send_bytes(_answer(request, connection, parent))
     if os.getppid() != parent:
         shutil.rmtree(shared_scratch(), ignore_errors=True)
 
 
-def _supervise(request: dict[str, Any], connection: Connection, parent: int) -> bytes:
-    with tempfile.TemporaryDirectory(dir=shared_scratch(), ignore_cleanup_errors=True) as name:
-        scratch = Path(name)
-        alive, held = os.pipe()
-        child = os.fork()
-        if child == 0:
-            connection.close()
-            _run(request, scratch)
-        os.close(held)
-        try:
-            with suppress(OSError):
-                os.setpgid(child, child)
-            failure = _watch(child, alive, request, connection, parent)
-        finally:
-            os.close(alive)
-            with suppress(OSError):
-                os.killpg(child, signal.SIGKILL)
-            status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if failure is None and (scratch / "result").exists():
-            return (scratch / "result").read_bytes()
-        ending = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exited early with status {status}"
-        return pickle.dumps(failure or Failure("crashed", f"{ending}{_last_words(scratch / 'output')}"))
+def _answer(request: dict[str, Any], connection: Connection, parent: int) -> bytes:
+    """Return the job's result, its failure, or the error of a cache that has no room for it, pickled."""
+    try:
+        with writing(shared_scratch()):
+            folder = tempfile.TemporaryDirectory(dir=shared_scratch(), ignore_cleanup_errors=True)
+        # The result comes back through memory, so that a full disk cannot swallow the news of itself.
+        with folder as name, os.fdopen(os.memfd_create("result"), "w+b") as result:
+            failure = _supervise(request, Path(name), result, connection, parent)
+            if failure is None:
+                result.seek(0)
+                return result.read()
+            require_space(shared_scratch())
+            return pickle.dumps(failure)
+    except StoreError as error:
+        return pickle.dumps(error)
+
+
+def _supervise(
+    request: dict[str, Any], scratch: Path, result: BinaryIO, connection: Connection, parent: int
+) -> Failure | None:
+    alive, held = os.pipe()
+    child = os.fork()
+    if child == 0:
+        connection.close()
+        _run(request, scratch, result)
+    os.close(held)
+    try:
+        with suppress(OSError):
+            os.setpgid(child, child)
+        failure = _watch(child, alive, request, connection, parent)
+    finally:
+        os.close(alive)
+        with suppress(OSError):
+            os.killpg(child, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if failure is None and status == _RETURNED:
+        return None
+    if failure is None and status == _FAILED:
+        result.seek(0)
+        failure = pickle.load(result)
+    log = _log(scratch / "output")
+    ending = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exited early with status {status}"
+    return replace(failure or Failure("crashed", f"{ending}{_last_words(log)}"), log=log)
 
 
 def _watch(child: int, alive: int, request: dict[str, Any], connection: Connection, parent: int) -> Failure | None:
@@ -87,7 +112,7 @@ def _watch(child: int, alive: int, request: dict[str, Any], connection: Connecti
         if connection.fileno() in ready or os.getppid() != parent:
             raise EOFError("the parent has gone")
         if time.monotonic() > deadline:
-            return Failure("timed_out", f"stopped after {request['timeout']:.0f} s")
+            return Failure("timed_out", f"stopped after {round(request['timeout'], 3):g} s")
         if ready:
             time.sleep(0.001)  # the pipe closes a moment before the child can be waited for
         with suppress(psutil.Error):
@@ -97,23 +122,25 @@ def _watch(child: int, alive: int, request: dict[str, Any], connection: Connecti
     return None
 
 
-def _run(request: dict[str, Any], scratch: Path) -> NoReturn:
+def _run(request: dict[str, Any], scratch: Path, result: BinaryIO) -> NoReturn:
+    status = 1
     try:
         os.setpgid(0, 0)
-        if sys.platform == "linux":
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.chdir(scratch)
         output = os.open("output", os.O_WRONLY | os.O_CREAT)
         os.dup2(output, 1)
         os.dup2(output, 2)
-        os.environ["TMPDIR"] = str(scratch)
-        (scratch / "draft").write_bytes(pickle.dumps(_call(request["call"])))
-        (scratch / "draft").rename(scratch / "result")
+        os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+        returned = _call(request["call"])
+        pickle.dump(returned, result)
+        result.flush()
+        status = _FAILED if isinstance(returned, Failure) else _RETURNED
     except BaseException:
         traceback.print_exc()
     finally:
-        os._exit(0)
+        os._exit(status)
 
 
 def _call(pickled: bytes) -> object:
@@ -122,23 +149,30 @@ def _call(pickled: bytes) -> object:
         return function(*args)
     except VerituneError as error:
         return type(error)(str(error))
-    except CandidateError as error:
-        return Failure("raised", str(error))
     except MemoryError:
         return Failure("crashed", "out of memory")
     except Exception as error:
+        # A candidate's own error says all, but what it was made from, such as a compiler's, belongs in the log.
+        if original := error.__context__ if isinstance(error, CandidateError) else error:
+            with suppress(OSError):
+                traceback.print_exception(original)
+        if isinstance(error, CandidateError):
+            return Failure("raised", str(error))
         lines = str(error).strip().splitlines() or [""]
         return Failure("raised", f"{type(error).__name__}: {lines[-1].strip()[:400]}")
 
 
-def _last_words(path: Path) -> str:
+def _log(path: Path) -> str:
     with suppress(OSError), path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 8192))
-        lines = [line.strip() for line in file.read().decode(errors="replace").splitlines()]
-        telling = [line for line in lines if line and not line.startswith(("[bt]", "Stack trace"))]
-        if telling:
-            return f": {telling[-1][:300]}"
+        file.seek(max(0, path.stat().st_size - _LOG_BYTES))
+        return file.read().decode(errors="replace").strip()
     return ""
+
+
+def _last_words(log: str) -> str:
+    lines = [line.strip() for line in log.splitlines()]
+    telling = [line for line in lines if line and not line.startswith(("[bt]", "Stack trace"))]
+    return f": {telling[-1][:300]}" if telling else ""
 
 
 if __name__ == "__main__":

@@ -57,10 +57,6 @@ class Workload(Parameters):
     def op(self) -> BaseOp:
         return registry.find(self.spec)
 
-    @property
-    def is_built_in(self) -> bool:
-        return self.spec in registry.built_in()
-
     @cached_property
     def signature(self) -> Signature:
         return self.op.signature(self)
@@ -90,12 +86,7 @@ class Workload(Parameters):
 
     def flags(self) -> str:
         """The command-line arguments that name this workload."""
-        words = [self.spec.removeprefix(f"{Path.cwd()}{os.sep}")]
-        for name, value in self.options().items():
-            text = ",".join(map(str, value)) if name == "shape" else str(value)
-            own_flag = name in (*OPTIONS, "gamma", "alpha")
-            words += [f"--{name.replace('_', '-')}", text] if own_flag else ["--attr", f"{name}={text}"]
-        return shlex.join(words)
+        return shlex.join(command_words(self.spec.removeprefix(f"{Path.cwd()}{os.sep}"), self.options()))
 
     def __str__(self) -> str:
         return title(self.to_json())
@@ -107,6 +98,15 @@ class Workload(Parameters):
 
 def accepted_options(op: BaseOp) -> list[str]:
     return [name for name in (*OPTIONS, *op.attributes) if op.labels or name not in LABEL_OPTIONS]
+
+
+def command_words(op: str, options: dict[str, Any]) -> list[str]:
+    words = [op]
+    for name, value in options.items():
+        text = ",".join(map(str, value)) if name == "shape" else str(value)
+        own_flag = name in (*OPTIONS, "gamma", "alpha")
+        words += [f"--{name.replace('_', '-')}", text] if own_flag else ["--attr", f"{name}={text}"]
+    return words
 
 
 def title(fields: dict[str, Any]) -> str:

@@ -1,0 +1,27 @@
+"""Standard output and error that never raise, so that what becomes of the printing costs no work."""
+
+import io
+import os
+from typing import Any, TextIO
+
+
+class Outlet(io.FileIO):
+    """Drops what cannot be written. A reader that has left, such as `head`, is no `failure`; a full disk is one."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            pass
+        except OSError as error:
+            self.failure = error
+        return len(data)
+
+
+def forgiving(stream: TextIO | None) -> tuple[TextIO, Outlet]:
+    """Return a stream to use in place of `stream`, which is None if the shell has closed it."""
+    outlet = Outlet(stream.fileno(), "w", closefd=False) if stream else Outlet(os.devnull, "w")
+    encoding = stream.encoding if stream else "utf-8"
+    return io.TextIOWrapper(io.BufferedWriter(outlet), encoding, "backslashreplace", line_buffering=True), outlet

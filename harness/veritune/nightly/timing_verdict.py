@@ -1,0 +1,75 @@
+"""Time a case's verified kernel, and hold it against its record or make it the new one."""
+
+from functools import partial
+
+from veritune.errors import VerificationError
+from veritune.measure.evaluator import Evaluator, Outcome
+from veritune.measure.timing import ROUND_SECONDS, Timing
+from veritune.nightly.history import CaseResult
+from veritune.store.formats import Record
+from veritune.store.results import Results
+from veritune.tuning import slowdown
+from veritune.tuning.finalists import Standing, as_reference, time_steadily
+from veritune.tuning.records import both_times, new_record
+from veritune.workers.job import Failure
+
+_GLANCE_SECONDS = 0.1  # for a time that is compared with nothing
+
+
+def judge(result: CaseResult, evaluator: Evaluator, outcome: Outcome, saved: Record | None) -> None:
+    measure = partial(_measure, evaluator, outcome)
+    if saved is None:
+        result.time_us = measure(_GLANCE_SECONDS).median_us
+        return
+    result.stored_time_us, result.speed_up = saved.time_us, saved.speed_up
+    if reason := saved.why_not_comparable(evaluator.target.timing_version):
+        result.time_us = measure(_GLANCE_SECONDS).median_us
+        result.notes.insert(0, f"the record's time was not compared: {reason}. Renew it with --accept or --tune")
+    else:
+        _note_judgement(result, slowdown.judge(saved, measure), saved, outcome.trial.code)
+
+
+def accept(result: CaseResult, evaluator: Evaluator, outcome: Outcome, saved: Record | None, results: Results) -> None:
+    timing = as_reference(evaluator, outcome, _measure(evaluator, outcome, ROUND_SECONDS, steadily=True))
+    search = saved.search if saved else None
+    record = new_record(results, evaluator, Standing(outcome.trial, timing), None, [evaluator.suite.seed], search)
+    if saved and _is_same_kernel(record, saved):  # else the untuned baseline may have changed too
+        record.baseline_config, record.baseline_estimate = saved.baseline_config, saved.baseline_estimate
+        record.baseline_time_us = saved.speed_up and round(saved.speed_up * record.time_us, 3)
+    record = results.save(evaluator.workload, evaluator.target, record, saved)
+    result.time_us, result.change, result.speed_up = record.time_us, 1.0, record.speed_up
+    result.stored_time_us = (saved or record).time_us
+    times = f": {both_times(record.time_us, saved)}" if saved else ""
+    result.notes.insert(0, f"accepted as the new baseline{times}")
+    if reason := record.why_not_comparable(record.timing_version):
+        result.notes.append(f"warning: later runs will not be compared with it, since {reason}")
+
+
+def _is_same_kernel(record: Record, saved: Record) -> bool:
+    if record.timing_version != saved.timing_version:
+        return False
+    return record.code == saved.code if saved.code else not slowdown.compare(saved, [record.timing]).slower
+
+
+def _measure(evaluator: Evaluator, outcome: Outcome, seconds: float, steadily: bool = False) -> Timing:
+    if evaluator.target.time_kind == "estimated":
+        return Timing(outcome.trial.time_us or 0, 0)
+    timings = time_steadily(evaluator, [outcome], seconds) if steadily else evaluator.time_in_turns([outcome], seconds)
+    if isinstance(timings, Failure):
+        raise VerificationError(f"the kernel failed while it was being timed: {timings.cause}")
+    return timings[0]
+
+
+def _note_judgement(result: CaseResult, judgement: slowdown.Judgement, saved: Record, code: str) -> None:
+    result.time_us, result.change = judgement.timing.median_us, round(judgement.change, 4)
+    if saved.code and saved.code != code:
+        result.notes.insert(0, "the saved config now builds to other code; --accept makes that the baseline")
+    if judgement.slower:
+        result.status = "slower"
+        times = both_times(judgement.timing.median_us, saved)
+        result.notes.insert(0, f"{round(100 * (judgement.change - 1), 1):g}% slower than its stored baseline: {times}")
+    if judgement.is_doubtful:
+        result.notes.append(
+            f"the machine ran {judgement.machine_change:.0f} times slower than for the stored baseline, "
+            "so the time proves little"
+        )
