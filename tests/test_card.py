@@ -1,7 +1,6 @@
-"""The `ascend` target, against a stand-in ccec and ACL library that run kernels on the simulator."""
+"""The `ascend` target, against a stand-in compiler and ACL library that run kernels on the simulator."""
 
-import os
-import subprocess
+import json
 import sys
 from collections import Counter
 from pathlib import Path
@@ -9,38 +8,17 @@ from pathlib import Path
 import pytest
 
 import veritune
-from support import ROOT, cli_json, records, veritune_cli
+from fake_cann.fixtures import COMPILERS, acl_calls, card, toolkit  # noqa: F401
+from support import cli_json, records, veritune_cli
+from test_simulator import check
 from veritune import targets
-from veritune.targets.ascend.sim import simulator, source
+from veritune.targets.ascend.card import session
+from veritune.targets.ascend.card import toolkit as cann
+from veritune.workers.job import CandidateError
 
-STAND_IN = ROOT / "tests" / "fake_cann"
+pytestmark = pytest.mark.usefixtures("card")
 WORKLOAD = {"target": "ascend", "shape": (64, 6)}
-
-
-@pytest.fixture(scope="session")
-def toolkit(tmp_path_factory):
-    home = tmp_path_factory.mktemp("cann")
-    for folder in ("bin", "lib64"):
-        (home / folder).mkdir()
-    (home / "bin/ccec").write_text(f"#!{sys.executable}\n{(STAND_IN / 'ccec').read_text()}")
-    (home / "bin/ccec").chmod(0o755)
-    inputs = [STAND_IN / "acl.cc", simulator.runtime_path(), f"-I{source.RUNTIME}"]
-    subprocess.run(
-        ["g++", "-std=c++17", "-shared", "-fPIC", *inputs, "-ldl", "-o", home / "lib64/libascendcl.so"], check=True
-    )
-    return home
-
-
-@pytest.fixture(autouse=True)
-def card(toolkit, tmp_path, monkeypatch):
-    monkeypatch.setenv("ASCEND_HOME_PATH", str(toolkit))
-    monkeypatch.setenv("PATH", f"{toolkit / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(toolkit / "lib64"))
-    monkeypatch.setenv("FAKE_ACL_LOG", str(tmp_path / "acl.log"))
-
-
-def calls():
-    return [line.split()[1:] for line in Path("acl.log").read_text().splitlines()]
+EMPTY = 'extern "C" __global__ __aicore__ void k(__gm__ float* x) { __ubuf__ float* u = (__ubuf__ float*)0; BODY }'
 
 
 def test_tuning_takes_the_simulators_shortlist_to_the_chosen_card():
@@ -48,8 +26,8 @@ def test_tuning_takes_the_simulators_shortlist_to_the_chosen_card():
     assert (result["target"], result["device"], result["time_kind"]) == ("ascend", "Ascend910A", "measured")
     assert result["trials"]["ok"] == 2 and result["time_us"] > 500 and result["estimate"] is None
     assert {path.parts[2] for path in records()} == {"ascend", "ascend-sim"}
-    assert {device for name, device in calls() if name == "aclrtSetDevice"} == {"1"}
-    made = Counter(name for name, _ in calls())
+    assert {device for name, device in acl_calls() if name == "aclrtSetDevice"} == {"1"}
+    made = Counter(name for name, _ in acl_calls())
     for create, destroy in (("Malloc", "Free"), ("CreateEvent", "DestroyEvent"), ("CreateStream", "DestroyStream")):
         assert made[f"aclrt{create}"] == made[f"aclrt{destroy}"] > 0
 
@@ -61,6 +39,34 @@ kernel = veritune.load("kl_div_grad", target="ascend", shape=(64, 6), device=1)
 x = np.arange(384, dtype="f2").reshape(64, 6)
 assert (kernel(x, x, np.ones(64, "f2")) == -x).all()"""
     veritune_cli("-c", script, command=[sys.executable])
+    assert [name for name, _ in acl_calls()][-3:] == ["aclrtDestroyStream", "aclrtResetDevice", "aclFinalize"]
+
+
+def test_a_kernel_is_launched_on_a_frameworks_own_memory_and_stream():
+    script = """
+import contextlib, ctypes, numpy as np, veritune
+from veritune import targets
+from veritune.targets.ascend.card import acl
+from veritune.workers.local import Workers
+from veritune.workloads.workload import Workload
+target, workload = targets.select("ascend"), Workload.create("kl_div_grad", shape=(64, 6))
+built = Workers().run(target.build_job(workload, target.space(workload).defaults[0]))
+def create(name, *args):
+    handle = ctypes.c_void_p()
+    acl.call(name, ctypes.byref(handle), *args)
+    return handle.value
+acl.call("aclInit", None), acl.call("aclrtSetDevice", 0)
+with contextlib.closing(target.launcher(workload, {}, built)) as launcher:
+    x = np.arange(384, dtype="f2")
+    arrays = [x, x, np.ones(64, "f2"), x, *launcher.extra_arrays().values()]
+    addresses = [create("aclrtMalloc", array.nbytes + 32, 0) for array in arrays]
+    for address, array in zip(addresses, arrays):
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+    print(stream := create("aclrtCreateStream"))
+    launcher.launch_on(addresses, stream)
+assert (np.frombuffer(ctypes.string_at(addresses[3], 768), "f2") == -x).all()"""
+    stream = veritune_cli("-c", script, command=[sys.executable]).stdout.strip()
+    assert acl_calls()[-2:] == [["aclrtCreateStream", "0"], ["launch", stream]]
 
 
 def test_a_second_kernel_is_launched_at_its_own_rows():
@@ -69,9 +75,47 @@ def test_a_second_kernel_is_launched_at_its_own_rows():
 
 
 @pytest.mark.long
-def test_check_card_sets_measurements_beside_estimates():
-    kernels = cli_json("check-card", "--shape", "16,2")["kernels"]
+def test_check_card_writes_measurements_and_answers_to_one_file():
+    report = cli_json("check-card", "--shape", "16,2", env={"FAKE_ACL_SOC": "Ascend910B3"})
+    assert report == json.loads(Path("card-report.json").read_text()) and report["chips"] == ["Ascend910B3"]
+    kernels = report["kernels"]
     assert len(kernels) >= 4 and all(k["measured_us"] > k["estimated_us"] > 0 and not k["cause"] for k in kernels)
+    assert all(answer["card"] == answer["simulator"] for answer in report["questions"])
+    answers = {answer["question"]: answer["card"] for answer in report["questions"]}
+    assert answers["narrowing in place"] == answers["widening in place"] == "right"
+    assert answers["accuracy of vexp"] == "within 1 ulp" and "100000 gives inf" in answers["overflow in float16"]
+
+
+@pytest.mark.long
+def test_the_source_is_compiled_without_a_card():
+    arguments = "check-card", "--compile-only", "--chip", "910", "--shape", "16,2"
+    kernels = cli_json(*arguments, env={"FAKE_ACL_DEVICES": "0"})["kernels"]
+    assert len(kernels) == 9 and not any(kernel["cause"] for kernel in kernels) and acl_calls() == []
+
+
+def test_ccec_is_tried_where_bisheng_fails_or_is_missing(toolkit, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("FAKE_BISHENG_FAILS", "1")
+    assert cann.compile_kernel(EMPTY.replace("BODY", ""), "dav-c100").startswith(b"\x7fELF")
+    older = tmp_path / "compiler/ccec_compiler/bin"
+    older.mkdir(parents=True)
+    (older / "ccec").symlink_to(toolkit / COMPILERS / "ccec")
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path))
+    assert cann.find_compilers() == [older / "ccec"]
+
+
+def test_the_stand_in_refuses_the_other_generations_source():
+    with pytest.raises(CandidateError, match=r"bisheng failed: .* no vcadd with these arguments.*; ccec failed"):
+        cann.compile_kernel(EMPTY.replace("BODY", "vcadd(u, u, 1, 1, 1, 8);"), "dav-c220-vec")
+
+
+def test_a_hand_written_kernel_is_given_a_launcher():
+    assert check(target="ascend").passed
+
+
+def test_a_lock_is_on_the_physical_card(monkeypatch):
+    assert session.physical_id(1) == "1"
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "4, 6")
+    assert session.physical_id(1) == "6"
 
 
 @pytest.mark.parametrize(
@@ -95,9 +139,18 @@ def test_an_injected_error_rejects_the_kernel(monkeypatch, variable, value, stat
     assert (trial.status, cause in trial.cause) == (status, True), trial.cause
 
 
+def test_auto_detects_the_chip(monkeypatch):
+    monkeypatch.setenv("FAKE_ACL_SOC", "Ascend910_9391")
+    target = targets.select("auto")
+    assert (target.name, target.device, target.chip.cores) == ("ascend", "Ascend910_9391", 48)
+    assert target.shortlist_target().device == "simulated ascend910_9391"
+    with pytest.raises(veritune.ToolchainError, match="is an Ascend910_9391, not an Ascend910B2"):
+        targets.select("ascend", chip="910b2")
+
+
 def test_a_chip_that_akg_cannot_serve_is_refused_even_by_auto():
-    message = veritune_cli("verify", "focal_loss", status=3, env={"FAKE_ACL_SOC": "Ascend910B3"}).stderr
-    assert "Ascend910B3, which this AKG cannot serve" in message
+    message = veritune_cli("verify", "focal_loss", status=3, env={"FAKE_ACL_SOC": "Ascend310P3"}).stderr
+    assert "Ascend310P3, which this AKG cannot serve" in message
 
 
 def test_a_missing_device_is_named(monkeypatch):

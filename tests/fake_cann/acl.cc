@@ -1,5 +1,6 @@
-// A stand-in for libascendcl.so that runs kernels on the simulator. It refuses calls made out of order, logs each to
-// FAKE_ACL_LOG, fails the one named by FAKE_ACL_FAIL, and makes kernels misbehave as FAKE_ACL_KERNEL says.
+// A stand-in for libascendcl.so that runs kernels on the simulator. It refuses calls made out of order and
+// kernels built for the other generation than FAKE_ACL_SOC, logs each call to FAKE_ACL_LOG,
+// fails the one named by FAKE_ACL_FAIL, and makes kernels misbehave as FAKE_ACL_KERNEL says.
 #include <dlfcn.h>
 #include <unistd.h>
 
@@ -13,15 +14,15 @@ extern "C" const char* vt_launch(const vt::Launch*);
 
 namespace {
 
-bool initialised, on_device, faulted;
+bool initialised, finalised, on_device, faulted;
 double milliseconds;
 std::map<uint8_t*, size_t> allocations;
 
 std::string setting(const char* name, const char* usual = "") { return getenv(name) ? getenv(name) : usual; }
 
-int called(const std::string& name, bool allowed, int detail = 0) {
+int called(const std::string& name, bool allowed, int64_t detail = 0) {
   if (FILE* log = fopen(setting("FAKE_ACL_LOG", "/dev/null").c_str(), "a")) {
-    fprintf(log, "%d %s %d\n", getpid(), name.c_str(), detail);
+    fprintf(log, "%d %s %lld\n", getpid(), name.c_str(), (long long)detail);
     fclose(log);
   }
   return setting("FAKE_ACL_FAIL") == name ? 507899 : allowed ? 0 : 100000;
@@ -41,8 +42,11 @@ int devices() { return std::stoi(setting("FAKE_ACL_DEVICES", "2")); }
 
 extern "C" {
 
-int aclInit(const char*) { return called(__func__, !std::exchange(initialised, true)); }
-int aclFinalize() { return called(__func__, initialised); }
+int aclInit(const char*) {
+  const int code = called(__func__, !finalised);
+  return code ? code : std::exchange(initialised, true) ? 100002 : 0;
+}
+int aclFinalize() { return finalised = true, called(__func__, std::exchange(initialised, false) && !on_device); }
 const char* aclGetRecentErrMsg() { return "injected by the stand-in"; }
 const char* aclrtGetSocName() { return getenv("FAKE_ACL_SOC") ? getenv("FAKE_ACL_SOC") : "Ascend910A"; }
 int aclrtGetDeviceCount(uint32_t* count) { return *count = devices(), called(__func__, initialised); }
@@ -52,7 +56,7 @@ int aclrtCreateStream(void** stream) { return *stream = new char, called(__func_
 int aclrtDestroyStream(void* stream) { return called(__func__, on_device && stream); }
 int aclrtCreateEvent(void** event) { return *event = new double(-1), called(__func__, on_device); }
 int aclrtDestroyEvent(void* event) { return called(__func__, on_device && event); }
-int aclrtRecordEvent(void* event, void* stream) { return *(double*)event = milliseconds, called(__func__, stream); }
+int aclrtRecordEvent(void* event, void* stream) { return called(__func__, std::exchange(*(double*)event, milliseconds) < 0 && stream); }
 int aclrtFree(void* address) { return called(__func__, allocations.erase((uint8_t*)address)); }
 
 int aclrtEventElapsedTime(float* elapsed, void* start, void* end) {
@@ -77,7 +81,10 @@ int aclrtSynchronizeStreamWithTimeout(void* stream, int32_t) {
   return faulted ? 507015 : called(__func__, stream);
 }
 
-void fake_launch(const char* library, const double* chip, int count, unsigned blocks, void* stream, void** args) {
+void fake_launch(const char* library, const char* arch, const double* chip, int count, unsigned blocks, void* stream, void** args) {
+  const std::string soc = aclrtGetSocName();
+  const bool is_c220 = soc.rfind("Ascend910_", 0) == 0 || (soc.rfind("Ascend910B", 0) == 0 && soc != "Ascend910B");
+  faulted |= called("launch", on_device && is_c220 == (arch != std::string("dav-c100")), int64_t(stream));
   std::vector<vt::Buffer> buffers;
   for (int i = 0; i < count; ++i) buffers.push_back({(uint8_t*)args[i], int64_t(room(args[i])), true});
   const auto entry = (void (*)(const int64_t*))dlsym(dlopen(library, RTLD_NOW), "vt_entry");

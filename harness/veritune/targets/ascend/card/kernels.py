@@ -1,0 +1,47 @@
+"""A plan's compiled kernels, loaded and ready to be queued on a stream."""
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import POINTER, c_int, c_uint32, c_void_p
+from pathlib import Path
+
+from veritune.support import native
+from veritune.targets.ascend.card import acl
+from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.program import Step
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (("entry", c_void_p), ("blocks", c_uint32), ("arguments", POINTER(c_void_p)))
+
+
+class Kernels:
+    """`addresses` gives each buffer's address on the card by its name. Nothing here waits for the card."""
+
+    def __init__(self, binaries: Sequence[bytes], steps: Sequence[Step]) -> None:
+        acl.library()  # the kernels call into it
+        self._steps, self._entries = steps, []
+        for binary, step in zip(binaries, steps, strict=True):
+            entry = native.load_bytes(binary)[f"{entry_point(step.cce)[0]}_do"]
+            entry.argtypes, entry.restype = (c_uint32, c_void_p, c_void_p, c_void_p), None
+            self._entries.append(entry)
+
+    def enqueue(self, addresses: Mapping[str, int], stream: int) -> None:
+        for entry, step in zip(self._entries, self._steps, strict=True):
+            entry(step.block_dim, None, stream, _arguments(step, addresses))
+
+    def repeater(self, addresses: Mapping[str, int], stream: int) -> Callable[[int], None]:
+        """A function that queues them all a given number of times, with no Python in between."""
+        loop = ctypes.CDLL(str(native.cached_library("enqueuer", [Path(__file__).with_name("enqueue.cc")], ["-O2"])))
+        loop.vt_enqueue.argtypes, loop.vt_enqueue.restype = (POINTER(_Launch), c_int, c_int, c_void_p), None
+        each = [
+            _Launch(ctypes.cast(entry, c_void_p), step.block_dim, _arguments(step, addresses))
+            for entry, step in zip(self._entries, self._steps, strict=True)
+        ]
+        launches = (_Launch * len(each))(*each)
+        return lambda times: loop.vt_enqueue(launches, len(launches), times, stream)
+
+
+def _arguments(step: Step, addresses: Mapping[str, int]) -> ctypes.Array[c_void_p]:
+    pointers = [addresses[name] + offset for name, offset in zip(step.arguments, step.byte_offsets, strict=True)]
+    return (c_void_p * len(pointers))(*pointers)

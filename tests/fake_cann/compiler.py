@@ -1,0 +1,67 @@
+"""A stand-in for bisheng and ccec, by the name that it is run under. It builds the kernel for the simulator.
+
+It takes only the command lines that are known to work, and only what the chosen generation's headers declare.
+FAKE_CCEC_FAILS makes both fail, and FAKE_BISHENG_FAILS only the one.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.chips.chip import find
+from veritune.targets.ascend.sim.simulator import chip_numbers
+from veritune.targets.ascend.sim.source import compile_kernel
+from veritune.workers.job import CandidateError
+
+CHIPS = {"dav-c100": "910", "dav-c220-vec": "910B2"}
+FLAGS = {
+    "bisheng": {"-fPIC", "-shared", "-xcce", "-O2", "-std=c++17", "-lascendcl", "-lruntime"},
+    "ccec -c": {"-c", "-O2", "-fPIC", "-pthread"},
+    "ccec link": {"--cce-fatobj-link", "-fPIC", "-shared", "-lascendcl", "-lruntime"},
+}
+
+
+def build(cce, arch):
+    """Return the host library: the launcher that the source defines, which hands its kernel to the stand-in ACL."""
+    chip, (name, parameters) = find(CHIPS[arch]), entry_point(cce)
+    if not re.search(rf"void\s+{name}_do\s*\([^()]*\)\s*\{{[^{{}}]*{name}<<<", cce):
+        raise CandidateError(f"the source has no launcher {name}_do")
+    if arch != "dav-c100" and "0x40000" in cce:
+        raise CandidateError("the status word at 0x40000 is the first 910's")
+    with tempfile.NamedTemporaryFile(dir=Path(sys.argv[0]).parent, suffix=".so", delete=False) as kernel:
+        kernel.write(compile_kernel(cce, chip))
+    launcher = f"""
+        extern "C" void fake_launch(const char*, const char*, const double*, int, unsigned, void*, void**);
+        extern "C" void {name}_do(unsigned blocks, void*, void* stream, void** args) {{
+          static const double chip[] = {{{", ".join(str(float(number)) for number in chip_numbers(chip, 1))}}};
+          fake_launch("{kernel.name}", "{arch}", chip, {len(parameters)}, blocks, stream, args);
+        }}"""
+    library = Path(kernel.name).with_suffix(".host")
+    subprocess.run(["g++", "-shared", "-fPIC", "-xc++", "-", "-o", library], input=launcher, text=True, check=True)
+    return library.read_bytes()
+
+
+program = Path(sys.argv[0]).name
+if os.environ.get("FAKE_CCEC_FAILS") or os.environ.get(f"FAKE_{program.upper()}_FAILS"):
+    sys.exit("error: the stand-in was told to fail")
+parser = argparse.ArgumentParser(program, allow_abbrev=False)
+parser.add_argument("source", type=Path)
+parser.add_argument("-o", type=Path, required=True)
+parser.add_argument("-L", type=Path)
+parser.add_argument("--cce-aicore-arch", choices=CHIPS)
+given, flags = parser.parse_known_args()
+step = program if program == "bisheng" else "ccec -c" if "-c" in flags else "ccec link"
+if set(flags) != FLAGS[step] or (step != "ccec link") != bool(given.cce_aicore_arch):
+    sys.exit(f"error: {step} does not take {sys.argv[1:]}")
+try:
+    linking = step == "ccec link"
+    given.o.write_bytes(
+        given.source.read_bytes() if linking else build(given.source.read_text(), given.cce_aicore_arch)
+    )
+except CandidateError as error:
+    sys.exit(f"error: {error}")
