@@ -27,7 +27,7 @@ jobs:
         uses: actions/cache/restore@v4
         with:
           path: results/logs
-          key: history-${{ github.run_id }}
+          key: history-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: history-
       - run: make nightly
       - name: Save the history, also of a red run
@@ -35,7 +35,7 @@ jobs:
         uses: actions/cache/save@v4
         with:
           path: results/logs
-          key: history-${{ github.run_id }}
+          key: history-${{ github.run_id }}-${{ github.run_attempt }}
       - if: always()
         run: cat results/reports/summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: always()

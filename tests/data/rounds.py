@@ -16,6 +16,6 @@ def settle(x, exp):
 rounds = vt.Op(
     program=lambda x: settle(x, vt.exp),
     reference=lambda x: settle(x, np.exp),
-    inputs={"x": vt.per_element(lambda rng, shape, **_: rng.uniform(0, 1, shape))},
+    inputs={"x": vt.per_element(lambda rng, shape: rng.uniform(0, 1, shape))},
     outputs=["y"],
 )

@@ -63,6 +63,9 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
         if record.target in family and _shares_knobs(record.config, knobs)
     ]
     for apart, is_shipped, record in sorted(found, key=lambda entry: entry[0]):
+        elsewhere = (record.target, record.device) != (target.name, target.device)
+        if elsewhere and record.workload.op != workload.op.name and target.on_host_cores:
+            continue  # another op's config for another processor is a worse guess than the default
         config = space.adapt(record.config) if apart <= _FARTHEST_HINT else None
         if config is None:
             continue
@@ -71,7 +74,7 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
         origin += "" if same else f" of the nearest tuned workload, {title(record.workload.model_dump())}"
         if same and record.op_file not in (None, workload.op.origin(results.folder)):
             origin += f" of the op in {record.op_file}"
-        if (record.target, record.device) != (target.name, target.device):
+        if elsewhere:
             origin += f", from another device ({record.device})"
         elif same and not record.config.items() <= config.items():
             origin += ", moved to the nearest config that exists"

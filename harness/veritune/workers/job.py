@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
@@ -10,6 +11,8 @@ T = TypeVar("T")
 SCRATCH_VARIABLE = "VERITUNE_SCRATCH"
 # A function that imports a compiler, with its arguments. It runs once, in a server that then forks for each job.
 Preload = tuple[Callable[..., object], tuple[Any, ...]]
+# Inside a job: what to undo once its result is written, since a job runs no `atexit` handlers.
+at_end = ExitStack()
 
 
 @dataclass(frozen=True)

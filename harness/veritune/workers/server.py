@@ -23,7 +23,7 @@ import psutil
 
 from veritune.errors import StoreError, ToolchainError, VerituneError
 from veritune.support.files import require_space, writing
-from veritune.workers.job import CandidateError, Failure, shared_scratch
+from veritune.workers.job import CandidateError, Failure, at_end, shared_scratch
 
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
@@ -137,6 +137,7 @@ def _run(request: dict[str, Any], scratch: Path, result: BinaryIO) -> NoReturn:
         pickle.dump(returned, result)
         result.flush()
         status = _FAILED if isinstance(returned, Failure) else _RETURNED
+        at_end.close()
     except BaseException:
         traceback.print_exc()
     finally:
