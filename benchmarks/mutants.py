@@ -1,161 +1,148 @@
-"""Measure the checker by mutation: break one line of a correct AKG kernel, and see whether it is rejected.
+"""Measure the checker by mutation: put one fault in a right kernel, and see whether it is rejected.
 
-A mutant counts if it changes any output bit, stops the run, or lacks a wait that the original executes.
+mutant_ops.py changes a program's arithmetic, mutant_cce.py a line of CCE, and mutant_judge.py says which do harm.
 """
 
 import argparse
-import re
 import tempfile
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+import mutant_cce
+import mutant_judge
+import mutant_ops
 from common import table_header, table_row
-from veritune import targets
-from veritune.checking.buffers import Guarded
+from veritune import InputError, Op, targets
 from veritune.checking.suite import Suite
-from veritune.measure.evaluator import Evaluator
-from veritune.support.files import digest
+from veritune.search.space import Config
 from veritune.targets.base import Built, Target
-from veritune.workers.job import Job
+from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
-ORIGINALS: list[tuple[str, dict[str, Any], dict[str, Any]]] = [
-    ("focalloss_grad", {"shape": (1000, 6)}, {"layout": "classes", "scheduler": "isl", "tile": 64}),
-    ("focal_loss", {"shape": (4400, 6)}, {"layout": "packed", "packs": 16, "tail": 0}),
-    ("focalloss_ad", {"shape": (36, 1024), "dtype": "float32"}, {"layout": "rows", "tile": 8}),
+F32 = {"dtype": "float32"}
+# The target, the op, its options, how many mutants of its program, and how many of each kind for its CCE.
+ORIGINALS: list[tuple[str, str, dict[str, Any], int, int]] = [
+    ("cpu", "focalloss_grad", {"shape": (472, 6), **F32}, 80, 0),
+    ("cpu", "focal_loss", {"shape": (472, 6), **F32, "gamma": 0.5}, 80, 0),
+    ("cpu", "focalloss_ad", {"shape": (472, 6)}, 60, 0),
+    ("cpu", "focal_alpha_grad", {"shape": (300, 21), **F32, "gamma": 2.5}, 50, 0),
+    ("cpu", "sigmoid_focal_grad", {"shape": (472, 6), **F32}, 80, 0),
+    ("cpu", "sigmoid_focal_loss", {"shape": (472, 6), "dtype": "bfloat16"}, 40, 0),
+    ("cpu", "kl_div", {"shape": (472, 6), **F32}, 25, 0),
+    ("ascend-sim", "focalloss_grad", {"shape": (1000, 6)}, 30, 7),
+    ("ascend-sim", "focal_loss", {"shape": (472, 6), **F32}, 30, 5),
+    ("ascend-sim", "softmax_xent_grad", {"shape": (100, 81), **F32}, 20, 5),
 ]
-Mutation = Callable[[list[str], int], bool]
+JUDGE_SETS = 150  # each as large as one of the check's own
+SEEDS = 20
 
 
-def _edit(lines: list[str], at: int, pattern: str, replacement: Any) -> bool:
-    lines[at], count = re.subn(pattern, replacement, lines[at], count=1)
-    return bool(count)
+@dataclass(frozen=True)
+class Mutant:
+    kind: str
+    words: str
+    workload: Workload
+    job: Job[Built]
+    is_judged: bool = True
 
 
-def drop_wait(lines: list[str], at: int) -> bool:
-    return _edit(lines, at, r"wait_flag\(.*\);", ";")
+def of_program(target: Target, right: Workload, config: Config, rng: np.random.Generator) -> Iterator[Mutant]:
+    """In random order, and without those that change an output's shape or trace to a graph already met."""
+    assert isinstance(right.op, Op)
+    roots = tuple(right.op.trace(right).outputs.values())
+    mutations, seen = mutant_ops.mutations(roots), {roots}
+    for number in rng.permutation(len(mutations)):
+        workload = Workload.create(right.spec, **right.options() | {"mutant": int(number) + 1})
+        try:
+            graph = tuple(right.op.trace(workload).outputs.values())
+        except InputError:
+            continue
+        if graph not in seen and workload.signature == right.signature:
+            seen.add(graph)
+            yield Mutant(mutations[number].kind, mutations[number].words, workload, target.build_job(workload, config))
 
 
-def shift_offset(lines: list[str], at: int) -> bool:
-    """By whole blocks, so that the alignment rule does not give it away."""
-    return _edit(lines, at, r"(^\s*(?:v|copy_)\w+\(\(.*? \+ )", r"\g<1>16 + ")
-
-
-def shorten_mask(lines: list[str], at: int) -> bool:
-    return _edit(lines, at, r"(set_vector_mask.*?)([1-9]\d*)llu", lambda m: f"{m[1]}{int(m[2]) >> 1}llu")
-
-
-def drop_tail(lines: list[str], at: int) -> bool:
-    """The last turn of a loop, or the last block of a store."""
-    return _edit(lines, at, r"(for \(.*< |copy_ubuf_to_gm.*, 0, \d+, )(\d+)", lambda m: f"{m[1]}{int(m[2]) - 1}")
-
-
-def drop_pair(lines: list[str], at: int) -> bool:
-    """A set with the wait right after it. The flags stay balanced, so only the hazard check can tell."""
-    is_pair = "set_flag" in lines[at] and lines[at].replace("set_", "wait_") == lines[at + 1]
-    return is_pair and drop_wait(lines, at + 1) and _edit(lines, at, r"set_flag\(.*\);", ";")
-
-
-def drop_barrier(lines: list[str], at: int) -> bool:
-    return _edit(lines, at, r"pipe_barrier\(PIPE_V\);", ";")
-
-
-COUNTED, UNJUDGED = (drop_wait, shift_offset, shorten_mask, drop_tail), (drop_pair, drop_barrier)
-
-
-def run_sets(target: Target, suite: Suite, built: Built, analyse: bool = False) -> tuple[str, float]:
-    """Return a hash of all that the kernel does without the hazard check, and its fastest run in seconds."""
-    seen, seconds = [], []
-    with closing(target.launcher(suite.workload, {}, built)) as launcher:
-        for data in map(suite.load, suite.names()):
-            contents = [*data.inputs, *[None] * len(data.expected)]
-            buffers = [
-                Guarded(*pair, target.slack) for pair in zip(data.workload.signature.tensors, contents, strict=True)
-            ]
-            start = time.perf_counter()
-            faults = launcher.check(data.workload.rows, buffers, analyse).faults
-            seconds.append(time.perf_counter() - start)
-            seen += [bool(faults), *(buffer.bytes.tobytes() for buffer in buffers)]
-    return digest(*seen), min(seconds)
-
-
-def mutate(
-    target: Target, workload: Workload, config: dict[str, Any], each: int, tally: dict[str, Counter[str]]
-) -> None:
-    import mutants  # a worker cannot import `__main__`
-
-    workers, suite = Workers(), Suite(workload, 0, False)
-    evaluator = Evaluator(target, suite, workers)
-    original = evaluator.examine(target.space(workload).check(config))
-    assert original.passed and original.built, f"the original was flagged: {original.trial.cause}"
-    [kernel] = original.built.plan.steps
-
-    def behaviour(built: Built | None) -> object:
-        found = workers.run(Job(mutants.run_sets, (target, suite, built), 60))
-        return found[0] if isinstance(found, tuple) else found
-
-    def judge(mutant: tuple[Mutation, list[str]]) -> tuple[bool, bool]:
-        path = Path(tempfile.mkstemp(".cce")[1])
-        path.write_text("\n".join(mutant[1]))
-        options = {"cce": path, "block_dim": kernel.block_dim, "arg_order": kernel.arguments}
-        job = target.outside_kernel(workload, options).job
-        path.unlink()
-        outcome = evaluator.examine({}, job=job)
-        assert outcome.built, outcome.trial.cause
-        return mutant[0] is drop_wait or behaviour(outcome.built) != normal, not outcome.passed
-
-    normal, source, rng = behaviour(original.built), kernel.cce.splitlines(), np.random.default_rng(0)
-    chosen = []
-    for mutation in (*COUNTED, *UNJUDGED):
+def of_cce(target: Target, right: Workload, built: Built, each: int, rng: np.random.Generator) -> Iterator[Mutant]:
+    [kernel] = built.plan.steps
+    source = kernel.cce.splitlines()
+    for mutation in (*mutant_cce.JUDGED, *mutant_cce.UNJUDGED):
         copies = ((list(source), int(at)) for at in rng.permutation(len(source) - 1))
-        chosen += [(mutation, lines) for lines, at in copies if mutation(lines, at)][:each]
-    for (mutation, _), (changed, caught) in zip(chosen, workers.map(judge, chosen), strict=True):
-        tally[mutation.__name__].update(made=1, changed=changed, caught=changed and caught, flagged=caught)
+        is_judged = mutation in mutant_cce.JUDGED
+        for lines, at in [(lines, at) for lines, at in copies if mutation(lines, at)][
+            : each if is_judged else each // 2
+        ]:
+            with tempfile.NamedTemporaryFile("w", suffix=".cce") as file:
+                print("\n".join(lines), file=file, flush=True)
+                options = {"cce": file.name, "block_dim": kernel.block_dim, "arg_order": kernel.arguments}
+                job = target.outside_kernel(right, options).job
+            yield Mutant(
+                mutation.__name__.replace("_", " "), f"line {at + 1}: {source[at].strip()[:80]}", right, job, is_judged
+            )
 
 
-def simulation_speed(target: Target) -> None:
-    import mutants
+def measure(
+    target: Target, right: Workload, counts: tuple[int, int], seed: int, workers: Workers
+) -> tuple[list[tuple[Mutant, bool, bool]], int]:
+    """Return each mutant with whether it does harm and whether it is caught, and the right kernel's false alarms."""
 
-    workload, workers = Workload.create("focalloss_grad"), Workers()
-    space, suite = target.space(workload), Suite(workload, 0, False)
-    table_header("simulating (8,8732,6)", "with analysis", "without")
-    for name, config in (("the default config", space.defaults[0]), ("the baseline", space.baselines[0])):
-        built = workers.run(target.build_job(workload, config))
-        runs: list[Any] = [
-            workers.run(Job(mutants.run_sets, (target, suite, built, analyse), 60)) for analyse in (True, False)
-        ]
-        table_row(name, *(f"{seconds:.2f} s" for _, seconds in runs))
+    def run(job: Job[Any]) -> Any:
+        result = workers.run(replace(job, timeout=3600))
+        assert not isinstance(result, Failure), f"{right}: {result}"
+        return result
+
+    rng, config = np.random.default_rng(seed), target.space(right).defaults[0]
+    original, domain = run(target.build_job(right, config)), target.domain(right, config)
+    mutants = list(of_program(target, right, config, rng))[: counts[0]]
+    mutants += of_cce(target, right, original, counts[1], rng) if counts[1] else []
+    builds = workers.map(lambda mutant: workers.run(replace(mutant.job, timeout=600)), mutants)
+    # One that does not build says nothing about the checker.
+    made = [(mutant, built) for mutant, built in zip(mutants, builds, strict=True) if isinstance(built, Built)]
+    checks = [(Suite(mutant.workload, seed, domain), built) for mutant, built in made]
+    with tempfile.TemporaryDirectory() as folder:
+        data = mutant_judge.write_data(right, domain, Path(folder), JUDGE_SETS)
+        findings = run(Job(mutant_judge.judge, (target, right, config, original, checks, data), 0))
+    suites = [Suite(right, seed + number, domain) for number in range(SEEDS)]
+    alarms = run(Job(mutant_judge.false_alarms, (target, suites, config, original), 0))
+    return [(mutant, *found) for (mutant, _), found in zip(made, findings, strict=True)], alarms
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--each", type=int, default=15, help="mutants of each kind, for each kernel")
-    each, target = parser.parse_args().each, targets.select("ascend-sim")
-    simulation_speed(target)
-    tally: dict[str, Counter[str]] = defaultdict(Counter)
-    for op, options, config in ORIGINALS:
-        mutate(target, Workload.create(op, **options), config, each, tally)
-    print()
-    table_header("mutation", "made", "that count", "caught")
-    for mutation in COUNTED:
-        table_row(
-            mutation.__name__.replace("_", " "),
-            *(tally[mutation.__name__][key] for key in ("made", "changed", "caught")),
-        )
-    for mutation in UNJUDGED:
-        table_row(
-            mutation.__name__.replace("_", " "),
-            tally[mutation.__name__]["made"],
-            "not known",
-            tally[mutation.__name__]["flagged"],
-        )
+    parser.add_argument("--seed", type=int, default=0, help="chooses the mutants, and seeds their checks")
+    parser.add_argument("--target", help="only this target")
+    parser.add_argument("--jobs", type=int, help="builds to run at once")
+    options = parser.parse_args()
+    tally: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    workers, alarms, checks = Workers(options.jobs), 0, 0
+    for name, op, workload_options, *counts in ORIGINALS:
+        if options.target not in (None, name):
+            continue
+        right = Workload.create(f"{mutant_ops.__file__}:{op}", **workload_options)
+        findings, flagged = measure(targets.select(name), right, (counts[0], counts[1]), options.seed, workers)
+        alarms, checks = alarms + flagged, checks + SEEDS
+        print(f"{right} on {name}: {len(findings)} mutants; the right kernel was flagged {flagged} times", flush=True)
+        for mutant, harms, caught in findings:
+            counted = harms and mutant.is_judged
+            tally[name, mutant.kind].update(
+                made=1, harmful=counted, caught=counted and caught, others=caught and not counted
+            )
+            if counted and not caught:
+                print(f"  survivor: {mutant.kind}, {mutant.words}", flush=True)
+    columns = "made", "harmful", "caught", "others"
+    table_header("target", "mutation", "made", "harmful", "of those, caught", "others rejected")
+    for key, counted_as in sorted(tally.items()):
+        table_row(*key, *(counted_as[column] for column in columns))
+    total = sum(tally.values(), Counter[str]())
+    table_row("all", "", *(total[column] for column in columns))
+    print(
+        f"\nCaught {total['caught'] / total['harmful']:.2%}. Right kernels were flagged in {alarms} of {checks} checks."
+    )
 
 
 if __name__ == "__main__":
