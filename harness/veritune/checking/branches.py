@@ -10,11 +10,13 @@ from veritune.checking.fitting import expect, finite_rows, holds
 from veritune.checking.interpreter import Interpreter
 from veritune.checking.rows import Batch, has_rows, row_count, take
 from veritune.checking.samples import Draw, largest
+from veritune.checking.tolerance import Tolerance
 from veritune.checking.traits import traits
 from veritune.lang.graph import COMPARISONS, Extent, Value
 
 _RARE = 0.1  # a branch that shows in more of the drawn rows than this needs no rows of its own
-_WITNESSES = 3
+_PLAIN_TO_SEE = 20.0  # tolerances
+_WITNESSES = 4
 _GENERATIONS = 60
 _SEARCH_ELEMENTS = 2**19  # in all the generations of one search
 _LIMITS = {"labels": 1e3, "value": 1e9}
@@ -41,11 +43,11 @@ class Branch:
         return np.broadcast_to(np.atleast_2d((outcome == self.holds) & ~np.isnan(a) & ~np.isnan(b)).any(axis=1), rows)
 
     def distance(self, values: dict[Value, Any], rows: int) -> np.ndarray:
-        """How near each row comes to it."""
+        """How far each row is from taking it."""
         a, b = (values[arg] for arg in self.node.args)
         with np.errstate(all="ignore"):
             gaps = np.nan_to_num(np.abs(np.atleast_2d(a - b)), nan=np.inf)
-        return np.where(self.taken(values, rows), -1, gaps.min(axis=1))
+        return np.where(self.taken(values, rows), 0, gaps.min(axis=1))
 
     def never(self) -> dict[Value, Callable[..., Any]]:
         """The overrides that make a program go the other way."""
@@ -77,23 +79,30 @@ class BranchSearch:
         found: list[list[Batch]] = []
         untaken = []
         for branch in self.branches:
-            if self._shows(branch, pilot, values).mean() > _RARE:
+            if np.mean(self._effect(branch, pilot, values) > _PLAIN_TO_SEE) > _RARE:
                 continue
-            rows = self._witnesses(branch, pilot) or self._witnesses(branch, self._search(branch, pilot, values))
+            rows = self._witnesses(branch, self._search(branch, pilot, values)) or self._witnesses(branch, pilot)
             found.append(rows)
             if not rows and not branch.taken(values, self.draw.rows).any():
                 untaken.append(branch)
         # One for each branch comes first, in case a small workload has no room for all.
         return [rows[turn] for turn in range(_WITNESSES) for rows in found if turn < len(rows)], untaken
 
-    def _shows(self, branch: Branch, batch: Batch, values: dict[Value, Any]) -> np.ndarray:
-        """Whether each row takes the branch, and has another result for it."""
+    def _effect(self, branch: Branch, batch: Batch, values: dict[Value, Any]) -> np.ndarray:
+        """For each row, by how many tolerances the branch changes its results. 0 where those overflow."""
         taken = branch.taken(values, row_count(self.workload, batch))
+        effect = np.zeros(len(taken))
         if not taken.any():
-            return taken
+            return effect
         without = self.interpreter.run(batch, overrides=branch.never())
-        same = [np.isclose(values[r], without[r], 1e-2, 0, equal_nan=True).all(axis=1) for r in self.interpreter.roots]
-        return taken & ~np.logical_and.reduce(same)
+        for root, tensor in zip(self.interpreter.roots, self.workload.signature.outputs, strict=True):
+            with np.errstate(all="ignore"):
+                smaller = np.fmin(np.abs(values[root]), np.abs(without[root]))
+                shares = np.abs(values[root] - without[root]) / Tolerance().least(smaller, tensor.dtype)
+            shares = np.where(np.isnan(shares), _PLAIN_TO_SEE * ~np.isnan(smaller), shares)
+            effect = np.maximum(effect, shares.max(axis=1))
+            taken = taken & ~(smaller > largest(tensor.dtype)).any(axis=1)
+        return np.where(taken, effect, 0)
 
     def _witnesses(self, branch: Branch, batch: Batch) -> list[Batch]:
         workload, rows = self.workload, row_count(self.workload, batch)
@@ -101,22 +110,25 @@ class BranchSearch:
         usable = branch.taken(values, rows) & branch.taken(exact, rows)  # or else rounding decides, and either is right
         if not usable.any():
             return []
-        shows = self._shows(branch, batch, values)[usable]
+        effect = np.minimum(self._effect(branch, batch, values)[usable], _PLAIN_TO_SEE)
         batch = take(workload, batch, usable)
         fits = holds(workload, self.draw.domain, batch, expect(workload, batch))
         for trait in traits(workload, batch) if self.skipped else ():
             fits &= ~trait.rows | (trait.kind not in self.skipped)
-        best = [row for row in np.argsort(~shows, kind="stable") if fits[row]]
+        best = [row for row in np.argsort(-effect, kind="stable") if fits[row]]
         return [take(workload, batch, [row]) for row in best[:_WITNESSES]]
 
     def _search(self, branch: Branch, pilot: Batch, values: dict[Value, Any]) -> Batch:
-        """Breed rows: keep those that come nearest, and add changed copies of them, until some take the branch."""
+        """Breed rows: keep those that come nearest, and add changed copies of them, until the branch shows in some."""
         workload, rng = self.workload, self.draw.rng
         size = int(np.clip(_SEARCH_ELEMENTS // _GENERATIONS // workload.classes, 8, 256))
         batch = pilot
-        distances = np.where(finite_rows(workload, pilot), branch.distance(values, self.draw.rows), np.inf)
         for _ in range(min(_GENERATIONS, _SEARCH_ELEMENTS // (size * workload.classes))):
-            nearest = np.lexsort((rng.random(len(distances)), distances))[: size // 8]
+            effect = self._effect(branch, batch, values)
+            if np.count_nonzero(effect > _PLAIN_TO_SEE) >= 2 * _WITNESSES:
+                break
+            distance = np.where(finite_rows(workload, batch), branch.distance(values, len(effect)), np.inf)
+            nearest = np.lexsort((rng.random(len(effect)), -effect, distance))[: max(2, size // 8)]
             parents = take(workload, batch, nearest)
             children = self._changed(take(workload, parents, rng.integers(len(nearest), size=size)), size)
             batch = {
@@ -124,9 +136,6 @@ class BranchSearch:
                 for name, array in children.items()
             }
             values = self.interpreter.run(batch)
-            if np.count_nonzero(self._shows(branch, batch, values)) >= 2 * _WITNESSES:
-                break
-            distances = branch.distance(values, row_count(workload, batch))
         return batch
 
     def _changed(self, batch: Batch, rows: int) -> Batch:

@@ -21,7 +21,7 @@ LOGIT_KINDS = (
     *("flat", "margin", "extreme", "sure", "plain"),
 )
 _LABEL_KINDS = ("one", "last", "soft", "several", "none", "one", "weighted", "negative", "smoothed")
-_VALUE_KINDS = ("plain", "zero", "plain", "mean", "one", "scaled", "plain", "any size", "margin", "tie", "plain")
+_VALUE_KINDS = ("plain", "zero", "plain", "mean", "one", "scaled", "plain", "any size", "margin", "tie", "scaled")
 _MASK_KINDS = ("", "", "", "-inf", "", "-1e9", "", "", "lowest", "", "", "nan", "")
 _LARGEST_GAP = 1e18  # between a labelled logit and its row's largest: its square, and a gradient's factors, must fit
 _MASK = 1e9
@@ -165,12 +165,13 @@ class Draw:
             return labels
         labels[at["several"]] = rng.random((len(at["several"]), classes), np.float32) < min(0.5, 4 / classes)
         for kind, sign in (("weighted", 1), ("negative", -1)):
-            weights = np.exp(self._evenly(at[kind], np.log(0.02), np.log(20)))
+            weights = np.exp(self._evenly(at[kind], np.log(0.01), np.log(100)))
             labels[at[kind], ids[at[kind]]] = sign * (weights if workload.label_dtype in FLOATS else np.ceil(weights))
         rows = at["negative"][::2]
         labels[rows, rng.integers(classes, size=len(rows))] += 1
         if workload.label_dtype in FLOATS:
             soft = rng.random((len(at["soft"]), classes), np.float32) + 1e-3
+            soft[::2] **= 6  # a teacher's probabilities span many powers of ten
             labels[at["soft"]] = soft / soft.sum(axis=1, keepdims=True)
             rows = at["smoothed"][::2]
             labels[rows] = 0.9 * labels[rows] + 0.1 / classes

@@ -28,7 +28,7 @@ from veritune.workloads.workload import Workload
 _KEPT_BYTES = 2 * 2**30
 _SMALL_ROW_COUNTS = (1, 67)
 # Few rows need more sets: to meet every kind of row at the least, and if they are narrow, many mixtures of kinds.
-_LEAST_HARD_ROWS, _ENOUGH_HARD_ROWS, _CHEAP_ELEMENTS, _MOST_HARD_SETS = len(LOGIT_KINDS), 400, 2**17, 18
+_LEAST_HARD_ROWS, _ENOUGH_HARD_ROWS, _CHEAP_ELEMENTS, _MOST_HARD_SETS = len(LOGIT_KINDS), 3000, 2**16, 18
 _PILOT_ELEMENTS = 2**14
 
 
