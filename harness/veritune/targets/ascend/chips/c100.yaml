@@ -67,7 +67,7 @@ constants:
   vector_minimum: {value: 3, source: KPP, borrowed: true}
   vector_latency: {value: 24, source: FIT, borrowed: true, note: paid when the pipe drains}
   read_write_conflict: {value: 1.8, source: FIT, borrowed: true, note: the cycles of a repeat that writes a bank while it is read}
-  launch_us: {value: 0.33, source: FIT, borrowed: true, note: a task's duration beyond its cores' time}
+  launch_us: {value: 0.32, source: FIT, borrowed: true, note: a task's duration beyond its cores' time}
   launch_us_per_core: {value: 0.139, source: FIT, borrowed: true}
 
 # Cycles a repeat with no bank conflict: [32-bit lanes, narrower lanes].

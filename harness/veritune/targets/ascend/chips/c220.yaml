@@ -79,7 +79,7 @@ constants:
   vector_minimum: {value: 3, source: KPP}
   vector_latency: {value: 24, source: FIT, note: paid when the pipe drains}
   read_write_conflict: {value: 1.8, source: FIT, note: the cycles of a repeat that writes a bank while it is read}
-  launch_us: {value: 0.33, source: FIT, note: a task's duration beyond its cores' time}
+  launch_us: {value: 0.32, source: FIT, note: a task's duration beyond its cores' time}
   launch_us_per_core: {value: 0.139, source: FIT}
 
 # Cycles a repeat with no bank conflict: [32-bit lanes, narrower lanes].
