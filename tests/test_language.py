@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import special
 
 import veritune as vt
 from support import ROOT, veritune_cli, write
@@ -48,9 +49,8 @@ def test_every_primitive_and_its_derivative_on_cpu(layout):
 
 
 def test_selects_and_powers_go_through_akg_differentiate():
-    result = vt.verify(
-        f"{write('everything.py', EVERYTHING)}:choice", target="ascend-sim", shape=(16, 8), dtype="float32"
-    )
+    path, config = write("everything.py", EVERYTHING), {"layout": "rows", "scheduler": "polytops"}
+    result = vt.verify(f"{path}:choice", target="ascend-sim", shape=(16, 8), dtype="float32", config=config)
     assert result.passed, (result.faults, result.worst)
     assert "akg.differentiate" in result.outcome.built.sources["AKG function"]
 
@@ -60,10 +60,86 @@ def test_the_guides_example_verifies(target):
     assert vt.verify(f"{ROOT}/examples/poly_loss.py:poly_grad", target=target, shape=(32, 10), epsilon=2).passed
 
 
+NEWER_FUNCTIONS = """
+import numpy as np
+import veritune as vt
+from scipy import special
+
+def program(x, w, g):
+    y = vt.tanh(x * w) + vt.erf(x / 4) * vt.row_mean(vt.tanh(x)) / vt.class_count(x)
+    mean_square = (vt.column_sum(x * x) - vt.column_sum(x)) * w / 8
+    return y, vt.gradient(y, x, g), vt.gradient(y, w, g), mean_square
+
+def reference(x, w, g):
+    count, steep, mean = x.shape[1], np.cosh(x * w) ** -2, np.tanh(x).mean(1, keepdims=True)
+    erf, erf_slope = special.erf(x / 4), np.exp(-x * x / 16) / (2 * np.sqrt(np.pi))
+    dx = g * (steep * w + erf_slope * mean / count) + (g * erf).mean(1, keepdims=True) * np.cosh(x) ** -2 / count
+    return np.tanh(x * w) + erf * mean / count, dx, (g * steep * x).sum(0), (x * x - x).sum(0) * w / 8
+
+near_one = lambda rng, shape: rng.uniform(0.5, 2, shape)
+op = vt.Op(program=program, reference=reference, outputs=["y", "dx", "dw", "sums"], scale=lambda x, w, g: (1, 1, 1, 1),
+           inputs={"x": vt.per_element(lambda rng, shape: rng.normal(0, 4, shape)), "w": vt.per_class(near_one),
+                   "g": vt.per_element(near_one)})
+"""
+LABELLED_SUM = """
+import veritune as vt
+op = vt.Op(program=lambda x, y: vt.column_sum(x + y), reference=lambda x, y: (x + y).sum(0),
+           inputs={"x": vt.per_element(), "y": vt.labels()})
+"""
+
+
+@pytest.mark.parametrize(
+    "place", [{"target": "cpu"}, {"target": "ascend-sim"}, {"target": "ascend-sim", "chip": "910B2"}]
+)
+def test_tanh_erf_means_and_column_sums_with_their_derivatives(place):
+    result = vt.verify(write("newer.py", NEWER_FUNCTIONS), shape=(37, 20), dtype="float32", **place)
+    assert result.passed, (result.faults, result.worst)
+
+
+def test_a_column_sum_skips_ignored_rows_and_is_accurate_and_repeatable_at_a_million():
+    kernel = vt.load(write("sums.py", LABELLED_SUM), shape=(64, 3), dtype="float32", labels="index")
+    rows = 2**20
+    x, ids = np.random.default_rng(0).uniform(0, 1, (rows, 3)).astype(np.float32), np.arange(rows, dtype=np.int32) % 4
+    x[ids == 3], ids[ids == 3] = np.nan, -100
+    sums = [np.empty(3, np.float32) for _ in range(3)]
+    for threads, out in zip((1, None, None), sums, strict=True):
+        kernel.launcher.call(rows, [x, ids, out], threads)
+    np.testing.assert_allclose(sums[0], np.nansum(x, axis=0, dtype=np.float64) + rows / 4, rtol=3e-7)
+    assert sums[0].tobytes() == sums[1].tobytes() == sums[2].tobytes()
+
+
+def test_logsumexp_of_huge_masked_and_broken_rows():
+    write_op("f", "vt.logsumexp", "lambda x: np.log(np.exp(x).sum(-1))")
+    x = np.array([[3e38, 0], [-1e4, -1e4], [-np.inf, 2], [-np.inf, -np.inf], [np.inf, 0], [np.nan, 0]], np.float32)
+    expected = [3e38, -1e4 + np.log(2), 2, -np.inf, np.inf, np.nan]
+    np.testing.assert_allclose(vt.load("f.py", shape=x.shape, dtype="float32")(x), expected, rtol=1e-6)
+
+
+def test_a_gradient_that_is_the_same_for_every_class_keeps_its_shape():
+    write_op("f", "lambda x: vt.gradient(vt.row_sum(x), x, vt.row_max(x))", "lambda x: 0 * x + x.max(-1)[:, None]")
+    assert vt.verify("f.py", target="cpu", shape=(5, 3), dtype="float32").passed
+
+
+@pytest.mark.parametrize(
+    ("example", "target"),
+    [
+        ("smoothed_xent.py", "ascend-sim"),
+        ("distillation.py", "cpu"),
+        ("rms_norm.py:rms_norm_grad", "ascend-sim"),
+        ("activations.py:swiglu_grad", "cpu"),
+        ("activations.py:gelu", "cpu"),
+    ],
+)
+def test_an_example_verifies_untuned(example, target):
+    """The nightly list has each of them on both targets."""
+    result = vt.verify(f"{ROOT}/examples/{example}", target=target, shape=(64, 128))
+    assert result.passed, (result.faults, result.worst)
+
+
 def write_op(name, program, reference):
     inputs = "{'x': vt.per_element(lambda rng, shape: rng.uniform(0.1, 5, shape))}"
     declaration = f"{name} = vt.Op(program={program}, reference={reference}, inputs={inputs})"
-    write(f"{name}.py", f"import numpy as np, veritune as vt\n{declaration}")
+    write(f"{name}.py", f"import numpy as np, veritune as vt\nfrom scipy import special\n{declaration}")
 
 
 def count(op, **options):
@@ -89,6 +165,12 @@ def test_one_hot_labels_move_the_power_out_of_the_class_loop():
         ("lambda x: x * (x > 0)", "first argument of where"),
         ("lambda x: np.exp(x)", "TypeError"),
         ("lambda x: vt.row_sum(vt.row_sum(x))", "needs a value of shape (rows, classes)"),
+        ("lambda x: x - vt.column_sum(x)", "known only after the last row"),
+        ("lambda x: vt.sqrt(vt.column_sum(x))", "known only after the last row"),
+        ("lambda x: vt.column_sum(x) + 1", "known only after the last row"),
+        ("lambda x: 1 / vt.column_sum(x)", "known only after the last row"),
+        ("lambda x: vt.column_sum(vt.row_sum(x))", "column_sum needs a value of shape (rows, classes)"),
+        ("lambda x: x / vt.class_count(vt.row_sum(x))", "class_count needs"),
         ("lambda x: 1.0", "each result must be"),
         ("lambda x: (", "SyntaxError"),
     ],
@@ -105,12 +187,12 @@ def test_a_wrong_program_is_never_loaded():
         vt.load("off.py", shape=(4, 4), dtype="float32")
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "expm1", "log1p"])
+@pytest.mark.parametrize("name", ["exp", "log", "expm1", "log1p", "tanh", "erf"])
 def test_vector_maths_at_the_edges(name):
-    write_op("f", f"vt.{name}", f"np.{name}")
+    write_op("f", f"vt.{name}", f"{'special' if name == 'erf' else 'np'}.{name}")
     x = np.array(
         [[0, -0.0, 1, -1, -2, 1e-20, 3e38, 88.7, 89, -80, -200, np.inf, -np.inf, np.nan, 1e-4, 0.34]], np.float32
     )
     with np.errstate(all="ignore"):
-        expected = getattr(np, name)(x)
+        expected = getattr(special if name == "erf" else np, name)(x)
     np.testing.assert_allclose(vt.load("f.py", shape=x.shape, dtype="float32")(x), expected, rtol=2e-6, atol=0)

@@ -3,12 +3,12 @@
 import ast
 import os
 import sys
-from importlib.resources import files as package_files
 from pathlib import Path
 
 import jinja2
 
 from veritune.search.space import Config
+from veritune.targets.ascend.akg import finish
 from veritune.targets.ascend.akg.compiler import kernel_name
 from veritune.targets.ascend.akg.users import function, tiles
 from veritune.targets.ascend.akg.users.function import OwnTiling
@@ -42,12 +42,13 @@ def files(workload: Workload, config: Config, own: OwnTiling, chip: Chip) -> dic
     inputs = [(f"in_{argument}", shape, dtype) for argument, shape, dtype in function.device_inputs(workload)]
     usual_key = str((inputs[0][1], *(dtype for _, _, dtype in inputs)))
     template = jinja2.Template(
-        package_files(__package__).joinpath("export.j2").read_text(encoding="utf-8"),
+        Path(__file__).with_name("export.j2").read_text(encoding="utf-8"),
         trim_blocks=True,
         keep_trailing_newline=True,
     )
     module = template.render(
         repr=repr,
+        finish=finish.as_source(chip),
         title=f"{workload}, for the {chip.name}",
         name=name,
         section=chip.akg_section,

@@ -10,6 +10,7 @@ from typing import Any
 from veritune.errors import InputError
 from veritune.search.space import Config
 from veritune.targets.ascend.akg import compiler
+from veritune.targets.ascend.akg.attrs import scheduling_attrs
 from veritune.targets.ascend.akg.compiler import Graph
 from veritune.targets.ascend.akg.users import tiles
 from veritune.workloads import registry
@@ -42,8 +43,8 @@ def device_inputs(workload: Workload) -> list[tuple[str, tuple[int, ...], str]]:
 def attrs_of(config: Config, own_dim: str) -> dict[str, Any]:
     """What a config lays over the function's own attrs."""
     chosen = tiles.from_config(config)
-    is_own = not chosen and config.get("tiling") != "automatic"
-    attrs = compiler.attrs_of(config) | {"dim": own_dim.strip() if is_own else tiles.to_dim(chosen)}
+    is_own = config.get("tiling", "chosen" if chosen else "own") == "own"
+    attrs = scheduling_attrs(config) | {"dim": own_dim.strip() if is_own else tiles.to_dim(chosen)}
     return attrs if config.get("inline", True) else attrs | {"enable_auto_inline": False}
 
 
@@ -81,7 +82,7 @@ def _call(workload: Workload, op: AkgOp, lookups: list[_Lookup]) -> Graph:
     from akg.utils import custom_tiling
 
     inputs, attributes = compiler.placeholders(device_inputs(workload)), workload.op_attributes
-    with blaming(op.path, f"the AKG function of {workload.op.name}"):
+    with blaming(op.path, f"the AKG function of {workload.op.name}"), compiler.refusals():
         returned = [part for item in as_tuple(op.compute(*inputs, **attributes)) for part in as_tuple(item)]
         attrs = {key: value for part in returned if isinstance(part, dict) for key, value in part.items()}
         registered = custom_tiling.set_dim_func_map.get(getattr(op.compute, "__name__", None))

@@ -34,12 +34,12 @@ def from_dim(dim: str) -> Tiles:
     tiles: Tiles = {}
     for at in range(0, len(words), 4):
         band, axis = (parsing.integer(word, "a dim's band or axis", 0, _MAX_AXIS) for word in words[at : at + 2])
-        tile = parsing.integer(words[at + 2], "a dim's tile", 1, MAX_TILE)
+        tile = parsing.integer(words[at + 2], "a dim's tile", 0, MAX_TILE)
         parsing.integer(words[at + 3], "a dim's second tile", 0, MAX_TILE)
         if (band, axis) in tiles:
             raise InputError(f"the dim {dim!r} names axis {axis} of band {band} twice")
         tiles[band, axis] = tile
-    return dict(sorted(tiles.items()))
+    return {axis: tile for axis, tile in sorted(tiles.items()) if tile}
 
 
 def to_dim(tiles: Tiles) -> str:
