@@ -10,13 +10,18 @@ import numpy as np
 
 from veritune.search.replay import Table
 
+# Its Bayesian optimisation knows a failure by this time alone. In 1.5.0 any other mark reaches its model as 1e308.
+FAILED = 1e20
+# The default, multi-ultrafast, skips most refits when trials take no time. This is what it does when they take long.
+OPTIONS = {"bayes_opt": {"method": "multi-fast"}, "genetic_algorithm": {}}
+
 
 def random_search(table: Table, trials: int, seed: int) -> list[int]:
     return np.random.default_rng(seed).permutation(len(table.times))[:trials].tolist()
 
 
 def kernel_tuner_search(strategy: str, table: Table, trials: int, seed: int) -> list[int]:
-    """Run a strategy with its default settings, in simulation mode. The table's knobs must be whole numbers.
+    """Run a strategy in simulation mode. The table's knobs must be whole numbers.
 
     It gets what ours gets: the list of valid configs, and a budget that counts each config once.
     """
@@ -29,7 +34,7 @@ def kernel_tuner_search(strategy: str, table: Table, trials: int, seed: int) -> 
     for point, time in zip(rows, table.times, strict=True):
         config = dict(zip(values, map(int, point), strict=True))
         outcome = {
-            "time": time or "RuntimeFailedConfig",
+            "time": time or FAILED,
             "compile_time": 0,
             "verification_time": 0,
             "benchmark_time": 0,
@@ -50,7 +55,7 @@ def kernel_tuner_search(strategy: str, table: Table, trials: int, seed: int) -> 
             tune_params=values,
             restrictions=[FunctionConstraint(lambda *point: point in rows)],
             strategy=strategy,
-            strategy_options={"max_fevals": trials},
+            strategy_options={"max_fevals": trials, **OPTIONS[strategy]},
             cache=path,
             simulation_mode=True,
             quiet=True,

@@ -26,9 +26,10 @@ HELD_OUT = {
     "dedispersion": [f"{CURRENT}/dedispersion_milo/{device}" for device in ("A100", "A6000", "MI250X", "W7800")],
     "GEMM": [f"{EARLIER}/gemm/{device}" for device in ("RTX_2080_Ti", "RTX_3060_laptop")],
 }
+BAYESIAN = "Kernel Tuner, Bayesian optimisation"
 SEARCHES: dict[str, Callable[[Table, int, int], list[int]]] = {
     "Veritune": Table.replay,
-    "Kernel Tuner, Bayesian optimisation": partial(kernel_tuner_search, "bayes_opt"),
+    BAYESIAN: partial(kernel_tuner_search, "bayes_opt"),
     "Kernel Tuner, genetic algorithm": partial(kernel_tuner_search, "genetic_algorithm"),
     "random": random_search,
 }
@@ -50,8 +51,10 @@ def summary(scores: np.ndarray) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("hub", type=Path, help="a checkout of AutoTuningAssociation/benchmark_hub")
-    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--bayesian-seeds", type=int, default=5, help="its runs take several times as long")
     args = parser.parse_args()
+    seeds = dict.fromkeys(SEARCHES, args.seeds) | {BAYESIAN: args.bayesian_seeds}
     scores: dict[str, dict[str, list[np.ndarray]]] = {
         search: {family: [] for family in HELD_OUT} for search in SEARCHES
     }
@@ -60,7 +63,7 @@ def main() -> None:
         for name in names:
             table = Table(args.hub / f"{name}.json.gz", objective="time")
             with threadpool_limits(1):
-                found = {search: curves(search, table, args.seeds) for search in SEARCHES}
+                found = {search: curves(search, table, seeds[search]) for search in SEARCHES}
             for search, runs in found.items():
                 scores[search][family].append(runs)
             means = (f"{runs[:, 63].mean():.3f}, {runs[:, 127].mean():.3f}" for runs in found.values())

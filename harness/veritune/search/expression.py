@@ -6,6 +6,7 @@ Python's parser reads it, but nothing is handed to `eval`: only the forms listed
 import ast
 import operator
 from collections.abc import Callable, Collection, Mapping
+from functools import reduce
 from typing import Any
 
 from veritune.errors import InputError, unknown
@@ -70,21 +71,22 @@ class Expression:
                 return operator.itemgetter(name.lower())
             case ast.List(elts=items) | ast.Tuple(elts=items):
                 steps = [self._compile(item) for item in items]
+                if all(isinstance(item, ast.Constant) for item in items):
+                    constants = [step({}) for step in steps]
+                    return lambda _: constants
                 return lambda scope: [step(scope) for step in steps]
             case ast.UnaryOp(op=ast.Not() | ast.USub() as sign, operand=operand):
                 inner, unary = self._compile(operand), operator.not_ if isinstance(sign, ast.Not) else operator.neg
                 return lambda scope: unary(inner(scope))
             case ast.BoolOp(op=joint, values=items):
-                steps, combine = [self._compile(item) for item in items], all if isinstance(joint, ast.And) else any
-                return lambda scope: combine(step(scope) for step in steps)
+                return reduce(_both if isinstance(joint, ast.And) else _either, map(self._compile, items))
             case ast.BinOp(left=left, op=symbol, right=right) if type(symbol) in _ARITHMETIC:
                 first, second, binary = self._compile(left), self._compile(right), _ARITHMETIC[type(symbol)]
                 # Unary plus refuses text and lists, which multiplication would otherwise repeat without bound.
                 return lambda scope: binary(+first(scope), +second(scope))
             case ast.Compare(left=left, ops=symbols, comparators=rest) if all(type(s) in _COMPARISONS for s in symbols):
                 steps = [self._compile(item) for item in (left, *rest)]
-                links = [(_COMPARISONS[type(s)], steps[i], steps[i + 1]) for i, s in enumerate(symbols)]
-                return lambda scope: all(test(a(scope), b(scope)) for test, a, b in links)
+                return reduce(_both, map(_comparison, symbols, steps, steps[1:]))
             case ast.Call(func=ast.Name(id=name), args=items, keywords=[]) if name in _FUNCTIONS:
                 steps = [self._compile(item) for item in items]
                 return lambda scope: _FUNCTIONS[name](*(step(scope) for step in steps))
@@ -92,3 +94,16 @@ class Expression:
             f"{ast.unparse(node)!r} is not allowed in a constraint: "
             "use + - * / // %, comparisons, and, or, not, in, min, max and abs"
         )
+
+
+def _both(first: _Step, second: _Step) -> _Step:
+    return lambda scope: bool(first(scope) and second(scope))
+
+
+def _either(first: _Step, second: _Step) -> _Step:
+    return lambda scope: bool(first(scope) or second(scope))
+
+
+def _comparison(symbol: ast.cmpop, left: _Step, right: _Step) -> _Step:
+    test = _COMPARISONS[type(symbol)]
+    return lambda scope: test(left(scope), right(scope))

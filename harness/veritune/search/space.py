@@ -79,6 +79,9 @@ class Space:
             self._meets[point] = self.requirement.holds(self.config(point))
         return self._meets[point]
 
+    def is_known_to_fail(self, point: Point) -> bool:
+        return not self._meets.get(point, True)
+
     def without_requirement(self) -> "Space":
         return replace(self, requirement=None) if self.requirement else self
 
@@ -177,6 +180,6 @@ class Space:
     def _settle(self, point: Point) -> Scope:
         scope = {**self.facts, **self.config(point)}
         for knob in self.knobs:
-            if knob.when and not knob.when.holds(scope):
+            if knob.when and scope[knob.name] != knob.values[0] and not knob.when.holds(scope):
                 scope[knob.name] = knob.values[0]
         return scope

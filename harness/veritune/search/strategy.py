@@ -119,7 +119,7 @@ class Search:
         # Once a costly config leads, the others of its kind are no longer a long shot.
         costly_leads = any(self._merits.values()) and self._space.is_costly(ranked[0])
         long_shot = costly & (mean <= 1) & (not costly_leads)
-        self._promising = self._allowed((pool[at] for at in np.lexsort((-mean - process.spread, long_shot))), 40)
+        self._promising = [pool[at] for at in np.lexsort((-mean - process.spread, long_shot))[:40]]
 
         leaders = self._encoder.coordinates(ranked[: max(1, len(ranked) // 5)] or pool[:1])
         outside = {
@@ -177,7 +177,8 @@ class Search:
         return list(itertools.islice(filter(self._space.meets_requirement, points), count))
 
     def _untried(self, points: Iterable[Point]) -> list[Point]:
-        return [point for point in dict.fromkeys(points) if point not in self._merits]
+        fresh = (point for point in dict.fromkeys(points) if point not in self._merits)
+        return [point for point in fresh if not self._space.is_known_to_fail(point)]
 
 
 def _merit(time: float | None) -> float:
