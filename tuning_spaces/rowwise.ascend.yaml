@@ -32,17 +32,19 @@ knobs:
   transposes: {values: [2, 1], when: layout == "over_rows" and all_16_bit and not has_class_output}
   height: {values: [0], from: tile_rows, when: layout == "over_classes", open: true}  # rows to a tile
   group: {values: [1, 8], when: layout == "over_classes"}  # rows to a repeat
+  scatter: {values: [false, true], when: layout == "over_classes" and has_class_ids}
   width: {values: [0], from: chunk_widths, when: 'layout in ["wide", "flat"]', open: true}  # elements to a tile
   split: {values: [false, true], when: layout == "wide"}
   one_pass: {values: [false, true], when: layout == "wide" and has_softmax}
   by_blocks: {values: [false, true], when: 'has_blocks and layout in ["over_classes", "wide"]'}
   clamp: {values: [false, true], when: 'has_float16 and has_weights and layout in ["over_rows", "over_classes", "wide", "flat"]'}
-  fuse: {values: [false, true], when: &explicit 'layout in ["over_rows", "over_classes", "wide", "flat"]'}
+  fuse: {values: [none, vaxpy, all], when: &explicit 'layout in ["over_rows", "over_classes", "wide", "flat"]'}
   prefetch: {values: [false, true], when: *explicit}
   core_divisor: {values: [1, 2, 4], when: *explicit}  # 2 uses half of the chip's cores
 
 costly: *scheduled
 constraints:
+  - layout != "over_classes" or scatter or classes <= 2048 or not has_class_ids
   - layout != "over_rows" or (plane >= 1 and classes <= 63)
   - layout != "over_classes" or (height >= 1 and classes >= 16 and (classes >= 64 or group == 8))
   - group == 1 or (classes <= 2000 and height % 8 == 0)
@@ -59,12 +61,12 @@ constraints:
   - scheduler != "isl" or (classes <= 32 and layout != "packed" and not has_select)
   - scheduler != "default" or layout in ["rows", "classes"]
 defaults:
-  - {when: is_elementwise, layout: flat, width: 8192, <<: &usual {share_exp: true, clamp: true, fuse: true, prefetch: true, by_blocks: true}}
+  - {when: is_elementwise, layout: flat, width: 8192, <<: &usual {share_exp: true, clamp: true, fuse: vaxpy, prefetch: true, by_blocks: true}}
   - {when: classes < 32, layout: over_rows, plane: 4096, transposes: 1, <<: *usual}
   - {when: classes >= 8192 and 2 * rows <= chip_cores, layout: wide, width: 16384, split: true, one_pass: true, <<: *usual}
   - {when: classes >= 8192 and has_row_output and rows < 4 * chip_cores, layout: wide, width: 16384, split: true, one_pass: true, <<: *usual}
   - {when: classes <= 512 and rows >= 8, layout: over_classes, group: 8, height: 1024, <<: *usual}
-  - {layout: over_classes, group: 1, height: 1024, <<: *usual}
+  - {layout: over_classes, group: 1, height: 1024, scatter: true, <<: *usual}
   - {layout: wide, width: 16384, one_pass: true, <<: *usual}
   - {layout: over_classes, group: 8, height: 1024, <<: *usual}
   - {when: classes <= 12 and rows >= 16384 and has_wide_types, layout: packed, packs: 32, round: 32, tail: 32, pieces: true, share_exp: true, buffers: 1}

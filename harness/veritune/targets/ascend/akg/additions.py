@@ -3,14 +3,15 @@
 import re
 
 # AKG would turn a loop of its own scalar stores into vector instructions, and orders a conditional one wrongly.
-_SCALAR_WRITES = """\
+_MACROS = """\
 #define PUT(to, index, value) (to)[index] = (value)
 #define PUT_IF_WITHIN(to, offset, index, count, value) \\
   { int32_t at_ = (index); if (at_ >= 0 && at_ < (count)) (to)[(offset) + at_] = (value); }
+#define STILL_NEEDED(buffer)
 """
 
 
 def complete(cce: str) -> str:
-    """Define the scalar writes, and name bfloat16, which AKG holds as uint16, where the conversions take it."""
+    """Define the macros, and name bfloat16, which AKG holds as uint16, where the conversions take it."""
     cce = re.sub(r"vconv_\w*bf16\w*\(.*", lambda call: call[0].replace("uint16_t", "bfloat16_t"), cce)
-    return _SCALAR_WRITES + cce if re.search(r"\bPUT(_IF_WITHIN)?\(", cce) else cce
+    return _MACROS + cce if re.search(r"\b(PUT|PUT_IF_WITHIN|STILL_NEEDED)\(", cce) else cce

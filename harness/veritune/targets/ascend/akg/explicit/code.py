@@ -1,11 +1,14 @@
 """The text of one kernel under construction, in terms of `builder.py`, and the UB that it needs."""
 
 import itertools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
+
+from veritune.targets.ascend.akg.explicit import banks
 
 BLOCK = 32  # bytes; vector operands and DMA move whole blocks
 REPEAT = 8  # blocks
@@ -88,6 +91,7 @@ class Place:
     buffer: str
     dtype: str = "float32"
     offset: Number = 0
+    loan: int | None = None  # in UB, which use of its buffer this is
 
     def plus(self, elements: Number) -> "Place":
         return replace(self, offset=self.offset + elements)
@@ -97,17 +101,24 @@ class Place:
 
     def typed(self, dtype: str) -> "Place":
         old, new = size_of(self.dtype), size_of(dtype)
-        return Place(self.buffer, dtype, self.offset * (old // new) if old >= new else self.offset // (new // old))
+        offset = self.offset * (old // new) if old >= new else self.offset // (new // old)
+        return replace(self, dtype=dtype, offset=offset)
+
+    @property
+    def _start(self) -> Number:
+        if self.loan is None:
+            return self.offset
+        return Runtime(f"half[{self.loan}] * {REPEAT * per_block(self.dtype)}") + self.offset
 
     def pointer(self, mode: str, blocks: int) -> str:
         return self.span(mode, blocks * per_block(self.dtype))
 
     def span(self, mode: str, elements: int) -> str:
-        return f'at({self.buffer}, "{akg_type(self.dtype)}", "{mode}", {self.offset}, {elements})'
+        return f'at({self.buffer}, "{akg_type(self.dtype)}", "{mode}", {self._start}, {elements})'
 
     def get(self, index: Number = 0) -> Runtime:
         """A read by the scalar unit."""
-        return Runtime(f'get({self.buffer}, "{self.dtype}", {self.offset + index})')
+        return Runtime(f'get({self.buffer}, "{self.dtype}", {self._start + index})')
 
 
 class Code:
@@ -118,9 +129,14 @@ class Code:
         self._sizes: dict[str, int] = {}
         self._kinds: dict[str, str] = {}
         self._free: list[str] = []
-        self._constants: dict[float, Place] = {}
-        self._lane_bits: dict[int, Place] = {}
+        self._constants: dict[Hashable, Place] = {}
+        self._loans = 0
+        self._wishes: Counter[tuple[int, int]] = Counter()
+        self._turns = 1  # how often the line being written will run
+        self._opening: list[str] = []
+        self._written: set[str] = set()
         self._lines: list[str] = []
+        self._set_up: list[str] = []
         self._depth = 0
         self._in_scope = False
         self._counters = itertools.count()
@@ -141,26 +157,41 @@ class Code:
             self._kinds[name], self._sizes[name] = kind, 0
         else:
             self._free.remove(name)
-        return self.grown(Place(name, dtype), size)
+        self._loans += 1
+        return self.grown(Place(name, dtype, loan=self._loans - 1), size)
 
     def grown(self, place: Place, size: int) -> Place:
-        self._sizes[place.buffer] = max(self._sizes[place.buffer], rounded_up(size, BLOCK * REPEAT))
+        with_room_to_move = rounded_up(size + BLOCK * REPEAT, 2 * BLOCK * REPEAT)
+        self._sizes[place.buffer] = max(self._sizes[place.buffer], with_room_to_move)
         return place
 
     def give_back(self, *places: Place) -> None:
         self._free += [place.buffer for place in places]
 
-    def filled_with(self, number: float) -> Place:
-        """One repeat of a constant, which is written when the kernel starts."""
-        if number not in self._constants:
-            self._constants[number] = self.take("constant", BLOCK * REPEAT)
-        return self._constants[number]
+    def read_together(self, a: Place, b: Place, repeats: int) -> None:
+        """Note two sources that would be read faster from different banks."""
+        if a.loan is not None and b.loan is not None and a.loan != b.loan:
+            apart = sum(x.offset * size_of(x.dtype) // (BLOCK * REPEAT) for x in (a, b) if isinstance(x.offset, int))
+            self._wishes[min(a.loan, b.loan), max(a.loan, b.loan)] += repeats * self._turns * (-1 if apart % 2 else 1)
 
-    def lanes_from(self, first: int) -> Place:
-        """One repeat that has all bits set from lane `first` on, and none before it."""
-        if first not in self._lane_bits:
-            self._lane_bits[first] = self.take("constant", BLOCK * REPEAT, "int32")
-        return self._lane_bits[first]
+    def is_first_write(self, place: Place) -> bool:
+        is_first = place.buffer not in self._written
+        self._written.add(place.buffer)
+        return is_first
+
+    def opened(self) -> None:
+        """The first loads have been issued. Constants are written next, while those are under way."""
+        self._opening, self._lines = self._lines, []
+
+    def constant(self, key: Hashable, size: int, write: Callable[[Place], None]) -> Place:
+        """A buffer that `write` fills once, near the kernel's start."""
+        if key not in self._constants:
+            self._constants[key] = self.take("constant", size)
+            here = self._lines, self._depth, self._in_scope, self._turns
+            self._lines, self._depth, self._in_scope, self._turns = self._set_up, 0, False, 1
+            write(self._constants[key])
+            self._lines, self._depth, self._in_scope, self._turns = here
+        return self._constants[key]
 
     def call(self, pipe: str, name: str, *arguments: object) -> None:
         with self.on(pipe):
@@ -198,7 +229,9 @@ class Code:
         elif count > 1:
             name = f"i{next(self._counters)}"
             with self._under(f'with k.loop({count}, "{name}") as {name}:'):
+                self._turns *= count
                 yield Runtime(name)
+                self._turns //= count
 
     def when(self, condition: Condition) -> Iterator[None]:
         """`for _ in code.when(c)` writes its body under that condition, or not at all if it can never hold."""
@@ -209,16 +242,9 @@ class Code:
             yield
 
     def body(self) -> list[str]:
-        start = Code()
-        with start.on("V"):
-            for number, place in self._constants.items():
-                start.call("V", "vector_dup", place.pointer("w", REPEAT), constant(number), 1, 1, 1, REPEAT, REPEAT)
-        for first, place in self._lane_bits.items():
-            with start.on("S"):
-                for lane in start.loop(LANES):
-                    start.put(place, LANES, lane, count_of(less(lane, first)) - 1)
-        buffers = [f'{name} = k.buffer("{name}", {size})' for name, size in self._sizes.items()]
-        return [f"k = Builder({self.blocks})", *buffers, *start._lines, *self._lines, "return k.ir.get()"]
+        start = [f"k = Builder({self.blocks})", f"half = {banks.choose_halves(self._loans, self._wishes)}"]
+        start += [f'{name} = k.buffer("{name}", {size})' for name, size in self._sizes.items()]
+        return [*start, *self._opening, *self._set_up, *self._lines, "return k.ir.get()"]
 
     def _line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)

@@ -15,7 +15,7 @@ from veritune.targets.ascend.akg.explicit.code import LANES, Code, akg_type
 from veritune.targets.ascend.akg.explicit.over_classes import OverClasses
 from veritune.targets.ascend.akg.explicit.over_rows import OverRows
 from veritune.targets.ascend.akg.explicit.prepare import Formulation, prepare
-from veritune.targets.ascend.akg.explicit.select import select
+from veritune.targets.ascend.akg.explicit.select import select, with_scalar_bounds
 from veritune.targets.ascend.akg.explicit.stage import Stage, parameter, workspace
 from veritune.targets.ascend.akg.explicit.strip import Form
 from veritune.targets.ascend.chips.chip import Chip
@@ -61,9 +61,11 @@ def kernels(workload: Workload, config: Config, chip: Chip) -> list[ExplicitKern
 
 
 @lru_cache(maxsize=256)
-def _instructions(workload: Workload, how: Formulation, fuse: bool) -> dict[str, Value]:
+def _instructions(workload: Workload, how: Formulation, fuse: str) -> dict[str, Value]:
     assert isinstance(workload.op, Op)
     outputs = select(prepare(workload.op.trace(workload), how), fuse)
+    if how.scalar_bounds:
+        outputs = with_scalar_bounds(outputs)
     return running.in_one_pass(outputs) if how.one_pass else outputs
 
 
@@ -76,11 +78,12 @@ class _Planner:
         how = Formulation(
             share_exp=bool(config["share_exp"]),
             clamp=bool(config["clamp"]),
-            scatter=self.layout != "over_rows",
+            scatter=self.layout == "wide" or bool(config["scatter"]),
             one_pass=self.layout == "wide" and bool(config["one_pass"]),
+            scalar_bounds=chip.has("vmaxs", "float32"),
             ignore_index=workload.ignore_index,
         )
-        signature, values = workload.signature, _instructions(workload, how, bool(config["fuse"]))
+        signature, values = workload.signature, _instructions(workload, how, str(config["fuse"]))
         results = {tensor.name: _widened(values[tensor.name], tensor) for tensor in signature.outputs}
         shape = (1, workload.rows * workload.classes) if self.layout == "flat" else (workload.rows, workload.classes)
         class_ids = workload.op.trace(workload).class_ids

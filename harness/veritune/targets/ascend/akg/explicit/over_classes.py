@@ -9,6 +9,7 @@ from veritune.targets.ascend.akg.explicit import strip, vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, Number, Place, less, negated, rounded_up, size_of
 from veritune.targets.ascend.akg.explicit.per_row import PerRow
 from veritune.targets.ascend.akg.explicit.pieces import Piece, Shares, Walk
+from veritune.targets.ascend.akg.explicit.prepare import CLASS_NUMBERS
 from veritune.targets.ascend.akg.explicit.running import Totals
 from veritune.targets.ascend.akg.explicit.stage import Stage, address, parameter
 from veritune.targets.ascend.akg.explicit.strip import Form, Strip
@@ -50,6 +51,8 @@ class OverClasses:
             if tensor.extent != Extent.ROWS:
                 self._move(True, tensor, self.tiles.first, self.chunks.first)
         self.per_row.load()
+        self.code.opened()
+        self.per_row.widen()
         if self.chunked:
             for rows in self.tiles.pieces(self.code):
                 self._in_chunks(rows)
@@ -60,6 +63,9 @@ class OverClasses:
 
     def _whole_rows(self) -> None:
         code, stage, columns = self.code, self.stage, self.chunks.first
+        known = {}
+        if CLASS_NUMBERS in stage.leaves(Extent.CLASSES):
+            known[CLASS_NUMBERS] = constants.class_numbers(code, stage.classes, self.form.unit)
         one_row = Strip(code, self.form, 1, stage.classes)
         totals = {name: code.take("total", 4 * one_row.pitch) for name in stage.partials}
         for total in totals.values():
@@ -71,7 +77,7 @@ class OverClasses:
                 (value.args[0], partial(self._add_rows, tile, rows, totals[name]))
                 for name, value in stage.partials.items()
             ]
-            tile.evaluate(sinks, {})
+            tile.evaluate(sinks, known)
         for name, total in totals.items():
             one_row.move(False, total, Place(parameter(name)).plus(code.block * stage.classes), stage.classes, 1)
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from veritune.lang.graph import Extent, Value
-from veritune.targets.ascend.akg.explicit import dma, vector
+from veritune.targets.ascend.akg.explicit import constants, dma, vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, count_of, less, rounded_up, size_of
 from veritune.targets.ascend.akg.explicit.pieces import Piece, Shares, Walk
 from veritune.targets.ascend.akg.explicit.prepare import CLASS_NUMBERS
@@ -41,6 +41,7 @@ class OverRows:
         streamed = [tensor for tensor in stage.read if tensor.extent != Extent.CLASSES]
         for tensor in streamed if self.prefetch else ():
             self.move(True, tensor, self.walk.first)
+        code.opened()
         per_class = self._per_class()
         totals = {name: code.take("total", 4 * stage.classes * LANES) for name in stage.partials}
         for total in totals.values():
@@ -70,16 +71,12 @@ class OverRows:
         code, classes, found = self.code, self.stage.classes, {}
         for value in self.stage.leaves(Extent.CLASSES):
             if value is CLASS_NUMBERS:
-                raw = code.take("edge", 4 * classes, "int32")
-                with code.on("S"):
-                    for number in code.loop(classes):
-                        code.put(raw, classes, number, number)
+                compact = constants.lane_numbers(code)
             else:
                 tensor = self.stage.tensor(value.detail)
-                raw = code.take("edge", 4 * classes, tensor.dtype)
+                raw, compact = code.take("edge", 4 * classes, tensor.dtype), code.take("edge", 4 * classes)
                 dma.move_run(code, True, raw, address(tensor), classes)
-            compact = code.take("edge", 4 * classes)
-            vector.convert(code, compact, raw, classes)
+                vector.convert(code, compact, raw, classes)
             found[value] = code.take("classes", 4 * (8 * classes + LANES))
             vector.to_blocks(code, found[value], compact, classes)
         return found

@@ -2,10 +2,13 @@
 
 from veritune.lang.graph import Extent
 from veritune.targets.ascend.akg.explicit import dma, vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, Number, Place, per_block
+from veritune.targets.ascend.akg.explicit.code import LANES, Code, Number, Place, per_block, rounded_up
 from veritune.targets.ascend.akg.explicit.pieces import Piece, Walk
 from veritune.targets.ascend.akg.explicit.stage import Stage, address, words
+from veritune.targets.ascend.akg.explicit.transpose import Transpose, granule
 from veritune.workloads.op import Tensor
+
+_ROWS_WORTH_A_TRANSPOSE = 12
 
 
 class PerRow:
@@ -15,11 +18,17 @@ class PerRow:
         self._inputs = [tensor for tensor in stage.read if tensor.extent == Extent.ROWS]
         self._outputs = [tensor for tensor in stage.written if tensor.extent == Extent.ROWS]
         self._floats = {tensor.name: self._take("float32") for tensor in self._inputs + self._outputs}
+        self._raw: dict[str, tuple[Place, Number]] = {}
         self._ids = Place("")
 
     def load(self) -> None:
+        self._raw = {tensor.name: self._load(tensor) for tensor in self._inputs}
+
+    def widen(self) -> None:
         for tensor in self._inputs:
-            raw = self._load(tensor)
+            raw, before = self._raw[tensor.name]
+            if before != 0 or words(tensor) > 1:
+                raw = self._compacted(raw.plus(before), words(tensor))
             vector.convert(self._code, self._floats[tensor.name], raw, self._rows)
             if tensor.name == self._stage.class_ids:
                 self._ids = raw
@@ -50,7 +59,8 @@ class PerRow:
         else:
             dma.copy_scalars(self._code, to, source, count)
 
-    def _load(self, tensor: Tensor) -> Place:
+    def _load(self, tensor: Tensor) -> tuple[Place, Number]:
+        """Return where the share lands, and how many elements come before it there."""
         code, source, width = self._code, address(tensor), words(tensor)
         first, count, unit = self._first_row * width, self._rows * width, per_block(source.dtype)
         raw = self._take(source.dtype, width)
@@ -60,8 +70,14 @@ class PerRow:
         spare = min(unit, total) - count
         before: Number = first * spare // (total - count) if spare > 0 else 0
         dma.move_run(code, True, raw, source.plus(first - before), count)
-        if before == 0 and width == 1:
-            return raw
+        return raw, before
+
+    def _compacted(self, source: Place, step: int) -> Place:
+        """Every `step`-th element, from the start of a buffer."""
+        if step == 2 and source.offset == 0 and self._rows > _ROWS_WORTH_A_TRANSPOSE:
+            padded = rounded_up(self._rows, granule(source.dtype))
+            pairs = self._code.grown(source, 8 * padded).typed("float32")  # so that the bits cross as they are
+            return Transpose(self._code, padded, 2, "share").to_planes(pairs).typed(source.dtype)
         compact = self._take(source.dtype)
-        dma.copy_scalars(code, compact, raw.plus(before), self._rows, width)
+        dma.copy_scalars(self._code, compact, source, self._rows, step)
         return compact

@@ -26,6 +26,7 @@ class Formulation:
     clamp: bool
     scatter: bool
     one_pass: bool
+    scalar_bounds: bool
     ignore_index: int | None
 
 
@@ -49,7 +50,7 @@ def _select(bits: Value, chosen: Value, otherwise: Value) -> Value:
     if otherwise.is_constant(0):
         return node("keep", chosen, bits)
     other = node("keep", otherwise, node("inverted", bits))
-    return other if chosen.is_constant(0) else node("either", node("keep", chosen, bits), other)
+    return other if chosen.is_constant(0) else node("keep", chosen, bits) + other
 
 
 def _negative(x: Value) -> Value:

@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from veritune.lang.graph import Value, as_value, node, ordered
+from veritune.lang.graph import Value, as_value, node, ordered, rewrite
 
 _LARGEST_WAITING = 256
 _INSTRUCTIONS = {
     **{"exp": "vexp", "log": "vln", "sqrt": "vsqrt", "abs": "vabs", "div": "vdiv", "below": "vsub"},
     **{"maximum": "vmax", "minimum": "vmin", "floor": "vconv_f322s32f"},
-    **{"keep": "vand", "either": "vor", "inverted": "vnot"},
+    **{"keep": "vand", "inverted": "vnot"},
 }
 _ON_CONSTANTS: dict[str, Callable[..., float]] = {
     **{"exp": np.exp, "log": np.log, "sqrt": np.sqrt, "abs": np.abs, "div": np.divide},
@@ -58,8 +58,8 @@ class _Term:
         return term if waits else _Term(1.0, term.computed())
 
 
-def select(outputs: dict[str, Value], fuse: bool) -> dict[str, Value]:
-    """With `fuse`, a product that only a sum uses becomes part of it: `fma`, or `vaxpy` for a constant."""
+def select(outputs: dict[str, Value], fuse: str) -> dict[str, Value]:
+    """A product that only a sum uses can join it. `fuse` is "none", "vaxpy" for those with a constant, or "all"."""
     values = ordered(outputs.values())
     uses = Counter([*(arg for value in values for arg in value.args), *outputs.values()])
     terms: dict[Value, _Term] = {}
@@ -69,13 +69,24 @@ def select(outputs: dict[str, Value], fuse: bool) -> dict[str, Value]:
     return {name: terms[value].computed() for name, value in outputs.items()}
 
 
+def with_scalar_bounds(outputs: dict[str, Value]) -> dict[str, Value]:
+    """For a chip that can take a maximum or a minimum with a constant directly."""
+
+    def rule(value: Value) -> Value:
+        if value.op in ("vmax", "vmin") and value.args[1].op == "constant":
+            return node(f"{value.op}s", value.args[0], detail=value.args[1].number)
+        return value
+
+    return dict(zip(outputs, rewrite(list(outputs.values()), rule), strict=True))
+
+
 def _times(value: Value, scale: float) -> Value:
     if value.op == "constant":
         return as_value(value.number * scale)
     return value if scale == 1 else node("vmuls", value, detail=scale)
 
 
-def _term(value: Value, args: list[_Term], fuse: bool) -> _Term:
+def _term(value: Value, args: list[_Term], fuse: str) -> _Term:
     if not args:
         return _Term(1.0, value)
     if value.op in _ON_CONSTANTS and all(arg.is_constant for arg in args):
@@ -113,13 +124,13 @@ def _product(a: _Term, b: _Term) -> _Term:
     return _Term(a.scale, a.value, b.value).scaled(b.scale)
 
 
-def _sum(a: _Term, b: _Term, fuse: bool) -> _Term:
+def _sum(a: _Term, b: _Term, fuse: str) -> _Term:
     if a.is_constant or b.is_constant:
         term, number = (b.multiplied_out(), a.value.number) if a.is_constant else (a.multiplied_out(), b.value.number)
         if np.log2(abs(term.scale)) % 1:  # only a power of two divides exactly
             term = _Term(1.0, term.computed())
         return replace(term, value=node("vadds", term.value, detail=number / term.scale))
-    for product, other in ((a, b), (b, a)) if fuse else ():
+    for product, other in ((a, b), (b, a)) if fuse == "all" else ():
         addend = other.multiplied_out()
         if product.factor is not None and (product.has_narrow_factor or product.scale == addend.scale):
             factor = _times(product.factor, product.scale / addend.scale)
@@ -129,6 +140,6 @@ def _sum(a: _Term, b: _Term, fuse: bool) -> _Term:
     ratio = other.scale / base.scale
     if abs(ratio) == 1:
         return replace(base, value=node("vadd" if ratio == 1 else "vsub", base.value, other.value))
-    if fuse and other.value.extent == base.value.extent:
+    if fuse != "none" and other.value.extent == base.value.extent:
         return replace(base, value=node("vaxpy", other.value, base.value, detail=ratio))
     return replace(base, value=node("vadd", base.value, _times(other.value, ratio)))

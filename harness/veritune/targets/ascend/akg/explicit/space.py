@@ -22,6 +22,7 @@ def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]
         "chip_cores": chip.cores,
         "has_blocks": chip.has("vbrcb") and chip.has("vcgmax", "float32"),
         "has_float16": workload.dtype == "float16",
+        "has_class_ids": program.class_ids is not None,
         "has_reduction": has_reduction,
         "has_weights": any(value.op == "weighted" for value in values),
         "has_row_output": any(tensor.extent == Extent.ROWS for tensor in workload.signature.outputs),

@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from veritune.lang.graph import Extent, Value, as_value, node
-from veritune.targets.ascend.akg.explicit import dma, vector
+from veritune.targets.ascend.akg.explicit import constants, dma, vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, Number, Place, less, rounded_up
 from veritune.targets.ascend.akg.explicit.tile import COMBINES, Tile
 from veritune.targets.ascend.akg.explicit.transpose import Transpose
 from veritune.targets.ascend.akg.explicit.vector import View
 
 _TRANSPOSED_ROWS = 128
+_ROWS_WORTH_A_TRANSPOSE = 24  # fewer are quicker to fill one by one
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,7 @@ class Strip(Tile):
         if value.op == "input":
             return self.fetch(value)
         if value.op == "blocks":
-            blocks = self.code.take("blocks", 4 * (8 * self.elements(Extent.ROWS) + LANES))
-            vector.to_blocks(self.code, blocks, operands[0], self.rows, self.form.by_blocks)
-            return blocks
+            return self._to_blocks(operands[0])
         if value.op in ("one_hot", "scatter"):
             return self._scatter(operands[0], per_row=self.operands(value)[0].extent == Extent.ROWS)
         if value.op in COMBINES:
@@ -121,10 +120,21 @@ class Strip(Tile):
         vector.fold(code, COMBINES[op], (groups, steps - last), total, view, fresh)
         if repeated:
             tail = code.take("tail", 4 * LANES * groups * last)
-            kept, bits = View(tail, (8 * last, 8)), self.view(code.lanes_from(repeated), Extent.CLASSES)
+            kept, bits = View(tail, (8 * last, 8)), self.view(constants.lanes_from(code, repeated), Extent.CLASSES)
             vector.issue(code, "vand", (groups, last), kept, view.moved(1, steps - last), bits)
             vector.fold(code, "vadd", (groups, last), total, kept, fresh=False)
             code.give_back(tail)
+
+    def _to_blocks(self, values: Place) -> Place:
+        code = self.code
+        if self.form.by_blocks or self.rows <= _ROWS_WORTH_A_TRANSPOSE:
+            blocks = code.take("blocks", 32 * rounded_up(self.rows, 8))
+            vector.to_blocks(code, blocks, values, self.rows, self.form.by_blocks)
+            return blocks
+        padded = rounded_up(self.rows, _TRANSPOSED_ROWS)
+        blocks = code.take("blocks", 32 * padded)
+        Transpose(code, padded, 8, "lanes").repeat_plane(blocks, code.grown(values, 4 * padded))
+        return blocks
 
     def _move_parts(self, inward: bool, ub: Place, gm: Place, rows: int, whole: int, pitches: tuple[int, int]) -> None:
         dma.move_rows(self.code, inward, ub, gm, rows, whole, pitches)
@@ -142,13 +152,10 @@ class Strip(Tile):
             return result
         within_blocks = "vcgadd" if op == "sum" else "vcgmax"
         padded = rounded_up(rows, 8 if self.form.by_blocks else _TRANSPOSED_ROWS)
-        blocks = code.take("lanes", 32 * padded)
-        if self.form.group == 8:
-            code.give_back(blocks)
-            blocks = code.grown(lanes, 32 * padded)
-        elif self.form.by_blocks:
+        blocks = code.grown(lanes, 32 * padded) if self.form.group == 8 else code.take("lanes", 32 * padded)
+        if self.form.group == 1 and self.form.by_blocks:
             vector.reduce(code, within_blocks, blocks, lanes, rows)
-        else:
+        elif self.form.group == 1:
             eights = View(lanes, (LANES, 1), gap=8)
             vector.fold(code, COMBINES[op], (-(-rows // 8), 8), View(blocks, (8, 0)), eights, fresh=True)
         if self.form.by_blocks:
@@ -158,7 +165,7 @@ class Strip(Tile):
             grid = (-(-rows // LANES), 8)
             vector.fold(code, COMBINES[op], grid, View(result, (8, 0)), View(planes, (8, padded // 8)), fresh=True)
             code.give_back(planes)
-        code.give_back(*{blocks.buffer: blocks, lanes.buffer: lanes}.values())
+        code.give_back(*dict.fromkeys((blocks, lanes)))
         return result
 
     def _scatter(self, values: Place, per_row: bool) -> Place:

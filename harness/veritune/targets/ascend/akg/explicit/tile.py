@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from veritune.lang.graph import Extent, Value
-from veritune.targets.ascend.akg.explicit import vector
+from veritune.targets.ascend.akg.explicit import constants, vector
 from veritune.targets.ascend.akg.explicit.code import Code, Place, constant
 from veritune.targets.ascend.akg.explicit.vector import Grid, View
 
@@ -125,7 +125,7 @@ class _Evaluation:
 
     def _compute(self, value: Value) -> Place:
         if value.op == "constant":
-            return self.tile.code.filled_with(value.number)
+            return constants.filled_with(self.tile.code, value.number)
         operands = self._operands(value)
         place = self.tile.special(value, [self.places[operand] for operand in operands])
         if place is None:

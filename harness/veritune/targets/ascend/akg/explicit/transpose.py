@@ -7,7 +7,7 @@ planes, with the rows in another order. Gathering each class's blocks and turnin
 the halves of a 32-bit value.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from veritune.targets.ascend.akg.explicit import vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, constant, size_of
@@ -65,6 +65,17 @@ class Transpose:
             to = raw if number == len(steps) else self._take(raw.dtype)
             place = self._apply(step, place, to, inward=False, keep=keep and place is planes)
 
+    def repeat_plane(self, raw: Place, plane: Place) -> None:
+        """Fill `raw` as if every class had this one plane of float32."""
+        squares, _, by_class, _ = self._steps("float32")
+        assert by_class is not None
+        (_, *steps), gap = by_class.far
+        turned = replace(self, classes=1)._apply(None, plane, self._take("float32"), inward=False, keep=True)
+        spread = replace(by_class, far=((0, *steps), gap))
+        place = self._apply(spread, turned, self._take("float32"), inward=False, keep=False)
+        place = self._apply(None, place, self._take("float32"), inward=False, keep=False)
+        self._apply(squares, place, raw, inward=False, keep=False)
+
     def _take(self, dtype: str) -> Place:
         return self.code.take(self.kind, self.rows * self.classes * size_of(dtype), dtype)
 
@@ -94,7 +105,9 @@ class Transpose:
         else:
             read, written = (step.near, step.far) if inward else (step.far, step.near)
             views = View(to, *written), View(source, *read)
-            if to.dtype == "float16":  # one source is cheaper than two, and the product is exact
+            if not self.once:  # one source is read faster than two, and the second shuffle inverts the bits again
+                vector.issue(code, "vnot", step.grid, *views)
+            elif to.dtype == "float16" and not inward:  # a product would not keep an input's infinities on every chip
                 vector.issue(code, "vmuls", step.grid, *views, scalar=constant(1.0, "float16"))
             else:
                 vector.copy(code, step.grid, *views)

@@ -1,6 +1,7 @@
 """Vector instructions over a grid of repeats. One axis of the grid becomes the repeat count, and the others loops."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from veritune.targets.ascend.akg.explicit.code import LANES, REPEAT, Code, Number, Place, constant, size_of
@@ -48,6 +49,9 @@ def issue(code: Code, name: str, grid: Grid, *views: View, scalar: object = None
             for first in range(0, grid[along], MAX_FIELD):
                 count = min(MAX_FIELD, grid[along] - first)
                 _call(code, name, count, along, [view.moved(along, first) for view in here], scalar)
+    if code.is_first_write(views[0].place) and name.startswith("vconv"):
+        # AKG would put a new buffer where a dying one lies, and a conversion must not run in place.
+        code.call("V", "STILL_NEEDED", views[1].place.pointer("r", 1))
 
 
 def fill(code: Code, place: Place, elements: int, number: float) -> None:
@@ -55,8 +59,11 @@ def fill(code: Code, place: Place, elements: int, number: float) -> None:
 
 
 def copy(code: Code, grid: Grid, to: View, source: View) -> None:
-    """Bit for bit."""
-    issue(code, "vor", grid, to, source, source)
+    """Float32 values go through a product, whose one source is read faster than two. All else is copied bit for bit."""
+    if to.place.dtype == "float32":
+        issue(code, "vmuls", grid, to, source, scalar=constant(1.0))
+    else:
+        issue(code, "vor", grid, to, source, source)
 
 
 def conversion(source: str, to: str) -> str:
@@ -103,11 +110,22 @@ def to_blocks(code: Code, to: Place, source: Place, count: int, has_vbrcb: bool 
                 into, out_of = to.plus_blocks(8 * first).typed("uint32"), source.plus_blocks(first).typed("uint32")
                 code.call("V", "vbrcb", into.pointer("w", 8 * part), out_of.pointer("r", part), 1, REPEAT, part)
         return
-    code.call("V", "set_vector_mask", *(f'tvm.const({bits}, "uint64")' for bits in (0, 255)))
-    with code.on_vector_with_scalars():
+    with masked(code, 0xFF), code.on_vector_with_scalars():
         for index in code.loop(count):
             code.call("V", "vector_dup", to.plus_blocks(index).pointer("w", 1), source.get(index), 1, 1, 1, 8, 8)
-    code.call("V", "set_vector_mask", *['tvm.const(-1, "uint64")'] * 2)
+
+
+def set_mask(code: Code, lanes: int | None) -> None:
+    """`lanes` has a bit for each active float32 lane. None is all lanes of any type."""
+    words = (-1, -1) if lanes is None else (0, lanes - (lanes >> 63 << 64))  # AKG takes them as signed numbers
+    code.call("V", "set_vector_mask", *(f'tvm.const({word}, "uint64")' for word in words))
+
+
+@contextmanager
+def masked(code: Code, lanes: int) -> Iterator[None]:
+    set_mask(code, lanes)
+    yield
+    set_mask(code, None)
 
 
 def reduce(code: Code, name: str, to: Place, source: Place, count: int) -> None:
@@ -152,6 +170,8 @@ def _call(code: Code, name: str, count: int, along: int, views: Sequence[View], 
     for view, step, mode in zip(views, steps, modes, strict=False):
         blocks = REPEAT * size_of(view.place.dtype) // widest
         pointers.append(view.place.pointer(mode, (count - 1) * step + (blocks - 1) * view.gap + 1))
+    if len(views) == 3 and gaps[1:] == [1, 1] and (steps[1] - steps[2]) % (2 * REPEAT) == 0:
+        code.read_together(views[1].place, views[2].place, count)
     if name == "vector_dup":  # it has the fields of a source, and ignores them
         gaps, steps = [*gaps, 1], [*steps, REPEAT]
     code.call("V", name, *pointers, *([] if scalar is None else [scalar]), count, *gaps, *steps)
