@@ -44,6 +44,7 @@ knobs:
 
 costly: *scheduled
 constraints:
+  - plane <= most_plane_rows and height <= most_tile_rows and width <= most_chunk_widths
   - layout != "over_classes" or scatter or classes <= 2048 or not has_class_ids
   - layout != "over_rows" or (plane >= 1 and classes <= 63)
   - layout != "over_classes" or (height >= 1 and classes >= 16 and (classes >= 64 or group == 8))
@@ -61,14 +62,17 @@ constraints:
   - scheduler != "isl" or (classes <= 32 and layout != "packed" and not has_select)
   - scheduler != "default" or layout in ["rows", "classes"]
 defaults:
+  # Explicit. A size becomes the largest that fits.
   - {when: is_elementwise, layout: flat, width: 8192, <<: &usual {share_exp: true, clamp: true, fuse: vaxpy, prefetch: true, by_blocks: true}}
-  - {when: classes < 32, layout: over_rows, plane: 4096, transposes: 1, <<: *usual}
-  - {when: classes >= 8192 and 2 * rows <= chip_cores, layout: wide, width: 16384, split: true, one_pass: true, <<: *usual}
-  - {when: classes >= 8192 and has_row_output and rows < 4 * chip_cores, layout: wide, width: 16384, split: true, one_pass: true, <<: *usual}
-  - {when: classes <= 512 and rows >= 8, layout: over_classes, group: 8, height: 1024, <<: *usual}
+  - {when: classes < 16 or rows >= 128 * chip_cores, layout: over_rows, plane: 8192, transposes: 1, <<: *usual}
+  # Splitting a row costs further launches, unless nothing is reduced.
+  - {when: 2 * rows <= chip_cores and (classes >= 40000 or classes >= 2048 and not has_reduction), <<: &split {layout: wide, width: 16384, split: true, one_pass: true, <<: *usual}}
+  - {when: "has_row_output and rows < 8 * chip_cores and classes * min(rows, 16) >= 32768", <<: *split}
+  - {when: classes < 256 and rows >= 8 * chip_cores, layout: over_classes, group: 8, height: 1024, <<: *usual}
   - {layout: over_classes, group: 1, height: 1024, scatter: true, <<: *usual}
   - {layout: wide, width: 16384, one_pass: true, <<: *usual}
   - {layout: over_classes, group: 8, height: 1024, <<: *usual}
+  # Scheduled.
   - {when: classes <= 12 and rows >= 16384 and has_wide_types, layout: packed, packs: 32, round: 32, tail: 32, pieces: true, share_exp: true, buffers: 1}
   - {when: classes <= 12 and rows >= 16384, layout: packed, packs: 48, tail: 32, pieces: true, share_exp: true, buffers: 1}
   - {when: classes <= 48 and rows >= 1024 and rows % 16 == 0, layout: packed, packs: 16, pieces: true, share_exp: true, buffers: 1}

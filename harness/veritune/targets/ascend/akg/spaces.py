@@ -44,7 +44,7 @@ def for_workload(workload: Workload, chip: Chip, preload: Preload, workers: Work
         chunks = [size for size in range(256, 2049) if workload.classes % size == 0 and size < workload.classes]
         aligned = [size for size in chunks if size % 16 == 0]
         sources: space_file.Sources = {
-            **explicit_space.sources(workload, chip),
+            **{name: sizes.copy for name, sizes in explicit_space.tile_sizes(workload, chip).items()},
             "chip_cores": lambda: [chip.cores],
             "block_caps": lambda: [chip.cores // 2, 2 * chip.cores],
             "akg_tiles": lambda: tiles,

@@ -1,6 +1,7 @@
 """Find or fetch AKG. It has no package of its own: it ships inside the mindspore wheel."""
 
 import hashlib
+import json
 import os
 import platform
 import shutil
@@ -34,6 +35,7 @@ WHEELS = {
     "x86_64": Wheel("manylinux1_x86_64", "5335d6a6522d8e0a1555a4136b95bb3fb0628b8883665d840f60e510dacb6dcd", 776),
     "aarch64": Wheel("manylinux2014_aarch64", "44f300e14f5edfbb7a73380d61771390c0e12682c2f4bf98e930255f319df96d", 363),
 }
+_SIZES = "sizes.json"
 _REMEDY = f"Set AKG_ROOT to the `mindspore` folder of an unpacked mindspore {VERSION} wheel for Linux"
 
 
@@ -45,7 +47,7 @@ def existing_root() -> Path | None:
                 os.environ["AKG_ROOT"] = str(root.resolve())  # workers run in another folder
                 return root.resolve()
         raise ToolchainError(f"AKG_ROOT is {named}, which has no _akg/ and {LIBRARY}. {_REMEDY}, or unset it")
-    return _cached_root() if _is_complete(_cached_root()) else None
+    return _cached_root() if _is_intact(_cached_root()) else None
 
 
 def require_root() -> Path:
@@ -58,7 +60,7 @@ def require_root() -> Path:
         )
     root = _cached_root()
     with writing(root.parent), FileLock(root.parent / "fetch.lock"):
-        if not _is_complete(root):
+        if not _is_intact(root):
             _fetch(wheel, root)
     return root
 
@@ -75,6 +77,24 @@ def _cached_root() -> Path:
 
 def _is_complete(root: Path) -> bool:
     return (root / "_akg" / "akg" / "__init__.py").is_file() and (root / LIBRARY).is_file()
+
+
+def _is_intact(root: Path) -> bool:
+    """Whether every file that was fetched still has its size. A copy with no list of sizes is judged by its library."""
+    try:
+        if not (root / _SIZES).exists():
+            return _is_complete(root) and _ends_with_its_sections(root / LIBRARY)
+        sizes = json.loads((root / _SIZES).read_bytes())
+        return all((root / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
+
+
+def _ends_with_its_sections(library: Path) -> bool:
+    """An ELF file's table of sections comes last, so a file that has been cut short lacks it."""
+    with library.open("rb") as file:
+        header = file.read(64)
+    return len(header) == 64 and int.from_bytes(header[40:48], "little") < library.stat().st_size
 
 
 def _fetch(wheel: Wheel, root: Path) -> None:
@@ -107,6 +127,9 @@ def _fetch(wheel: Wheel, root: Path) -> None:
             ]
             for name in track(wanted, "Unpacking AKG", console=console):
                 contents.extract(name, staging)
+            sizes = {name.removeprefix("mindspore/"): contents.getinfo(name).file_size for name in wanted}
+        files = {name: size for name, size in sizes.items() if not name.endswith("/")}
+        (staging / "mindspore" / _SIZES).write_text(json.dumps(files))
         # As pip would: every new worker imports it.
         subprocess.run([sys.executable, "-m", "compileall", "-qq", staging / "mindspore"], capture_output=True)
         shutil.rmtree(root, ignore_errors=True)

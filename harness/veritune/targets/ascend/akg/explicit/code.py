@@ -134,7 +134,6 @@ class Code:
         self._wishes: Counter[tuple[int, int]] = Counter()
         self._turns = 1  # how often the line being written will run
         self._opening: list[str] = []
-        self._written: set[str] = set()
         self._lines: list[str] = []
         self._set_up: list[str] = []
         self._depth = 0
@@ -173,11 +172,6 @@ class Code:
         if a.loan is not None and b.loan is not None and a.loan != b.loan:
             apart = sum(x.offset * size_of(x.dtype) // (BLOCK * REPEAT) for x in (a, b) if isinstance(x.offset, int))
             self._wishes[min(a.loan, b.loan), max(a.loan, b.loan)] += repeats * self._turns * (-1 if apart % 2 else 1)
-
-    def is_first_write(self, place: Place) -> bool:
-        is_first = place.buffer not in self._written
-        self._written.add(place.buffer)
-        return is_first
 
     def opened(self) -> None:
         """The first loads have been issued. Constants are written next, while those are under way."""
@@ -244,7 +238,12 @@ class Code:
     def body(self) -> list[str]:
         start = [f"k = Builder({self.blocks})", f"half = {banks.choose_halves(self._loans, self._wishes)}"]
         start += [f'{name} = k.buffer("{name}", {size})' for name, size in self._sizes.items()]
-        return [*start, *self._opening, *self._set_up, *self._lines, "return k.ir.get()"]
+        # AKG would start a new buffer where a dying one lies, and an instruction's operands must not overlap.
+        end = [
+            'with k.on("V"):',
+            *(f'    k.call("STILL_NEEDED", {Place(name).pointer("r", 1)})' for name in self._sizes),
+        ]
+        return [*start, *self._opening, *self._set_up, *self._lines, *end, "return k.ir.get()"]
 
     def _line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)

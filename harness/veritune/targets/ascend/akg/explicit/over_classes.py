@@ -5,7 +5,7 @@ from functools import partial
 
 from veritune.lang.graph import Extent, Value
 from veritune.lang.sweeps import Sweep, per_class, sweeps
-from veritune.targets.ascend.akg.explicit import strip, vector
+from veritune.targets.ascend.akg.explicit import constants, strip, vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, Number, Place, less, negated, rounded_up, size_of
 from veritune.targets.ascend.akg.explicit.per_row import PerRow
 from veritune.targets.ascend.akg.explicit.pieces import Piece, Shares, Walk

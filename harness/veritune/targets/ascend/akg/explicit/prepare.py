@@ -1,9 +1,10 @@
 """Rewrite a traced program into the few operations that the vector unit has.
 
 A select is bitwise, so whatever the other branch holds, even NaN, is dropped. `negative(x)` has all bits set where
-x < 0, and `keep(x, bits)` is x there and 0 elsewhere.
+x < 0, and `keep(x, bits)` is x there and 0 elsewhere. `decay(a, b)` is a product that is known to lie in [0, 1].
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -37,6 +38,7 @@ def prepare(program: Program, how: Formulation) -> dict[str, Value]:
         roots = rewrite(roots, partial(_without_unlabelled_rows, labels=program.one_hot))
     if how.share_exp:
         roots = rewrites.share_exponentials(roots)
+    roots = _share_work(roots)
     can_ignore = any(value.op == "unless_ignored" for value in ordered(roots))
     roots = rewrite(roots, partial(_class_ids, how=how, can_ignore=can_ignore))
     if how.scatter:
@@ -44,6 +46,39 @@ def prepare(program: Program, how: Formulation) -> dict[str, Value]:
     roots = rewrite(roots, partial(_weighted, clamp=how.clamp, logits=program.logits))
     roots = rewrite(roots, partial(_expand, scatter=how.scatter))
     return dict(zip(program.outputs, rewrites.hoist_row_factors(roots), strict=True))
+
+
+def _share_work(roots: list[Value]) -> list[Value]:
+    """Replace a division or an exponential by a product, where the graph has what that needs anyway."""
+    values = ordered(roots)
+    divisors = Counter(value.args[1] for value in values if value.op == "div")
+
+    def rule(value: Value) -> Value:
+        match value:
+            case Value("div", (x, divisor)) if divisors[divisor] > 1 and _is_at_least_one(divisor):
+                return x * (1 / divisor)
+        return value
+
+    roots = rewrite(roots, rule)
+    for value in values:
+        match value:
+            case Value("exp", (Value("neg", (Value("abs", (x,)),)),)):
+                rising, falling = exp(minimum(x, 0.0)), exp(minimum(-x, 0.0))
+                if rising in values and falling in values:  # one of the two is 1, so their product is exact
+                    roots = [rewrites.substitute(root, {value: node("decay", rising, falling)}) for root in roots]
+    return roots
+
+
+def _is_at_most_one(value: Value) -> bool:
+    match value:
+        case Value("decay") | Value("exp", (Value("neg", (Value("abs"),)),)):
+            return True
+    return False
+
+
+def _is_at_least_one(value: Value) -> bool:
+    """Its reciprocal then cannot overflow."""
+    return value.op == "add" and value.args[0].op == "exp" and value.args[1].is_constant(1)
 
 
 def _select(bits: Value, chosen: Value, otherwise: Value) -> Value:
@@ -164,8 +199,7 @@ def _expand(value: Value, scatter: bool) -> Value:
         case Value("log1p", (x,)):
             rounded = x + 1
             lost = x - (rounded - 1)
-            is_small = x.op == "exp" and x.args[0].op == "neg" and x.args[0].args[0].op == "abs"
-            return log(rounded) + (lost if is_small else lost / maximum(rounded, _TINY))
+            return log(rounded) + (lost if _is_at_most_one(x) else lost / maximum(rounded, _TINY))
     return value
 
 

@@ -96,7 +96,7 @@ def _term(value: Value, args: list[_Term], fuse: str) -> _Term:
         return args[0].scaled(-1)
     if value.op in ("add", "sub"):
         return _sum(args[0], args[1] if value.op == "add" else args[1].scaled(-1), fuse)
-    if value.op == "mul":
+    if value.op in ("mul", "decay"):
         return _product(*args)
     first, last = args[0].multiplied_out(), args[-1]
     if value.op == "sum":

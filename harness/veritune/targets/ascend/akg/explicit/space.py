@@ -1,10 +1,7 @@
 """What the tuning space needs to know of a workload and a chip to offer the explicit layouts."""
 
-from collections.abc import Sequence
-
 from veritune.lang.graph import REDUCTIONS, Extent, ordered
 from veritune.search.space import Config, Requirement
-from veritune.search.space_file import Sources
 from veritune.targets.ascend.akg.explicit import kernels
 from veritune.targets.ascend.akg.explicit.code import LANES, rounded_up, size_of
 from veritune.targets.ascend.chips.chip import Chip
@@ -20,6 +17,7 @@ def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]
     has_reduction = any(value.op in (*REDUCTIONS, "shifted") for value in values)
     return {
         "chip_cores": chip.cores,
+        **{f"most_{name}": sizes[-1] for name, sizes in tile_sizes(workload, chip).items()},
         "has_blocks": chip.has("vbrcb") and chip.has("vcgmax", "float32"),
         "has_float16": workload.dtype == "float16",
         "has_class_ids": program.class_ids is not None,
@@ -33,16 +31,16 @@ def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]
     }
 
 
-def sources(workload: Workload, chip: Chip) -> Sources:
-    """Tile sizes, from the smallest that makes sense to what one core has in all, or UB could hold at best."""
+def tile_sizes(workload: Workload, chip: Chip) -> dict[str, list[int]]:
+    """The values of each size knob, up to what one core has in all, or UB could hold at best."""
     most = int(chip.constants["ub_bytes"]) // (2 * _SMALLEST_TILE_BYTES)
     rows = -(-workload.rows // chip.cores)
     granule = 256 if size_of(workload.dtype) == 2 else 128
     per_core = -(-workload.rows * workload.classes // chip.cores)
     return {
-        "plane_rows": lambda: _sizes(granule, min(rows, most // workload.classes)),
-        "tile_rows": lambda: _sizes(1, min(rows, most // workload.classes)),
-        "chunk_widths": lambda: _sizes(16 * LANES, min(max(workload.classes, per_core), most)),
+        "plane_rows": _sizes(granule, min(rows, most // workload.classes)),
+        "tile_rows": _sizes(1, max(8, min(rows, most // workload.classes))),
+        "chunk_widths": _sizes(16 * LANES, min(max(workload.classes, per_core), most)),
     }
 
 
@@ -54,7 +52,7 @@ def fits_ub(workload: Workload, chip: Chip) -> Requirement:
     return Requirement(holds, "its buffers do not fit in UB")
 
 
-def _sizes(unit: int, largest: int) -> Sequence[int]:
+def _sizes(unit: int, largest: int) -> list[int]:
     """Multiples of `unit` that grow by about a quarter. Those of 8 units and more are multiples of 8."""
     multiples = [1, 2, 3, 4, 5, 6, 7, 8]
     if unit > 1:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from veritune.lang.graph import Extent, Value, as_value, node
 from veritune.targets.ascend.akg.explicit import constants, dma, vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, Number, Place, less, rounded_up
+from veritune.targets.ascend.akg.explicit.code import LANES, Code, Number, Place, rounded_up
 from veritune.targets.ascend.akg.explicit.tile import COMBINES, Tile
 from veritune.targets.ascend.akg.explicit.transpose import Transpose
 from veritune.targets.ascend.akg.explicit.vector import View
@@ -38,9 +38,9 @@ class Form:
         return LANES // self.group
 
     def pitch(self, classes: int) -> int:
-        """With an odd number of units between rows, a repeat's blocks lie in different banks."""
+        """Rows that lie a multiple of 8 blocks apart would put a repeat's blocks into just one or two banks."""
         units = -(-classes // self.unit)
-        return self.unit * (units if self.group == 1 else units | 1)
+        return self.unit * (units + 1 if self.group == 8 and units % 4 == 0 else units)
 
 
 class Strip(Tile):

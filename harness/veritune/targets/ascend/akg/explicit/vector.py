@@ -49,9 +49,6 @@ def issue(code: Code, name: str, grid: Grid, *views: View, scalar: object = None
             for first in range(0, grid[along], MAX_FIELD):
                 count = min(MAX_FIELD, grid[along] - first)
                 _call(code, name, count, along, [view.moved(along, first) for view in here], scalar)
-    if code.is_first_write(views[0].place) and name.startswith("vconv"):
-        # AKG would put a new buffer where a dying one lies, and a conversion must not run in place.
-        code.call("V", "STILL_NEEDED", views[1].place.pointer("r", 1))
 
 
 def fill(code: Code, place: Place, elements: int, number: float) -> None:
