@@ -31,12 +31,12 @@ class UsersLowering:
         attributes = space_file.read_bundled("akg_function.ascend.yaml", facts, {}, file)
         own = tiles.from_dim(self._own_tiling(workload).dim)
         if workers is None:
-            return space.build(attributes, own, [])
+            return space.build(workload, attributes, own, [])
 
         def listing(config: Config) -> tuple[list[list[int]], list[list[int]]] | Failure:
             return workers.run(Job(function.list_tilings, (workload, config), _LISTING_SECONDS, self.preload))
 
-        return space.build(attributes, own, space.candidates(workload, attributes, listing, ub_bytes))
+        return space.build(workload, attributes, own, space.candidates(workload, attributes, listing, ub_bytes))
 
     def lower(self, workload: Workload, config: Config) -> tuple[AscendPlan, dict[str, str]]:
         """Inside a job that has loaded AKG: return the kernel, and its source by title."""

@@ -22,6 +22,7 @@ Listing = Callable[[Config], tuple[list[list[int]], list[list[int]]] | Failure]
 
 # The default scheduler comes last: it splits a graph into bands, and multiplies their tiles out for minutes.
 _LISTING_SCHEDULERS = ("polytops", "isl", "default")
+_BLOCK_ELEMENTS = 16
 _MAX_TILINGS = 4000
 _TILES_TO_AN_AXIS = 24
 _log = logging.getLogger("veritune")
@@ -38,6 +39,7 @@ class TileSpace(Space):
     attributes: Space = field(kw_only=True)
     own: Tiles = field(kw_only=True)
     tilings: list[Tiles] = field(kw_only=True)
+    row_length: int = field(kw_only=True)
 
     def spelled(self, tiling: Tiles, attributes: Mapping[str, object], automatic: bool = False) -> Config:
         tiling = tiling or ({} if automatic else self.own)
@@ -71,6 +73,11 @@ class TileSpace(Space):
         others = {name: value for name, value in config.items() if name != "tiling" and not tiles.axis_of(name)}
         return self.attributes.has_knobs_of(others)
 
+    def is_costly(self, point: Point) -> bool:
+        """AKG lists many tiles that cut a row into pieces of less than a block, which leave the vector unit idle."""
+        innermost = [*tiles.from_config(self.config(point)).values()][-1:]
+        return super().is_costly(point) or any(tile < min(self.row_length, _BLOCK_ELEMENTS) for tile in innermost)
+
     def neighbours(self, point: Point) -> Iterator[Point]:
         """Leaves out tiles larger than any that is known to fit."""
         for moved in super().neighbours(point):
@@ -94,13 +101,21 @@ class TileSpace(Space):
         return max(map(_size, self.tilings))
 
 
-def build(attributes: Space, own: Tiles, candidates: list[Tiles]) -> TileSpace:
+def build(workload: Workload, attributes: Space, own: Tiles, candidates: list[Tiles]) -> TileSpace:
     step = len(candidates) // _MAX_TILINGS + 1
     tilings = list({tuple(tiling.items()): tiling for tiling in [{}, own, *candidates[::step]]}.values())
     knobs = [Knob("tiling", ("own", "automatic", "chosen"))]
     for axis in sorted({axis for tiling in tilings for axis in tiling}):
         knobs.append(Knob(tiles.knob_name(axis), tuple(sorted({t.get(axis, 0) for t in tilings})), open=True))
-    space = TileSpace([*knobs, *attributes.knobs], attributes=attributes, own=own, tilings=tilings)
+    space = TileSpace(
+        [*knobs, *attributes.knobs],
+        costly=attributes.costly,
+        attributes=attributes,
+        own=own,
+        tilings=tilings,
+        row_length=workload.classes,
+        facts=attributes.facts,
+    )
     defaults, baselines = (
         [space.spelled(own, c) for c in each] for each in (attributes.defaults, attributes.baselines)
     )
