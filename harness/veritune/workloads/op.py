@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -133,6 +134,10 @@ class BaseOp(ABC):
     def fingerprint(self, workload: Parameters) -> str:
         """The key for what is built or computed from this op, and can be thrown away."""
         return self.digest
+
+    def origin(self, base: Path) -> str | None:
+        """What tells a user's op from another of its name: the way to its file from `base`. A built-in has none."""
+        return None if self.spec == self.name else Path(os.path.relpath(self.path, base.resolve())).as_posix()
 
     @property
     @abstractmethod
