@@ -9,7 +9,7 @@ from pathlib import Path
 from veritune import targets
 from veritune.checking.suite import Suite
 from veritune.measure.evaluator import Evaluator
-from veritune.measure.trial import Trial, count_by_status
+from veritune.measure.trial import Trial, count_by_cause
 from veritune.support.files import digest
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
@@ -40,7 +40,7 @@ def main() -> None:
     )
     earlier = map(Trial.model_validate_json, log.read_text().splitlines()) if log.exists() else ()
     trials = {space.point(trial.config): trial for trial in earlier}
-    evaluator = Evaluator(target, Suite(workload, 0, target.non_finite), workers)
+    evaluator = Evaluator(target, Suite(workload, 0), workers)
     while pending := [config for config in configs if space.point(config) not in trials]:
         if time.monotonic() > deadline:
             raise SystemExit(f"{len(pending)} configs are left: run the same command again")
@@ -55,7 +55,9 @@ def main() -> None:
         table.writerow([*names, f"{target.time_kind}_us"])
         table.writerows([*(trial.config[name] for name in names), trial.time_us] for trial in whole)
     log.unlink(missing_ok=True)
-    print(f"{path}: {', '.join(f'{count} {status}' for status, count in count_by_status(whole).items() if count)}")
+    print(f"{path}: {sum(trial.status == 'ok' for trial in whole)} verified")
+    for cause, count in count_by_cause(whole).items():
+        print(f"{count:6} {cause}")
 
 
 if __name__ == "__main__":
