@@ -3,7 +3,7 @@
 import numpy as np
 
 import veritune as vt
-from veritune.reference import log_probabilities, softmax_gradient_scale, times_labels
+from veritune.reference import log_probabilities, times_labels
 
 
 def loss(logits: vt.Value, labels: vt.Value, *, epsilon: float) -> vt.Value:
@@ -27,7 +27,6 @@ def grad_reference(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray, *, 
 poly_loss = vt.Op(
     program=loss,
     reference=loss_reference,
-    scale=lambda logits, labels, epsilon: np.abs(labels).sum(axis=-1),
     inputs={"logits": vt.logits(), "labels": vt.labels()},
     outputs=["loss"],
     attributes={"epsilon": vt.Attribute(1.0, minimum=-1)},
@@ -36,7 +35,6 @@ poly_loss = vt.Op(
 poly_grad = vt.Op(
     program=lambda logits, labels, grad, epsilon: vt.gradient(loss(logits, labels, epsilon=epsilon), logits, grad),
     reference=grad_reference,
-    scale=lambda logits, labels, grad, epsilon: softmax_gradient_scale(logits, labels, grad),
     inputs={**poly_loss.inputs, "grad": vt.per_row()},
     outputs=["d_logits"],
     attributes=poly_loss.attributes,

@@ -1,68 +1,77 @@
 """The checker must be able to fail, and a bad candidate must cost nothing but its own trial."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import veritune
 from faulty import FAULTS, SOUND, FaultyCpu
-from support import focal_inputs, records, veritune_cli, write
-from veritune.checking.compare import Comparison, Tolerance
-from veritune.checking.domain import Domain
-from veritune.checking.samples import Draw
+from support import ROOT, focal_inputs, records, veritune_cli, write
+from veritune.checking.input_file import for_saving, implied_options, read_inputs
 from veritune.store.results import Results
 from veritune.tuning import tuner
 from veritune.tuning.run import Watcher
 from veritune.tuning.settings import Settings
 from veritune.workers.local import Workers
+from veritune.workloads.registry import find
 from veritune.workloads.workload import Workload
 
+WRONG_OPS = ROOT / "tests" / "wrong_ops.py"
 
-def mismatches(got, expected, scale=0.0, dtype="float32", tolerance=None):
-    comparison, expected = Comparison(), np.array(expected, float)
-    comparison.add("out", np.array(got, dtype), expected, (tolerance or Tolerance()).allowed(expected, scale, dtype))
-    return comparison.mismatches
+
+def verify(name, **options):
+    options = {"target": "cpu", "shape": (8, 59, 6), "dtype": "float32", "config": {}} | options
+    return veritune.verify(f"{WRONG_OPS}:{name}", **options)
 
 
 @pytest.mark.parametrize(
-    ("got", "expected", "dtype", "wrong"),
+    ("name", "pattern"),
     [
-        (1.00009, 1, "float32", 0),
-        (1.00011, 1, "float32", 1),
-        (1.003, 1, "float16", 1),
-        (np.nan, 1, "float32", 1),
-        (1, np.nan, "float32", 1),
-        (np.nan, np.nan, "float32", 0),
-        (3e38, np.inf, "float32", 1),
-        (-np.inf, np.inf, "float32", 1),
-        (np.inf, 70000, "float16", 0),
-        (np.inf, 60000, "float16", 1),
+        ("drops_small_grad", "rows with a grad smaller than 0.25"),
+        ("clamps_grad", "rows with a grad larger than 2"),
+        ("divides_by_grad", "rows with a grad of 0"),
+        ("clips_labels", "rows with a weighted label"),
+        ("drops_negative_labels", "rows with a negative label"),
+        ("drops_easy_rows", "all are 0"),
+        ("zeros_for_small_output", "all are 0"),
+        ("counts_one_maximum", "rows with a tie for the largest of x"),
+        ("wrong_in_a_narrow_window", "all are 0"),
+        ("clamps_a_class_weight", "all are in class"),
+        ("loses_small_terms_of_a_column", "wrong values"),
     ],
 )
-def test_the_comparison_rule(got, expected, dtype, wrong):
-    assert mismatches([got], [expected], dtype=dtype) == wrong
+def test_a_wrong_op_is_rejected_with_what_its_errors_share(name, pattern):
+    result = verify(name)
+    assert not result.passed and pattern in result.outcome.trial.cause
 
 
-def test_given_tolerances_replace_the_rule():
-    assert mismatches([1.05], [1], tolerance=Tolerance(rtol=0.1)) == 0
-    assert mismatches([1e-6], [0], scale=1.0, tolerance=Tolerance(rtol=0.1, atol=0)) == 1
+@pytest.mark.parametrize("name", ["sharp_softmax", "plain_sigmoid_tail"])
+def test_a_right_op_that_cancels_needs_no_scale(name):
+    result = verify(name)
+    assert result.passed and not result.warnings, result.worst
 
 
-def test_zeros_do_not_pass_for_the_small_entries_of_a_wide_gradient():
-    workload = Workload.create("focalloss_grad", shape=(1, 65536), dtype="float32")
-    logits, labels, grad = np.zeros((1, 65536)), np.eye(1, 65536), np.ones(1)
-    [(expected, scale)] = workload.op.expect(workload, [logits, labels, grad])
-    assert mismatches(expected * labels, expected, scale) == 65535
+def test_a_scale_that_is_not_finite_is_refused():
+    with pytest.raises(veritune.InputError, match="its scale for out is inf"):
+        verify("infinite_scale")
 
 
-def test_hard_inputs_hold_every_kind_of_row():
-    workload = Workload.create("focalloss_grad", shape=(99, 20), dtype="float32")
-    x, y, grad = Draw(workload, np.random.default_rng(0), 99, True, 0, Domain.ANY).inputs().values()
-    assert (x.min(1) > 150).any() and (x.max(1) < -150).any() and (x.std(1, where=np.isfinite(x)) > 50).any()
-    assert np.isnan(x).any() and np.isneginf(x).any() and not y[np.isneginf(x)].any()
-    assert (y.sum(1) == 0).any() and (y.sum(1) > 1.5).any() and (y > 0).all(1).any()
-    assert grad.min() < 0 < grad.max()
+def test_blind_spots_of_a_check_are_said():
+    assert verify("huge_scale").warnings == ["wide tolerance: zeros would pass for 100% of out"]
+    assert "zeros would pass" in verify("drops_small_grad", atol=1e9).warnings[0]
+    assert verify("has_a_dead_branch").untaken == ["(x * x) < -1 is true"]
+
+
+def test_a_check_can_be_narrowed_to_a_kernels_contract():
+    full = verify("assumes_a_label", labels="onehot")
+    assert "all are in rows with no label (no-label)" in full.shared[0]
+    assert not any(full.to_json()["worst_row"]["inputs"]["labels"])
+    narrowed = verify("assumes_a_label", labels="onehot", skip_rows="No_Label")
+    assert narrowed.passed and "no-label" in narrowed.warnings[0] and "--skip-rows no-label" in narrowed.command
+    with pytest.raises(veritune.InputError, match="did you mean 'ties'"):
+        verify("assumes_a_label", skip_rows="tie")
 
 
 @pytest.mark.long
@@ -99,7 +108,7 @@ def test_when_nothing_verifies_nothing_is_saved():
 def test_a_failed_verify_shows_the_worst_elements_and_how_to_repeat_it():
     arguments = "focalloss_grad", "--target", "cpu", "--shape", "9,6", "--rtol", "1e-6", "--atol", "0"
     shown = veritune_cli("verify", *arguments, "--config", "{}", "--dump", "dump.npz", status=1).stdout
-    assert "d_logits[" in shown and "expected" in shown
+    assert "d_logits[" in shown and "error / allowed" in shown and "inputs of row" in shown
     repeat = veritune_cli(
         shown.splitlines()[-1].replace("veritune", "$0 -m veritune"), sys.executable, command=["sh", "-c"], status=1
     )
@@ -117,3 +126,52 @@ def test_users_own_arrays_are_checked_and_give_the_shape():
     np.savez("short.npz", logits=logits)
     with pytest.raises(veritune.InputError, match="no array 'labels'"):
         veritune.verify("focalloss_grad", target="cpu", inputs="short.npz")
+
+
+def read(given=None, **arrays):
+    np.savez("own.npz", **arrays)
+    workload = Workload.create("focal_loss", **implied_options(Path("own.npz"), find("focal_loss"), given or {}))
+    said = []
+    return workload, read_inputs(Path("own.npz"), workload, said.append), said
+
+
+IDS = np.array([2, 0, 1, 2])
+ONE_HOT, LOGITS = np.eye(3)[IDS], np.linspace(-1, 1, 12).reshape(4, 3)
+
+
+@pytest.mark.parametrize(
+    ("labels", "given", "dtypes"),
+    [
+        (ONE_HOT, {}, ["float32", "float32"]),
+        (ONE_HOT.astype(bool), {"dtype": "fp16"}, ["float16", "float16"]),
+        (ONE_HOT.astype(np.int64), {"label_dtype": "int32"}, ["float32", "int32"]),
+        (IDS.astype(np.uint8), {}, ["float32", "int32"]),
+        (IDS[:, None].astype(">i8"), {}, ["float32", "int64"]),
+    ],
+)
+def test_arrays_are_converted_as_people_save_them(labels, given, dtypes):
+    _, inputs, said = read(given, logits=LOGITS, labels=labels, notes=np.array([{"step": 7}]))
+    assert [array.dtype.name for array in inputs] == dtypes and np.array_equal(inputs[1], labels.squeeze())
+    assert f"converted logits from float64 to {dtypes[0]}, which rounded" in said[0]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "given", "message"),
+    [
+        ({"logits": LOGITS * 1e9}, {"dtype": "float16"}, r"own.npz: logits\[0, 0\] is -1e\+09, which float16 cannot"),
+        ({"labels": IDS + 0.5}, {}, r"own.npz: labels\[0\] is 2.5, which int32 cannot hold"),
+        ({"labels": IDS + 1}, {}, "own.npz: class id 3"),
+        ({"labels": np.array(list("abcd"))}, {}, "own.npz: labels holds <U1"),
+        ({"labels": np.array([None] * 4)}, {}, "the array 'labels' of own.npz"),
+    ],
+)
+def test_an_array_that_cannot_be_converted_is_named(arrays, given, message):
+    with pytest.raises(veritune.InputError, match=message):
+        read(given, **{"logits": LOGITS, "labels": ONE_HOT} | arrays)
+
+
+@pytest.mark.parametrize("save", [dict, for_saving])
+def test_bfloat16_arrays_are_read_back(save):
+    arrays = {"logits": LOGITS.astype("bfloat16"), "labels": ONE_HOT.astype("bfloat16")}
+    workload, inputs, said = read(**save(arrays))
+    assert workload.dtype == "bfloat16" and np.array_equal(inputs[0], arrays["logits"]) and not said

@@ -12,8 +12,7 @@ import numpy as np
 
 from veritune import targets
 from veritune.checking.input_file import for_saving, implied_options, read_inputs
-from veritune.checking.suite import Suite, require_memory
-from veritune.checking.traits import read_skipped
+from veritune.checking.suite import require_memory
 from veritune.errors import InputError, VerificationError
 from veritune.kernels import loader, verifier
 from veritune.kernels.kernel import Kernel
@@ -69,13 +68,16 @@ def tune(
     atol: float | None = None,
     jobs: int | None = None,
     accept: bool = False,
+    skip_rows: str | Sequence[str] | None = None,
     device: Any = None,
     chip: str | None = None,
     **workload: Any,
 ) -> TuneResult:
     """Search for the fastest config and save it. Raises `VerificationError` if nothing verifies."""
     work = Workload.create(op, **workload)
-    settings = read_settings(trials, seed, time_budget, timeout, fresh, warm_start, space, rtol, atol, accept=accept)
+    settings = read_settings(
+        trials, seed, time_budget, timeout, fresh, warm_start, space, rtol, atol, accept=accept, skip_rows=skip_rows
+    )
     result = tuner.tune(
         work,
         select_target(target, device, chip=chip),
@@ -120,10 +122,8 @@ def verify(
     """Check one kernel against NumPy. A wrong kernel is a result whose `passed` is false, not an exception."""
     data = Path(inputs).absolute() if inputs else None
     work = Workload.create(op, **(implied_options(data, find(op), workload) if data else workload))
-    settings = read_settings(seed=seed, timeout=timeout, rtol=rtol, atol=atol)
-    suite = Suite(
-        work, settings.seed, tolerance=settings.tolerance, inputs_file=data, skip_rows=read_skipped(skip_rows)
-    )
+    settings = read_settings(seed=seed, timeout=timeout, rtol=rtol, atol=atol, skip_rows=skip_rows)
+    suite = settings.suite(work, data)
     given = _read_config(config)
     if dim is not None:
         if isinstance(work.op, Op):

@@ -139,14 +139,13 @@ def _places(wrong: np.ndarray, one: str, many: str, tries: int | None = None) ->
             yield f"all are in the tail, the last {span:,} of {size:,} {many} ({first} to {last})"
         else:
             yield f"all are in one block of {span:,} {many}, {first} to {last} of {size:,}"
-    else:
-        for period in (2**power for power in range(1, 13) if 2**power * 3 <= span):
-            lanes = np.unique(at % period)
-            low, high = int(lanes[0]), int(lanes[-1])
-            if high - low < period / 2 and _is_telling((high - low + 1) / period, len(at) - 2):
-                places = f"place {low}" if low == high else f"places {low} to {high}"
-                yield f"all are at {places} of each {period} {many}"
-                return
+    elif periods := [2**power for power in range(1, 13) if 2**power * 3 <= span]:
+        shares = [(np.ptp(at % period) + 1) / period for period in periods]
+        period = periods[int(np.argmin(shares))]
+        low, high = (at % period).min(), (at % period).max()
+        if min(shares) <= 0.5 and _is_telling(min(shares), len(at) - 2):
+            places = f"place {low}" if low == high else f"places {low} to {high}"
+            yield f"all are at {places} of each {period} {many}"
 
 
 def _labelled(data: InputSet, places: np.ndarray) -> Iterator[str]:

@@ -211,6 +211,8 @@ class Draw:
                 hit &= dense_labels(self.workload, labels[rows]) == 0
             if np.isfinite(mask):  # the gap to the row's largest logit must be a finite number too
                 hit &= np.abs(values) <= _LARGEST_GAP
+            elif self.domain == Domain.MASKED:  # a chip that saturates reads -inf as the lowest number
+                hit &= values > 0.99 * lowest
             logits[rows] = np.where(hit, mask, values)
         if argument.maskable and self.domain == Domain.ANY and not self.calm:
             logits[at["nan"], rng.integers(classes, size=len(at["nan"]))] = np.nan

@@ -1,5 +1,6 @@
 """`veritune verify`."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,6 @@ from veritune import api, targets
 from veritune.checking.compare import Comparison
 from veritune.checking.domain import has_logits
 from veritune.checking.patterns import Row
-from veritune.checking.traits import KINDS
 from veritune.cli import flags
 from veritune.cli.output import complain, console, print_fields, print_json, print_sources, print_table
 from veritune.kernels.verifier import VerifyResult
@@ -35,7 +35,7 @@ _LOG_LINES = 15
     metavar="STRING",
     help="For an AKG function, AKG's own dim string: band, axis and two tiles, for each axis.",
 )
-@click.option("--skip-rows", metavar="KINDS", help=f"Draw no rows of these kinds: {', '.join(KINDS)}.")
+@flags.skip_rows
 @click.option("--inputs", metavar="FILE.npz", help="Check on these arrays, named after the op's arguments.")
 @click.option("--cce", metavar="FILE", help="Check this CCE source instead of building a kernel.")
 @click.option("--block-dim", metavar="N", help="The blocks to launch --cce with.")
@@ -85,7 +85,10 @@ def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -
         Text.assemble(word, f" {suite.workload} on {result.target.name} ({result.target.device})"), soft_wrap=True
     )
     applying = result.target.space(suite.workload).applying
-    fields = [("rejected", f"{describe(applying(reject.config))}: {reject.cause}") for reject in result.rejects]
+    fields = []
+    for reject in result.rejects:
+        cause = "the same cause as below" if reject.cause == result.outcome.trial.cause else reject.cause
+        fields.append(("rejected", f"{describe(applying(reject.config))}: {cause}"))
     fields.append(("kernel", result.origin))
     if result.config:
         fields.append(("config", describe(applying(result.config) or result.config)))
@@ -125,23 +128,22 @@ def _findings(result: VerifyResult) -> list[tuple[str, str]]:
 
 
 def _errors(comparison: Comparison) -> str:
-    wrong, odd = comparison.mismatches, comparison.non_finite
-    largest = (
-        f"{_share(comparison.max_share)} of what is allowed"
-        if not wrong
-        else f"{_share(comparison.max_share)} what is allowed"
-    )
+    wrong, odd, share = comparison.mismatches, comparison.non_finite, _share(comparison.max_share)
+    if not wrong:
+        return f"0 mismatches; no error is more than {share} of what is allowed"
     if not odd:
-        return f"{wrong:,} mismatches; the largest error is {largest}"
+        return f"{wrong:,} mismatches; the largest error is {share} what is allowed"
     if odd == wrong:
         return f"{wrong:,} mismatches, all with NaN or an infinity on one side"
-    return f"{wrong:,} mismatches, {odd:,} with NaN or an infinity on one side; the largest other error is {largest}"
+    return f"{wrong:,} mismatches: {odd:,} with NaN or an infinity on one side, the rest up to {share} what is allowed"
 
 
 def _share(share: float) -> str:
     if share <= 1:
-        return f"{share:.0%}"
-    return f"{share:,.1f}x" if share < 1e6 else f"{share:.1e}x" if share < float("inf") else "inf"
+        return f"{math.ceil(share * 100)}%"
+    if share == math.inf:
+        return "inf"
+    return f"{share:,.0f}x" if 100 <= share < 1e6 else f"{share:.3g}x"
 
 
 def _print_row(out: Console, row: Row) -> None:

@@ -150,6 +150,10 @@ def first_that_verifies(evaluator: Evaluator, hints: Iterable[Hint], keep: Seque
     """If none does, the result is that of the first kernel that ran, which says most about what is wrong."""
     tried: list[VerifyResult] = []
     for hint in hints:
+        if tried:
+            evaluator.on_step(
+                f"trying default {len(tried) + 1}, after {tried[-1].outcome.trial.cause.partition(':')[0]}"
+            )
         tried.append(
             VerifyResult(evaluator.suite, evaluator.target, evaluator.examine(hint.config, keep=keep), hint.origin)
         )

@@ -47,7 +47,7 @@ class Evaluator:
     ) -> None:
         self.target, self.suite, self.workers = target, suite, workers
         self.workload = suite.workload
-        self._timeout, self._on_step = timeout, on_step
+        self._timeout, self.on_step = timeout, on_step
         self._run_timeout = timeout or 30 + math.prod(self.workload.shape) * 1e-5
         self._once = _Once()
         self._best_us: float | None = None
@@ -73,16 +73,16 @@ class Evaluator:
         suite = self.suite_for(config, seed)
         job = job or self.target.build_job(self.workload, config)
         job = replace(job, timeout=self._timeout or job.timeout)
-        self._on_step("building the kernel")
+        self.on_step("building the kernel")
         built = self._once(("build", repr(job.args)), lambda: self.workers.run(job))
         if isinstance(built, Failure):
             trial = Trial(config=config, status="build_failed", seconds=_since(start))
             return Outcome(_failed(trial, built, "build_failed"))
         code = self.target.code(config, built)
-        self._on_step("drawing inputs and computing their references")
+        self.on_step("drawing inputs and computing their references")
         self._once(("references", suite), lambda: self._prepare(suite))
         check = self._job(verdict.check, suite, config, built, keep, timed=self.target.checks_alone)
-        self._on_step(f"running and comparing the input sets ({len(suite.names())})")
+        self.on_step(f"running and comparing the input sets ({len(suite.names())})")
         result = self._once(("check", code, suite), lambda: self._run(check))
         trial = Trial(config=config, status="ok", code=code, seconds=_since(start))
         if isinstance(result, Failure):
@@ -147,7 +147,7 @@ class _Once:
 
 def _failed(trial: Trial, failure: Failure, status: Status = "crashed") -> Trial:
     trial.status, trial.cause = "timed_out" if failure.kind == "timed_out" else status, failure.cause
-    trial.log = getattr(failure, "log", "")
+    trial.log = failure.log
     return trial
 
 

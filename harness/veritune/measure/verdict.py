@@ -67,7 +67,9 @@ def check(target: Target, suite: Suite, config: Config, built: Built, keep: Coll
                 data.workload.rows, [*inputs, *outputs], analyse=number == 0, timeline="timeline" in keep
             )
             if number == 0:
-                verdict.estimate, verdict.timeline = run.estimate, run.timeline
+                verdict.estimate = run.estimate
+            if number == 0 or (run.faults and run.timeline):
+                verdict.timeline = run.timeline
             verdict.sets.append(name)
             verdict.warnings += [warning for warning in run.warnings if warning not in verdict.warnings]
             if suite.inputs_file:

@@ -1,0 +1,173 @@
+"""The inputs of a check and its rule, on results that need no compiler."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import focal_inputs
+from veritune.checking.compare import Comparison, compare_outputs
+from veritune.checking.domain import Domain
+from veritune.checking.input_set import InputSet
+from veritune.checking.suite import Suite
+from veritune.checking.tolerance import Tolerance
+from veritune.checking.traits import KINDS, traits
+from veritune.workers.job import SCRATCH_VARIABLE
+from veritune.workloads.workload import Workload
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path))
+
+
+def judged(data, outputs, saturates=False):
+    comparison = Comparison()
+    comparison.add_set(data, outputs, saturates)
+    return comparison
+
+
+def mismatches(got, expected, dtype="float32", tolerance=None, saturates=False):
+    """The reference of kl_div_grad is `-labels * grad`, which gives any expected value without cancelling."""
+    workload = Workload.create("kl_div_grad", shape=(1, 1), dtype=dtype, row_dtype="float32")
+    inputs = [np.zeros((1, 1), dtype), np.ones((1, 1), dtype), np.array([-expected], np.float32)]
+    return judged(InputSet.of(workload, inputs, tolerance), [np.array([[got]], dtype)], saturates).mismatches
+
+
+@pytest.mark.parametrize(
+    ("got", "expected", "dtype", "wrong"),
+    [
+        (1.00009, 1, "float32", 0),
+        (1.00011, 1, "float32", 1),
+        (1.003, 1, "float16", 1),
+        (1.0, 1.0039, "bfloat16", 0),
+        (1.016, 1, "bfloat16", 1),
+        (np.nan, 1, "float32", 1),
+        (np.nan, 1, "bfloat16", 1),
+        (1, np.nan, "float32", 1),
+        (np.nan, np.nan, "float32", 0),
+        (3e38, np.inf, "float32", 1),
+        (-np.inf, np.inf, "float32", 1),
+        (np.inf, 70000, "float16", 0),
+        (65504, 70000, "float16", 1),
+        (np.inf, 60000, "float16", 1),
+    ],
+)
+def test_the_comparison_rule(got, expected, dtype, wrong):
+    assert mismatches(got, expected, dtype) == wrong
+
+
+def test_a_chip_that_saturates_gives_its_largest_number():
+    assert mismatches(65504, 70000, "float16", saturates=True) == 0
+    assert mismatches(60000, 70000, "float16", saturates=True) == 1
+
+
+def test_given_tolerances_replace_the_rule():
+    assert mismatches(1.05, 1, tolerance=Tolerance(rtol=0.1)) == 0
+    assert mismatches(1.00001, 1, tolerance=Tolerance(rtol=0, atol=1e-6)) == 1
+
+
+def test_zeros_do_not_pass_for_the_small_entries_of_a_wide_gradient():
+    workload = Workload.create("focalloss_grad", shape=(1, 65536), dtype="float32")
+    inputs = [np.zeros((1, 65536), np.float32), np.eye(1, 65536, dtype=np.float32), np.ones(1, np.float32)]
+    [expected] = InputSet.of(workload, inputs).expected
+    assert compare_outputs(workload, inputs, [(expected * inputs[1]).astype(np.float32)]).mismatches == 65535
+
+
+@pytest.mark.parametrize("op", ["focal_loss", "focalloss_grad", "softmax_xent_grad", "sigmoid_focal_grad"])
+@pytest.mark.parametrize("classes", [2, 6, 1000])
+def test_zeros_do_not_pass_where_p_is_under_four_nines(op, classes):
+    miss = np.geomspace(1.001e-4, 0.4, 20)
+    workload = Workload.create(op, shape=(len(miss), classes), dtype="float32")
+    logits, labels = np.zeros(workload.shape), np.eye(classes)[[0] * len(miss)]
+    logits[:, 0] = np.log((1 - miss) / miss * (1 if "sigmoid" in op else classes - 1))
+    inputs = [array.astype(np.float32) for array in (logits, labels, np.ones(len(miss)))[: len(workload.op.inputs)]]
+    data = InputSet.of(workload, inputs)
+    result = data.expected[0].astype(np.float32)
+    result.reshape(len(miss), -1)[:, 0] = 0
+    assert judged(data, [result]).mismatches == len(miss)
+
+
+def torch_focal(torch, x, y, gamma):
+    log_p = torch.log_softmax(x, -1).masked_fill(y == 0, 0)
+    return -(y * (1 - log_p.exp()) ** gamma * log_p).sum(-1)
+
+
+def torch_sigmoid_focal(torch, x, y, gamma):
+    entropy = torch.nn.functional.binary_cross_entropy_with_logits(x, y, reduction="none")
+    miss = torch.sigmoid(x) * (1 - y) + torch.sigmoid(-x) * y
+    return ((0.25 * y + 0.75 * (1 - y)) * miss**gamma * entropy).sum(-1)
+
+
+@pytest.mark.parametrize(
+    ("op", "formula", "shape", "gamma"),
+    [
+        ("focal_step", torch_focal, (3000, 6), 2),
+        ("focal_step", torch_focal, (3000, 2), 0),
+        ("focal_step", torch_focal, (400, 81), 1),
+        ("focal_step", torch_focal, (17, 4099), 2),
+        ("sigmoid_focal_step", torch_sigmoid_focal, (3000, 6), 2),
+    ],
+)
+def test_pytorchs_float32_autograd_passes(op, formula, shape, gamma):
+    import torch
+
+    suite = Suite(Workload.create(op, shape=shape, dtype="float32", gamma=gamma), 0, Domain.MASKED)
+    for data in map(suite.load, suite.names()):
+        x, y, grad = map(torch.tensor, data.inputs)
+        loss = formula(torch, x.requires_grad_(), y, gamma)
+        loss.backward(grad)
+        comparison = judged(data, [loss.detach().numpy(), x.grad.numpy()])
+        assert comparison.mismatches == 0, (comparison.worst[0], comparison.worst_row)
+
+
+def hard_set(domain=Domain.ANY, dtype="float32", **options):
+    return Suite(Workload.create("focalloss_grad", shape=(2000, 20), dtype=dtype), 0, domain, **options).load("hard-0")
+
+
+def kinds_in(data):
+    return {trait.kind for trait in traits(data.workload, data.batch) if trait.rows.any()}
+
+
+def test_hard_inputs_hold_every_kind_of_row_but_those_skipped():
+    data = hard_set()
+    x, y, grad = data.inputs
+    assert kinds_in(data) == set(KINDS)
+    assert {-np.inf, -1e9, np.finfo("f4").min, np.finfo("f4").max} <= set(x.flat) and not y[np.isneginf(x)].any()
+    assert {0, 65536} <= set(grad) and ((grad > 0) & (grad < 2e-7)).any()
+    assert kinds_in(hard_set(skip_rows=("no-label", "ties"))) == set(KINDS) - {"no-label", "ties"}
+
+
+@pytest.mark.parametrize("domain", [Domain.HALF_RANGE, Domain.MASKED])
+def test_inputs_stay_within_their_domain_and_results_within_their_type(domain):
+    data = hard_set(domain)
+    assert domain.excludes(data.workload, data.inputs) is None
+    assert "outside the kernel's domain" in domain.excludes(data.workload, hard_set(Domain(domain + 1)).inputs)
+    assert 30000 < np.abs(hard_set(domain, "float16").expected[0]).max() <= 65504
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        (np.s_[-37:], "all are in the tail, the last 37 of 2,000 rows (1963 to 1999)"),
+        (np.s_[512:768], "all are in one block of 256 rows, 512 to 767 of 2,000"),
+        (np.s_[15::16], "all are at place 15 of each 16 rows"),
+        (np.s_[:, 19], "all are in class 19, the last"),
+    ],
+)
+def test_the_place_of_wrong_elements_is_named(where, words):
+    data = hard_set(Domain.MASKED)
+    result = data.expected[0].astype(np.float32)
+    result[where] = np.nan
+    assert judged(data, [result]).shared == [words, "all are NaN, computed or never written"]
+
+
+def test_input_files_of_one_name_and_time_are_kept_apart():
+    workload = Workload.create("focalloss_grad", shape=(5, 7), dtype="float32")
+    for seed in (0, 1):
+        path = Path(str(seed), "batch.npz")
+        path.parent.mkdir()
+        np.savez(path, *(arrays := focal_inputs(workload.shape, seed=seed)))
+        os.utime(path, (1, 1))
+        assert np.array_equal(Suite(workload, 0, inputs_file=path).load(path.name).inputs[0], arrays[0])
