@@ -30,6 +30,7 @@ def test_tuning_takes_the_simulators_shortlist_to_the_chosen_card():
     made = Counter(name for name, _ in acl_calls())
     for create, destroy in (("Malloc", "Free"), ("CreateEvent", "DestroyEvent"), ("CreateStream", "DestroyStream")):
         assert made[f"aclrt{create}"] == made[f"aclrt{destroy}"] > 0
+    assert made["aclInit"] == made["aclFinalize"]
 
 
 def test_load_gives_a_kernel_that_runs_on_the_card():

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from veritune.support.files import cache_folder
 from veritune.targets.ascend.card import acl
+from veritune.workers import job
 
 _KERNEL_MILLISECONDS = 30_000
 _PADDING = 32
@@ -24,6 +25,7 @@ def _initialise() -> bool:
     ours = acl.call("aclInit", None, tolerate=acl.ALREADY_INITIALISED) == 0
     if ours:
         atexit.register(_finalise)
+        job.at_end.callback(_finalise)
     return ours
 
 
