@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 import veritune
-from support import assert_verified, cli_json, focal_inputs
+from support import assert_verified, cli_json, focal_inputs, write
 from veritune.checking.suite import Suite
+from veritune.kernels import loader
 from veritune.measure.evaluator import Evaluator
+from veritune.store.results import Results
 from veritune.support.allocator import new_output
 from veritune.workers.local import Workers
 from veritune.workloads import registry
@@ -31,14 +33,14 @@ def test_random_configs_are_all_right(cpu, classes):
     rng = np.random.default_rng(classes)
     for op in ("focal_loss", "focalloss_grad", "focalloss_ad"):
         options = {
-            "dtype": ["float16", "float32"],
+            "dtype": ["float16", "bfloat16", "float32"],
             "gamma": [0, 0.01, 0.5, 1, 1.1, 2.5, 3, 50],
             "labels": ["dense", "onehot", "index"],
         }
         workload = Workload.create(
             op, shape=(20011 // classes + 18, classes), **{k: rng.choice(v).item() for k, v in options.items()}
         )
-        space, evaluator = cpu.space(workload), Evaluator(cpu, Suite(workload, 0, True, any_rows=True), Workers())
+        space, evaluator = cpu.space(workload), Evaluator(cpu, Suite(workload, 0, any_rows=True), Workers())
         for point in space.sample(rng, 2):
             outcome = evaluator.examine(space.config(point))
             assert outcome.passed, (str(workload), outcome.trial, outcome.verdict.comparison.worst)
@@ -51,11 +53,61 @@ def test_the_wide_row_knobs(knob):
     ).passed
 
 
-@pytest.mark.parametrize(("classes", "lanes", "groups"), [(6, 8, 4), (7, None, 2), (12, None, 2)])
-def test_float16_is_transposed_as_it_is(cpu, classes, lanes, groups):
+@pytest.mark.parametrize("classes", [4, 7])
+def test_rows_are_transposed_in_squares(cpu, classes):
+    config = {"lanes": min(8, cpu.lanes), "groups": 2, "squares": True}
+    assert veritune.verify("focalloss_grad", target="cpu", shape=(301, classes), dtype="float32", config=config).passed
+
+
+@pytest.mark.parametrize("classes", [256, 1003])
+def test_the_labelled_class_of_a_wide_row_is_mended(classes):
+    options = {"labels": "index", "ignore_index": 3, "config": {"streaming": classes == 256}}
+    assert veritune.verify("focal_alpha_step", target="cpu", shape=(99, classes), dtype="bfloat16", **options).passed
+
+
+def test_bfloat16_rounds_to_nearest_even_and_keeps_nan():
+    source = """
+import veritune as vt
+narrow = vt.Op(program=abs, reference=abs, inputs={"x": vt.per_element()}, output_dtype="bfloat16")"""
+    ends = np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)
+    x = (np.arange(0x80, 0x8000, dtype=np.uint32)[:, None] << 16 | ends).view(np.float32)
+    result = veritune.load(write("narrow.py", source), shape=x.shape, dtype="float32")(x)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(result.astype(np.float32), x.astype("bfloat16").astype(np.float32))
+
+
+COLUMN_SUM = """
+import veritune as vt
+total = vt.Op(
+    program=lambda x: vt.column_sum(x + 1), reference=lambda x: (x + 1).sum(axis=0), inputs={"x": vt.per_element()}
+)"""
+
+
+@pytest.mark.parametrize(("rows", "classes"), [(1_000_003, 3), (200_003, 37)])
+def test_a_column_sum_is_accurate_and_the_same_on_any_threads(cpu, rows, classes):
+    workload = Workload.create(write("total.py", COLUMN_SUM), shape=(rows, classes), dtype="float32")
+    launcher = loader.load(workload, cpu, Results(), any_rows=True).launcher
+    x, sums = np.random.default_rng(0).random((rows, classes), np.float32), np.empty((4, classes), np.float32)
+    for out, count, threads in zip(sums, (rows, rows, rows, 0), (1, 2, 2, 1), strict=True):
+        launcher.call(count, [x, out], threads)
+    np.testing.assert_allclose(sums[0], x.sum(axis=0, dtype=np.float64) + rows, rtol=2e-7)
+    assert sums[0].tobytes() == sums[1].tobytes() == sums[2].tobytes() and not sums[3].any()
+
+
+def test_the_export_has_column_sums_and_bfloat16():
+    op = write("total.py", COLUMN_SUM)
+    cli_json("export", op, "--target", "cpu", "--shape", "9,6", "--dtype", "bfloat16", "--out", "out")
+    result = runpy.run_path("out/example.py")["run"](np.ones((127, 6)))
+    assert result.dtype.name == "bfloat16" and result.tolist() == [254] * 6
+
+
+@pytest.mark.parametrize(
+    ("classes", "lanes", "groups", "dtype"), [(6, 8, 4, "float16"), (7, None, 2, "bfloat16"), (12, None, 2, "float16")]
+)
+def test_16_bit_floats_are_transposed_as_they_are(cpu, classes, lanes, groups, dtype):
     config = {"lanes": min(lanes or 16, cpu.lanes), "groups": groups, "narrow": True, "streaming": True}
     assert veritune.verify(
-        "focalloss_grad", target="cpu", shape=(3001, classes), label_dtype="int32", config=config
+        "focalloss_grad", target="cpu", shape=(3001, classes), dtype=dtype, label_dtype="int32", config=config
     ).passed
 
 

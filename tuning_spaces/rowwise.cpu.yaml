@@ -8,12 +8,13 @@ knobs:
   groups: {values: [1, 2, 4], when: layout == "rows"}  # vectors of rows in flight
   columns: {values: [1, 2, 4, 8], when: layout == "rows"}  # classes in flight
   narrow: {values: [false, true], when: layout == "rows" and has_float16 and groups >= 2}  # transposes 16-bit floats as they are
+  squares: {values: [false, true], when: layout == "rows" and lanes <= 8 and classes >= 4 and not has_float16}  # transposes 4 by 4
   rows: {values: [1, 2, 4, 8, 16], when: layout == "classes"}  # rows in flight
   unroll: {values: [1, 2, 4], when: layout == "classes" and classes >= 4 * lanes}
   keep: {values: [nothing, exp, all], when: layout == "classes"}
   one_pass: {values: [false, true], when: layout == "classes" and has_softmax and rows == 1 and classes >= 4096}
   skip_zeros: {values: [false, true], when: layout == "classes" and has_labels and classes >= 4 * lanes}
-  streaming: {values: [false, true], when: has_wide_output and (layout == "rows" or classes % lanes == 0)}
+  streaming: {values: [false, true], when: has_wide_output and not squares and (layout == "rows" or classes % lanes == 0)}
   prefetch: [none, l1, l2]
   threads: {values: [0], from: fewer_threads, when: elements >= 16384, open: true}  # 0 is every core
   tile: {values: [0, 16384, 65536, 262144], when: threads != 1 and elements >= 16384, open: true}  # elements taken at a time; 0 is an even split
@@ -27,9 +28,10 @@ constraints:
   - 2 * lanes >= vector_lanes or (layout == "classes" and classes < 2 * lanes)
   - tile <= 1073741824
 defaults:
-  - {when: classes <= 8, layout: rows, lanes: 16, groups: 2, columns: 2, narrow: true, prefetch: l2, tile: 16384}
-  - {when: classes <= 26, layout: rows, lanes: 16, columns: 4, prefetch: l2, tile: 16384}
-  - {when: classes >= 512, layout: classes, lanes: 16, unroll: 2, keep: exp, skip_zeros: true, prefetch: l2, tile: 65536}
+  - {when: classes == 1, layout: rows, lanes: 16, groups: 2, prefetch: l2, tile: 16384}
+  - {when: classes <= 8, layout: rows, lanes: 16, groups: 2, columns: 2, narrow: true, squares: true, prefetch: l2, tile: 16384}
+  - {when: classes <= 26, layout: rows, lanes: 16, columns: 4, squares: true, prefetch: l2, tile: 16384}
+  - {when: classes >= 512, layout: classes, lanes: 16, unroll: 4, keep: exp, skip_zeros: true, prefetch: l2, tile: 65536}
   - {layout: classes, lanes: 16, rows: 8, unroll: 2, keep: all, prefetch: l2, tile: 65536}
   - {layout: classes, lanes: 8, rows: 1}
   - {layout: rows, lanes: 8}

@@ -213,9 +213,34 @@ class Worker {
   FlushSubnormals flush_;
 };
 
+// Deals out the tiles in runs. A thread finishes its own run, which is what it prefetches, and then helps the others.
+class Dealer {
+ public:
+  Dealer(int64_t tiles, int runs) : tiles_(tiles), runs_(std::min(runs, kMostRuns)) {
+    for (int run = 0; run < runs_; ++run) next_[run] = start(run);
+  }
+
+  template <typename Work>
+  void deal(int thread, Work work) {
+    for (int turn = 0; turn < runs_; ++turn) {
+      const int run = (thread + turn) % runs_;
+      for (int64_t tile; next_[run] < start(run + 1) && (tile = next_[run]++) < start(run + 1);) work(tile);
+    }
+  }
+
+ private:
+  static constexpr int kMostRuns = 256;
+  int64_t start(int run) const { return tiles_ * run / runs_; }
+
+  const int64_t tiles_;
+  const int runs_;
+  std::atomic<int64_t> next_[kMostRuns];
+};
+
 int64_t summed_tile_blocks(const Plan& plan, int64_t blocks) {
-  const int64_t worth_its_totals = plan.sum_floats ? divided_up(2 * kTermsInFloat * plan.sum_lanes, plan.block_rows) : 1;
-  return std::max({divided_up(blocks, kMostSummedTiles), 2 * plan.thread_blocks, worth_its_totals});
+  const int64_t fewest_rows = plan.sum_floats ? 2 * kTermsInFloat * plan.sum_lanes : plan.planar ? kStretchRows : 1;
+  const int64_t unit = divided_up(fewest_rows, plan.block_rows);
+  return divided_up(std::max(divided_up(blocks, kMostSummedTiles), plan.thread_blocks), unit) * unit;
 }
 
 }  // namespace
@@ -224,27 +249,28 @@ int64_t summed_tile_blocks(const Plan& plan, int64_t blocks) {
 extern "C" int veritune_call(const Plan* plan, const Call* call, char* const* arrays) {
   const int64_t blocks = divided_up(call->rows, plan->block_rows);
   const int team = forked ? 1 : std::max<int64_t>(1, std::min(call->threads, blocks / plan->thread_blocks));
-  const int64_t share = std::max<int64_t>(1, divided_up(blocks, team));
   const int64_t width = plan->sum_floats + (call->summed != kNoArray);
-  const bool even_split = !width && (team == 1 || !plan->tile_blocks);
-  const int64_t tile = width ? summed_tile_blocks(*plan, blocks) : even_split ? share : std::min(plan->tile_blocks, share);
+  int64_t tile = std::max<int64_t>(1, divided_up(blocks, team));
+  if (team > 1 && plan->tile_blocks) tile = std::min(tile, plan->tile_blocks);
+  if (width) tile = summed_tile_blocks(*plan, blocks);
   const int64_t tiles = divided_up(blocks, tile), tile_rows = tile * plan->block_rows;
   const std::unique_ptr<double[]> totals(new (std::nothrow) double[std::max<int64_t>(1, tiles) * width]());
   if (!totals) return 1;
 
-  std::atomic<int64_t> next{0};
+  Dealer dealer(tiles, width || !plan->tile_blocks ? team : 1);
   std::atomic<int> failed{0};
-  const auto work = [&](int64_t turn, int64_t threads) {
+  const auto work = [&](int thread) {
     Worker worker(*plan, *call, arrays);
     if (!worker.has_memory()) return void(failed = 1);
-    for (int64_t at; (at = even_split ? turn : next++) < tiles; turn += threads)
+    dealer.deal(thread, [&](int64_t at) {
       worker.run(at * tile_rows, std::min((at + 1) * tile_rows, call->rows), totals.get() + at * width);
+    });
   };
   if (team == 1) {
-    work(0, 1);
+    work(0);
   } else {
 #pragma omp parallel num_threads(team)
-    work(omp_get_thread_num(), omp_get_num_threads());
+    work(omp_get_thread_num());
   }
   if (failed || !width) return failed;
 

@@ -25,6 +25,7 @@ from veritune.targets.cpu.scope import KernelWriter, Scope, combine, fold
 _CHUNK_CLASSES = 2048
 _FULLY_UNROLLED_VECTORS = 8
 _WORTH_AVOIDING = 4  # instructions
+_WORTH_MENDING = 16  # vectors in a row
 
 
 @dataclass(frozen=True)
@@ -151,16 +152,15 @@ class _Block:
         per_row = [value for value in dict.fromkeys(needed) if value.extent == Extent.ROWS]
         spilled = {value: self._spill(self.rows[value]) for value in per_row}
         partials = {value: kernel.reserve(self.count * self.lanes) for value in sweep.reductions}
+        mends = bool(kernel.class_ids and sweep.outputs) and self._can_mend(sweep)
         for row, start in self._each_row():
             shared = {value: spread(get(row), self.lanes) for value, get in spilled.items()}
             totals = {value: emitter.cell(self._identity(value)) for value in sweep.reductions}
             for walk in self._each_chunk():
                 chains = {value: self._chains(self._identity(value)) for value in sweep.reductions}
                 for step in walk():
-                    slot = row * self._padded_classes + step.column + step.repeated
-                    fetch = partial(self._fetch, start, step, slot, stored)
-                    scope = Scope(kernel, self.maths, fetch, self.maths.lane_numbers(step.column), self._skips)
-                    scope.known.update(shared)
+                    scope, slot = self._scope(row, start, step, stored, shared)
+                    scope.unlabelled = mends
                     if sweep is self.heaviest and not self.statistics:
                         self._prefetch(start, step, self.sweeps[: number + 1])
                     for value, place in to_store.items():
@@ -174,10 +174,45 @@ class _Block:
                             kernel.write(name, start + step.column, self.maths, scope[value])
                 for value, total in totals.items():
                     total.set(fold(self.maths, value, [cell.get() for cell in (*chains[value], total)]))
+            if mends:
+                self._mend(sweep, row, start, stored, shared)
             for value, total in totals.items():
                 emitter.store(kernel.scratch, row * self.lanes + partials[value], self.lanes, total.get())
         for value, place in partials.items():
             self.rows.known[value] = self._across_lanes(value, place)
+
+    def _scope(
+        self, row: Expr, start: Expr, step: _Step, stored: dict[Value, int], shared: dict[Value, Expr]
+    ) -> tuple[Scope, Expr]:
+        """Return the values at one step, and its slot among those that are kept."""
+        slot = row * self._padded_classes + step.column + step.repeated
+        fetch, numbers = partial(self._fetch, start, step, slot, stored), self.maths.lane_numbers(step.column)
+        return Scope(self.kernel, self.maths, fetch, numbers, self._skips, dict(shared)), slot
+
+    def _can_mend(self, sweep: Sweep) -> bool:
+        """Whether a walk only writes outputs, and is long enough to leave the class id to `_mend`."""
+        writes_only = not sweep.reductions and self.sums.places.keys().isdisjoint(sweep.outputs)
+        return writes_only and sweep is self.sweeps[-1] and self.kernel.classes >= _WORTH_MENDING * self.lanes
+
+    def _mend(self, sweep: Sweep, row: Expr, start: Expr, stored: dict[Value, int], shared: dict[Value, Expr]) -> None:
+        """After a walk that took no notice of the class id, write again the vectors that depend on it."""
+        kernel, emitter, lanes = self.kernel, self.emitter, self.lanes
+
+        def write(step: _Step) -> None:
+            scope, _ = self._scope(row, start, step, stored, shared)
+            for name, value in sweep.outputs.items():
+                kernel.write(name, start + step.column, self.maths, scope[value])
+
+        one, (vectors, tail) = Maths(emitter, 1), divmod(kernel.classes, lanes)
+        number = one.cast(kernel.read(str(kernel.class_ids), self.first_row + row, one), "int64")
+        is_ignored = tirx.EQ(number, index(kernel.ignore_index or 0))
+        in_whole_vector = tirx.And(tirx.GE(number, index(0)), tirx.LT(number, index(vectors * lanes)))
+        first = emitter.let(tirx.Select(is_ignored, index(0), tirx.truncdiv(number, index(lanes))))
+        count = emitter.let(tirx.Select(is_ignored, index(vectors), tirx.Select(in_whole_vector, index(1), index(0))))
+        with emitter.loop(count) as vector:
+            write(_Step(emitter.let((first + vector) * lanes), 0, 0))
+        if tail:
+            write(_Step(index(0), kernel.classes - lanes, 0, lanes - tail))
 
     def _one_pass(self, top: Value, total: Value) -> None:
         """Find a row's max and its sum of exponentials while reading it from memory once. Each lane has its own max."""

@@ -116,7 +116,16 @@ class _Block:
         return spread(kernel.read(str(value.detail), column, Maths(self.emitter, 1)), lanes)
 
     def _prefetch(self, column: Expr) -> None:
-        """Fetch the next block while this one computes. The processor cannot follow so many streams by itself."""
-        for name, tensor in self.kernel.tensors.items():
-            if tensor.extent == Extent.FULL and self.kernel.config["prefetch"] != "none":
-                self.kernel.prefetch(name, self._place(column) + self.maths.lanes, range(self.maths.lanes))
+        """While one run of blocks computes, fetch the next, a plane at a time.
+
+        Memory serves a long stretch of one plane much faster than a little of each, which is what a block reads.
+        """
+        kernel, width = self.kernel, self.maths.lanes
+        run = int(kernel.config["run"])
+        in_run = self.emitter.let(tirx.truncmod(tirx.truncdiv(self.first_row, index(width)), index(run)))
+        turn = self.emitter.let(in_run * kernel.classes + column)
+        first_row = self.first_row + (tirx.truncmod(turn, index(run)) - in_run + run) * width
+        start = self.emitter.let(tirx.truncdiv(turn, index(run)) * kernel.plane + first_row)
+        for name, tensor in kernel.tensors.items():
+            if tensor.extent == Extent.FULL:
+                kernel.prefetch(name, start, range(width))

@@ -115,7 +115,41 @@ class _Block:
         places = [[self.start + (group * classes + at) * lanes for at in range(classes)] for group in groups]
         return Maths(self.emitter, lanes), stored if narrow else "float32", places
 
+    def _squares(self, first_class: int) -> Iterator[list[list[Expr]]]:
+        """For each group, where four vectors lie that each hold four classes of every fourth row."""
+        for group in range(0, self.column.lanes, self.lanes):
+            rows = [range(group + row, group + self.lanes, 4) for row in range(4)]
+            yield [[self.start + (row * self.kernel.classes + first_class) for row in every] for every in rows]
+
+    def _first_classes_of_squares(self) -> list[int]:
+        """The last square ends with the row, so it may overlap the one before."""
+        return [min(first, self.kernel.classes - 4) for first in range(0, self.kernel.classes, 4)]
+
+    def _read_squares(self, name: str) -> list[Expr]:
+        quad, columns = Maths(self.emitter, 4), dict[int, Expr]()
+        for first in self._first_classes_of_squares():
+            groups = []
+            for square in self._squares(first):
+                vectors = [self._join([self.kernel.read(name, at, quad) for at in places], 4) for places in square]
+                groups.append(transpose.flip_quads(self.emitter, vectors, self.lanes))
+            for number, parts in enumerate(zip(*groups, strict=True), first):
+                columns.setdefault(number, self._join(list(parts), self.lanes))
+        return list(columns.values())
+
+    def _write_squares(self, name: str, columns: list[Expr]) -> None:
+        quad = Maths(self.emitter, 4)
+        parts = [self._split(column, self.column.lanes // self.lanes, self.lanes) for column in columns]
+        for first in self._first_classes_of_squares():
+            for square, group in zip(self._squares(first), zip(*parts[first : first + 4], strict=True), strict=True):
+                for places, vector in zip(
+                    square, transpose.flip_quads(self.emitter, list(group), self.lanes), strict=True
+                ):
+                    for place, row in zip(places, self._split(vector, len(places), 4), strict=True):
+                        self.kernel.write(name, place, quad, row)
+
     def _read_columns(self, name: str) -> list[Expr]:
+        if self.kernel.config["squares"]:
+            return self._read_squares(name)
         maths, dtype, places = self._stored_vectors(name)
         stored = [[self.kernel.read(name, place, maths, dtype) for place in group] for group in places]
         parts = [transpose.to_columns(self.emitter, vectors, maths.lanes) for vectors in stored]
@@ -133,6 +167,9 @@ class _Block:
             self.sums.add(name, index(number), maths, total)
 
     def _write_columns(self, name: str, columns: list[Expr]) -> None:
+        if self.kernel.config["squares"]:
+            self._write_squares(name, columns)
+            return
         maths, dtype, places = self._stored_vectors(name)
         parts = [self._split(self.column.cast(column, dtype), len(places), maths.lanes) for column in columns]
         for group, part in zip(places, zip(*parts, strict=True), strict=True):

@@ -20,7 +20,8 @@ from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 _CHECKED_IMAGES = 3
-_FEW_CLASSES = 512
+_BLOCK_ROWS = 32
+_RUN_ELEMENTS = 2**15
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class CpuPlanes(Cpu):
     name = family = "cpu-planes"
 
     def space(self, workload: Workload, workers: Workers | None = None, file: Path | None = None) -> Space:
-        groups = 4 if workload.classes <= _FEW_CLASSES else 2
-        config: Config = {"layout": "planes", "lanes": self.lanes, "groups": groups, "streaming": False}
-        config |= {"prefetch": "l2", "threads": 0, "tile": 65536}
+        """One config. `run` is the blocks that are prefetched together, as many as lie easily in the L2 cache."""
+        run = next((run for run in (16, 8, 4, 2) if run * _BLOCK_ROWS * workload.classes <= _RUN_ELEMENTS), 1)
+        config: Config = {"layout": "planes", "lanes": self.lanes, "groups": _BLOCK_ROWS // self.lanes, "run": run}
+        config |= {"streaming": False, "prefetch": "l2", "threads": 0, "tile": 0}
         return Space([Knob(name, (value,)) for name, value in config.items()], defaults=[config])
 
     def launcher(self, workload: Workload, config: Config, built: Built) -> Launcher:

@@ -63,7 +63,10 @@ class KernelWriter:
 
 @dataclass
 class Scope:
-    """Values at one vector of positions. `fetch` supplies those that are not computed here, and None for the rest."""
+    """Values at one vector of positions. `fetch` supplies those that are not computed here, and None for the rest.
+
+    If `unlabelled`, they are the values of a row that is not ignored, and whose class id lies elsewhere.
+    """
 
     kernel: KernelWriter
     maths: Maths
@@ -71,6 +74,7 @@ class Scope:
     class_number: Expr = None
     skips: Callable[[Value], bool] = lambda _: False
     known: dict[Value, Expr] = field(default_factory=dict)
+    unlabelled: bool = False
 
     def __getitem__(self, value: Value) -> Expr:
         if value not in self.known:
@@ -81,6 +85,10 @@ class Scope:
     def _compute(self, value: Value) -> Expr:
         maths = self.maths
         match value:
+            case Value("one_hot") | Value("weighted", (Value("one_hot"), _)) if self.unlabelled:
+                return maths.constant(0.0)
+            case Value("unless_ignored", (_, x)) if self.unlabelled:
+                return self[x]
             case Value("add", (Value("mul", (a, b)), c)) | Value("add", (c, Value("mul", (a, b)))):
                 return maths.fma(self[a], self[b], self[c])
             case Value("sub", (c, Value("mul", (a, b)) as product)) if product not in self.known:

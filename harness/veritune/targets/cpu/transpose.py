@@ -31,6 +31,19 @@ def to_memory(emitter: Emitter, columns: list[Expr], lanes: int) -> list[Expr]:
     return columns
 
 
+def flip_quads(emitter: Emitter, vectors: list[Expr], lanes: int) -> list[Expr]:
+    """Transpose the 4 by 4 square that four vectors hold in each 128 bits. No shuffle crosses from one to another."""
+
+    def mix(a: Expr, b: Expr, picks: tuple[int, ...]) -> Expr:
+        """Within a square, picks 0 to 3 are of `a`, and 4 to 7 of `b`."""
+        order = [first + pick % 4 + pick // 4 * lanes for first in range(0, lanes, 4) for pick in picks]
+        return emitter.shuffle([a, b], order)
+
+    a, b, c, d = vectors
+    pairs = [(mix(a, b, picks), mix(c, d, picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mix(*pair, picks) for pair in pairs for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+
 def _cost(count: int, lanes: int) -> int:
     """Shuffles per vector."""
     direct = min(count - 1, lanes.bit_length() - 1)
