@@ -46,7 +46,9 @@ FORWARD = {
 }
 Pointwise = partial(vt.Op, attributes={"log_target": vt.Attribute(1, 0, 1)})
 
-pointwise_kl_loss = Pointwise(program=loss, inputs=FORWARD, outputs=["loss"], reference=loss_reference, scale=loss_scale)
+pointwise_kl_loss = Pointwise(
+    program=loss, inputs=FORWARD, outputs=["loss"], reference=loss_reference, scale=loss_scale
+)
 pointwise_kl_step = Pointwise(
     program=step,
     inputs=FORWARD | {"grad": vt.per_row()},

@@ -45,6 +45,8 @@ def check(rank, class_ranks):
     for k in (1, 5):
         correct = (full.topk(k).indices == ids[:, None]).sum()
         assert sharded.top_k_correct(own, ids[rows], k, group, row_group=row_group) == correct
+    wide = torch.eye(200)[156:158].tensor_split(class_ranks, 1)[rank % class_ranks]
+    assert sharded.top_k_correct(wide, torch.tensor([156, 157], dtype=torch.uint8), 1, group) == 2
     os.write(1, b"matched\n")
 
 

@@ -2,13 +2,17 @@ import sys
 
 import pytest
 import torch
+from fake_cann.fixtures import card, toolkit  # noqa: F401 - fixtures
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.autograd import forward_ad
 from torch.nn import functional as F
 
 import veritune
 import veritune.torch as vt
 from support import COMMAND, ROOT, cli_json, veritune_cli, write
 from veritune.targets.cpu.launcher import CpuLauncher
-from veritune.torch import kernels, parity
+from veritune.torch import kernels, parity, sharded
 
 ALPHA = torch.linspace(0.5, 2, 6)
 
@@ -40,7 +44,7 @@ LOSSES = {
 
 
 def assert_same(ours, theirs, *leaves):
-    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5, equal_nan=True)
     upstream = torch.rand(ours.shape, generator=torch.Generator().manual_seed(1)) + 0.5
     gradients = (torch.autograd.grad(loss, leaves, upstream) for loss in (ours, theirs))
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
@@ -63,9 +67,75 @@ def test_ignored_rows_and_the_gradient_of_the_target():
     assert_same(
         vt.cross_entropy(x, ids.abs() % 6, ignore_index=2), F.cross_entropy(x, ids.abs() % 6, ignore_index=2), x
     )
-    assert_same(vt.cross_entropy(x, ids * 0 - 100).nan_to_num(), F.cross_entropy(x, ids * 0 - 100).nan_to_num(), x)
+    assert_same(vt.cross_entropy(x, ids * 0 - 100), F.cross_entropy(x, ids * 0 - 100), x)
     y = torch.rand(50, 6, requires_grad=True)
     assert_same(vt.focal_loss(x, y), plain_focal(x, y).mean(), x, y)
+
+
+@pytest.mark.parametrize("shape", [(6,), (7, 6), (2, 3, 6), (2, 3, 4, 6)])
+def test_batchmean_divides_by_the_first_axis(shape):
+    x, y = batch(*shape)[0], batch(*shape, seed=1)[0].detach().softmax(-1)
+    assert_same(vt.kl_div(x, y, "batchmean"), F.kl_div(x, y, reduction="batchmean"), x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's own, from jvp
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize("name", LOSSES)
+def test_transforms_agree_with_the_kernels(name, dense):
+    x, ids = batch(2, 5, 6)
+    ids[0, 1] = -100
+    y, direction = x.detach().cos().softmax(-1) if dense else ids, x.detach().sin()
+    loss, each = LOSSES[name][0](), LOSSES[name][0](reduction="none")
+    [gradient] = torch.autograd.grad(loss(x, y), x)
+    torch.testing.assert_close(torch.func.grad(loss)(x, y), gradient)
+    torch.testing.assert_close(torch.func.vmap(each)(x, y), each(x, y), rtol=1e-4, atol=1e-5)
+    slope = (gradient * direction).sum()
+    torch.testing.assert_close(torch.func.jvp(lambda z: loss(z, y), (x,), (direction,))[1], slope)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x.detach(), direction)
+        torch.testing.assert_close(forward_ad.unpack_dual(loss(dual, y)).tangent, slope)
+        with pytest.raises(veritune.InputError, match="forward-mode"):
+            torch.ops.veritune.kl_div(dual, y, None, 0.0, 0.0, -100, "cpu", "sum")
+        with pytest.raises(veritune.InputError, match="forward-mode"):
+            sharded.cross_entropy(dual, y)
+
+
+@pytest.mark.parametrize("name", ["cross entropy", "kl", "sigmoid"])
+def test_autocast_keeps_each_loss_in_float32(name):
+    module, plain = LOSSES[name]
+    x, ids = batch(9, 6)
+    x = (x * 12).bfloat16()
+    with torch.autocast("cpu", torch.bfloat16):
+        losses = module(reduction="none")(x, ids)
+    torch.testing.assert_close(losses, plain(x.float(), F.one_hot(ids, 6).float()), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 4)])
+def test_binary_labels_are_not_taken_for_class_ids(shape):
+    x, labels = torch.randn(*shape, 1), torch.zeros(shape, dtype=torch.int64)
+    for call in (
+        lambda: vt.sigmoid_focal_loss(x, labels),
+        lambda: vt.nn.functional.sigmoid_focal_loss(x.movedim(-1, 1), labels),
+        lambda: torch.ops.veritune.sigmoid_focal_loss(x, labels, None, 2.0, 0.25, -100, "cpu", "sum"),
+    ):
+        with pytest.raises(veritune.InputError, match="binary labels or class ids"):
+            call()
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum"])
+def test_sigmoid_focal_loss_takes_the_background_id_and_any_shape(monkeypatch, reduction):
+    reduce = torch.sum if reduction == "sum" else torch.clone
+    x, ids = batch(9, 6)
+    ids[::2] = 6
+    y = F.one_hot(ids, 7)[:, :6].float()
+    for target in (ids, y):
+        assert_same(vt.sigmoid_focal_loss(x, target, reduction=reduction), reduce(plain_sigmoid(x, y)), x)
+    with pytest.raises(veritune.InputError, match="class id 7"):
+        vt.sigmoid_focal_loss(x, ids + 1, reduction=reduction)
+    monkeypatch.setattr(kernels.loader, "load", lambda *_, **__: pytest.fail("a new kernel was loaded"))
+    for shape in [(), (0,), (3, 0), (1,), (1001,), (2, 3, 5)]:
+        x, y = torch.randn(shape, requires_grad=True), torch.rand(shape)
+        assert_same(vt.sigmoid_focal_loss(x, y, reduction=reduction), reduce(plain_sigmoid(x, y)), x)
 
 
 @pytest.mark.parametrize("name", ["focal_loss", "cross_entropy", "kl_div", "sigmoid_focal_loss", "sigmoid_focal_terms"])
@@ -97,13 +167,13 @@ def test_under_inductor():
     assert_same(torch.compile(vt.cross_entropy, fullgraph=True)(x, ids), F.cross_entropy(x, ids), x)
 
 
-def test_tensors_reach_the_kernel_without_a_copy(monkeypatch):
+@pytest.mark.parametrize(("loss", "dtype"), [(vt.focal_loss, torch.float32), (vt.kl_div, torch.bfloat16)])
+def test_tensors_reach_the_kernel_without_a_copy(monkeypatch, loss, dtype):
     x, ids = batch(40, 6)
-    seen = []
-    monkeypatch.setattr(
-        CpuLauncher, "call", lambda _, rows, arrays, threads: seen.extend(a.ctypes.data for a in arrays)
-    )
-    losses = vt.focal_loss(x, ids, reduction="none")
+    x, seen = x.to(dtype), []
+    monkeypatch.setattr(CpuLauncher, "launch", lambda _, rows, addresses, *rest: seen.extend(addresses))
+    with torch.autocast("cpu"):
+        losses = loss(x, ids, reduction="none")
     assert seen == [x.data_ptr(), ids.data_ptr(), losses.data_ptr()]
 
 
@@ -143,6 +213,14 @@ def test_bad_arguments_are_refused():
     }.items():
         with pytest.raises(veritune.InputError, match=cause):
             call()
+
+
+@given(st.integers(16, 2**22))
+def test_two_pieces_cover_any_batch(rows):
+    first, *rest = pieces = kernels.pieces(rows)
+    assert first.start == 0 and pieces[-1].stop == rows and all(0 < piece.start <= first.stop for piece in rest)
+    assert all(len(piece).bit_count() == 1 and len(piece) >= 16 for piece in pieces)
+    assert sum(map(len, pieces)) <= max(rows * 4 / 3, rows + 16)
 
 
 @pytest.mark.long

@@ -4,22 +4,48 @@ import math
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from veritune.errors import InputError
-from veritune.workloads.arrays import count_class_ids
+from veritune.targets.cpu import class_ids
 
-_FLOATS = (torch.float16, torch.float32)
+FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+_NARROW_IDS = (torch.uint8, torch.int8, torch.int16)
 
 
-def check(logits: Tensor, target: Tensor | None) -> None:
+class ClassIdError(InputError, IndexError):
+    """A class id is out of range. It is an IndexError too, as PyTorch's is."""
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode autodiff is at work. Neither can see into a kernel."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def refuse_transforms() -> None:
+    if is_transformed():
+        raise InputError("a sharded loss or a registered op cannot run under torch.func or forward-mode autodiff")
+
+
+def result_type(usual: torch.dtype, device: str = "cpu") -> torch.dtype:
+    """Autocast has losses computed and returned in float32, unless they are in float64."""
+    casts = usual != torch.float64 and torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.float32 if casts else usual
+
+
+def check(logits: Tensor, target: Tensor | None, backend: str = "cpu") -> None:
     """Refuse what a kernel could not read safely. The registered ops call this too, since anyone can call them."""
-    if logits.dtype not in _FLOATS:
+    if logits.dtype not in FLOATS:
         raise InputError(f"the logits must be float16, bfloat16 or float32, not {logits.dtype}")
     if logits.dim() < 1 or logits.shape[-1] == 0:
         raise InputError(f"the logits need a last axis with at least one class, but have shape {tuple(logits.shape)}")
-    if any(tensor is not None and tensor.device.type != "cpu" for tensor in (logits, target)):
-        raise InputError("the tensors must be on the CPU")
-    if target is None or (target.dim() == logits.dim() and target.shape == logits.shape):
+    if not logits.is_cpu and (logits.device.type, backend) != ("npu", "ascend"):
+        raise InputError(f'the tensors must be on the CPU, or on an npu with backend="ascend", not on {logits.device}')
+    if target is None:
+        return
+    if target.device != logits.device:
+        raise InputError(f"the logits are on {logits.device}, but the target is on {target.device}")
+    if target.dim() == logits.dim() and target.shape == logits.shape:
         return
     if target.shape != logits.shape[:-1]:
         raise InputError(
@@ -35,36 +61,77 @@ def check_reduction(reduction: str) -> None:
         raise InputError(f"reduction must be 'none', 'sum' or 'mean', not {reduction!r}")
 
 
-def widened(logits: Tensor) -> Tensor:
-    return logits.float() if logits.dtype == torch.bfloat16 else logits
+def check_alpha(alpha: Tensor | None, logits: Tensor) -> None:
+    if alpha is not None and alpha.shape != logits.shape[-1:]:
+        raise InputError(f"alpha must have one value per class, {logits.shape[-1]}, not shape {tuple(alpha.shape)}")
 
 
-def prepare(logits: Tensor, target: Tensor, reduction: str) -> tuple[Tensor, Tensor]:
-    """Convert the few types that no kernel reads. All others pass through as they are."""
+def refuse_binary_labels(logits: Tensor, target: Tensor, class_axis: int = -1) -> None:
+    """With one sigmoid class, a 0 could be a negative label or the id of that class, which are opposites."""
+    if target.dim() == logits.dim() - 1 and logits.shape[class_axis] == 1:
+        raise InputError(
+            f"with logits of shape {tuple(logits.shape)}, a target of shape {tuple(target.shape)} could be binary "
+            f"labels or class ids: give labels in the logits' shape, with 1 for a positive, as in "
+            f"labels.unsqueeze({class_axis})"
+        )
+
+
+def wide_ids(ids: Tensor) -> Tensor:
+    """A narrow type would wrap the `ignore_index` that it is compared with: -100 is 156 in uint8."""
+    return ids.int() if ids.dtype in _NARROW_IDS else ids
+
+
+def prepare(logits: Tensor, target: Tensor, reduction: str, backend: str) -> Tensor:
+    """Check a call, and return its target in a type that a kernel reads. Most pass through as they are."""
     check_reduction(reduction)
-    if target.dim() == logits.dim():
-        target = target if target.dtype in (*_FLOATS, torch.int32) else target.float()
-    elif target.dtype in (torch.uint8, torch.int8, torch.int16):
-        target = target.int()
-    logits = widened(logits)
-    check(logits, target)
-    return logits, target
+    if target.dim() != logits.dim():
+        target = wide_ids(target)
+    elif target.dtype not in (*FLOATS, torch.int32):
+        target = target.float()
+    check(logits, target, backend)
+    return target
 
 
-def per_row(grad: Tensor, logits: Tensor, divisor: int = 1) -> Tensor:
+def per_row(grad: Tensor, logits: Tensor) -> Tensor:
     """Return the upstream gradient, a scalar loss scale or one value per row, as float32 values per row."""
     if grad.dim() != 0 and grad.shape != logits.shape[:-1]:
         raise InputError(
             f"the upstream gradient must be a scalar or have one value per row, {tuple(logits.shape[:-1])}, "
             f"not shape {tuple(grad.shape)}"
         )
-    if grad.dim() == 0:
-        return torch.full(logits.shape[:-1], grad.float().item() / divisor, dtype=torch.float32)
-    return grad.float() if divisor == 1 else grad.float() / divisor
+    return grad.float().expand(logits.shape[:-1])
 
 
-def counted_rows(logits: Tensor, target: Tensor, ignore_index: int) -> int:
-    """Check the class ids, and return the rows that a mean is over."""
-    if target.dim() == logits.dim():
-        return math.prod(logits.shape[:-1])
-    return count_class_ids(target.numpy(), "target", range(logits.shape[-1]), ignore_index)
+def count_ids(ids: Tensor, classes: int, ignore_index: int, background: bool, weight: Tensor | None = None) -> float:
+    """Check contiguous class ids on the CPU, and return how many are not ignored, or the sum of their weights.
+
+    With `background`, the class count is an id too.
+    """
+    limit, weights = classes + background, None if weight is None else weight.data_ptr()
+    total = class_ids.tally(ids.data_ptr(), ids.element_size(), ids.numel(), limit, ignore_index, weights)
+    if total is None:
+        at = is_stray(ids, limit, ignore_index).nonzero()[0].tolist()
+        raise ClassIdError(
+            f"class id {int(ids[tuple(at)])} at target{at} is out of range: "
+            f"there are {classes} classes, and ignore_index is {ignore_index}"
+        )
+    return total
+
+
+def is_stray(ids: Tensor, limit: int, ignore_index: int) -> Tensor:
+    return ((ids < 0) | (ids >= limit)) & (ids != ignore_index)
+
+
+def divisor(logits: Tensor, target: Tensor, ignore_index: int, background: bool, reduction: str) -> Tensor:
+    """Check the class ids, and return what the loss is divided by, on the tensors' device.
+
+    Raising would mean waiting for a card, so there an id out of range gives NaN.
+    """
+    rows, classes = math.prod(logits.shape[:-1]), logits.shape[-1]
+    if target.dim() != logits.dim() and not logits.is_cpu:
+        ones = logits.new_ones((), dtype=torch.float32)
+        counted = (target != ignore_index).sum().float() if reduction == "mean" else ones
+        return counted.masked_fill(is_stray(target, classes + background, ignore_index).any(), math.nan)
+    if target.dim() != logits.dim():
+        rows = int(count_ids(target.contiguous(), classes, ignore_index, background))
+    return logits.new_full((), rows if reduction == "mean" else 1, dtype=torch.float32)

@@ -1,8 +1,8 @@
 """Register each loss as `torch.ops.veritune.NAME` and `NAME_backward`, with autograd and shape functions.
 
 All take (logits, target, class_alpha, gamma, alpha, ignore_index, backend, reduction), and pass over what they do not
-use. The forward gives float32; the backward takes the upstream gradient first. The reduction is inside the op, because
-PyTorch's own nodes for it would cost as much as the kernels.
+use. The forward gives float32; the backward takes the upstream gradient first. They serve every backend; on the
+CPU, the functions take the shorter way of fused.py where they can.
 """
 
 from collections.abc import Callable
@@ -46,46 +46,49 @@ def _launch(
     name: str, grad: Tensor | None, logits: Tensor, target: Tensor, class_alpha: Tensor | None, *options: Any
 ) -> Tensor:
     gamma, alpha, ignore_index, backend, reduction = options
-    arguments.check(logits, target)
+    arguments.refuse_transforms()
+    arguments.check(logits, target, backend)
     arguments.check_reduction(reduction)
-    chosen, tensors = _LOSSES[name], [logits, target]
-    rows = arguments.counted_rows(logits, target, ignore_index)
+    chosen, tensors, is_sigmoid = _LOSSES[name], [logits, target], name.startswith("sigmoid")
+    if is_sigmoid:
+        arguments.refuse_binary_labels(logits, target)
+    divisor = arguments.divisor(logits, target, ignore_index, is_sigmoid, reduction)
     if class_alpha is not None:
-        if name != "focal_loss" or class_alpha.shape != logits.shape[-1:]:
-            raise InputError(
-                f"alpha must have one value per class, {logits.shape[-1]}, not shape {tuple(class_alpha.shape)}"
-            )
+        if name != "focal_loss":
+            raise InputError(f"{name} takes no weight per class")
+        arguments.check_alpha(class_alpha, logits)
         chosen, tensors = _WITH_CLASS_ALPHA, [*tensors, class_alpha.float()]
     if grad is not None:
         elementwise = chosen.per_element and reduction == "none" and grad.shape == logits.shape
         if chosen.per_element and not elementwise:
             chosen = _LOSSES["sigmoid_focal_loss"]
-        divisor = max(1, rows) if reduction == "mean" else 1
-        tensors.append(grad.to(logits.dtype) if elementwise else arguments.per_row(grad, logits, divisor))
+        grad = grad.float() / divisor.clamp(min=1)
+        tensors.append(grad.to(logits.dtype) if elementwise else arguments.per_row(grad, logits))
     attributes = {key: {"gamma": gamma, "alpha": alpha}[key] for key in chosen.attributes}
     op = chosen.forward if grad is None else chosen.backward
     [result] = kernels.run(op, backend, tensors, ignore_index, **attributes)
-    if grad is not None or reduction == "none":
+    if grad is not None:
         return result
-    total = result.sum(dtype=torch.float32)
-    return total if reduction == "sum" else total.div_(rows)
+    if reduction == "none":
+        return result if logits.is_cpu else result.div_(divisor)  # which is NaN after a bad id
+    return result.sum(dtype=torch.float32) / divisor
 
 
 def _target_gradient(grad: Tensor, logits: Tensor, target: Tensor, gamma: float, backend: str) -> Tensor:
-    arguments.check(logits, target)
+    arguments.check(logits, target, backend)
     tensors = [logits, target, arguments.per_row(grad, logits)]
     return kernels.run("focalloss_labels_grad", backend, tensors, gamma=gamma)[0]
 
 
-def _like_logits(grad: Tensor, logits: Tensor, *_: Any) -> Tensor:
+def like_logits(grad: Tensor, logits: Tensor, *_: Any) -> Tensor:
     return logits.new_empty(logits.shape)
 
 
 def _no_derivative(*_: Any) -> NoReturn:
-    raise InputError("Veritune's losses have no second derivative")
+    raise InputError("this loss has no second derivative; those of veritune.torch.nn have one, in eager mode")
 
 
-def _define(
+def define(
     name: str,
     schema: str,
     run: _Function,
@@ -102,7 +105,7 @@ def _define(
 
 
 def _register(name: str) -> None:
-    backward = _define(f"{name}_backward", f"Tensor grad, {_SCHEMA}", partial(_launch, name), _like_logits)
+    backward = define(f"{name}_backward", f"Tensor grad, {_SCHEMA}", partial(_launch, name), like_logits)
 
     def fake(logits: Tensor, *args: Any) -> Tensor:
         if args[-1] == "none" and _LOSSES[name].per_element:
@@ -128,14 +131,14 @@ def _register(name: str) -> None:
             d_target = (d_target if class_alpha is None else d_target * class_alpha).to(target.dtype)
         return d_logits, d_target, *[None] * 6
 
-    _define(name, _SCHEMA, partial(_launch, name, None), fake, differentiate, remember)
+    define(name, _SCHEMA, partial(_launch, name, None), fake, differentiate, remember)
 
 
-_target_backward = _define(
+_target_backward = define(
     "focal_loss_target_backward",
     "Tensor grad, Tensor logits, Tensor target, float gamma, str backend",
     _target_gradient,
-    _like_logits,
+    like_logits,
 )
 for _name in _LOSSES:
     _register(_name)

@@ -18,7 +18,8 @@ Group = dist.ProcessGroup | None
 
 def log_softmax(logits: Tensor, group: Group = None, *, backend: str = "cpu") -> Tensor:
     """Return this rank's slice of the log-softmax."""
-    return _LogSoftmax.apply(arguments.widened(logits), group, backend).to(logits.dtype)
+    arguments.refuse_transforms()
+    return _LogSoftmax.apply(logits, group, backend)
 
 
 def cross_entropy(logits: Tensor, target: Tensor, group: Group = None, **options: Any) -> Tensor:
@@ -37,13 +38,15 @@ def focal_loss(
     backend: str = "cpu",
 ) -> Tensor:
     """`target` is class ids, or this rank's slice of dense labels. A sum or mean covers all of `row_group`."""
-    x, y = arguments.prepare(logits, target, reduction) if logits.shape[-1] else (logits, target)
+    arguments.refuse_transforms()
+    x = logits
+    y = arguments.prepare(x, target, reduction, backend) if x.shape[-1] else arguments.wide_ids(target)
     if y.requires_grad:
         raise InputError("a sharded loss has no gradient with respect to the target; detach it")
     is_dense = y.dim() == x.dim()
     losses = _Focal.apply(x, y if is_dense else _local_ids(x, y, group, ignore_index), group, float(gamma), backend)
     if reduction == "none":
-        return losses.to(logits.dtype)
+        return losses.to(arguments.result_type(logits.dtype))
     own, rows = losses.sum(), losses.numel() if is_dense else int((y != ignore_index).sum())
     if row_group is None:
         return own if reduction == "sum" else own / rows
@@ -65,7 +68,7 @@ def top_k_correct(
     """Count the rows in which fewer than `k` classes score higher than the labelled one, which must not be NaN."""
     if k < 1 or target.shape != logits.shape[:-1] or target.is_floating_point():
         raise InputError("top_k_correct takes k >= 1 and one class id per row")
-    x = arguments.widened(logits.detach())
+    x, target = logits.detach(), arguments.wide_ids(target)
     ids, labelled, higher = _local_ids(x, target, group, ignore_index), _zeros(x), _zeros(x)
     if x.shape[-1]:
         labelled = torch.where(ids >= 0, x.gather(-1, ids.clamp(min=0)[..., None])[..., 0].float(), 0)
@@ -86,6 +89,7 @@ class _LogSoftmax(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        _refuse_second_derivative()
         total = _reduced(_run("shard_row_sum", ctx.backend, grad)[0] if grad.shape[-1] else _zeros(grad), ctx.group)
         if not grad.shape[-1]:
             return grad, None, None
@@ -108,6 +112,7 @@ class _Focal(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        _refuse_second_derivative()
         logits = ctx.saved_tensors[0]
         d_logits = logits  # if the slice is empty
         if logits.shape[-1]:
@@ -115,6 +120,11 @@ class _Focal(torch.autograd.Function):
                 "shard_focal_grad", ctx.backend, *ctx.saved_tensors, arguments.per_row(grad, logits), gamma=ctx.gamma
             )
         return d_logits, None, None, None, None
+
+
+def _refuse_second_derivative() -> None:
+    if torch.is_grad_enabled():
+        raise InputError("a sharded loss has no second derivative, so its backward pass takes no create_graph=True")
 
 
 def _run(op: str, backend: str, *tensors: Tensor, **attributes: Any) -> list[Tensor]:
@@ -144,7 +154,7 @@ def _local_ids(logits: Tensor, ids: Tensor, group: Group, ignore_index: int) -> 
     widths, rank = torch.zeros(dist.get_world_size(group), dtype=torch.int64), dist.get_rank(group)
     widths[rank] = logits.shape[-1]
     classes = int(_reduced(widths, group).sum())
-    stray = ids[((ids < 0) | (ids >= classes)) & (ids != ignore_index)]
+    stray = ids[arguments.is_stray(ids, classes, ignore_index)]
     if stray.numel():
         raise InputError(f"class id {int(stray[0])} is out of range: there are {classes} classes in all")
     local = ids.long() - widths[:rank].sum()

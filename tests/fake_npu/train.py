@@ -1,0 +1,60 @@
+"""Run the losses on the stand-in's tensors. It registers a device with PyTorch for good, so it has its own process."""
+
+import os
+from pathlib import Path
+
+import torch
+import torch_npu
+from torch.nn import functional as F
+from torch_npu import to_npu
+
+import veritune.torch as vt
+from veritune.torch import kernels
+
+CLASSES = 6
+
+
+def own_calls():
+    lines = (line.split() for line in Path(os.environ["FAKE_ACL_LOG"]).read_text().splitlines())
+    return [(name, detail) for process, name, detail in lines if process == str(os.getpid()) and name != "aclrtMalloc"]
+
+
+def step(rows, reduction="mean", form=lambda x: x, loss=vt.cross_entropy, **options):
+    x, ids = (torch.randn(rows, CLASSES) * 3).requires_grad_(), torch.randint(CLASSES, (rows,))
+    ids[1] = -100
+    on_card, card_ids, upstream = (
+        form(to_npu(x)).requires_grad_(),
+        to_npu(ids),
+        torch.rand(rows if reduction == "none" else ()),
+    )
+    torch_npu.allocated.clear()
+    value = loss(on_card, card_ids, reduction=reduction, backend="ascend", **{k: to_npu(v) for k, v in options.items()})
+    [gradient] = torch.autograd.grad(value, on_card, to_npu(upstream))
+    expected = (loss if options else F.cross_entropy)(x, ids, reduction=reduction, **options)
+    torch.testing.assert_close(value.host, expected.detach(), rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(gradient.host, torch.autograd.grad(expected, x, upstream)[0], rtol=1e-4, atol=1e-6)
+
+
+def main():
+    torch.manual_seed(0)
+    step(33)
+    built, before = len(kernels._loaded), len(own_calls())
+    torch.npu.use_new_stream()
+    for rows in (32, 37, 47, 48, 63):
+        step(rows)
+        assert [size for size in torch_npu.allocated if size >= rows * CLASSES * 4] == [rows * CLASSES * 4], "a copy"
+    step(3)
+    step(41, "none")
+    step(35, form=lambda x: torch_npu.npu_format_cast(x, torch_npu.FRACTAL_NZ))
+    assert len(kernels._loaded) == built == 4, "two sizes, forward and backward, serve them all"
+    assert set(own_calls()[before + 1 :]) == {("launch", str(torch.npu.current_stream().npu_stream))}
+
+    step(16, loss=vt.focal_loss, alpha=torch.linspace(0.5, 2, CLASSES))
+    x, stray = to_npu(torch.zeros(16, CLASSES)), to_npu(torch.full((16,), CLASSES))
+    for reduction in ("none", "sum", "mean"):
+        assert vt.cross_entropy(x, stray, reduction, backend="ascend").host.isnan().all()
+    print("matched")
+
+
+if __name__ == "__main__":
+    main()

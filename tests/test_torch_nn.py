@@ -1,0 +1,279 @@
+"""`veritune.torch.nn` against PyTorch. Each kind of call needs its own kernel, so the kinds are listed, not drawn."""
+
+import inspect
+import warnings
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+from veritune.targets.cpu.launcher import CpuLauncher
+from veritune.torch import kernels, nn
+
+ours = nn.functional
+CLASSES = 5
+HALF, BRAIN, SINGLE = torch.float16, torch.bfloat16, torch.float32
+RTOL = {SINGLE: 1e-4, HALF: 2e-3, BRAIN: 1e-2}
+SEEDS = st.integers(0, 2**31)
+REDUCTIONS = st.sampled_from(["none", "sum", "mean"])
+SHAPES = st.just((CLASSES,)) | st.builds(
+    lambda batch, rest: (batch, CLASSES, *rest), st.integers(1, 9), st.lists(st.integers(1, 13), max_size=3)
+)
+FORMS = st.sampled_from(
+    [
+        lambda x: x,
+        lambda x: x.movedim(1 % x.dim(), -1).contiguous().movedim(-1, 1 % x.dim()),
+        lambda x: x.repeat_interleave(2, -1)[..., ::2],
+    ]
+)
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The addresses that each launch was given."""
+    seen, launch = [], CpuLauncher.launch
+    monkeypatch.setattr(CpuLauncher, "launch", lambda *args: seen.append(list(args[2])) or launch(*args))
+    return seen
+
+
+def segmentation(dtype=SINGLE, shape=(3, CLASSES, 9, 11)):
+    torch.manual_seed(0)
+    return (torch.randn(shape) * 3).to(dtype).requires_grad_(), torch.randint(shape[1], shape[:1] + shape[2:])
+
+
+def exactly(tensor):
+    return tensor.detach().double() if tensor is not None and tensor.is_floating_point() else tensor
+
+
+def assert_like(loss, theirs, x, *others, scale=1.0):
+    """PyTorch's type and shape, and the values and gradient that it gives in float64."""
+    x, exact_x = x.detach().requires_grad_(), exactly(x).requires_grad_()
+    got, expected, typical = loss(x, *others), theirs(exact_x, *map(exactly, others)), theirs(x, *others)
+    assert (got.dtype, got.shape) == (typical.dtype, typical.shape)
+    torch.testing.assert_close(got.double(), expected, rtol=RTOL[got.dtype], atol=1e-5, equal_nan=True)
+    upstream = (torch.rand(got.shape) + 0.5 if got.dim() else torch.tensor(scale)).to(got.dtype)
+    [gradient], [right] = (
+        torch.autograd.grad(got, x, upstream),
+        torch.autograd.grad(expected, exact_x, exactly(upstream)),
+    )
+    floor = 1e-5 * abs(scale) / (1 if got.dim() else max(1, x.numel()) ** 0.5)
+    torch.testing.assert_close(gradient.double(), right, rtol=RTOL[x.dtype], atol=floor, equal_nan=True)
+
+
+def plain_focal(x, target, weight, gamma=2.0, **options):
+    """Cross entropy's own code, with the focal terms in the place of the log-probabilities."""
+    axis = min(1, x.dim() - 1)
+    log_p = x.log_softmax(axis)
+    terms = (1 - log_p.exp()) ** gamma * log_p
+    plain = F.cross_entropy(terms, target, weight, **options)
+    # That took the log-softmax of the terms, which is a shift of each row by its logsumexp.
+    per_row = {**options, "reduction": "none"}
+    mass = F.cross_entropy(torch.zeros_like(x), target, weight, **per_row) / torch.tensor(x.shape[axis]).double().log()
+    shift = (mass * terms.logsumexp(axis)).to(plain.dtype)
+    if options["reduction"] == "mean" and not target.is_floating_point():
+        return plain - shift.sum() / F.nll_loss(-torch.ones_like(x), target, weight, reduction="sum")
+    return plain - {"none": shift, "sum": shift.sum(), "mean": shift.mean()}[options["reduction"]]
+
+
+@pytest.mark.parametrize(
+    ("gamma", "dtype", "probabilities", "weighted", "smoothing"),
+    [
+        (None, SINGLE, False, False, 0.0),
+        (None, SINGLE, False, True, 0.0),
+        (None, SINGLE, False, True, 0.1),
+        (None, SINGLE, True, False, 0.1),
+        (None, BRAIN, False, False, 0.0),
+        (2.0, SINGLE, False, True, 0.2),
+    ],
+)
+@settings(max_examples=40)
+@given(seed=SEEDS, shape=SHAPES, form=FORMS, reduction=REDUCTIONS, scale=st.sampled_from([1.0, 0.25, -1024.0]))
+def test_softmax_losses_match(gamma, dtype, probabilities, weighted, smoothing, seed, shape, form, reduction, scale):
+    torch.manual_seed(seed)
+    x, axis = form((torch.randn(shape) * 4).to(dtype)), min(1, len(shape) - 1)
+    ids = torch.randint(CLASSES, x.sum(axis).shape).masked_fill(torch.rand(x.sum(axis).shape) < 0.2, -100)
+    target = torch.randn(shape).softmax(axis).to(dtype) if probabilities else ids
+    weight = (torch.rand(CLASSES) + 0.1).to(dtype) if weighted else None
+    options = {"reduction": reduction, "label_smoothing": smoothing}
+    if gamma is None:
+        losses = (lambda *args, f=f: f(*args, **options) for f in (ours.cross_entropy, F.cross_entropy))
+        assert_like(*losses, x, target, weight, scale=scale)
+    elif (ids != -100).any():
+        theirs = lambda *args: plain_focal(*args, gamma, **options)  # noqa: E731
+        assert_like(lambda x, y, w: ours.focal_loss(x, y, gamma, w, **options), theirs, x, target, weight, scale=scale)
+        for y in (target, torch.randn(shape).softmax(axis).double()):  # no kernel serves float64
+            arguments = exactly(x), y, exactly(weight)
+            torch.testing.assert_close(
+                ours.focal_loss(*arguments[:2], gamma, arguments[2], **options), theirs(*arguments)
+            )
+
+
+@pytest.mark.filterwarnings("ignore:reduction")
+@pytest.mark.parametrize("log_target", [False, True])
+@settings(max_examples=30)
+@given(seed=SEEDS, shape=SHAPES, form=FORMS, reduction=REDUCTIONS | st.just("batchmean"))
+def test_kl_div_matches(log_target, seed, shape, form, reduction):
+    torch.manual_seed(seed)
+    x, target = form(torch.randn(shape).log_softmax(-1)), torch.randn(shape).log_softmax(-1)
+    target = target if log_target else target.exp() * (torch.rand(shape) < 0.8)
+    modules = (module(reduction=reduction, log_target=log_target) for module in (nn.KLDivLoss, torch.nn.KLDivLoss))
+    assert_like(*modules, x, target)
+
+
+def plain_sigmoid(x, y, reduction):
+    miss = x.sigmoid() * (1 - y) + (1 - x.sigmoid()) * y
+    losses = (0.25 * y + 0.75 * (1 - y)) * miss**2 * F.binary_cross_entropy_with_logits(x, y, reduction="none")
+    return losses if reduction == "none" else getattr(losses, reduction)()
+
+
+@given(seed=SEEDS, shape=st.lists(st.integers(0, 17), max_size=4), reduction=REDUCTIONS)
+def test_sigmoid_focal_loss_takes_any_shape_with_two_kernels(seed, shape, reduction):
+    torch.manual_seed(seed)
+    x, y = torch.randn(shape) * 4, (torch.rand(shape) * 3 - 1).clamp(0, 1)
+    before = len(kernels._loaded)
+    losses = (lambda *args, f=f: f(*args, reduction=reduction) for f in (ours.sigmoid_focal_loss, plain_sigmoid))
+    assert_like(*losses, x, y)
+    assert {request.classes for request, *_ in list(kernels._loaded)[before:]} <= {1}
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_the_background_id_is_a_row_of_zeros(reduction):
+    x, ids = segmentation()
+    ids[:, ::2] = CLASSES
+    dense = F.one_hot(ids, CLASSES + 1)[..., :-1].movedim(-1, 1)
+    theirs = lambda x, _: plain_sigmoid(x, dense.to(x.dtype), reduction)  # noqa: E731
+    assert_like(lambda *args: ours.sigmoid_focal_loss(*args, reduction=reduction), theirs, x, ids)
+
+
+def test_the_signatures_are_pytorchs():
+    def described(function):
+        return [(each.name, each.default, each.kind) for each in inspect.signature(function).parameters.values()]
+
+    assert described(ours.cross_entropy) == described(F.cross_entropy)
+    assert described(ours.kl_div) == described(F.kl_div)
+    assert [each for each in described(ours.focal_loss) if each[0] != "gamma"] == described(F.cross_entropy)
+    assert described(nn.FocalLoss)[1:] == described(torch.nn.CrossEntropyLoss)
+    assert (nn.Linear, ours.relu) == (torch.nn.Linear, F.relu)
+    x, ids = segmentation()
+    with pytest.warns(UserWarning, match="size_average"):
+        torch.testing.assert_close(ours.cross_entropy(x, ids, None, False), F.cross_entropy(x, ids, reduction="sum"))
+    with pytest.warns(UserWarning, match="batchmean"):
+        ours.kl_div(x, x.detach().softmax(1))
+
+
+def test_one_launch_reads_the_logits_in_place_and_writes_the_gradient_that_is_kept(launches):
+    for dtype, form in (
+        (SINGLE, torch.contiguous_format),
+        (BRAIN, torch.contiguous_format),
+        (SINGLE, torch.channels_last),
+    ):
+        x, ids = segmentation(dtype)
+        x = x.detach().contiguous(memory_format=form).requires_grad_()
+        for _ in range(2):  # the second step expects the first one's loss scale
+            x.grad = None
+            launches.clear()
+            (nn.CrossEntropyLoss()(x, ids) * 8).backward()
+        [(logits, target, _, _, gradient)] = launches
+        assert (logits, target, gradient) == (x.data_ptr(), ids.data_ptr(), x.grad.data_ptr())
+
+
+def test_the_gradient_does_not_depend_on_what_was_expected_or_given_away():
+    x, ids = segmentation(shape=(4, CLASSES, 90, 70))
+    loss = ours.cross_entropy(x, ids)
+    first, _, again = (torch.autograd.grad(loss * k, x, retain_graph=True)[0].mul_(2) for k in (3, 1, 3))
+    assert torch.equal(first, again)
+    assert torch.equal(first, 2 * torch.autograd.grad(ours.cross_entropy(x, ids) * 3, x)[0])
+    torch.testing.assert_close(first, 6 * torch.autograd.grad(F.cross_entropy(x, ids), x)[0], rtol=1e-4, atol=1e-9)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        assert ours.cross_entropy(x, ids) == loss
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_a_loss_per_row_can_be_changed_in_place():
+    x, ids = segmentation(BRAIN)
+    assert_like(
+        *(lambda *args, f=f: f(*args, reduction="none").mul_(2) for f in (ours.cross_entropy, F.cross_entropy)), x, ids
+    )
+
+
+@pytest.mark.parametrize("classes", [1, 300])
+def test_planes_of_one_class_and_of_many(classes):
+    assert_like(ours.cross_entropy, F.cross_entropy, *segmentation(shape=(2, classes, 77)))
+
+
+def test_autocast_gives_float32():
+    x, ids = segmentation(BRAIN)
+    weight = torch.linspace(0.5, 2, CLASSES)
+    with torch.autocast("cpu", BRAIN):
+        assert_like(*(f(reduction="none") for f in (nn.CrossEntropyLoss, torch.nn.CrossEntropyLoss)), x * 12, ids)
+        assert_like(ours.cross_entropy, F.cross_entropy, x, ids, weight)
+        losses = (f(reduction="batchmean") for f in (nn.KLDivLoss, torch.nn.KLDivLoss))
+        assert_like(*losses, x, x.detach().float().softmax(1))
+
+
+def test_what_no_kernel_serves_goes_to_pytorch(launches):
+    x, ids = segmentation()
+    soft = x.detach().softmax(1)
+    for arguments in (
+        (x.double(), ids),
+        (x[:0], ids[:0]),
+        (x, soft.requires_grad_()),
+        (x[..., 0, 0], ids[:, 0, 0].byte()),
+    ):
+        torch.testing.assert_close(ours.cross_entropy(*arguments), F.cross_entropy(*arguments), equal_nan=True)
+    assert ours.cross_entropy(x.to("meta"), ids.to("meta")).is_meta
+    assert ours.focal_loss(x.to("meta"), ids.to("meta")).is_meta
+    torch.testing.assert_close(*(f(x, soft[0], reduction="sum") for f in (ours.kl_div, F.kl_div)))
+    assert not launches
+
+
+def test_what_pytorch_refuses_is_refused_alike():
+    x, ids = segmentation()
+    for arguments, options in [
+        ((x, ids + 1), {}),
+        ((x, ids[1:]), {}),
+        ((x, ids.int()), {}),
+        ((x, x.detach().long()), {}),
+        ((x, x.detach()), {"ignore_index": 1}),
+        ((x, ids, torch.ones(CLASSES - 1)), {}),
+        ((x, ids, torch.ones(CLASSES).half()), {}),
+        ((x, ids), {"label_smoothing": 1.5}),
+        ((x, ids), {"reduction": "max"}),
+    ]:
+        with pytest.raises((IndexError, ValueError, RuntimeError)) as theirs:
+            F.cross_entropy(*arguments, **options)
+        with pytest.raises(theirs.type):
+            ours.cross_entropy(*arguments, **options)
+
+
+def test_transforms_and_higher_derivatives_give_pytorchs_answer():
+    x, ids = segmentation(shape=(3, CLASSES, 2))
+
+    def penalty(loss):
+        [gradient] = torch.autograd.grad(loss(x, ids), x, create_graph=True)
+        return torch.autograd.grad(gradient.square().sum(), x)
+
+    for use in (
+        penalty,
+        lambda loss: torch.func.grad(loss)(x, ids),
+        lambda loss: torch.func.vmap(torch.func.grad(loss))(x[:, None], ids[:, None]),
+        lambda loss: torch.func.jvp(lambda z: loss(z, ids), (x,), (x.cos(),)),
+        lambda loss: torch.autograd.functional.jacobian(lambda z: loss(z, ids, reduction="none"), x, vectorize=True),
+    ):
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # PyTorch's own, from jvp
+            torch.testing.assert_close(use(ours.cross_entropy), use(F.cross_entropy))
+
+
+def test_it_compiles_into_one_graph(launches):
+    x, ids = segmentation()
+    weight = torch.linspace(0.5, 2, CLASSES)
+    compiled = torch.compile(nn.CrossEntropyLoss(weight), fullgraph=True, backend="aot_eager")
+    assert_like(compiled, lambda x, ids: F.cross_entropy(x, ids, weight.to(x.dtype)), x, ids)
+    assert len(launches) == 2
+    report = torch.library.opcheck(torch.ops.veritune.cpu_loss, (x, ids, None, "focal", [0.0], 1, "none", SINGLE, -100))
+    assert set(report.values()) == {"SUCCESS"}
