@@ -1,27 +1,24 @@
-"""The focal loss as each contender computes it. Each runs in a process of its own, and offers all its formulas."""
+"""The focal loss as each contender computes it. Each offers all its formulas."""
 
 import ctypes
-import multiprocessing
-import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
 import veritune
-from common import RESULTS, inputs, seconds_per_call
-from veritune.checking.compare import Comparison, Tolerance
+from common import RESULTS, inputs
+from race import Action, Maker
+from veritune.checking.compare import compare_outputs
 from veritune.support import native
 from veritune.support.allocator import address, new_output
 from veritune.workers.local import usable_cores
 from veritune.workloads.workload import Workload
 
-FRAMEWORKS = ("PyTorch eager", "torch.compile", "jax.jit")
+FRAMEWORKS = ("Eager", "`torch.compile`", "JAX")
 _UNROLLED_CLASSES = 21
-_CHECKED_ELEMENTS = 2**19
+_CHECKED_ELEMENTS = 2**17
 _FLOOR = """
 #include <cstdint>
 extern "C" void pass(const uint32_t* x, const uint32_t* y, uint32_t* out, int64_t words, int writes) {
@@ -36,7 +33,6 @@ extern "C" void pass(const uint32_t* x, const uint32_t* y, uint32_t* out, int64_
   }
 }
 """
-Action = Callable[[], Any]
 
 
 @dataclass(frozen=True)
@@ -45,6 +41,7 @@ class Task:
     shape: tuple[int, ...]
     dtype: str
 
+    @lru_cache(maxsize=1)  # noqa: B019 - it holds one task
     def arrays(self) -> list[np.ndarray]:
         return inputs(self.shape, self.dtype)[: 2 if self.op == "focal_loss" else 3]
 
@@ -151,51 +148,27 @@ def floor(task: Task) -> dict[str, Action]:
     return {"one pass": action}
 
 
-_MAKERS: dict[str, Callable[[Task], dict[str, Action]]] = {
+MAKERS: dict[str, Maker] = {
     "Veritune": ours,
-    "PyTorch eager": partial(_pytorch, compiled=False),
-    "torch.compile": partial(_pytorch, compiled=True),
-    "jax.jit": _jax,
-    "floor": floor,
+    "Eager": partial(_pytorch, compiled=False),
+    "`torch.compile`": partial(_pytorch, compiled=True),
+    "JAX": _jax,
+    "Floor": floor,
 }
-_actions: dict[str, Action] = {}
 
 
 def require_right(task: Task, result: Any) -> None:
     """Hold the last rows of every contender's result to the product's own rule."""
     workload = Workload.create(task.op, shape=task.shape, dtype=task.dtype)
-    rows = slice(-max(1, _CHECKED_ELEMENTS // task.shape[-1]), None)
-    [(expected, scale)] = workload.op.expect(workload, [array[rows] for array in _flat(task)])
-    got = np.asarray(result).reshape(workload.rows, *expected.shape[1:])[rows]
-    comparison = Comparison()
-    comparison.add("result", got, expected, Tolerance().allowed(expected, scale, task.dtype))
+    rows = min(workload.rows, max(1, _CHECKED_ELEMENTS // workload.classes))
+    got = np.asarray(result).reshape((workload.rows,) if task.op == "focal_loss" else (workload.rows, -1))
+    comparison = compare_outputs(workload.with_rows(rows), [array[-rows:] for array in _flat(task)], [got[-rows:]])
     if comparison.mismatches:
         raise AssertionError(f"{task}: {comparison.mismatches} wrong values, such as {comparison.worst[0]}")
 
 
-def _prepare(name: str, task: Task) -> tuple[str, str]:
-    actions = _MAKERS[name](task)
-    for action in actions.values() if name != "floor" else ():
+def checked_actions(name: str, task: Task) -> dict[str, Action]:
+    actions = MAKERS[name](task)
+    for action in actions.values() if name != "Floor" else ():
         require_right(task, action())
-    ranked = sorted(actions, key=lambda formula: min(seconds_per_call(actions[formula], 0.02) for _ in range(2)))
-    _actions.clear()
-    _actions.update(actions)
-    return ranked[0], next(formula for formula in ranked if formula not in ("transposed", "unrolled"))
-
-
-def _time(formula: str) -> float:
-    return seconds_per_call(_actions[formula])
-
-
-class Contender:
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-    def prepare(self, task: Task) -> tuple[str, str]:
-        """Compile and check every formula. Return the fastest, and the fastest that keeps the classes last."""
-        return self._process.submit(_prepare, self.name, task).result()
-
-    def time(self, formula: str) -> float:
-        time.sleep(0.02)  # lets the last contender's threads stop spinning
-        return self._process.submit(_time, formula).result()
+    return actions

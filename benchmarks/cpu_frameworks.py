@@ -1,47 +1,17 @@
-"""`make bench`: our tuned kernels beside PyTorch, JAX and the memory floor. Output allocation counts for all."""
+"""`make bench`: our kernels beside PyTorch, JAX and the memory floor. All allocate their output from kept pages."""
 
 import argparse
 import itertools
 from functools import partial
 
-import numpy as np
-from matplotlib.figure import Figure
-
-from common import in_turns, save_chart, shape_text, table_header, table_row
-from contenders import FRAMEWORKS, Contender, Task
+from common import shape_text, table_header, table_row
+from contenders import FRAMEWORKS, MAKERS, Task, checked_actions
+from race import Contender, race
 from veritune import targets
 from veritune.support import parsing
 
-GOALS: dict[tuple[int, ...], float] = {
-    (8, 8732, 6): 15,
-    (32, 8732, 6): 15,
-    (8, 4718, 12): 5,
-    (8, 8732, 21): 4,
-    (8, 8732, 81): 2.5,
-    (256, 65536): 4,
-}
-FORWARD_GOAL = 2
+SHAPES = ((8, 8732, 6), (32, 8732, 6), (8, 4718, 12), (8, 8732, 21), (8, 8732, 81), (256, 65536))
 OPS, DTYPES = ("focalloss_grad", "focal_loss"), ("float32", "float16")
-
-
-def goal(task: Task) -> float | None:
-    return FORWARD_GOAL if task.op == "focal_loss" else GOALS.get(task.shape)
-
-
-def draw(leads: dict[Task, float]) -> None:
-    figure = Figure((11, 3.8), layout="constrained")
-    for panel, op in zip(figure.subplots(1, len(OPS), sharey=True), OPS, strict=True):
-        for offset, dtype in zip((-0.2, 0.2), DTYPES, strict=True):
-            tasks = [Task(op, shape, dtype) for shape in GOALS]
-            bars = panel.bar(np.arange(len(tasks)) + offset, [leads[task] for task in tasks], 0.38, label=dtype)
-            panel.bar_label(bars, fmt="%.1f", fontsize=8, padding=2, bbox={"color": "white", "pad": 0})
-        places = np.arange(len(GOALS))
-        panel.hlines([goal(task) for task in tasks], places - 0.45, places + 0.45, "black", label="goal")
-        panel.set_xticks(places, map(shape_text, GOALS), fontsize=8)
-        panel.set_title(op)
-    figure.axes[0].set_ylabel("times faster than the fastest framework")
-    figure.axes[-1].legend()
-    save_chart(figure, "cpu.png")
 
 
 def main() -> None:
@@ -49,27 +19,23 @@ def main() -> None:
     parser.add_argument("--shape", action="append", type=parsing.shape, help="instead of the published shapes")
     parser.add_argument("--op", action="append", choices=OPS)
     parser.add_argument("--dtype", action="append", choices=DTYPES)
+    parser.add_argument("--headline", action="store_true", help="only the gradient in float32, as in the manual")
     parser.add_argument("--metaschedule", action="store_true", help="also race TVM's own tuner, for some minutes")
     args = parser.parse_args()
+    ops, dtypes = (OPS[:1], DTYPES[:1]) if args.headline else (OPS, DTYPES)
 
     print(f"{targets.select('cpu').device}; times in ms\n")
-    contenders = [Contender(name) for name in ("Veritune", *FRAMEWORKS, "floor")]
-    verdicts = "lead", "goal", "their best formula", "lead over last-axis formulas"
-    table_header("op", "shape", "dtype", *(each.name for each in contenders), *verdicts)
-    leads = {}
-    for task in itertools.starmap(Task, itertools.product(args.op or OPS, args.shape or GOALS, args.dtype or DTYPES)):
-        formulas = {each.name: each.prepare(task) for each in contenders}
-        timers = {(each.name, name): partial(each.time, name) for each in contenders for name in formulas[each.name]}
-        times = in_turns(timers, rounds=5)
-        best = {name: min(times[name, formula] for formula in pair) for name, pair in formulas.items()}
-        rival = min(FRAMEWORKS, key=best.__getitem__)
-        leads[task] = best[rival] / best["Veritune"]
-        usual = min(times[name, formulas[name][1]] for name in FRAMEWORKS) / best["Veritune"]
-        figures = [f"{seconds * 1e3:.3g}" for seconds in best.values()]
-        verdict = f"{leads[task]:.1f}x", f"{goal(task)}x" if goal(task) else "-", formulas[rival][0], f"{usual:.1f}x"
-        table_row(task.op, shape_text(task.shape), task.dtype, *figures, *verdict)
-    if not (args.op or args.shape or args.dtype):
-        draw(leads)
+    contenders = [Contender(name, partial(checked_actions, name)) for name in MAKERS]
+    table_header("Op", "Shape", "Type", *MAKERS, "Lead", "Times the floor", "Their best formula")
+    faults = dict.fromkeys(MAKERS, 0)
+    for op, shape, dtype in itertools.product(args.op or ops, args.shape or SHAPES, args.dtype or dtypes):
+        results = race(contenders, Task(op, shape, dtype), rounds=5)
+        ours, rival = results["Veritune"], min((results[name] for name in FRAMEWORKS), key=lambda each: each.seconds)
+        times = [f"{result.seconds * 1e3:.3g}" for result in results.values()]
+        ratios = f"**{rival.seconds / ours.seconds:.1f}x**", f"{ours.seconds / results['Floor'].seconds:.2f}"
+        table_row(f"`{op}`", shape_text(shape), dtype, *times, *ratios, rival.formula)
+        faults = {name: max(faults[name], result.faults) for name, result in results.items()}
+    print(f"\nPage faults in a timed call, at most: {', '.join(f'{name} {count}' for name, count in faults.items())}")
     if args.metaschedule:
         import metaschedule
 

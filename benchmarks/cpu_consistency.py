@@ -11,7 +11,7 @@ from typing import Any
 import veritune
 from common import RESULTS, in_turns, inputs, seconds_per_call, shape_text, table_header, table_row
 from contenders import Task, floor
-from cpu_frameworks import DTYPES, GOALS
+from cpu_frameworks import DTYPES, SHAPES
 
 Timer = Callable[[], float]
 SMALL: tuple[int, ...] = (8, 8732, 6)
@@ -55,28 +55,27 @@ def extra_megabytes() -> float:
 
 
 def main() -> None:
-    table_header("what", "measured", "goal")
-    table_row("memory beyond the output, at (256,65536)", f"{extra_megabytes():.1f} MiB", "per-thread tiles")
-    table_row("a call at (1,6)", f"{timer((1, 6))() * 1e6:.1f} us", "20 us")
-    table_row("a second `load`, in a new process", f"{second_load_seconds():.2f} s", "no compiling")
+    table_header("What", "Measured")
+    table_row("memory beyond the output, at (256,65536)", f"{extra_megabytes():.1f} MiB")
+    table_row("a call at (1,6)", f"{timer((1, 6))() * 1e6:.1f} us")
+    table_row("a second `load`, in a new process", f"{second_load_seconds():.2f} s")
     table_row(
         "gamma 2.5 with one-hot labels / gamma 2",
         f"{ratio(timer(SMALL, gamma=2.5, labels='onehot'), timer(SMALL)):.2f}",
-        1.5,
     )
     for shape in (SMALL, (8, 8732, 81)):
         spread = ratio(timer(shape, logits="spread"), timer(shape, logits="uniform"))
-        table_row(f"N(50,80) / U(0,1) logits at {shape_text(shape)}", f"{spread:.2f}", 1.1)
+        table_row(f"N(50,80) / U(0,1) logits at {shape_text(shape)}", f"{spread:.2f}")
     tenfold = (80, 8732, 6)
     growth = ratio(floor_timer(tenfold), floor_timer(SMALL))
-    table_row("ten times the rows", f"{ratio(timer(tenfold), timer(SMALL)):.1f}", f"the floor's {growth:.1f}")
+    table_row("ten times the rows", f"{ratio(timer(tenfold), timer(SMALL)):.1f}; for the floor, {growth:.1f}")
     for dtype in DTYPES:
-        ratios = [ratio(timer(shape, "focalloss_ad", dtype), timer(shape, dtype=dtype)) for shape in GOALS]
-        table_row(f"autodiff / hand-written in {dtype}, by shape", ", ".join(f"{r:.2f}" for r in ratios), 1.15)
+        ratios = [ratio(timer(shape, "focalloss_ad", dtype), timer(shape, dtype=dtype)) for shape in SHAPES]
+        table_row(f"autodiff / hand-written in {dtype}, by shape", ", ".join(f"{r:.2f}" for r in ratios))
     for shape, others in NEIGHBOURS.items():
         ratios = [ratio(timer(other), timer(shape)) * math.prod(shape) / math.prod(other) for other in others]
         what = f"time per element of untuned {', '.join(map(shape_text, others))} / {shape_text(shape)}"
-        table_row(what, ", ".join(f"{r:.2f}" for r in ratios), "no cliff")
+        table_row(what, ", ".join(f"{r:.2f}" for r in ratios))
 
 
 if __name__ == "__main__":
