@@ -3,7 +3,7 @@
 import itertools
 import logging
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -30,13 +30,23 @@ _HINTS = 2
 _ANY_ROWS_ELEMENTS = 2**17
 
 
-def load(workload: Workload, target: Target, results: Results, any_rows: bool = False, quiet: bool = False) -> Kernel:
-    """With `any_rows`, the workload's row count only guides the choice of config, and the launcher takes any."""
+def load(
+    workload: Workload,
+    target: Target,
+    results: Results,
+    any_rows: bool = False,
+    quiet: bool = False,
+    suits: Callable[[Config], bool] = lambda _: True,
+) -> Kernel:
+    """With `any_rows`, the workload's row count only guides the choice of config, and the launcher takes any.
+
+    Configs that `suits` refuses are passed over.
+    """
     target.require_support(workload)
     checked = workload.with_rows(max(3, _ANY_ROWS_ELEMENTS // workload.classes) | 1) if any_rows else workload
     rejects: list[Trial] = []
     for hint in _candidates(workload, target, results):
-        if any(reject.config == hint.config for reject in rejects):
+        if not suits(hint.config) or any(reject.config == hint.config for reject in rejects):
             continue
         outcome = _verified(Suite(checked, 0, any_rows=any_rows), target, hint.config)
         if outcome.passed and outcome.built:

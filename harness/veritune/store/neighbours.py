@@ -51,11 +51,15 @@ def distance(workload: Workload, target: Target, other: Keyed) -> float:
 
 
 def hints(workload: Workload, target: Target, space: Space, results: Results, complain: Complain) -> Iterator[Hint]:
-    """Yield saved configs that are valid here, nearest first, from the results folder and from the package."""
+    """Yield saved configs that are valid here, nearest first, from the results folder and from the package.
+
+    A costly config is left out if a default is not: it is slow to try, and seldom better.
+    """
     shipped = Results(bundled("results"))
     folders = [results] if results.folder.resolve() == shipped.folder.resolve() else [results, shipped]
     family = [name for name, kind in targets.known().items() if kind.family == target.family]
     knobs = {knob.name for knob in space.knobs}
+    has_cheap_default = any(not space.is_costly(space.point(config)) for config in space.defaults)
     found = [
         (distance(workload, target, record) + 0.4 * (folder is shipped), folder is shipped, record)
         for folder in folders
@@ -67,7 +71,7 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
         if elsewhere and record.workload.op != workload.op.name and target.on_host_cores:
             continue  # another op's config for another processor is a worse guess than the default
         config = space.adapt(record.config) if apart <= _FARTHEST_HINT else None
-        if config is None:
+        if config is None or (has_cheap_default and space.is_costly(space.point(config))):
             continue
         same = record.workload.model_dump() == workload.to_json()
         origin = plain = f"the {'shipped' if is_shipped else 'saved'} config"
