@@ -33,7 +33,7 @@ def slopes(x, w, g):
 INPUTS = {"x": vt.per_element(lambda rng, shape: rng.uniform(0.4, 2, shape)), "w": vt.per_class()}
 both = vt.Op(program=lambda x, w, g: (program(x, w), vt.gradient(program(x, w), x, g)), outputs=["y", "dx"],
              reference=lambda x, w, g: (value(x, w), slopes(x, w, g)), inputs=INPUTS | {"g": vt.per_row()},
-             scale=lambda x, w, g: (30.0, 30.0))
+             scale=lambda x, w, g: (30.0, 30 * abs(g)[:, None]))
 choice = vt.Op(program=lambda x, w, g: vt.gradient(vt.row_sum(mixed(vt, x, w)), x, g), inputs=both.inputs,
                reference=lambda x, w, g: (mixed(np, x + 1e-7, w) - mixed(np, x - 1e-7, w)) / 2e-7 * g[:, None])
 """
