@@ -29,9 +29,9 @@ def verify(name, **options):
 @pytest.mark.parametrize(
     ("name", "pattern"),
     [
-        ("drops_small_grad", "rows with a grad smaller than 0.25"),
-        ("clamps_grad", "rows with a grad larger than 2"),
-        ("divides_by_grad", "rows with a grad of 0"),
+        ("drops_small_grad", "rows with |grad| < 0.25"),
+        ("clamps_grad", "rows with |grad| > 2"),
+        ("divides_by_grad", "rows with grad = 0"),
         ("clips_labels", "rows with a weighted label"),
         ("drops_negative_labels", "rows with a negative label"),
         ("drops_easy_rows", "all are 0"),
@@ -39,6 +39,7 @@ def verify(name, **options):
         ("counts_one_maximum", "rows with a tie for the largest of x"),
         ("wrong_in_a_narrow_window", "all are 0"),
         ("clamps_a_class_weight", "all are in class"),
+        ("drops_one_class_weight", "all are in class"),
         ("loses_small_terms_of_a_column", "wrong values"),
     ],
 )
@@ -61,7 +62,9 @@ def test_a_scale_that_is_not_finite_is_refused():
 def test_blind_spots_of_a_check_are_said():
     assert verify("huge_scale").warnings == ["wide tolerance: zeros would pass for 100% of out"]
     assert "zeros would pass" in verify("drops_small_grad", atol=1e9).warnings[0]
-    assert verify("has_a_dead_branch").untaken == ["(x * x) < -1 is true"]
+    assert verify("has_a_dead_branch").warnings == [
+        "untested branch: no input was found for which (x * x) < -1 is true"
+    ]
 
 
 def test_a_check_can_be_narrowed_to_a_kernels_contract():

@@ -106,7 +106,7 @@ def torch_sigmoid_focal(torch, x, y, gamma):
         ("focal_step", torch_focal, (3000, 6), 2),
         ("focal_step", torch_focal, (3000, 2), 0),
         ("focal_step", torch_focal, (400, 81), 1),
-        ("focal_step", torch_focal, (17, 4099), 2),
+        ("focal_step", torch_focal, (17, 50257), 0),
         ("sigmoid_focal_step", torch_sigmoid_focal, (3000, 6), 2),
     ],
 )

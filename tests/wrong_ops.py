@@ -53,6 +53,11 @@ clamps_a_class_weight = vt.Op(
     reference=lambda x, weight: x * weight,
     inputs={"x": vt.per_element(), "weight": vt.per_class()},
 )
+drops_one_class_weight = vt.Op(
+    program=lambda x, weight: x * vt.where(abs(weight - 77) < 0.1, 0.0, weight),
+    reference=clamps_a_class_weight.reference,
+    inputs=clamps_a_class_weight.inputs,
+)
 loses_small_terms_of_a_column = vt.Op(
     program=lambda x: vt.column_sum(vt.where(abs(x) < 0.26, 0.0, x)),
     reference=lambda x: x.sum(0),

@@ -1,5 +1,6 @@
 """Find rows that take each branch of a program, also a branch that no drawn row would."""
 
+import itertools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -64,10 +65,7 @@ class BranchSearch:
         self.draw, self.per_class, self.skipped = draw, per_class, skipped
         self.workload, self.interpreter = draw.workload, Interpreter(draw.workload)
         nodes = self.interpreter.nodes
-        forks = [node for node in nodes if node.op in (*COMPARISONS, "maximum", "minimum") and node.extent]
-        self.branches = [
-            Branch(node, side) for node in forks if node.args[0] is not node.args[1] for side in (True, False)
-        ]
+        self.branches = [Branch(node, side) for node in filter(_is_a_choice, nodes) for side in (True, False)]
         self._constants = [0.0, *(node.number for node in nodes if node.op == "constant")]
 
     def run(self) -> tuple[list[Batch], list[Branch]]:
@@ -87,6 +85,19 @@ class BranchSearch:
                 untaken.append(branch)
         # One for each branch comes first, in case a small workload has no room for all.
         return [rows[turn] for turn in range(_WITNESSES) for rows in found if turn < len(rows)], untaken
+
+    def per_class_value(self, branch: Branch) -> tuple[str, float] | None:
+        """Look near the program's constants for a value of a per-class input that takes the branch."""
+        workload = self.workload
+        batch = replace(self.draw, rows=4, hard=False).inputs(self.per_class)
+        free = [name for name in self.per_class if workload.op.arguments[name].sample is None]
+        for name, constant, factor in itertools.product(free, self._constants, (2, -2, 0.5, -0.5, 1, -1)):
+            with np.errstate(over="ignore"):
+                tried = batch | {name: np.full_like(batch[name], constant * factor)}
+            taken = [branch.taken(self.interpreter.run(tried, dtype), 4).any() for dtype in (np.float32, np.float64)]
+            if all(taken) and holds(workload, self.draw.domain, tried, expect(workload, tried)).all():
+                return name, constant * factor
+        return None
 
     def _effect(self, branch: Branch, batch: Batch, values: dict[Value, Any]) -> np.ndarray:
         """For each row, by how many tolerances the branch changes its results. 0 where those overflow."""
@@ -164,6 +175,13 @@ class BranchSearch:
             new = np.where(np.abs(new) < _TINY, 0, np.clip(new, -limit, limit))
             kept[tensor.name] = new.astype(tensor.dtype).reshape(batch[tensor.name].shape)
         return replace(self.draw, rows=rows).inputs(kept)
+
+
+def _is_a_choice(node: Value) -> bool:
+    match node:
+        case Value("equal", (Value("mul", (_, zero)), _)) if zero.is_constant(0):
+            return False  # it asks whether a value is finite, which is the domain's to decide
+    return node.op in (*COMPARISONS, "maximum", "minimum") and bool(node.extent) and node.args[0] is not node.args[1]
 
 
 def _text(value: Value, depth: int = 4) -> str:

@@ -19,6 +19,7 @@ from veritune.workloads.workload import Workload
 SCALE_FRACTION = 1e-5
 _ROUNDING = 2.0**-24
 _FEW = 16
+_LANES = 8
 _MOST_IN_P = 2e-5  # a fifth of 1 - p at p = 0.9999, so that zeros cannot pass there
 # In units of a rounding. A first nudge breaks ties, so that the far smaller steps from there meet no jump.
 _NUDGE, _STEP = 2.0**-4, 2.0**-14
@@ -31,6 +32,7 @@ class Conditioning:
         self._floats = [tensor.name for tensor in workload.signature.inputs if tensor.dtype in FLOATS]
         self._exponents = {name for name, argument in self._arguments.items() if argument.role == "logits"}
         self._sharpness: dict[str, float] = {}
+        self._has_total = False
         self._is_softmax = [False] * len(workload.signature.outputs)
         if self._arguments:
             self._study(Draw(workload, np.random.default_rng(0), 4).inputs())
@@ -59,9 +61,14 @@ class Conditioning:
             for position, probed in enumerate(self._probed):
                 slack = of_inputs[position] + of_p[position]
                 if op.scale is not None:
-                    slack = np.minimum(slack, stated[position])
+                    slack = np.minimum(slack, stated[position] * max(1, self._lost / SCALE_FRACTION))
                 slacks.append(slack + of_labels[position] if probed else stated[position])
             return slacks
+
+    @property
+    def _lost(self) -> float:
+        """The most that a softmax's total may lose of its small terms."""
+        return _lost_in_total(self.workload.classes) if self._has_total or any(self._is_softmax) else 0.0
 
     def _study(self, pilot: Batch) -> None:
         """Find the inputs that `p` is made from, by what factor, and the outputs that a common offset leaves alone."""
@@ -74,7 +81,7 @@ class Conditioning:
         self._sharpness = {name: 1.0 for name in self._exponents if self._arguments[name].extent == Extent.FULL}
         for node in interpreter.nodes if self.workload.classes > 1 else ():
             if node.op == "sum" and node.args[0].op == "exp":
-                exponent = values[node.args[0].args[0]]
+                self._has_total, exponent = True, values[node.args[0].args[0]]
                 for name in self._sharpness:
                     with np.errstate(all="ignore"):
                         factors = np.ptp(exponent, axis=1) / np.ptp(pilot[name].astype(np.float64), axis=1)
@@ -132,7 +139,8 @@ class Conditioning:
                     # The step also raises the other classes, whose logarithms no rounding of p would move so far.
                     terms = self._values(batch | {name: batch[name] - to_toss_up})
                     limits = [
-                        2 * _MOST_IN_P * _finite(np.abs(a) + np.abs(b)) for a, b in zip(exact, terms, strict=True)
+                        2 * max(_MOST_IN_P, self._lost) * _finite(np.abs(a) + np.abs(b))
+                        for a, b in zip(exact, terms, strict=True)
                     ]
                     changes = list(map(np.minimum, changes, limits))
                 for total, change, is_softmax in zip(totals, changes, self._is_softmax, strict=True):
@@ -157,7 +165,13 @@ def _softmax_steps(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     margin = _finite(top - second - np.log(np.exp(others - second).sum(axis=1, keepdims=True)))
     # The total is rounded once for each class, and its logarithm as coarsely as the logits are.
     error = np.minimum(_ROUNDING * (_FEW + logits.shape[1] / 4 + np.abs(top)), _MOST_IN_P)
+    error = np.maximum(error, np.minimum(_lost_in_total(logits.shape[1]), 1 / (1 + np.exp(margin)) / _LANES))
     return np.where(is_top, _step(margin, error), 0), np.where(is_top, np.maximum(margin, 0), 0)
+
+
+def _lost_in_total(classes: int) -> float:
+    """The lane of a vector sum that holds the largest term drops every later term below half a rounding of it."""
+    return _ROUNDING / 2 * classes / _LANES
 
 
 def _sigmoid_steps(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -90,7 +90,7 @@ def _kinds_of_rows(data: InputSet, wrong: np.ndarray) -> Iterator[str]:
     kinds = sorted((trait for trait in kinds if (trait.rows & wrong).any()), key=lambda trait: trait.rows.sum())
     covers = [[trait] for trait in kinds if trait.rows[wrong].all()][:1]
     union = _few_that_cover(kinds, wrong)
-    if union and (not covers or _rows_of(union).sum() < _rows_of(covers[0]).sum() / 2):
+    if union and _rows_of(union).mean() < (_rows_of(covers[0]).mean() / 2 if covers else 2 / 3):
         covers.insert(0, union)
     for cover in covers:
         rows = _rows_of(cover)

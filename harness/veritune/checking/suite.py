@@ -122,7 +122,7 @@ class Suite:
             return survey_of_inputs(self.load(self.inputs_file.name if self.inputs_file else "typical"))
         rows = int(np.clip(_PILOT_ELEMENTS // self.workload.classes, 4, 1024))
         draw = Draw(self.workload, np.random.default_rng(self.seed), rows, True, self.seed % 2**30, self.domain)
-        return survey_of_draws(draw, [self._per_class(number) for number in range(2)], self.tolerance, self.skip_rows)
+        return survey_of_draws(draw, self._per_class(0), self.tolerance, self.skip_rows)
 
     def _fill(self, data: InputSet, number: int) -> None:
         workload, rng = data.workload, np.random.default_rng([self.seed, number])
@@ -147,6 +147,10 @@ class Suite:
         is_hard = number != self._hard_sets
         has_sums = not all(map(has_rows, workload.signature.outputs))
         draw = Draw(workload, rng, 0, is_hard, 0, self.domain, calm=has_sums and number % 2 == 0)
+        if per_class and number % 2 == 1 and number < self._hard_sets:
+            class_values = self.survey().class_values[number // 2 :: self._hard_sets // 2]
+            for place, (name, value) in enumerate(class_values[: workload.classes]):
+                per_class[name][place] = value
         for name, values in per_class.items():
             data.batch[name][...] = values
         witnesses = []

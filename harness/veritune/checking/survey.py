@@ -1,6 +1,6 @@
 """What can be learnt of a check before any kernel runs: the rows that it must add, and where it is blind."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,10 +16,14 @@ _SAMPLE_ELEMENTS = 2**12
 
 @dataclass(frozen=True)
 class Survey:
-    """`witnesses` are single rows that take rare branches. `untaken` names the branches that no row takes."""
+    """`witnesses` are single rows that take rare branches, and `class_values` are per-class values that do.
+
+    `untaken` names the branches for which neither was found.
+    """
 
     warnings: list[str]
     witnesses: list[Batch] = field(default_factory=list)
+    class_values: list[tuple[str, float]] = field(default_factory=list)
     untaken: list[str] = field(default_factory=list)
 
 
@@ -27,16 +31,17 @@ def survey_of_inputs(data: InputSet) -> Survey:
     return Survey(list(_where_zeros_pass(data)))
 
 
-def survey_of_draws(draw: Draw, per_class: Sequence[Batch], tolerance: Tolerance, skipped: Collection[str]) -> Survey:
-    """`per_class` has the per-class inputs of each kind of set, and first of the kind that gets the witnesses."""
-    search = BranchSearch(draw, per_class[0], skipped)
+def survey_of_draws(draw: Draw, per_class: Batch, tolerance: Tolerance, skipped: Collection[str]) -> Survey:
+    """`per_class` has the per-class inputs of the sets that will get the witnesses."""
+    search = BranchSearch(draw, per_class, skipped)
     witnesses, untaken = search.run()
-    for other in per_class[1:] if untaken else ():
-        values = search.interpreter.run(draw.inputs(other))
-        untaken = [branch for branch in untaken if not branch.taken(values, draw.rows).any()]
+    class_values = {branch: found for branch in untaken if (found := search.per_class_value(branch))}
+    untaken = [branch for branch in untaken if branch not in class_values]
     typical = replace(draw, hard=False, rows=_sample_rows(draw.workload.classes))
     data = InputSet.of(draw.workload.with_rows(typical.rows), list(typical.inputs().values()), tolerance)
-    return Survey(list(_where_zeros_pass(data)), witnesses, list(dict.fromkeys(map(str, untaken))))
+    return Survey(
+        list(_where_zeros_pass(data)), witnesses, list(class_values.values()), list(dict.fromkeys(map(str, untaken)))
+    )
 
 
 def _sample_rows(classes: int) -> int:

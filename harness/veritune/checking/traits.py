@@ -24,10 +24,10 @@ KINDS = {
     "huge-logits": "{} beyond +-65504",
     "masked": "masked {}",
     "nan": "NaN in {}",
-    "zero-values": "a {} of 0",
-    "small-values": "a {} smaller than 0.25",
-    "large-values": "a {} larger than 2",
-    "negative-values": "a negative {}",
+    "zero-values": "{} = 0",
+    "small-values": "|{}| < 0.25",
+    "large-values": "|{}| > 2",
+    "negative-values": "{} < 0",
 }
 _MASK = -9984  # -1e4, as bfloat16 rounds it
 

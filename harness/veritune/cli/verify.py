@@ -100,7 +100,6 @@ def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -
     fields += [("fault", fault) for fault in result.faults]
     fields += [("log", line) for line in result.outcome.trial.log.splitlines()[-_LOG_LINES:]]
     fields += [("warning", warning) for warning in result.warnings]
-    fields += [("untested", f"no input was found for the branch where {branch}") for branch in result.untaken]
     print_fields(out, [*fields, *written])
     if result.worst:
         numbers = ("got", "expected", "allowed", "error / allowed")

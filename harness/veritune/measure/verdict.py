@@ -53,6 +53,8 @@ def check(target: Target, suite: Suite, config: Config, built: Built, keep: Coll
     """Stop at the first set that fails. `keep` may name the "timeline", and the last set's "tensors"."""
     survey = suite.survey()
     verdict = Verdict(warnings=survey.warnings, untaken=survey.untaken)
+    if suite.workload.op.spec != suite.workload.op.name:  # those of a built-in op guard against what is not drawn
+        verdict.warnings += [f"untested branch: no input was found for which {branch}" for branch in survey.untaken]
     if suite.skip_rows:
         verdict.warnings.append(f"narrowed check: these kinds of rows were skipped: {', '.join(suite.skip_rows)}")
     with closing(target.launcher(suite.workload, config, built)) as launcher:
