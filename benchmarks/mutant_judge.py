@@ -1,7 +1,7 @@
 """Decide whether a mutant does harm, on data that shares no code with the checker's and is far larger."""
 
+from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 
@@ -14,16 +14,22 @@ from veritune.checking.tolerance import RTOL, UNDERFLOW_FLOOR
 from veritune.measure import verdict
 from veritune.search.space import Config
 from veritune.targets.base import Built, Launcher, Target
+from veritune.workers.job import Job
 from veritune.workloads.workload import Workload
 
+_ELEMENTS = 600_000
 _MODERATE = 4.5  # with all logits within this, no p is above 0.9999
 
 
-def write_data(workload: Workload, domain: Domain, folder: Path, count: int) -> list[Path]:
-    paths = [folder / f"{number}.npz" for number in range(count)]
-    for number, path in enumerate(paths):
-        np.savez(path, *_draw(workload, domain, np.random.default_rng([2**40, number])))
-    return paths
+def _data(target: Target, workload: Workload, domain: Domain) -> Iterator[InputSet]:
+    """The first set has the workload's own shape, and settles most mutants. Larger ones cost less for each element."""
+    elements = 0
+    while elements < _ELEMENTS:
+        inputs = _draw(workload, domain, np.random.default_rng([2**40, elements]))
+        yield InputSet.of(workload, inputs)
+        elements += workload.rows * workload.classes
+        if target.any_rows:
+            workload = workload.with_rows(_ELEMENTS // 10 // workload.classes)
 
 
 def _draw(workload: Workload, domain: Domain, rng: np.random.Generator) -> list[np.ndarray]:
@@ -60,24 +66,23 @@ def _draw(workload: Workload, domain: Domain, rng: np.random.Generator) -> list[
 
 
 def judge(
-    target: Target,
-    right: Workload,
-    config: Config,
-    original: Built,
-    mutants: list[tuple[Suite, Built]],
-    data: list[Path],
-) -> list[tuple[bool, bool]]:
-    """Inside a job: return, for each mutant, whether it does harm and whether its own check rejects it."""
-    sets = [Suite(right, 0, inputs_file=path).load(path.name) for path in data]
+    target: Target, right: Workload, config: Config, original: Built, mutants: list[tuple[Suite, Job[Built]]]
+) -> list[tuple[bool, bool] | None]:
+    """Inside a job: whether each mutant does harm and whether it is rejected, or None if it does not build."""
+    sets = list(_data(target, right, target.domain(right, config)))
     with closing(target.launcher(right, config, original)) as launcher:
         originals = [_run(target, launcher, each) for each in sets]
     assert all(outputs is not None for outputs in originals), f"the right kernel of {right} fails on the judge's data"
-    results = []
-    for suite, built in mutants:
+    results: list[tuple[bool, bool] | None] = []
+    for suite, job in mutants:
+        try:
+            built = job.function(*job.args)
+        except Exception:
+            results.append(None)
+            continue
         with closing(target.launcher(suite.workload, config, built)) as launcher:
-            harms = any(
-                _harms(each, _run(target, launcher, each), was) for each, was in zip(sets, originals, strict=True)
-            )
+            pairs = zip(sets, originals, strict=True)
+            harms = any(_harms(each, _run(target, launcher, each), was) for each, was in pairs)
         results.append((harms, not verdict.check(target, suite, config, built).passed))
     return results
 

@@ -4,11 +4,11 @@ mutant_ops.py changes a program's arithmetic, mutant_cce.py a line of CCE, and m
 """
 
 import argparse
+import itertools
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,18 +28,17 @@ from veritune.workloads.workload import Workload
 F32 = {"dtype": "float32"}
 # The target, the op, its options, how many mutants of its program, and how many of each kind for its CCE.
 ORIGINALS: list[tuple[str, str, dict[str, Any], int, int]] = [
-    ("cpu", "focalloss_grad", {"shape": (472, 6), **F32}, 80, 0),
-    ("cpu", "focal_loss", {"shape": (472, 6), **F32, "gamma": 0.5}, 80, 0),
-    ("cpu", "focalloss_ad", {"shape": (472, 6)}, 60, 0),
-    ("cpu", "focal_alpha_grad", {"shape": (300, 21), **F32, "gamma": 2.5}, 50, 0),
-    ("cpu", "sigmoid_focal_grad", {"shape": (472, 6), **F32}, 80, 0),
-    ("cpu", "sigmoid_focal_loss", {"shape": (472, 6), "dtype": "bfloat16"}, 40, 0),
-    ("cpu", "kl_div", {"shape": (472, 6), **F32}, 25, 0),
-    ("ascend-sim", "focalloss_grad", {"shape": (1000, 6)}, 30, 7),
-    ("ascend-sim", "focal_loss", {"shape": (472, 6), **F32}, 30, 5),
+    ("ascend-sim", "focalloss_grad", {"shape": (1000, 6)}, 25, 7),
+    ("cpu", "focalloss_grad", {"shape": (472, 6), **F32}, 110, 0),
+    ("cpu", "sigmoid_focal_grad", {"shape": (472, 6), **F32}, 130, 0),
     ("ascend-sim", "softmax_xent_grad", {"shape": (100, 81), **F32}, 20, 5),
+    ("cpu", "focalloss_ad", {"shape": (472, 6)}, 80, 0),
+    ("cpu", "sigmoid_focal_loss", {"shape": (472, 6), "dtype": "bfloat16"}, 70, 0),
+    ("cpu", "focal_loss", {"shape": (472, 6), **F32, "gamma": 0.5}, 80, 0),
+    ("cpu", "focal_alpha_grad", {"shape": (300, 21), **F32, "gamma": 2.5}, 70, 0),
+    ("cpu", "kl_div", {"shape": (472, 6), **F32}, 30, 0),
+    ("ascend-sim", "focal_loss", {"shape": (1000, 6), **F32}, 25, 5),
 ]
-JUDGE_SETS = 150  # each as large as one of the check's own
 SEEDS = 20
 
 
@@ -97,36 +96,32 @@ def measure(
         return result
 
     rng, config = np.random.default_rng(seed), target.space(right).defaults[0]
-    original, domain = run(target.build_job(right, config)), target.domain(right, config)
-    mutants = list(of_program(target, right, config, rng))[: counts[0]]
+    build, domain = target.build_job(right, config), target.domain(right, config)
+    original = run(build)
+    mutants = list(itertools.islice(of_program(target, right, config, rng), counts[0]))
     mutants += of_cce(target, right, original, counts[1], rng) if counts[1] else []
-    builds = workers.map(lambda mutant: workers.run(replace(mutant.job, timeout=600)), mutants)
-    # One that does not build says nothing about the checker.
-    made = [(mutant, built) for mutant, built in zip(mutants, builds, strict=True) if isinstance(built, Built)]
-    checks = [(Suite(mutant.workload, seed, domain), built) for mutant, built in made]
-    with tempfile.TemporaryDirectory() as folder:
-        data = mutant_judge.write_data(right, domain, Path(folder), JUDGE_SETS)
-        findings = run(Job(mutant_judge.judge, (target, right, config, original, checks, data), 0))
+    checks = [(Suite(mutant.workload, seed, domain), mutant.job) for mutant in mutants]
+    findings = run(Job(mutant_judge.judge, (target, right, config, original, checks), 0, build.preload))
     suites = [Suite(right, seed + number, domain) for number in range(SEEDS)]
     alarms = run(Job(mutant_judge.false_alarms, (target, suites, config, original), 0))
-    return [(mutant, *found) for (mutant, _), found in zip(made, findings, strict=True)], alarms
+    return [(mutant, *found) for mutant, found in zip(mutants, findings, strict=True) if found], alarms
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="chooses the mutants, and seeds their checks")
     parser.add_argument("--target", help="only this target")
-    parser.add_argument("--jobs", type=int, help="builds to run at once")
     options = parser.parse_args()
     tally: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    workers, alarms, checks = Workers(options.jobs), 0, 0
+    workers, alarms, checks = Workers(1), 0, 0
     for name, op, workload_options, *counts in ORIGINALS:
         if options.target not in (None, name):
             continue
         right = Workload.create(f"{mutant_ops.__file__}:{op}", **workload_options)
         findings, flagged = measure(targets.select(name), right, (counts[0], counts[1]), options.seed, workers)
         alarms, checks = alarms + flagged, checks + SEEDS
-        print(f"{right} on {name}: {len(findings)} mutants; the right kernel was flagged {flagged} times", flush=True)
+        harmful = sum(harms and mutant.is_judged for mutant, harms, _ in findings)
+        print(f"{right} on {name}: {len(findings)} mutants, {harmful} harmful; {flagged} false alarms", flush=True)
         for mutant, harms, caught in findings:
             counted = harms and mutant.is_judged
             tally[name, mutant.kind].update(
