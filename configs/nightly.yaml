@@ -36,5 +36,21 @@ cases:
   - {op: focalloss_grad, shape: [8, 59, 6], dtype: float16, labels: index, label_dtype: int64}
   - {op: [softmax_xent, softmax_xent_grad], shape: [256, 65536], dtype: float32, labels: index}
 
+  # The examples of the op language.
+  - op:
+      - ../examples/smoothed_xent.py
+      - ../examples/distillation.py
+      - ../examples/rms_norm.py:rms_norm
+      - ../examples/rms_norm.py:rms_norm_grad
+      - ../examples/activations.py:swiglu
+      - ../examples/activations.py:swiglu_grad
+      - ../examples/activations.py:gelu
+      - ../examples/activations.py:gelu_grad
+    shape: [64, 128]
+    dtype: float16
+  # The 910B: each explicit layout, and bfloat16.
+  - {op: [focal_loss, focalloss_grad], target: ascend-sim, chip: 910B2, shape: [8, 8732, 6], dtype: [float16, bfloat16]}
+  - {op: softmax_xent_grad, target: ascend-sim, chip: 910B2, labels: index, shape: [[16384, 150], [64, 32000]], dtype: float16}
+  - {op: sigmoid_focal_grad, target: ascend-sim, chip: 910B2, shape: [4096, 80], dtype: float16}
   # Training with our kernels follows PyTorch's own loss. These need the `torch` extra.
   - {parity: convnet, loss: focal_loss, optional: true}

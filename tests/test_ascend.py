@@ -1,4 +1,4 @@
-"""The real AKG, on the simulator."""
+"""The scheduled lowering, exports and the fetch of AKG."""
 
 import json
 import os
@@ -39,8 +39,9 @@ def verified(op, **options):
         ("softmax_xent_ad", {"shape": (32, 10), "labels": "index", "label_dtype": "int64", "ignore_index": 3}),
     ],
 )
-def test_ops_verify(op, options):
-    verified(op, **options)
+def test_ops_verify_when_akg_schedules_them(op, options):
+    layout = {"layout": "classes"} if options["shape"][-1] <= 16 else {"layout": "rows", "tile": 8}
+    verified(op, config=layout, **options)
 
 
 def test_the_packed_layout_removes_the_scalar_transposes():
@@ -66,7 +67,7 @@ def test_float32_crosses_a_transpose_in_float16_pieces():
 
 
 def test_a_row_too_wide_for_ub_is_done_in_chunks_on_all_cores():
-    result = verified("softmax_xent_grad", shape=(16, 65536), labels="index")
+    result = verified("softmax_xent_grad", shape=(16, 65536), labels="index", config={"layout": "chunked"})
     assert result.config["layout"] == "chunked" and max(result.outcome.trial.estimate["blocks"]) == 32
 
 
@@ -92,9 +93,10 @@ def test_one_seed_gives_one_search_on_any_number_of_cores():
     assert first.record.baseline_config["tile"] == 0
 
 
-def test_the_export_builds_the_same_kernel_with_plain_akg():
-    workload = ["focalloss_ad", "--target", "ascend-sim", "--shape", "8,59,6"]
-    cli_json("export", *workload, "--out", "out")
+@pytest.mark.parametrize(("layout", "chip"), [("classes", "910"), ("over_rows", "910B2")])
+def test_the_export_builds_the_same_kernel_with_plain_akg(layout, chip):
+    workload = ["focalloss_ad", "--target", "ascend-sim", "--shape", "8,59,6", "--chip", chip]
+    cli_json("export", *workload, "--config", json.dumps({"layout": layout}), "--out", "out")
     [launch] = json.loads(Path("out/launch.json").read_text())["kernels"]
     root = toolchain.require_root()
     plain = {
@@ -103,7 +105,7 @@ def test_the_export_builds_the_same_kernel_with_plain_akg():
         "RUNTIME_MODE": "csim",
     }
     script = Path("out/op_focalloss_ad.py")
-    assert "veritune" not in script.read_text() and "set_dim_map" in script.read_text()
+    assert "veritune" not in script.read_text() and ("set_dim_map" in script.read_text()) == (layout == "classes")
     rebuilt = subprocess.run(
         [sys.executable, script], env=os.environ | plain, capture_output=True, text=True, check=True
     )
@@ -157,4 +159,7 @@ def test_only_akg_is_unpacked_even_after_an_interrupted_download(index, monkeypa
     monkeypatch.setitem(toolchain.WHEELS, toolchain.platform.machine(), pinned)
     Path("cache/akg/incomplete").mkdir(parents=True)
     Path("cache/akg/incomplete/half.whl").write_text("cut short")
-    assert sorted(path.name for path in toolchain.require_root().iterdir()) == ["_akg", "lib"]
+    assert sorted(path.name for path in toolchain.require_root().iterdir()) == ["_akg", "lib", "sizes.json"]
+    library = toolchain.require_root() / toolchain.LIBRARY
+    library.write_text("damaged")
+    assert toolchain.existing_root() is None and toolchain.require_root() and library.read_text() == ""

@@ -72,7 +72,7 @@ def modules(workload: Workload, recipes: list[Recipe], chip: Chip) -> dict[str, 
 
 def _module(workload: Workload, recipe: Recipe, name: str, chip: Chip) -> str:
     inputs = [("in_" + re.sub(r"\W", "_", buffer), shape, dtype) for buffer, shape, dtype in recipe.function.inputs]
-    constants = {"NAME": name, "SECTION": chip.akg_section, "INPUTS": inputs, "ATTRS": recipe.attrs}
+    constants: dict[str, object] = {"NAME": name, "SECTION": chip.akg_section, "INPUTS": inputs, "ATTRS": recipe.attrs}
     constants |= {"POLYHEDRAL": recipe.polyhedral, "BLOCKS": recipe.blocks}
     notes = [f"{workload}, for the {chip.name}."]
     if recipe.polyhedral:

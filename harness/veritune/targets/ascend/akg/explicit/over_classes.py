@@ -34,7 +34,7 @@ class OverClasses:
         self.share, self.slice = code.block // slices, code.block % slices
         self.tiles = Walk.over(0, self.shares.size, rounded_up(height, form.group))
         self.first_row = self.shares.start(self.share)
-        self.chunks = _chunks(stage.classes, chunk or stage.classes, slices, self.slice)
+        self.chunks = even_chunks(stage.classes, chunk or stage.classes, slices, self.slice)
         largest = Strip(code, form, self.tiles.largest, self.chunks.largest)
         self.staged = {
             tensor.name: code.take(
@@ -176,7 +176,7 @@ class OverClasses:
             code.give_back(terms)
 
 
-def _chunks(classes: int, most: int, slices: int, slice: Number) -> Walk:
+def even_chunks(classes: int, most: int, slices: int, slice: Number) -> Walk:
     """Even chunks of whole repeats, after an odd one that holds what is left: nothing, or at least one repeat."""
     if slices == 1:
         size = min(classes, rounded_up(-(-classes // -(-classes // most)), LANES))

@@ -25,8 +25,8 @@ def in_one_pass(outputs: dict[str, Value]) -> dict[str, Value]:
 
 def with_maxima(reductions: Sequence[Value]) -> list[Value]:
     """The reductions, with the maximum that each rescaled sum is relative to."""
-    maxima = [_maximum_of(reduction) for reduction in reductions]
-    return list(dict.fromkeys([*reductions, *filter(lambda found: found is not None, maxima)]))  # type: ignore[list-item]
+    maxima = [top for reduction in reductions if (top := _maximum_of(reduction)) is not None]
+    return list(dict.fromkeys([*reductions, *maxima]))
 
 
 def join(reduction: Value, lanes_of: Callable[[Value], Value]) -> Value:

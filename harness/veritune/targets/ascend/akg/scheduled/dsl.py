@@ -1,7 +1,7 @@
 """Write one stage as the source of a plain AKG DSL function. The text that is compiled is the text that is exported."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +35,7 @@ class Function:
     """`def kernel(*inputs)`, which returns the outputs. Each input is (buffer, shape, dtype)."""
 
     source: str
-    inputs: list[tuple[str, tuple[int, ...], str]]
+    inputs: Sequence[tuple[str, tuple[int, ...], str]]
     outputs: list[str]
 
 

@@ -1,0 +1,118 @@
+"""The explicit Ascend lowering, through the real AKG and on the simulator."""
+
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import veritune
+from support import ROOT, write
+from veritune.checking.domain import Domain
+from veritune.targets.ascend.akg.explicit import banks
+from veritune.targets.ascend.akg.explicit.over_classes import even_chunks
+from veritune.targets.ascend.akg.explicit.pieces import Shares
+from veritune.workloads.workload import Workload
+
+sys.path.append(str(ROOT / "benchmarks"))
+import ascend_sweep
+
+IDS = {"labels": "index", "label_dtype": "int64"}
+RMS_NORM_GRAD = f"{ROOT}/examples/rms_norm.py:rms_norm_grad"
+
+
+def verified(op, shape, config, **options):
+    result = veritune.verify(op, target="ascend-sim", shape=shape, config=config, **options)
+    assert result.passed, (result.faults, result.worst)
+    assert result.outcome.trial.warnings == [] and config.items() <= result.config.items()
+    assert all(step.stays_inside for step in result.outcome.built.plan.steps)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "config", "options"),
+    [
+        ("focalloss_grad", (6200, 6), {"layout": "over_rows", "plane": 256, "core_divisor": 4}, {}),
+        ("focalloss_ad", (777, 7), {"layout": "over_rows", "transposes": 2, "fuse": "all", "clamp": False}, {}),
+        ("focal_alpha_loss", (37, 5), {"layout": "over_rows", "prefetch": False}, {"gamma": 0.5, **IDS}),
+        ("focal_loss", (300, 3), {"layout": "over_rows"}, {"dtype": "float32", "label_dtype": "int32"}),
+        ("focalloss_grad", (1100, 37), {"layout": "over_classes", "height": 32, "group": 8}, IDS),
+        ("focal_alpha_grad", (203, 150), {"layout": "over_classes", "height": 2, "group": 1}, {"dtype": "float32"}),
+        ("focal_loss", (70, 91), {"layout": "over_classes", "group": 1, "scatter": True}, {"gamma": 0.5, **IDS}),
+        ("focalloss_grad", (35, 2503), {"layout": "wide", "width": 1024, "split": False, "one_pass": True}, IDS),
+        ("softmax_xent", (19, 2503), {"layout": "wide", "width": 1024, "split": False, "one_pass": False}, {}),
+        ("sigmoid_focal_terms", (333, 91), {"layout": "flat"}, {}),
+        ("focalloss_grad", (300, 91), {"by_blocks": True, "group": 8}, {"chip": "910B2", "dtype": "bfloat16"}),
+        ("softmax_xent", (19, 700), {"by_blocks": True, "group": 1}, {"chip": "910B3", "dtype": "float32"}),
+    ],
+)
+def test_each_layout_is_right_in_one_kernel(op, shape, config, options):
+    assert len(verified(op, shape, config, **options).outcome.built.plan.steps) == 1
+
+
+def test_few_wide_rows_are_split_among_the_cores():
+    result = verified("softmax_xent_grad", (4, 4099), {"layout": "wide", "split": True, "one_pass": True}, **IDS)
+    assert result.outcome.trial.estimate["blocks"] == [32, 1, 32]
+
+
+@pytest.mark.parametrize(
+    ("shape", "config"),
+    [((300, 6), {"layout": "over_rows"}), ((77, 21), {"group": 8}), ((19, 1100), {"layout": "wide", "width": 1024})],
+)
+def test_a_sum_over_rows_counts_each_row_once(shape, config):
+    verified(RMS_NORM_GRAD, shape, config, dtype="float32")
+
+
+@pytest.mark.parametrize("seed", range(100, 106))
+def test_the_first_default_of_a_random_workload_verifies(seed):
+    workload, result = ascend_sweep.first_default(seed, 20_000, "910")
+    assert result.passed, (str(workload), result.outcome.trial.cause)
+    assert result.target.domain(workload, result.config) == Domain.MASKED
+
+
+def test_masked_classes_get_no_gradient():
+    lowest = np.finfo(np.float32).min
+    logits = np.array([[0, 0, -1e9], [0, 0, lowest], [0, 0, -np.inf], [3e38, 3e38, -3e38]], np.float32)
+    kernel = veritune.load("softmax_xent_grad", target="ascend-sim", shape=(4, 3), dtype="float32", labels="index")
+    gradient = kernel(logits, np.zeros(4, np.int32), np.ones(4, np.float32))
+    np.testing.assert_array_equal(gradient, [[-0.5, 0.5, 0]] * 4)
+
+
+def test_a_select_drops_whatever_the_other_branch_holds():
+    source = """import numpy as np, veritune as vt
+safe = vt.Op(program=lambda x: vt.where(x > 0, vt.log(x), 1 - x), inputs={"x": vt.per_element()},
+             reference=lambda x: np.where(x > 0, np.log(x), 1 - x))"""
+    verified(write("safe.py", source), (40, 8), {"layout": "flat"}, dtype="float32", chip="910B2")
+
+
+def test_a_tile_that_exceeds_ub_is_outside_the_space(sim):
+    space = sim.space(Workload.create("focalloss_grad", shape=(10**6, 12), dtype="float32"))
+    with pytest.raises(veritune.InputError, match="do not fit in UB"):
+        space.check({"layout": "over_rows", "plane": 2048})
+
+
+def test_bfloat16_is_refused_on_a_chip_without_it():
+    with pytest.raises(veritune.InputError, match="has no bfloat16"):
+        veritune.verify("focal_loss", target="ascend-sim", dtype="bf16")
+
+
+@given(st.integers(1, 10**6), st.integers(1, 48), st.sampled_from([1, 8, 128]))
+def test_shares_cover_an_axis_and_stay_inside_it(total, cores, granule):
+    shares = Shares.of(total, cores, granule, 1024)
+    starts = np.array([shares.start(block) for block in range(shares.count)])
+    assert starts[0] == 0 and starts[-1] + shares.size == total and (np.diff(starts) <= shares.size).all()
+
+
+@given(st.integers(8192, 200_000), st.sampled_from([1024, 3072, 16384]), st.integers(1, 32))
+def test_chunks_take_each_class_once(classes, most, slices):
+    walks = [even_chunks(classes, most, slices, number) for number in range(slices)]
+    ends = [walk.start + walk.count * walk.size for walk in walks]
+    assert [walk.start for walk in walks] == [walks[0].odd, *ends[:-1]] and ends[-1] == classes
+    assert walks[0].size >= 64 and not 0 < walks[0].odd < 64
+
+
+def test_the_weightiest_wishes_for_banks_are_granted():
+    halves = banks.choose_halves(4, Counter({(0, 1): 9, (1, 2): 8, (0, 2): 1, (2, 3): -5}))
+    assert halves[0] != halves[1] != halves[2] == halves[3]
