@@ -173,7 +173,8 @@ def _for_the_host(text: str, wanted: Iterable[str]) -> str:
     def through_simulator(access: re.Match[str]) -> str:
         start, kind, pointer = access.groups()
         name, size = f"%ub.{next(numbers)}", {"half": 2, "float": 4}.get(kind) or max(1, int(kind[1:]) // 8)
-        return f"  {name} = call ptr @hivm.scalar(ptr {pointer}, i64 {size}, i64 {int('store' in start)})\n{start}ptr {name}"
+        call = f"call ptr @hivm.scalar(ptr {pointer}, i64 {size}, i64 {int('store' in start)})"
+        return f"  {name} = {call}\n{start}ptr {name}"
 
     text = "\n".join([*re.findall(r"(?m)^[%@].*", text), *kept.values(), "declare ptr @hivm.scalar(ptr, i64, i64)"])
     in_ub = r"(?m)^(  (?:%\S+ = load|store) (half|float|i\d+)(?: [^,]+)?, )ptr addrspace\(6\) (%[\w.]+)"

@@ -112,7 +112,7 @@ def main() -> int:
         report = library.launch(bisheng_mlir.as_function(mlir, library), BLOCKS, arrays)
         error = float(np.nan_to_num(np.abs(arrays[3] - reference(*arrays[:3])), nan=np.inf).max())
         worst = max(worst, error)
-        fault = report.faults[0].text if report.faults else "none"
+        fault = report.faults[0].text.replace(" on line 0", "") if report.faults else "none"
         table_row(
             (rows, classes), f"{error:.1e}", f"{report.counts['vector_instructions']:,}", len(library.used), fault
         )

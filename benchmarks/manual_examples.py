@@ -20,7 +20,8 @@ PAGES = "docs/zh/api/SIMD-API/基础API/Memory矢量计算"
 CHIP = find("910B2")
 C_TYPES = {"f2": "half", "f4": "float", "u1": "uint8_t"}
 TWO_SOURCES, ONE_SOURCE = "1, 1, 1, 8, 8, 8", "1, 1, 8, 8"
-LISTS = """uint64_t at[32]; for (int i = 0; i < 16; ++i) { at[i] = (uint64_t)o + 32 * i; at[16 + i] = (uint64_t)a + 32 * i; }
+LISTS = """uint64_t at[32];
+for (int i = 0; i < 16; ++i) { at[i] = (uint64_t)o + 32 * i; at[16 + i] = (uint64_t)a + 32 * i; }
 for (int i = 0; i < 4; ++i) set_va_reg_sb((ub_addr8_t)i, at + 8 * i)"""
 
 

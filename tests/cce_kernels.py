@@ -28,7 +28,7 @@ class Result:
 
 
 def run(body, chip="910", a=(0,), b=(0,), dtype="f4", out=None, start=True, **options):
-    """`body` starts on line 4. It sees the buffers a, b and y as floats (fa), halves (ha), and so on; `|` is a barrier."""
+    """`body` starts on line 4. It sees a, b and y as floats (fa), halves (ha) and so on, and `|` is a barrier."""
     chip = find(chip)
     places = zip("aby", range(0, 3 * SIZE, SIZE), strict=True)
     pointers = [f"__ubuf__ {c}* {t}{name} = (__ubuf__ {c}*)({at});" for name, at in places for t, c in _TYPES.items()]

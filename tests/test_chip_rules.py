@@ -17,7 +17,8 @@ def lists(dst, src):
     """Fill VA0 and VA1 with 16 addresses that step from `dst`, and VA2 and VA3 from `src`: each (start, step)."""
     return (
         f"uint64_t at[32]; for (int i = 0; i < 16; ++i) {{ at[i] = {dst[0]} + i * {dst[1]};"
-        f" at[16 + i] = {src[0]} + i * {src[1]}; }} for (int i = 0; i < 4; ++i) set_va_reg_sb((ub_addr8_t)i, at + 8 * i);"
+        f" at[16 + i] = {src[0]} + i * {src[1]}; }}"
+        " for (int i = 0; i < 4; ++i) set_va_reg_sb((ub_addr8_t)i, at + 8 * i);"
     )
 
 
@@ -105,6 +106,12 @@ def test_what_the_manual_allows_is_not():
 def test_a_mask_write_is_a_barrier_only_on_the_first_910():
     body = f"vabs(fa, fa, {ONE}); set_vector_mask(-1, -1); vabs(fy, fa, {ONE});"
     assert run(body).faults == [] and "V reads what V writes" in run(body, A2).faults[0]
+
+
+def test_a_scalar_read_is_over_once_an_instruction_has_taken_its_value():
+    overwrite = f"\nvector_dup(fa, 0.f, {ONE});"
+    assert run(f"vector_dup(fy, (float)fa[0], {ONE});{overwrite}").faults == []
+    assert "V writes what S reads" in run(f"fy[0] = fa[0];{overwrite}").faults[0]
 
 
 def test_a_conversion_in_place_is_a_warning():

@@ -27,7 +27,9 @@ class Hazards {
   void issue(int pipe, int line) {
     works_in_place = false;
     if (pipe == PIPE_S && line == scalar_line_) return;
-    if (pipe == PIPE_S) scalar_line_ = line;
+    // An instruction cannot issue before its scalar operand has been read, which the line that they share shows.
+    if (line == scalar_line_) scalar_reads_done_ = issued_[PIPE_S];
+    scalar_line_ = pipe == PIPE_S ? line : -1;
     join(finished_[pipe], finished_[PIPE_S]);
     ++issued_[pipe];
     if (lines_[pipe].empty() || lines_[pipe].back().second != line) lines_[pipe].emplace_back(issued_[pipe], line);
@@ -120,6 +122,7 @@ class Hazards {
     for (int other = 0; other < kPipes; ++other)
       for (int wrote = 1; wrote >= !write; --wrote) {
         const uint32_t number = latest_[block][slot(other, wrote)];
+        if (other == PIPE_S && !wrote && number <= scalar_reads_done_) continue;
         if (is_unordered(other, number) && !(pipe == PIPE_V && other == PIPE_V && is_partial(block, number, wrote)))
           report(pipe, write, other, wrote, number, block, bytes);
       }
@@ -156,7 +159,8 @@ class Hazards {
   std::array<std::vector<std::pair<uint32_t, int>>, kPipes> lines_;  // the first number of each run of one line
   std::array<Clock, kPipes> finished_ = {};
   Clock issued_ = {};
-  int scalar_line_ = -1;  // scalar accesses share a number until the line changes or something waits
+  int scalar_line_ = -1;  // scalar accesses in a row on one line share a number
+  uint32_t scalar_reads_done_ = 0;
   Faults& faults_;
 };
 
