@@ -104,7 +104,7 @@ def measure(
     findings = run(Job(mutant_judge.judge, (target, right, config, original, checks), 0, build.preload))
     suites = [Suite(right, seed + number, domain) for number in range(SEEDS)]
     alarms = run(Job(mutant_judge.false_alarms, (target, suites, config, original), 0))
-    return [(mutant, *found) for mutant, found in zip(mutants, findings, strict=True) if found], alarms
+    return [(mutant, found[0], found[1]) for mutant, found in zip(mutants, findings, strict=True) if found], alarms
 
 
 def main() -> None:

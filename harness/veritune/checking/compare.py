@@ -10,7 +10,7 @@ from veritune.checking import patterns
 from veritune.checking.input_set import InputSet
 from veritune.checking.rows import chunks
 from veritune.checking.samples import largest
-from veritune.checking.tolerance import Tolerance as Tolerance
+from veritune.checking.tolerance import Tolerance
 from veritune.lang.graph import Extent
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.workload import Workload
@@ -78,9 +78,6 @@ class Comparison:
                 self.shared += patterns.shared(data, position, output, wrong)
                 if self.worst[0].output == tensor.name:
                     self.worst_row = patterns.row_of(data, tensor, self.worst[0].index)
-
-    def add(self, name, output, expected, allowed):  # type: ignore[no-untyped-def]
-        self._tally(_errors(output, expected, allowed, False), allowed)
 
     def _tally(self, errors: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """Return each error as a share of what is allowed."""

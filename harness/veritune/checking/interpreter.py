@@ -52,7 +52,7 @@ class Interpreter:
             case "constant":
                 return dtype(node.number)
             case "input":
-                array = batch[str(node.detail)].astype(dtype)
+                array: np.ndarray = batch[str(node.detail)].astype(dtype)
                 return array[:, None] if node.extent == Extent.ROWS else np.atleast_2d(array)
             case "one_hot":
                 return (args[0] == np.arange(self.workload.classes)).astype(dtype)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from veritune.checking.input_set import InputSet
-from veritune.checking.rows import dense_labels, has_rows, take
+from veritune.checking.rows import any_in_row, dense_labels, has_rows, take
 from veritune.checking.traits import Trait, traits
 from veritune.lang.graph import Extent
 from veritune.workloads.op import Tensor
@@ -48,9 +48,9 @@ def shared(data: InputSet, position: int, output: np.ndarray, wrong: np.ndarray)
     places = places[:: -(-len(places) // _SAMPLE)]
     found = ["every element is wrong"] if wrong.all() else []
     if has_rows(tensor):
-        found += _kinds_of_rows(data, wrong.any(axis=1))
-    found += _places(wrong.any(axis=1), "row", "rows")
-    found += _places(wrong.any(axis=0), "class", "classes", tries=len(places))
+        found += _kinds_of_rows(data, any_in_row(wrong))
+    found += _places(any_in_row(wrong), "row", "rows")
+    found += _places(any_in_row(wrong.T), "class", "classes", tries=len(places))
     if tensor.extent == Extent.FULL and data.workload.op.labels and width > 1:
         found += _labelled(data, places)
     found += _values(output.reshape(-1)[places].astype(np.float64), data.expected[position].reshape(-1)[places])
@@ -86,7 +86,7 @@ def _kinds_of_rows(data: InputSet, wrong: np.ndarray) -> Iterator[str]:
         Trait(same[0].kind, same[0].input, np.concatenate([trait.rows for trait in same]))
         for same in zip(*parts, strict=True)
     ]
-    count = np.count_nonzero(wrong)
+    count = int(wrong.sum())
     kinds = sorted((trait for trait in kinds if (trait.rows & wrong).any()), key=lambda trait: trait.rows.sum())
     covers = [[trait] for trait in kinds if trait.rows[wrong].all()][:1]
     union = _few_that_cover(kinds, wrong)

@@ -52,7 +52,7 @@ def chunks(rows: int, width: int) -> list[slice]:
 
 
 def any_in_row(flags: np.ndarray) -> np.ndarray:
-    return flags.any(axis=1) if flags.ndim > 1 else flags
+    return np.asarray(flags.any(axis=1)) if flags.ndim > 1 else flags
 
 
 def dense_labels(workload: Workload, labels: np.ndarray) -> np.ndarray:

@@ -145,7 +145,7 @@ class Draw:
         values[rows[form == 0]] = values[rows[form == 0], :1]
         # A softmax takes away any offset. A sigmoid's loss there would leave float32 no room to compute in.
         end = largest(self.workload.dtype) if maskable and reach == _LARGEST_GAP else reach
-        values[rows[form == 1]] = end * self._signs((np.count_nonzero(form == 1), 1))
+        values[rows[form == 1]] = end * self._signs((int(np.sum(form == 1)), 1))
         return values
 
     def _labels(self, sliced: bool, logits: np.ndarray | None) -> np.ndarray:

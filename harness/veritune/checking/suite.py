@@ -48,8 +48,6 @@ class Suite:
     skip_rows: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if isinstance(self.domain, bool):
-            object.__setattr__(self, "domain", Domain.ANY if self.domain else Domain.HALF_RANGE)
         if self.skip_rows and (self.inputs_file or not self.workload.op.arguments):
             raise InputError("--skip-rows narrows the rows that Veritune draws, and here the inputs are your own")
 

@@ -27,9 +27,6 @@ class Tolerance:
         with np.errstate(all="ignore"):
             return np.minimum(rtol * np.abs(expected) + atol, np.finfo(np.float32).max).astype(np.float32)
 
-    def allowed(self, expected, scale, dtype):  # type: ignore[no-untyped-def]
-        return self.least(expected, dtype) + 1e-5 * scale
-
     def describe(self, dtype: str) -> str:
         rtol, atol = self._terms(dtype)
         if self.is_conditioned:
