@@ -6,6 +6,7 @@ import secrets
 import subprocess
 import sys
 import tempfile
+from unittest import mock
 
 # Keeps Ray on the loopback address. It must be set before Ray is imported.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -15,6 +16,10 @@ from ray._private.node import Node
 from ray.cluster_utils import Cluster
 
 from support import COMMAND, wait_for
+from veritune.targets.cpu.target import Cpu
+from veritune.tuning.placement import Placement
+from veritune.workers.job import Job
+from veritune.workers.local import Workers
 
 # Even with usage reports off, the head's dashboard asks cloud metadata servers where it is. It is not started.
 Node.start_api_server = lambda *args, **kwargs: None
@@ -30,8 +35,16 @@ def busy_worker():
     return None
 
 
+def visible_cards(address):
+    """What a timed job sees, on a target that needs a card."""
+    with mock.patch.object(Cpu, "ray_resource", "NPU"):
+        _, workers = Placement(Workers(), address, print).locate("cpu")
+    return workers.run(Job(os.getenv, ("ASCEND_RT_VISIBLE_DEVICES",), 60, timed=True))
+
+
 with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must be short
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
+    node["resources"] = {"NPU": 1}
     os.environ |= {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex(32)}  # nothing is left in the home folder
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     try:
@@ -43,7 +56,8 @@ with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must 
             victim.kill()
         tuned, errors = tuning.communicate(timeout=300)
         nightly = subprocess.run([*COMMAND, "nightly", *flags, "--accept"], capture_output=True, text=True, timeout=300)
+        granted = visible_cards(cluster.address)
     finally:
         cluster.shutdown()
 outcome = {"tuned": json.loads(tuned or "null"), "nightly": json.loads(nightly.stdout or "null")}
-print(json.dumps(outcome | {"killed": victim is not True, "errors": errors + nightly.stderr}))
+print(json.dumps(outcome | {"killed": victim is not True, "cards": granted, "errors": errors + nightly.stderr}))

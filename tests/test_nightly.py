@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import ROOT, cli_json, edit_record, records, veritune_cli, write
+from support import ROOT, brief_timing, cli_json, edit_record, records, veritune_cli, write  # noqa: F401
 from veritune.measure.timing import Timing
 from veritune.store.results import Results, read_record
 from veritune.tuning import slowdown
@@ -166,5 +166,6 @@ def test_a_ray_cluster_survives_a_killed_worker():
     )
     assert outcome["killed"] and "runs on 2 of 2 Ray nodes" in outcome["errors"], outcome["errors"]
     assert [case["trials"]["ok"] for case in outcome["tuned"]["cases"]] == [2, 2]
+    assert outcome["cards"] == "0"
     assert statuses(outcome["nightly"]) == ["passed", "passed"]
     assert [read_record(path).device for path in records()] == [case["device"] for case in outcome["nightly"]["cases"]]

@@ -8,7 +8,6 @@ from veritune.cli import flags
 from veritune.cli.output import complain, console, print_fields, print_json
 from veritune.cli.saved import narrowing
 from veritune.errors import InputError
-from veritune.search.space import describe
 from veritune.store.rejects import latest_logs, read_rejects
 from veritune.store.results import Results
 
@@ -38,7 +37,7 @@ def rejects(op: str | None, logs: bool, results: str | None, as_json: bool, **gi
                 out,
                 [
                     ("cause", f"{trial.status.replace('_', ' ')}: {trial.cause}"),
-                    ("config", describe(trial.config)),
+                    ("config", trial.described),
                     ("repeat", reject.command),
                 ],
             )

@@ -15,7 +15,7 @@ from veritune.errors import InputError, VerificationError
 from veritune.kernels.kernel import Kernel
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.measure.trial import Trial
-from veritune.search.space import Config, describe
+from veritune.search.space import Config, Space, describe
 from veritune.store import neighbours
 from veritune.store.neighbours import Hint
 from veritune.store.results import Results
@@ -44,8 +44,8 @@ def load(
     """
     target.require_support(workload)
     checked = workload.with_rows(max(3, _ANY_ROWS_ELEMENTS // workload.classes) | 1) if any_rows else workload
-    rejects: list[Trial] = []
-    for hint in _candidates(workload, target, results):
+    space, rejects = target.space(workload), list[Trial]()
+    for hint in _candidates(workload, target, space, results):
         if not suits(hint.config) or any(reject.config == hint.config for reject in rejects):
             continue
         outcome = _verified(Suite(checked, 0, any_rows=any_rows), target, hint.config)
@@ -67,15 +67,15 @@ def load(
                 domain=target.domain(checked, hint.config),
                 warnings=outcome.trial.warnings,
             )
-        _log.warning("%s: rejected %s (%s): %s", workload, hint.origin, describe(hint.config), outcome.trial.cause)
+        knobs = describe(space.applying(hint.config))
+        _log.warning("%s: rejected %s (%s): %s", workload, hint.origin, knobs, outcome.trial.cause)
         rejects.append(outcome.trial)
-    causes = "".join(f"\n  {describe(reject.config)}: {reject.cause}" for reject in rejects)
+    causes = "".join(f"\n  {describe(space.applying(reject.config))}: {reject.cause}" for reject in rejects)
     raise VerificationError(f"no config verifies for {workload} on {target.name}; try `veritune tune`{causes}")
 
 
-def _candidates(workload: Workload, target: Target, results: Results) -> Iterator[Hint]:
+def _candidates(workload: Workload, target: Target, space: Space, results: Results) -> Iterator[Hint]:
     saved = results.find(workload, target)
-    space = target.space(workload)
     if saved:
         with suppress(InputError):  # a stale config is only a hint
             yield Hint(saved.config_in(space), "the saved config")

@@ -11,7 +11,6 @@ from xml.etree import ElementTree
 import jinja2
 
 from veritune.nightly.history import CaseResult, History, exit_status
-from veritune.search.space import describe
 from veritune.store.rejects import latest_logs, read_rejects
 from veritune.store.results import Results
 from veritune.support import formatting
@@ -93,7 +92,7 @@ def html(cases: Sequence[CaseResult], results: Results, history: History) -> str
         )
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    templates.globals |= {"formatting": formatting, "describe": describe, "polyline": _polyline}
+    templates.globals |= {"formatting": formatting, "polyline": _polyline}
     return templates.get_template("report.html.j2").render(
         cases=cases,
         tally=formatting.counts(Counter(case.status for case in cases)),

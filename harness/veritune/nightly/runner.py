@@ -156,9 +156,10 @@ class Nightly:
         result, evaluator, saved = progress.result, progress.evaluator, progress.saved
         if evaluator is None:
             return
+        space = evaluator.target.space(evaluator.workload)
         if saved:
             try:
-                choices = [Hint(saved.config_in(evaluator.target.space(evaluator.workload)), "the saved config")]
+                choices = [Hint(saved.config_in(space), "the saved config")]
             except InputError as error:
                 result.status, result.notes = "stale", [f"{error}. --tune does that"]
                 return
@@ -167,7 +168,8 @@ class Nightly:
         found = verifier.first_that_verifies(evaluator, choices)
         progress.outcome, trial = found.outcome, found.outcome.trial
         result.config, result.command, result.max_abs_error = found.config, found.command, found.max_abs_error
-        result.notes += [f"rejected the default {describe(reject.config)}: {reject.cause}" for reject in found.rejects]
+        for reject in found.rejects:
+            result.notes.append(f"rejected the default {describe(space.applying(reject.config))}: {reject.cause}")
         result.notes += [f"warning: {warning}" for warning in trial.warnings]
         if not found.passed:
             result.status = "wrong" if found.outcome.built else "build_failed"

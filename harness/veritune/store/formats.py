@@ -27,6 +27,11 @@ def doubts(warnings: Iterable[str]) -> int:
     return len({warning.partition(":")[0] for warning in warnings})
 
 
+def describe_applying(config: Config, applying: list[str] | None) -> str:
+    """Version 1 did not note which knobs apply, so all of its knobs are shown."""
+    return describe({name: value for name, value in config.items() if name in (applying or config)})
+
+
 class Versioned(BaseModel):
     VERSION: ClassVar[int] = 1
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
@@ -132,8 +137,7 @@ class Record(Keyed):
 
     @property
     def described(self) -> str:
-        shown = self.applying or self.config
-        return describe({name: value for name, value in self.config.items() if name in shown})
+        return describe_applying(self.config, self.applying)
 
     def config_in(self, space: Space) -> Config:
         """Return the config with any knob that is newer than it at rest. Raise `InputError` if it is stale."""

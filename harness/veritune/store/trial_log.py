@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from veritune.measure.trial import Trial
-from veritune.store.formats import Keyed, corrupt
+from veritune.store.formats import Keyed, corrupt, describe_applying
 from veritune.store.lines import append_line, read_lines
 from veritune.support.files import writing
 
@@ -21,10 +21,15 @@ class LogHeader(Keyed):
 
 
 class LoggedTrial(Trial):
-    """A trial with the seed and the user's time limit under which it ran."""
+    """A trial with the seed and the user's time limit under which it ran, and the knobs that do not rest."""
 
+    applying: list[str] | None = None
     seed: int = 0
     timeout: float | None = None
+
+    @property
+    def described(self) -> str:
+        return describe_applying(self.config, self.applying)
 
 
 def read_header(path: Path) -> LogHeader | None:
@@ -58,6 +63,7 @@ class TrialLog:
         append_line(self.path, None, self._header)
         return trials
 
-    def append(self, trial: Trial, seed: int = 0, timeout: float | None = None) -> None:
-        logged = LoggedTrial.model_validate(trial.model_dump() | {"seed": seed, "timeout": timeout})
+    def append(self, trial: Trial, **circumstances: object) -> None:
+        """`circumstances` are the further fields of `LoggedTrial`."""
+        logged = LoggedTrial.model_validate(trial.model_dump() | circumstances)
         append_line(self.path, logged.model_dump_json(exclude_defaults=True), self._header)

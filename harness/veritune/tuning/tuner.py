@@ -163,7 +163,9 @@ class _Tuning:
             self._watcher.tried(trial)
 
     def _keep(self, trial: Trial, seed: int | None = None) -> None:
-        self._log.append(trial, self._settings.seed if seed is None else seed, self._settings.timeout)
+        seed = self._settings.seed if seed is None else seed
+        applying = list(self._space.applying(trial.config))
+        self._log.append(trial, seed=seed, timeout=self._settings.timeout, applying=applying)
         self._trials[self._space.point(trial.config)] = trial
 
     def _budgeted(self) -> list[Trial]:
