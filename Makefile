@@ -8,7 +8,7 @@ CONFIG ?= configs/nightly.yaml
 export OP TARGET SHAPE DTYPE TRIALS CONFIG
 WORKLOAD = "$$OP" $(if $(TARGET),--target "$$TARGET") $(if $(SHAPE),--shape "$$SHAPE") $(if $(DTYPE),--dtype "$$DTYPE")
 
-.PHONY: install tune verify nightly test lint bench
+.PHONY: install tune verify nightly test test-mindspore lint bench
 
 install: $(VENV)/.installed
 
@@ -24,6 +24,15 @@ nightly: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/veritune doctor --set-up
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+
+# MindSpore needs NumPy 1, so it has an environment of its own, which also shows that an export needs no Veritune.
+test-mindspore: $(VENV)/.installed $(VENV)-mindspore/.installed
+	$(VENV)-mindspore/bin/python tests/in_mindspore.py $(BIN)/veritune
+
+$(VENV)-mindspore/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install mindspore==2.10.0 "numpy<2"
+	@touch $@
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -72,6 +72,10 @@ def test_the_first_default_of_a_random_workload_verifies(seed):
     assert result.target.domain(workload, result.config) == Domain.MASKED
 
 
+def test_a_buffer_that_is_read_as_another_type_is_not_loaded_again_too_soon():
+    verified("softmax_xent", (1, 1500), {"layout": "wide", "width": 2048}, dtype="float32", labels="onehot")
+
+
 def test_masked_classes_get_no_gradient():
     lowest = np.finfo(np.float32).min
     logits = np.array([[0, 0, -1e9], [0, 0, lowest], [0, 0, -np.inf], [3e38, 3e38, -3e38]], np.float32)

@@ -5,8 +5,8 @@ import re
 # AKG would turn a loop of its own scalar stores into vector instructions, and orders a conditional one wrongly.
 _MACROS = """\
 #define PUT(to, index, value) (to)[index] = (value)
-#define PUT_IF_WITHIN(to, offset, index, count, value) \\
-  { int32_t at_ = (index); if (at_ >= 0 && at_ < (count)) (to)[(offset) + at_] = (value); }
+#define PUT_IF_WITHIN(to, index, count, value) \\
+  { int32_t at_ = (index); if (at_ >= 0 && at_ < (count)) (to)[at_] = (value); }
 #define STILL_NEEDED(buffer)
 """
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from veritune.lang.graph import Extent
 from veritune.search.space import Config
+from veritune.targets.ascend.akg.attrs import scheduling_attrs
 from veritune.targets.ascend.akg.explicit import kernels as explicit
 from veritune.targets.ascend.akg.explicit.code import akg_type
 from veritune.targets.ascend.akg.scheduled import dsl, stages
@@ -14,12 +15,6 @@ from veritune.targets.ascend.chips.chip import Chip
 from veritune.workloads.op import Op
 from veritune.workloads.workload import Workload
 
-# The first two keep the graph in one loop nest. isl handles tail tiles better, but stalls on many classes.
-_SCHEDULERS: dict[str, dict[str, Any]] = {
-    "isl": {"pragma_disable_whole_component": False, "pragma_disable_schedule_shift": True},
-    "polytops": {"enable_polytops": "always"},
-    "default": {},
-}
 # An explicit kernel has its own blocks, prefetching and edges, which these passes would rearrange or miscompile.
 _AS_WRITTEN = dict.fromkeys(
     (
@@ -66,12 +61,7 @@ def recipes(workload: Workload, config: Config, chip: Chip) -> list[Recipe]:
 
 def _scheduled(workload: Workload, config: Config) -> list[Recipe]:
     op, signature = workload.op, workload.signature
-    attrs = _SCHEDULERS[str(config["scheduler"])] | {
-        "enable_multicore": int(config["cores"]) or True,
-        "enable_double_buffer": config["buffers"] != 1,
-    }
-    if config["buffers"] == 4:
-        attrs["enable_quadruple_buffer"] = True
+    attrs = scheduling_attrs(config)
     assert isinstance(op, Op)
     attrs |= {"enable_auto_inline": False, "enable_bisect_optimize": bool(config["bisect"])}
     program, layout, dtypes = op.trace(workload), str(config["layout"]), device_dtypes(workload)

@@ -47,7 +47,10 @@ def get(data: Any, dtype: str, index: Any) -> Any:
     return tvm.make.Load(dtype, data, tvm.convert(index))
 
 
-def at(data: Any, dtype: str, mode: str, offset: Any, count: int) -> Any:
-    """A pointer to `count` elements. AKG orders instructions by these spans, so one covers all that is touched."""
-    kind = tvm.call_pure_intrin(dtype, "type_annotation")
-    return tvm.call_intrin("handle", "tvm_access_ptr", kind, data, offset, count, {"r": 1, "w": 2, "rw": 3}[mode])
+def at(data: Any, dtype: str, mode: str, offset: Any) -> Any:
+    """A pointer whose offset is hidden, so that AKG orders any two accesses to one buffer.
+
+    It would compare offsets of different types as if they were of one, and leave out flags that are needed.
+    """
+    kind, start = tvm.call_pure_intrin(dtype, "type_annotation"), opaque("int", tvm.convert(offset))
+    return tvm.call_intrin("handle", "tvm_access_ptr", kind, data, start, 1, {"r": 1, "w": 2, "rw": 3}[mode])

@@ -110,11 +110,8 @@ class Place:
             return self.offset
         return Runtime(f"half[{self.loan}] * {REPEAT * per_block(self.dtype)}") + self.offset
 
-    def pointer(self, mode: str, blocks: int) -> str:
-        return self.span(mode, blocks * per_block(self.dtype))
-
-    def span(self, mode: str, elements: int) -> str:
-        return f'at({self.buffer}, "{akg_type(self.dtype)}", "{mode}", {self._start}, {elements})'
+    def pointer(self, mode: str) -> str:
+        return f'at({self.buffer}, "{akg_type(self.dtype)}", "{mode}", {self._start})'
 
     def get(self, index: Number = 0) -> Runtime:
         """A read by the scalar unit."""
@@ -191,13 +188,13 @@ class Code:
         with self.on(pipe):
             self._line(f'k.call("{name}", {", ".join(map(str, arguments))})')
 
-    def put(self, place: Place, span: int, index: Number, value: Number) -> None:
-        """A write by the scalar unit, to one of `span` elements."""
-        self.call("S", "PUT", place.span("w", span), index, value)
+    def put(self, place: Place, index: Number, value: Number) -> None:
+        """A write by the scalar unit."""
+        self.call("S", "PUT", place.pointer("w"), index, value)
 
-    def put_if_within(self, place: Place, span: int, offset: Number, index: Number, count: int, value: Number) -> None:
-        """Write at `offset + index`, unless the index lies outside 0 to `count`."""
-        self.call("S", "PUT_IF_WITHIN", place.span("w", span), offset, index, count, value)
+    def put_if_within(self, place: Place, index: Number, count: int, value: Number) -> None:
+        """The same, unless the index lies outside 0 to `count`."""
+        self.call("S", "PUT_IF_WITHIN", place.pointer("w"), index, count, value)
 
     @contextmanager
     def on(self, pipe: str) -> Iterator[None]:
@@ -241,7 +238,7 @@ class Code:
         # AKG would start a new buffer where a dying one lies, and an instruction's operands must not overlap.
         end = [
             'with k.on("V"):',
-            *(f'    k.call("STILL_NEEDED", {Place(name).pointer("r", 1)})' for name in self._sizes),
+            *(f'    k.call("STILL_NEEDED", {Place(name).pointer("r")})' for name in self._sizes),
         ]
         return [*start, *self._opening, *self._set_up, *self._lines, *end, "return k.ir.get()"]
 

@@ -12,12 +12,11 @@ def move(
 ) -> None:
     """One DMA. `gaps` are the blocks between bursts, in UB and in global memory."""
     ub_gap, gm_gap = gaps if bursts > 1 else (0, 0)
-    ub_span, gm_span = (bursts * blocks + (bursts - 1) * gap for gap in (ub_gap, gm_gap))
     if inward:
-        pointers = ub.pointer("w", ub_span), gm.pointer("r", gm_span)
+        pointers = ub.pointer("w"), gm.pointer("r")
         code.call("MTE2", "copy_gm_to_ubuf", *pointers, 0, bursts, blocks, gm_gap, ub_gap)
     else:
-        pointers = gm.pointer("w", gm_span), ub.pointer("r", ub_span)
+        pointers = gm.pointer("w"), ub.pointer("r")
         code.call("MTE3", "copy_ubuf_to_gm", *pointers, 0, bursts, blocks, ub_gap, gm_gap)
 
 
@@ -68,4 +67,4 @@ def copy_scalars(code: Code, to: Place, source: Place, count: int, step: int = 1
     bits = "uint16" if size_of(to.dtype) == 2 else to.dtype
     with code.on("S"):
         for index in code.loop(count):
-            code.put(to.typed(bits), count, index, source.typed(bits).get(index * step))
+            code.put(to.typed(bits), index, source.typed(bits).get(index * step))

@@ -118,9 +118,7 @@ class _Planes(Tile):
         with code.on("S"):
             for row in code.loop(self.rows):
                 repeated = count_of(less(self.piece.start + row, code.block * shares.size))
-                code.put(
-                    counted, self.rows, row, repeated - count_of(less(row, self.piece.size))
-                )  # -1 has all bits set
+                code.put(counted, row, repeated - count_of(less(row, self.piece.size)))  # -1 has all bits set
         self.apply("vand", Extent.FULL, terms, (planes, Extent.FULL), (counted, Extent.ROWS))
         by_class = View(terms, (self.rows // 8, 8))
         vector.fold(code, "vadd", self.grid[::-1], View(total, (8, 0)), by_class, fresh=False)

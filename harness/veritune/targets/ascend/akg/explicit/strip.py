@@ -178,7 +178,7 @@ class Strip(Tile):
             for row in code.loop(self.rows):
                 for first, count, lands_at in parts:
                     column, value = self.class_id(row) - first, values.get(row if per_row else 0)
-                    code.put_if_within(place, self.rows * self.pitch, row * self.pitch + lands_at, column, count, value)
+                    code.put_if_within(place.plus(row * self.pitch + lands_at), column, count, value)
         return place
 
 

@@ -101,7 +101,7 @@ class Transpose:
             with code.on("V"):
                 for square in code.loop(self.rows * self.classes * size_of(to.dtype) // (32 * _SQUARE)):
                     into, out_of = (place.typed("uint16").plus_blocks(square * _SQUARE) for place in (to, source))
-                    code.call("V", "vtranspose", into.pointer("w", _SQUARE), out_of.pointer("r", _SQUARE))
+                    code.call("V", "vtranspose", into.pointer("w"), out_of.pointer("r"))
         else:
             read, written = (step.near, step.far) if inward else (step.far, step.near)
             views = View(to, *written), View(source, *read)

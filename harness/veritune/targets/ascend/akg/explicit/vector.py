@@ -105,11 +105,11 @@ def to_blocks(code: Code, to: Place, source: Place, count: int, has_vbrcb: bool 
             for first in range(0, eights, MAX_FIELD):
                 part = min(MAX_FIELD, eights - first)
                 into, out_of = to.plus_blocks(8 * first).typed("uint32"), source.plus_blocks(first).typed("uint32")
-                code.call("V", "vbrcb", into.pointer("w", 8 * part), out_of.pointer("r", part), 1, REPEAT, part)
+                code.call("V", "vbrcb", into.pointer("w"), out_of.pointer("r"), 1, REPEAT, part)
         return
     with masked(code, 0xFF), code.on_vector_with_scalars():
         for index in code.loop(count):
-            code.call("V", "vector_dup", to.plus_blocks(index).pointer("w", 1), source.get(index), 1, 1, 1, 8, 8)
+            code.call("V", "vector_dup", to.plus_blocks(index).pointer("w"), source.get(index), 1, 1, 1, 8, 8)
 
 
 def set_mask(code: Code, lanes: int | None) -> None:
@@ -131,8 +131,8 @@ def reduce(code: Code, name: str, to: Place, source: Place, count: int) -> None:
     with code.on("V"):
         for first in range(0, count, _WHOLE_BLOCKS):
             part = min(_WHOLE_BLOCKS, count - first)
-            output = to.plus(first * each).pointer("w", -(-part * each // 8))
-            code.call("V", name, output, source.plus(first * LANES).pointer("r", part * REPEAT), part, 1, 1, REPEAT)
+            output = to.plus(first * each).pointer("w")
+            code.call("V", name, output, source.plus(first * LANES).pointer("r"), part, 1, 1, REPEAT)
 
 
 def _merged(grid: Grid, views: list[View]) -> tuple[Grid, list[View]]:
@@ -159,14 +159,10 @@ def _loop_over(code: Code, grid: Grid, along: int, views: list[View], axis: int 
 
 
 def _call(code: Code, name: str, count: int, along: int, views: Sequence[View], scalar: object) -> None:
-    widest = max(size_of(view.place.dtype) for view in views)
     steps = [view.steps[along] if count > 1 else REPEAT for view in views]
     gaps = [view.gap for view in views]
     modes = ["rw" if name in _UPDATES else "w", "r", "r"]
-    pointers = []
-    for view, step, mode in zip(views, steps, modes, strict=False):
-        blocks = REPEAT * size_of(view.place.dtype) // widest
-        pointers.append(view.place.pointer(mode, (count - 1) * step + (blocks - 1) * view.gap + 1))
+    pointers = [view.place.pointer(mode) for view, mode in zip(views, modes, strict=False)]
     if len(views) == 3 and gaps[1:] == [1, 1] and (steps[1] - steps[2]) % (2 * REPEAT) == 0:
         code.read_together(views[1].place, views[2].place, count)
     if name == "vector_dup":  # it has the fields of a source, and ignores them
