@@ -2,7 +2,6 @@ import sys
 
 import pytest
 import torch
-from fake_cann.fixtures import card, toolkit  # noqa: F401 - fixtures
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
@@ -10,6 +9,7 @@ from torch.nn import functional as F
 
 import veritune
 import veritune.torch as vt
+from fake_cann.fixtures import card, toolkit  # noqa: F401 - fixtures
 from support import COMMAND, ROOT, cli_json, veritune_cli, write
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.torch import kernels, parity, sharded
@@ -213,6 +213,13 @@ def test_bad_arguments_are_refused():
     }.items():
         with pytest.raises(veritune.InputError, match=cause):
             call()
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("card")
+def test_tensors_on_a_card_stay_there():
+    done = veritune_cli(ROOT / "tests/fake_npu/train.py", command=[sys.executable])
+    assert done.stdout == "matched\n"
 
 
 @given(st.integers(16, 2**22))

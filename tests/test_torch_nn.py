@@ -8,6 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.torch import kernels, nn
@@ -192,6 +193,12 @@ def test_the_gradient_does_not_depend_on_what_was_expected_or_given_away():
         assert ours.cross_entropy(x, ids) == loss
     finally:
         torch.set_num_threads(threads)
+
+
+def test_a_checkpoint_holds_no_gradient(launches):
+    x, ids = segmentation()
+    assert_like(lambda *args: checkpoint(ours.cross_entropy, *args, use_reentrant=False), F.cross_entropy, x, ids)
+    assert [len(addresses) for addresses in launches] == [3, 3, 5]
 
 
 def test_a_loss_per_row_can_be_changed_in_place():

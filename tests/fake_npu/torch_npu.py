@@ -69,7 +69,8 @@ class NpuTensor(torch.Tensor):
         result = op(*host_args, **host_kwargs)
         if op._schema.is_mutable:
             return args[0]
-        return tree_map_only(torch.Tensor, cls if op.is_view else to_npu, result)
+        is_view = op.is_view and result.untyped_storage().data_ptr() == host_args[0].untyped_storage().data_ptr()
+        return cls(result) if is_view else to_npu(result)
 
 
 def to_npu(tensor):

@@ -53,6 +53,7 @@ def main():
     x, stray = to_npu(torch.zeros(16, CLASSES)), to_npu(torch.full((16,), CLASSES))
     for reduction in ("none", "sum", "mean"):
         assert vt.cross_entropy(x, stray, reduction, backend="ascend").host.isnan().all()
+    assert torch_npu.acl.aclrtSynchronizeStreamWithTimeout(1, 0) == 0, "a kernel strayed outside a tensor"
     print("matched")
 
 

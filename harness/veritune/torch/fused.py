@@ -46,7 +46,8 @@ class _Fused(torch.autograd.Function):
         ctx.save_for_backward(logits, target, weight)
         ctx.loss, ctx.formula, ctx.divisor, ctx.gradient = loss, formula, batch.divisor, None
         ctx.autocast = torch.is_autocast_enabled("cpu")
-        if loss.reduction == "none":
+        # Checkpointing and offloading use these hooks to hold nothing until backward, so no gradient is held either.
+        if loss.reduction == "none" or torch._C._autograd._top_saved_tensors_default_hooks(False):
             return batch.value()
         ctx.guess = _last_upstream.get(loss, 1.0)
         value, ctx.gradient = batch.value_and_gradient(ctx.guess)
@@ -58,21 +59,26 @@ class _Fused(torch.autograd.Function):
 
 
 def _gradient(ctx: Any, upstream: Tensor) -> Tensor:
-    logits, target, weight = ctx.saved_tensors
     gradient, ctx.gradient = ctx.gradient, None  # it is given away once, since its receiver may write to it
     is_batched = torch._C._functorch.is_legacy_batchedtensor(upstream) or arguments.is_transformed()
     if is_batched or torch.is_grad_enabled():
-        if ctx.formula is None:
-            return _backward_op(upstream, logits, target, weight, *ctx.loss)  # which refuses a further derivative
-        with torch.enable_grad(), torch.autocast("cpu", enabled=ctx.autocast):
-            value = ctx.formula(logits)
-        return torch.autograd.grad(value, logits, upstream, create_graph=torch.is_grad_enabled())[0]
-    if ctx.loss.reduction == "none":
-        return Batch(ctx.loss, logits, target, weight, ctx.divisor).value_and_gradient(upstream)[1]
-    scale = _last_upstream[ctx.loss] = upstream.item()
-    if gradient is not None and scale == ctx.guess:
-        return gradient
+        return _traceable_gradient(ctx, upstream)
+    scale: Tensor | float = upstream
+    if ctx.loss.reduction != "none":
+        scale = _last_upstream[ctx.loss] = upstream.item()
+        if gradient is not None and scale == ctx.guess:
+            return gradient
+    logits, target, weight = ctx.saved_tensors
     return Batch(ctx.loss, logits, target, weight, ctx.divisor).value_and_gradient(scale, gradient)[1]
+
+
+def _traceable_gradient(ctx: Any, upstream: Tensor) -> Tensor:
+    logits, target, weight = ctx.saved_tensors
+    if ctx.formula is None:
+        return _backward_op(upstream, logits, target, weight, *ctx.loss)  # which refuses a further derivative
+    with torch.enable_grad(), torch.autocast("cpu", enabled=ctx.autocast):
+        value = ctx.formula(logits)
+    return torch.autograd.grad(value, logits, upstream, create_graph=torch.is_grad_enabled())[0]
 
 
 def _checked_batch(logits: Tensor, target: Tensor, weight: Tensor | None, *fields: Any) -> Batch:

@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 
 from veritune import targets
+from veritune.checking.domain import Domain
 from veritune.errors import InputError
 from veritune.kernels import loader
 from veritune.kernels.kernel import Kernel
 from veritune.lang.graph import Extent
+from veritune.search.space import Config
 from veritune.store.results import Results
 from veritune.support.allocator import new_output
 from veritune.targets.base import Target
@@ -67,9 +69,15 @@ def load(request: Request, rows: int, backend: str, card: int | None = None) -> 
     target = target_of(backend, card)
     key = request, backend, card, None if target.any_rows else rows
     if (kernel := _loaded.get(key)) is None:
+        workload = request.workload(rows)
+
+        def suits(config: Config) -> bool:
+            """AKG's scheduled layouts, which have the narrow domain, touch bytes outside a card's own tensors."""
+            return card is None or target.domain(workload, config) > Domain.HALF_RANGE
+
         with _loading:
             kernel = _loaded[key] = _loaded.get(key) or loader.load(
-                request.workload(rows), target, Results(_results), target.any_rows, quiet=True
+                workload, target, Results(_results), target.any_rows, quiet=True, suits=suits
             )
     return kernel
 

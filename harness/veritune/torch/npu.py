@@ -28,10 +28,7 @@ def launch(kernel: Kernel, tensors: Sequence[Tensor]) -> None:
     """Queue the kernel on the current stream. PyTorch's allocator orders the reuse of memory on that stream too."""
     launcher, device, npu = cast(CardLauncher, kernel.launcher), tensors[0].device, torch.get_device_module("npu")
     if reason := launcher.why_not_direct():
-        raise InputError(
-            f"{kernel.origin} for {kernel.workload} cannot run on a card's own tensors, since {reason}. "
-            "Tune it again, or pass CPU tensors"
-        )
+        raise InputError(f"{kernel.workload} cannot run on a card's own tensors, since {reason}: pass CPU tensors")
     # The extra arrays hold temporaries too, so each launch has its own copy.
     arguments = [*map(_at_least_a_block, tensors), *(extra.clone() for extra in _extras(launcher, device))]
     with npu.device(device):

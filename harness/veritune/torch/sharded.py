@@ -128,6 +128,8 @@ def _refuse_second_derivative() -> None:
 
 
 def _run(op: str, backend: str, *tensors: Tensor, **attributes: Any) -> list[Tensor]:
+    if not tensors[0].is_cpu:
+        raise InputError(f"a sharded loss takes tensors on the CPU, not on {tensors[0].device}")
     arguments.check(tensors[0], None)
     return kernels.run(op, backend, tensors, **attributes)
 
