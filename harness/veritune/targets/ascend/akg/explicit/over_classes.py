@@ -47,10 +47,10 @@ class OverClasses:
         self.partial_pitch = stage.classes
 
     def emit(self) -> Code:
+        self.per_row.load()
         for tensor in self.stage.read if self.prefetch else ():
             if tensor.extent != Extent.ROWS:
                 self._move(True, tensor, self.tiles.first, self.chunks.first)
-        self.per_row.load()
         self.code.opened()
         self.per_row.widen()
         if self.chunked:

@@ -38,7 +38,7 @@ class OverRows:
 
     def emit(self) -> Code:
         code, stage = self.code, self.stage
-        streamed = [tensor for tensor in stage.read if tensor.extent != Extent.CLASSES]
+        streamed = [tensor for extent in (Extent.ROWS, Extent.FULL) for tensor in stage.read if tensor.extent == extent]
         for tensor in streamed if self.prefetch else ():
             self.move(True, tensor, self.walk.first)
         code.opened()

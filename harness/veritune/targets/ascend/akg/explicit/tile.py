@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 
 from veritune.lang.graph import Extent, Value
 from veritune.targets.ascend.akg.explicit import constants, vector
 from veritune.targets.ascend.akg.explicit.code import Code, Place, constant
+from veritune.targets.ascend.akg.explicit.order import in_order
 from veritune.targets.ascend.akg.explicit.vector import Grid, View
 
 KINDS = {Extent.FULL: "full", Extent.ROWS: "rows", Extent.CLASSES: "classes", Extent.SCALAR: "scalar"}
@@ -80,7 +80,7 @@ class _Evaluation:
 
     def run(self, sinks: Sequence[tuple[Value, Sink]], kept: Sequence[Value] = ()) -> None:
         roots = [*(value for value, _ in sinks), *kept]
-        order = self._order(roots)
+        order = in_order(roots, self._operands)
         self.uses.update([*roots, *(operand for value in order for operand in self._operands(value))])
         for value in order:
             if value not in self.known:
@@ -92,25 +92,6 @@ class _Evaluation:
 
     def _operands(self, value: Value) -> Sequence[Value]:
         return () if value in self.known else self.tile.operands(value)
-
-    def _order(self, roots: Sequence[Value]) -> list[Value]:
-        """The deepest operand comes first, so that few values wait in UB."""
-
-        @cache
-        def depth(value: Value) -> int:
-            return 1 + max(map(depth, self._operands(value)), default=0)
-
-        seen: dict[Value, None] = {}
-
-        def visit(value: Value) -> None:
-            if value not in seen:
-                for operand in sorted(self._operands(value), key=depth, reverse=True):
-                    visit(operand)
-                seen[value] = None
-
-        for root in roots:
-            visit(root)
-        return list(seen)
 
     def _is_borrowed(self, value: Value) -> bool:
         return value in self.known or value.op == "constant"
