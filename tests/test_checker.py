@@ -55,7 +55,7 @@ def test_a_right_op_that_cancels_needs_no_scale(name):
 
 
 def test_a_scale_that_is_not_finite_is_refused():
-    with pytest.raises(veritune.InputError, match="its scale for out is inf"):
+    with pytest.raises(veritune.InputError, match="infinite_scale: the scale for out is inf"):
         verify("infinite_scale")
 
 
@@ -129,6 +129,17 @@ def test_users_own_arrays_are_checked_and_give_the_shape():
     np.savez("short.npz", logits=logits)
     with pytest.raises(veritune.InputError, match="no array 'labels'"):
         veritune.verify("focalloss_grad", target="cpu", inputs="short.npz")
+
+
+def test_data_outside_a_kernels_domain_is_named(caplog):
+    logits, labels, _ = focal_inputs((64, 6))
+    logits[3, 2] = np.inf
+    np.savez("own.npz", logits=logits, labels=labels)
+    [warning] = veritune.verify("focal_loss", target="ascend-sim", inputs="own.npz").warnings
+    assert warning.startswith("outside the kernel's domain: logits[3, 2] is inf")
+    kernel = veritune.load("focal_loss", target="ascend-sim", shape=(64, 6), dtype="float32")
+    kernel(logits, labels)
+    assert warning in caplog.text and kernel.domain.words in warning
 
 
 def read(given=None, **arrays):

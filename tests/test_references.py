@@ -60,13 +60,8 @@ def test_references_give_the_known_answers(row):
         np.testing.assert_allclose(value[0], row[key], rtol=1e-6, atol=1e-30)
 
 
-IN_ASCEND_DOMAIN = [row for row in ROWS if np.abs(row["logits"]).max() <= 65504]
-TARGET_ROWS = [("cpu", row) for row in ROWS] + [("ascend-sim", row) for row in IN_ASCEND_DOMAIN]
-
-
-@pytest.mark.parametrize(
-    ("target", "row"), TARGET_ROWS, ids=lambda value: value if isinstance(value, str) else value["name"]
-)
+@pytest.mark.parametrize("target", ["cpu", "ascend-sim"])
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row["name"])
 def test_kernels_give_the_known_answers(target, row):
     for op, key, count in (
         ("focal_loss", "loss", 2),

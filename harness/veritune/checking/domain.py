@@ -50,7 +50,7 @@ class Domain(enum.IntEnum):
                 at = tuple(map(int, np.argwhere(~inside)[0]))
                 return (
                     f"outside the kernel's domain: {name}{list(at)} is {logits[at]:g} "
-                    f"({np.count_nonzero(~inside):,} such values in all), and the kernel is for {self.words}"
+                    f"({np.count_nonzero(~inside):,} in all), and the kernel is for {self.words}"
                 )
         return None
 
