@@ -128,6 +128,6 @@ def _require_finite_scales(workload: Workload, batch: Batch, results: Results) -
             bad = (bad.T & finite).T if has_rows(tensor) else bad & finite.all()
         if bad.any():
             raise InputError(
-                f"{workload.op.name}: the scale for {tensor.name} is {scale[bad][0]} where the result is {value[bad][0]:.7g}, "
-                "which would allow any error: make `scale` finite, or leave it out"
+                f"{workload.op.name}: the scale for {tensor.name} is {scale[bad][0]} where the result is "
+                f"{value[bad][0]:.7g}, which would allow any error: make `scale` finite, or leave it out"
             )
