@@ -1,6 +1,7 @@
 """Start two Ray nodes on loopback, tune a list there while killing a busy worker, then run its nightly."""
 
 import json
+import logging
 import os
 import secrets
 import subprocess
@@ -10,8 +11,10 @@ from unittest import mock
 
 # Keeps Ray on the loopback address. It must be set before Ray is imported.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+os.environ["RAY_raylet_start_wait_time_s"] = "180"  # noqa: SIM112 - other tests share the cores
 
 import psutil
+import ray
 from ray._private.node import Node
 from ray.cluster_utils import Cluster
 
@@ -23,6 +26,8 @@ from veritune.workers.local import Workers
 
 # Even with usage reports off, the head's dashboard asks cloud metadata servers where it is. It is not started.
 Node.start_api_server = lambda *args, **kwargs: None
+# The nodes only claim a card, so Ray finds no library to ask for its type.
+logging.getLogger("ray._private.accelerators.npu").disabled = True
 
 
 def busy_worker():
@@ -58,6 +63,7 @@ with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must 
         nightly = subprocess.run([*COMMAND, "nightly", *flags, "--accept"], capture_output=True, text=True, timeout=300)
         granted = visible_cards(cluster.address)
     finally:
+        ray.shutdown()
         cluster.shutdown()
 outcome = {"tuned": json.loads(tuned or "null"), "nightly": json.loads(nightly.stdout or "null")}
 print(json.dumps(outcome | {"killed": victim is not True, "cards": granted, "errors": errors + nightly.stderr}))

@@ -28,7 +28,6 @@ def brief_timing(monkeypatch):
         (finalists, "_REFERENCE_ROUNDS", 0),
         (finalists, "_RETAKES", 0),
         (slowdown, "ROUND_SECONDS", 0.02),
-        (slowdown, "_PATIENCE", 0),
         (timing_verdict, "ROUND_SECONDS", 0.02),
         (timing_verdict, "_GLANCE_SECONDS", 0.01),
     ):

@@ -1,6 +1,7 @@
 """`veritune tune`."""
 
 import shlex
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from veritune.cli.output import complain, console, print_fields, print_json, pri
 from veritune.cli.progress import LiveProgress
 from veritune.cli.saved import record_fields
 from veritune.errors import InputError, ToolchainError, VerituneError
+from veritune.measure.trial import Trial
 from veritune.nightly import shape_list
 from veritune.nightly.case import Case, CaseSettings, select, validate
 from veritune.store.results import Results
@@ -109,9 +111,30 @@ def _rejects_command(workload: Workload, target: Target, results: Results) -> st
     return f"veritune rejects {workload.flags()} {shlex.join(words)}"
 
 
+def _headline(result: TuneResult) -> str:
+    if result.interrupted:
+        return "Stopped early"
+    if result.record is None:
+        return "Nothing verified for"
+    if result.refused:
+        return "Nothing matched the record of"
+    return "Nothing beat the baseline for" if result.record.config == result.record.baseline_config else "Tuned"
+
+
+def _shared_fault(trials: list[Trial]) -> list[tuple[str, str]]:
+    kernels = {trial.code: trial.cause for trial in trials if trial.cause.startswith("wrong values")}
+    count = max(Counter(kernels.values()).values(), default=0)
+    if count < 2:
+        return []
+    return [("why", f"{count} different kernels are wrong in the same way, so look at the op and its reference")]
+
+
 def _summarise(out: Console, result: TuneResult, rejects_command: str) -> None:
-    ending = "Stopped early" if result.interrupted else "Tuned" if result.record else "Nothing verified for"
-    out.print(f"{ending} {result.workload} on {result.target}, in {result.seconds:.0f} s", style="bold", soft_wrap=True)
+    out.print(
+        f"{_headline(result)} {result.workload} on {result.target}, in {result.seconds:.0f} s",
+        style="bold",
+        soft_wrap=True,
+    )
     extras = {"resumed": result.resumed, "the same code as an earlier one": result.duplicates}
     trials = formatting.counts(result.trials) + (f" ({formatting.counts(extras)})" if any(extras.values()) else "")
     winner = result.refused or result.record
@@ -129,7 +152,7 @@ def _summarise(out: Console, result: TuneResult, rejects_command: str) -> None:
         )
     else:
         fields += [("for example", trial.cause) for trial in result.history if trial.cause][:1]
-        fields.append(("saved", "nothing"))
+        fields += [*_shared_fault(result.history), ("saved", "nothing")]
     if result.interrupted:
         fields.append(("to go on", "run the same command again"))
     print_fields(out, fields)
