@@ -60,7 +60,7 @@ class TileSpace(Space):
         """Also takes AKG's own string, as `dim`."""
         rest = {name if tiles.axis_of(name) else parsing.key(name): value for name, value in given.items()}
         tiling = tiles.from_config(rest)
-        if "dim" in rest and tiling:
+        if "dim" in rest and tiling and tiling != self.own:  # a default's own tiles give way
             raise InputError("give the tiles as a dim or as knobs, not as both")
         source = self.knobs[0].read(rest.pop("tiling", self.knobs[0].values[0]))
         if "dim" in rest:
