@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-import veritune
 from common import RESULTS, inputs
 from race import Action, Maker
+from veritune import targets
 from veritune.checking.compare import compare_outputs
+from veritune.kernels import loader
+from veritune.store.results import Results
 from veritune.support import native
 from veritune.support.allocator import address, new_output
 from veritune.workers.local import usable_cores
@@ -131,8 +133,11 @@ def _jax(task: Task) -> dict[str, Action]:
 
 
 def ours(task: Task) -> dict[str, Action]:
-    kernel = veritune.load(task.op, shape=task.shape, dtype=task.dtype, results=RESULTS)
-    return {kernel.origin: partial(kernel, *task.arrays())}
+    """The saved config, which may be another machine's, and the default. Tuning here would try both."""
+    workload, cpu = Workload.create(task.op, shape=task.shape, dtype=task.dtype), targets.select("cpu")
+    load, default = partial(loader.load, workload, cpu, Results(RESULTS), quiet=True), cpu.space(workload).defaults[0]
+    kernels = {"saved": load(), "default": load(suits=lambda config: config == default)}
+    return {name: partial(kernel, *task.arrays()) for name, kernel in kernels.items()}
 
 
 def floor(task: Task) -> dict[str, Action]:
