@@ -1,24 +1,40 @@
-"""Print the saved estimates of configs/ascend_goals.yaml, with the raw counts that explain each gain."""
+"""Print the table of docs/ascend.md from the committed records. Every time in it is an estimate.
+
+veritune tune configs/ascend_goals.yaml && python benchmarks/ascend_table.py
+"""
 
 from common import RESULTS, ROOT, shape_text, table_header, table_row
 from veritune import targets
 from veritune.nightly import shape_list
 from veritune.store.results import Results
-from veritune.support import formatting
+
+COUNTED = ("repeats", "dmas", "scalar_accesses")
 
 
 def main() -> None:
-    target, counted = targets.select("ascend-sim"), ("scalar_accesses", "dmas", "vector_instructions")
-    table_header("op", "shape", "dtype", "baseline", "tuned", "gain", "scalar accesses", "DMAs", "vector instructions")
-    for workload in filter(None, (case.workload for case in shape_list.read(ROOT / "configs" / "ascend_goals.yaml"))):
-        record = Results(RESULTS).find(workload, target)
-        assert record and record.estimate and record.baseline_estimate, f"tune {workload} first"
-        assert not record.staleness(target.fingerprint(workload)), f"{workload} is stale"
-        before, after = record.model_dump()["baseline_estimate"]["counts"], record.model_dump()["estimate"]["counts"]
-        times = (f"{time:.0f}" for time in (record.baseline_time_us, record.time_us))
-        counts = (f"{before[name]:,} to {after[name]:,}" for name in counted)
-        what = workload.op.name, shape_text(workload.shape), workload.dtype
-        table_row(*what, *times, formatting.ratio(record.speed_up), *counts)
+    table_header(
+        *("Op", "Shape", "Type", "Chip", "Times the floor", "us", "Vector pipe busy", "Baseline, us"),
+        *("Repeats", "DMAs", "Scalar accesses"),
+    )
+    for case in shape_list.read(ROOT / "configs" / "ascend_goals.yaml"):
+        assert case.workload
+        target = targets.select("ascend-sim", chip=case.settings.chip)
+        record = Results(RESULTS).find(case.workload, target)
+        assert record and not record.why_not_comparable(target.timing_version), f"tune {case.title} first"
+        stored = record.model_dump()
+        tuned, baseline = stored["estimate"], stored["baseline_estimate"]
+        counts = [
+            (f"{baseline['counts'][name]:,} to " if baseline else "") + f"{tuned['counts'][name]:,}" for name in COUNTED
+        ]
+        table_row(
+            *(f"`{case.workload.op.name}`", shape_text(case.workload.shape), case.workload.dtype),
+            case.settings.chip or "910",
+            f"**{tuned['times_floor']:.1f}**",
+            f"{record.time_us:.1f}",
+            f"{tuned['pipe_cycles']['V'] / tuned['cycles']:.0%}",
+            f"{record.baseline_time_us:,.0f}" if baseline else "none verifies",
+            *counts,
+        )
 
 
 if __name__ == "__main__":
