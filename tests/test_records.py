@@ -29,9 +29,10 @@ def only_case(*args, **options):
     return case | {"notes": " ".join(case["notes"])}
 
 
-# A measured time is given a margin that no load on the machine can close. benchmarks/nightly_noise.py measures 30%.
+# A measured time is given a wide margin, since tests share the cores. benchmarks/nightly_noise.py measures 30%.
 @pytest.mark.parametrize(("target", "rows", "before", "after"), [("ascend-sim", 16, 3, 4), ("cpu", 1024, 1, 12)])
-def test_an_op_edited_to_do_more_work_is_slower_until_it_is_accepted(target, rows, before, after):
+def test_an_op_edited_to_do_more_work_is_slower_until_it_is_accepted(target, rows, before, after, monkeypatch):
+    monkeypatch.setenv("VERITUNE_THREADS", "1")  # on a loaded machine, threads mostly wait for each other
     write_op("rounds.py", before)
     write("list.yaml", f"cases: [{{op: rounds.py, target: {target}, shape: [{rows}, 64], dtype: float32, trials: 1}}]")
     assert only_case("--accept")["status"] == "passed"
