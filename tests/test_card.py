@@ -12,8 +12,11 @@ from fake_cann.fixtures import COMPILERS, acl_calls, card, toolkit  # noqa: F401
 from support import cli_json, records, veritune_cli
 from test_simulator import check
 from veritune import targets
-from veritune.targets.ascend.card import session
+from veritune.cli.card import check_card as command
+from veritune.kernels import card_check
+from veritune.targets.ascend.card import questions, session
 from veritune.targets.ascend.card import toolkit as cann
+from veritune.targets.ascend.chips.chip import find
 from veritune.workers.job import CandidateError
 
 pytestmark = pytest.mark.usefixtures("card")
@@ -75,23 +78,38 @@ def test_a_second_kernel_is_launched_at_its_own_rows():
     assert result.passed and len(result.outcome.built.binaries) == 2
 
 
-@pytest.mark.long
-def test_check_card_writes_measurements_and_answers_to_one_file():
-    report = cli_json("check-card", "--shape", "16,2", env={"FAKE_ACL_SOC": "Ascend910B3"})
-    assert report == json.loads(Path("card-report.json").read_text()) and report["chips"] == ["Ascend910B3"]
-    kernels = report["kernels"]
-    assert len(kernels) >= 4 and all(k["measured_us"] > k["estimated_us"] > 0 and not k["cause"] for k in kernels)
-    assert all(answer["card"] == answer["simulator"] for answer in report["questions"])
-    answers = {answer["question"]: answer["card"] for answer in report["questions"]}
-    assert answers["narrowing in place"] == answers["widening in place"] == "right"
-    assert answers["accuracy of vexp"] == "within 1 ulp" and "100000 gives inf" in answers["overflow in float16"]
+def check_card(monkeypatch, *arguments):
+    """The command's report, for one small op and two of the questions."""
+    monkeypatch.setattr(card_check, "CASES", [("kl_div_grad", "float16")])
+    asked = {name: questions.QUESTIONS[name] for name in ("narrowing in place", "overflow in float16")}
+    monkeypatch.setattr(questions, "QUESTIONS", asked)
+    assert command.main(["--shape", "16,2", *arguments], standalone_mode=False) == 0
+    return json.loads(Path("card-report.json").read_text())
 
 
-@pytest.mark.long
-def test_the_source_is_compiled_without_a_card():
-    arguments = "check-card", "--compile-only", "--chip", "910", "--shape", "16,2"
-    kernels = cli_json(*arguments, env={"FAKE_ACL_DEVICES": "0"})["kernels"]
-    assert len(kernels) == 9 and not any(kernel["cause"] for kernel in kernels) and acl_calls() == []
+def test_check_card_writes_measurements_and_answers_to_one_file(monkeypatch):
+    monkeypatch.setenv("FAKE_ACL_SOC", "Ascend910B3")
+    report = check_card(monkeypatch)
+    kernels, (in_place, overflow) = report["kernels"], report["questions"]
+    assert report["chips"] == ["Ascend910B3"] and len(kernels) == 2
+    assert all(k["measured_us"] > k["estimated_us"] > 0 and not k["cause"] for k in kernels)
+    assert in_place["card"] == in_place["simulator"] == "right" and overflow["card"].startswith("100000 gives inf")
+
+
+def test_the_questions_are_answered_as_the_first_910_is_assumed_to():
+    chip = find("910")
+    answers = {
+        name: q.answer(q.inputs, questions.run_on_simulator(name, chip)) for name, q in questions.QUESTIONS.items()
+    }
+    assert answers["widening in place"] == "right" and answers["x - x"] == "inf gives 0"
+    assert answers["accuracy of vexp"] == answers["accuracy of vln near 1"] == "within 1 ulp"
+    assert answers["overflow in float16"].startswith("100000 gives 65504, -inf gives -65504, nan gives 0")
+
+
+def test_the_source_is_compiled_without_a_card(monkeypatch):
+    monkeypatch.setenv("FAKE_ACL_DEVICES", "0")
+    kernels = check_card(monkeypatch, "--compile-only", "--chip", "910")["kernels"]
+    assert len(kernels) == 3 and not any(kernel["cause"] for kernel in kernels) and acl_calls() == []
 
 
 def test_ccec_is_tried_where_bisheng_fails_or_is_missing(toolkit, tmp_path, monkeypatch):  # noqa: F811

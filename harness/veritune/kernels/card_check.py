@@ -12,7 +12,7 @@ from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
-_OPS = ("focal_loss", "focalloss_grad")
+CASES = [(op, dtype) for op in ("focal_loss", "focalloss_grad") for dtype in ("float16", "float32")]
 _QUESTION_SECONDS = 120
 
 
@@ -80,8 +80,7 @@ def compile_only(target: Ascend, shape: str) -> Iterator[Row]:
 
 def _cases(target: Ascend, shape: str) -> Iterator[tuple[Workload, list[Config]]]:
     """The default and the baseline stress different pipes, so together they test most of the cycle model."""
-    for op in _OPS:
-        for dtype in ("float16", "float32"):
-            workload = Workload.create(op, shape=shape, dtype=dtype)
-            space = target.space(workload)
-            yield workload, [space.defaults[0], space.baselines[0]]
+    for op, dtype in CASES:
+        workload = Workload.create(op, shape=shape, dtype=dtype)
+        space = target.space(workload)
+        yield workload, [space.defaults[0], space.baselines[0]]
