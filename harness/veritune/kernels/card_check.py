@@ -50,9 +50,8 @@ def compare(card: Ascend, shape: str) -> Iterator[Row]:
         measured = Evaluator(card, suite, workers).evaluate([trial.config for trial in simulated])
         for estimate, trial in zip(simulated, measured, strict=True):
             ratio = trial.time_us / estimate.time_us if trial.time_us and estimate.time_us else None
-            yield Row(
-                str(workload), trial.config, trial.cause, trial.time_us, estimate.time_us, ratio, estimate.warnings
-            )
+            shown = card.space(workload).applying(trial.config)
+            yield Row(str(workload), shown, trial.cause, trial.time_us, estimate.time_us, ratio, estimate.warnings)
 
 
 def ask(card: Ascend) -> Iterator[Answer]:
@@ -72,7 +71,10 @@ def compile_only(target: Ascend, shape: str) -> Iterator[Row]:
     """Both lowerings' source, and a kernel of the hand-written kind."""
     workers, question = Workers(), next(iter(questions.QUESTIONS))
     cases = [(workload, config) for workload, configs in _cases(target, shape) for config in configs]
-    jobs: list[tuple[str, Config, Job]] = [(str(w), config, target.build_job(w, config)) for w, config in cases]
+    jobs: list[tuple[str, Config, Job]] = [
+        (str(workload), target.space(workload).applying(config), target.build_job(workload, config))
+        for workload, config in cases
+    ]
     jobs.append((question, {}, Job(questions.compile_for_card, (question, target.chip), _QUESTION_SECONDS)))
     for (name, config, _), built in zip(jobs, workers.map(lambda case: workers.run(case[2]), jobs), strict=True):
         yield Row(f"{name} for the {target.chip.name}", config, built.cause if isinstance(built, Failure) else "")
