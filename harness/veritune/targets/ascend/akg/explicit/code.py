@@ -146,7 +146,7 @@ class Code:
         return sum(self._sizes.values())
 
     def take(self, kind: str, size: int, dtype: str = "float32") -> Place:
-        """Lend `size` bytes, rounded up to whole repeats so that no instruction needs a mask."""
+        """Lend `size` bytes, rounded up to whole repeats so that an instruction needs no mask."""
         name = next((name for name in self._free if self._kinds[name] == kind), None)
         if name is None:
             name = f"{kind}_{len(self._sizes)}"

@@ -94,7 +94,7 @@ class OverClasses:
             for columns in self.chunks.pieces(code):
                 tile = self._tile(rows, columns, later)
                 tile.evaluate([*totals.sinks(tile), *self._stores(tile, sweep.outputs, rows, columns)], known | factors)
-                if self.chunks.odd and columns.start is self.chunks.odd_start:
+                if self.chunks.odd and columns.start == self.chunks.odd_start:
                     for _ in code.when(less(0, self.slice)):  # every slice does the odd chunk, and the first counts it
                         totals.clear_sums()
             code.give_back(*factors.values())
@@ -176,8 +176,11 @@ class OverClasses:
             code.give_back(terms)
 
 
-def even_chunks(classes: int, most: int, slices: int, slice: Number) -> Walk:
-    """Even chunks of whole repeats, after an odd one that holds what is left: nothing, or at least one repeat."""
+def even_chunks(classes: int, most: int, slices: int, number: Number) -> Walk:
+    """Even chunks of whole repeats, after an odd one that holds what is left: nothing, or at least one repeat.
+
+    The even ones are those of slice `number`.
+    """
     if slices == 1:
         size = min(classes, rounded_up(-(-classes // -(-classes // most)), LANES))
         walk = Walk.over(0, classes, size)
@@ -188,7 +191,7 @@ def even_chunks(classes: int, most: int, slices: int, slice: Number) -> Walk:
     even = classes if classes % (count * slices * LANES) == 0 else classes - LANES
     size = even // (count * slices * LANES) * LANES
     odd = classes - count * slices * size
-    return Walk(0, odd, slice * (count * size) + odd, size, count)
+    return Walk(0, odd, number * (count * size) + odd, size, count)
 
 
 def _inputs(sweep: Sweep) -> set[object]:

@@ -14,7 +14,8 @@ _ROWS_WORTH_A_TRANSPOSE = 12
 class PerRow:
     def __init__(self, code: Code, stage: Stage, first_row: Number, rows: int, tiles: Walk) -> None:
         self._code, self._stage, self._first_row, self._rows = code, stage, first_row, rows
-        self._aligned = tiles.odd + tiles.size * tiles.count == tiles.largest or not (tiles.odd % 8 or tiles.size % 8)
+        is_one_tile = tiles.largest == rows
+        self._aligned = is_one_tile or (tiles.odd % 8 == 0 and tiles.size % 8 == 0)  # each tile starts on a block
         self._inputs = [tensor for tensor in stage.read if tensor.extent == Extent.ROWS]
         self._outputs = [tensor for tensor in stage.written if tensor.extent == Extent.ROWS]
         self._floats = {tensor.name: self._take("float32") for tensor in self._inputs + self._outputs}

@@ -44,16 +44,15 @@ class Form:
 
 
 class Strip(Tile):
-    """`rows` by `classes`. `fetch` supplies inputs, and `ids` are the rows' class ids, less `first_class`."""
+    """`rows` by `classes`. Its kernel sets `fetch`, which supplies inputs, and `class_id`, a row's id in this tile."""
 
     def __init__(self, code: Code, form: Form, rows: int, classes: int) -> None:
         self.code, self.form, self.rows, self.classes = code, form, rows, classes
         self.pitch, self.width = form.pitch(classes), rounded_up(classes, form.unit)
         self.grid = (-(-rows // form.group), self.width // form.lanes)
         self.fetch: Callable[[Value], Place]
-        self.fetched: dict[
-            Value, Callable[[], None]
-        ] = {}  # inputs that are read where they landed, and what frees them
+        # Inputs that are read where they landed, and what to do once they have been.
+        self.fetched: dict[Value, Callable[[], None]] = {}
         self.class_id: Callable[[Number], Number]
 
     def elements(self, extent: Extent) -> int:
@@ -63,13 +62,12 @@ class Strip(Tile):
     def view(self, place: Place, extent: Extent) -> View:
         """A per-row operand has a block for each row."""
         pitch = self.pitch // 8
-        if self.form.group == 1:
-            steps, gap = {Extent.FULL: ((pitch, 8), 1), Extent.ROWS: ((1, 0), 0), Extent.CLASSES: ((0, 8), 1)}[extent]
-        else:
-            steps, gap = {Extent.FULL: ((8 * pitch, 1), pitch), Extent.ROWS: ((8, 0), 1), Extent.CLASSES: ((0, 1), 0)}[
-                extent
-            ]
-        return View(place, steps, gap)
+        eight_rows = self.form.group == 8
+        if extent == Extent.FULL:
+            return View(place, (8 * pitch, 1), gap=pitch) if eight_rows else View(place, (pitch, 8))
+        if extent == Extent.ROWS:
+            return View(place, (8, 0)) if eight_rows else View(place, (1, 0), gap=0)
+        return View(place, (0, 1), gap=0) if eight_rows else View(place, (0, 8))
 
     def operands(self, value: Value) -> Sequence[Value]:
         return operands(value)
