@@ -136,11 +136,14 @@ def repeat_command(suite: Suite, target: Target, config: Config, kernel_flags: S
 
 
 def choices(evaluator: Evaluator, given: Mapping[str, object] | None, saved: Record | None) -> list[Hint]:
-    """The configs that may be verified, in order. A given or saved config never falls back."""
+    """The configs that may be verified, in order. A given or saved config never falls back to other values."""
     workload, target = evaluator.workload, evaluator.target
     space = target.space(workload)
     if given is not None:
-        return [Hint(space.check(given), "the given config")]
+        # A dim names no scheduler, and each builds other tiles, so it is tried under every default.
+        starts: list[Config] = list(space.defaults) if "dim" in given else [{}]
+        configs = [space.check({**start, **given}) for start in starts]
+        return [Hint(config, "the given config") for at, config in enumerate(configs) if config not in configs[:at]]
     if saved is None:
         return [Hint(config, "a default config, since none is saved") for config in space.defaults]
     return [Hint(saved.config_in(space), "the saved config")]
