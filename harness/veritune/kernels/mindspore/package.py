@@ -58,16 +58,17 @@ def _for_cpu(name: str, results: dict[str, VerifyResult], context: dict[str, Any
             "input_count": len(workload.signature.inputs),
         }
     context = context | {"directions": directions}
-    source = {"main.cc": _render("cpu.cc.j2", context)}
+    source: Files = {"main.cc": _render("cpu.cc.j2", context)}
     library = native.compile_shared(source, ["-std=c++17", "-O2", "main.cc", "-ldl"])
     if isinstance(library, str):
         raise ToolchainError(f"cannot build MindSpore's entry points:\n{library[:800]}")
-    return {f"{name}.py": _render("cpu.py.j2", context), f"{name}_aot.so": library} | kernels
+    return {f"{name}.py": _render("cpu.py.j2", context), f"{name}_aot.so": library, **kernels}
 
 
 def _for_ascend(name: str, results: dict[str, VerifyResult], context: dict[str, Any]) -> Files:
     sources: Files = {}
-    directions, constants = {}, {}
+    directions = {}
+    constants: dict[str, Any] = {}
     for direction, result in results.items():
         workload = result.suite.workload
         assert result.outcome.built is not None
@@ -90,7 +91,7 @@ def _for_ascend(name: str, results: dict[str, VerifyResult], context: dict[str, 
             "launches": launches,
         }
     archive = io.BytesIO()
-    np.savez(archive, **constants)  # type: ignore[arg-type]
+    np.savez(archive, **constants)
     context = context | {"directions": directions}
     return sources | {
         f"{name}.py": _render("ascend.py.j2", context),
