@@ -9,5 +9,6 @@ cases:
   - {op: [focalloss_grad, focalloss_ad, focal_loss], shape: [256, 65536], trials: 16}
   - {op: focalloss_grad, shape: [8, 8732, 6], dtype: float32, labels: onehot, gamma: 2.5}
   # As `veritune.torch` calls them.
-  - {op: [softmax_xent, softmax_xent_grad], shape: [256, 65536], dtype: float32, labels: index, label_dtype: int64}
-  - {op: [focal_loss, focalloss_grad], shape: [8, 8732, 6], dtype: float32, labels: index, label_dtype: int64}
+  - {op: focal_step, shape: [256, 50257], dtype: bfloat16, row_dtype: float32, gamma: 0, labels: index, label_dtype: int64}
+  - {op: focal_step, shape: [4096, 1000], dtype: float32, gamma: 0, labels: index, label_dtype: int64}
+  - {op: focal_step, shape: [8, 8732, 6], dtype: float32, labels: index, label_dtype: int64}
