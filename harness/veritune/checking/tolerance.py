@@ -6,8 +6,8 @@ import numpy as np
 
 RTOL = {"float16": 2e-3, "bfloat16": 8e-3, "float32": 1e-4}
 # float16: its smallest step. The others: a p under the smallest normal number, 2**-126, may be flushed to zero, and a
-# loss scale of 2**16 and weights of up to 2**14 then multiply what was lost.
-UNDERFLOW_FLOOR = {"float16": 2.0**-24, "bfloat16": 2.0**-96, "float32": 2.0**-96}
+# pair of large factors, such as a loss scale and a weight, then multiplies what was lost by up to 2**36.
+UNDERFLOW_FLOOR = {"float16": 2.0**-24, "bfloat16": 2.0**-90, "float32": 2.0**-90}
 
 
 @dataclass(frozen=True)
