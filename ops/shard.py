@@ -38,8 +38,7 @@ def focal_grad(
     x: Value, labels: Value, top: Value, log_total: Value, w_sum: Value, grad: Value, *, gamma: float
 ) -> Value:
     log_p = x - top - log_total
-    root = vt.exp(log_p * 0.5)  # p itself could underflow before two large factors lift it again
-    return (vt.weighted(labels, slope(log_p, gamma)) - root * w_sum * root) * grad
+    return (vt.weighted(labels, slope(log_p, gamma)) - vt.exp(log_p) * w_sum) * grad
 
 
 def statistics_reference(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -18,6 +18,7 @@ from veritune.workloads.workload import Workload
 
 SCALE_FRACTION = 1e-5
 _ROUNDING = 2.0**-24
+_SMALLEST_NORMAL = 2.0**-126
 _FEW = 16
 _LANES = 8
 _MOST_IN_P = 2e-5  # a fifth of 1 - p at p = 0.9999, so that zeros cannot pass there
@@ -49,8 +50,9 @@ class Conditioning:
         with np.errstate(all="ignore"):
             exact, scales = zip(*expect(self.workload, batch), strict=True)
             stated = [SCALE_FRACTION * _finite(scale) for scale in scales]
+            flushed = self._lifted_underflow(batch, exact)
             if not any(self._probed):
-                return stated
+                return list(map(np.add, stated, flushed))
             rng = np.random.default_rng(seed)
             others = [name for name in self._floats if name != op.labels]
             labels = [op.labels] if op.labels and self.workload.labels == "dense" else []
@@ -63,12 +65,24 @@ class Conditioning:
                 if op.scale is not None:
                     slack = np.minimum(slack, stated[position] * max(1, self._lost / SCALE_FRACTION))
                 slacks.append(slack + of_labels[position] if probed else stated[position])
-            return slacks
+            return list(map(np.add, slacks, flushed))
 
     @property
     def _lost(self) -> float:
         """The most that a softmax's total may lose of its small terms."""
         return _lost_in_total(self.workload.classes) if self._has_total or any(self._is_softmax) else 0.0
+
+    def _lifted_underflow(self, batch: Batch, exact: Sequence[np.ndarray]) -> list[np.ndarray | float]:
+        """An exponential may be flushed to 0, and a row's own factors, such as a loss scale, multiply what was lost."""
+        lost: np.ndarray | float = _FEW * _SMALLEST_NORMAL if self._exponents else 0.0
+        for name in self._floats if self._exponents else ():
+            if name not in self._exponents:
+                size, extent = _finite(np.abs(batch[name])), self._arguments[name].extent
+                if Extent.CLASSES in extent:
+                    size = size.sum(axis=-1) if name == self.workload.op.labels else size.max(axis=-1)
+                lost = lost * np.maximum(size, 1)
+        outputs = zip(exact, self.workload.signature.outputs, strict=True)
+        return [(np.ones_like(value).T * lost).T if has_rows(tensor) else 0.0 for value, tensor in outputs]
 
     def _study(self, pilot: Batch) -> None:
         """Find the inputs that `p` is made from, by what factor, and the outputs that a common offset leaves alone."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 RTOL = {"float16": 2e-3, "bfloat16": 8e-3, "float32": 1e-4}
-# float16: its smallest step. The others: a p under the smallest normal number, 2**-126, may be flushed to zero, and a
-# pair of large factors, such as a loss scale and a weight, then multiplies what was lost by up to 2**36.
-UNDERFLOW_FLOOR = {"float16": 2.0**-24, "bfloat16": 2.0**-90, "float32": 2.0**-90}
+# float16: its smallest step. The others: the smallest normal number over float32's epsilon, below which flushing an
+# intermediate result to zero can cost relative accuracy.
+UNDERFLOW_FLOOR = {"float16": 2.0**-24, "bfloat16": 2.0**-103, "float32": 2.0**-103}
 
 
 @dataclass(frozen=True)
