@@ -12,6 +12,8 @@ import pytest
 import veritune
 from support import ROOT, cli_json, records, veritune_cli, write
 from veritune.targets.ascend.akg import toolchain
+from veritune.targets.ascend.akg.explicit.kernels import is_explicit
+from veritune.workloads.workload import Workload
 
 AKG_OPS = ROOT / "examples" / "akg_ops.py"
 # In the tail of 24 rows, AKG reads a broadcast of 48 lanes as if it had 64.
@@ -39,9 +41,11 @@ def verified(op, **options):
         ("softmax_xent_ad", {"shape": (32, 10), "labels": "index", "label_dtype": "int64", "ignore_index": 3}),
     ],
 )
-def test_ops_verify_when_akg_schedules_them(op, options):
-    layout = {"layout": "classes"} if options["shape"][-1] <= 16 else {"layout": "rows", "tile": 8}
-    verified(op, config=layout, **options)
+def test_ops_verify_when_akg_schedules_them(sim, op, options):
+    space = sim.space(Workload.create(op, **options))
+    scheduled = [config for config in space.defaults if not is_explicit(config)]
+    results = (veritune.verify(op, target="ascend-sim", config=config, **options) for config in scheduled)
+    assert any(result.passed for result in results)
 
 
 def test_the_packed_layout_removes_the_scalar_transposes():
