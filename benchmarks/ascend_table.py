@@ -32,7 +32,7 @@ def main() -> None:
             f"**{tuned['times_floor']:.1f}**",
             f"{record.time_us:.1f}",
             f"{tuned['pipe_cycles']['V'] / tuned['cycles']:.0%}",
-            f"{record.baseline_time_us:,.0f}" if baseline else "none verifies",
+            f"{record.baseline_time_us:,.0f}" if baseline else "none verifies" if record.search else "not run",
             *counts,
         )
 
