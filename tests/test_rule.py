@@ -1,6 +1,7 @@
 """The inputs of a check and its rule, on results that need no compiler."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -110,9 +111,12 @@ def torch_sigmoid_focal(torch, x, y, gamma):
         ("sigmoid_focal_step", torch_sigmoid_focal, (3000, 6), 2),
     ],
 )
-def test_pytorchs_float32_autograd_passes(op, formula, shape, gamma):
+def test_pytorchs_float32_autograd_passes(op, formula, shape, gamma, request):
     import torch
 
+    # On one thread, so that PyTorch's results are the same on every run.
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     suite = Suite(Workload.create(op, shape=shape, dtype="float32", gamma=gamma), 0, Domain.MASKED)
     for data in map(suite.load, suite.names()):
         x, y, grad = map(torch.tensor, data.inputs)
