@@ -74,6 +74,17 @@ def expand_power(base: Value, exponent: float, fraction: Value | None = None) ->
     return half * half
 
 
+def whole_power(base: Value, exponent: float) -> Value:
+    """For a whole exponent of either sign."""
+    product = expand_power(base, abs(exponent))
+    return product if exponent > 0 else 1 / product
+
+
+def expm1_near_zero(x: Value) -> Value:
+    """The Taylor series, which is as exact as float32 within +-0.25."""
+    return x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
+
+
 def substitute(root: Value, replacements: dict[Value, Value]) -> Value:
     new = dict(replacements)
     for value in ordered([root], stop=lambda value: value in replacements):

@@ -194,8 +194,7 @@ def _expand(value: Value, scatter: bool) -> Value:
         case Value("power", (base,)):
             return _power(base, value.number)
         case Value("expm1", (x,)):
-            series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720))))))
-            return _select(_negative(abs(x) - 0.25), series, exp(x) - 1)
+            return _select(_negative(abs(x) - 0.25), rewrites.expm1_near_zero(x), exp(x) - 1)
         case Value("log1p", (x,)):
             rounded = x + 1
             lost = x - (rounded - 1)
@@ -205,7 +204,6 @@ def _expand(value: Value, scatter: bool) -> Value:
 
 def _power(base: Value, exponent: float) -> Value:
     if exponent % 1 == 0:
-        whole = rewrites.expand_power(base, abs(exponent))
-        return whole if exponent > 0 else 1 / whole
+        return rewrites.whole_power(base, exponent)
     result = exp(log(maximum(base, _TINY)) * exponent)
     return result if exponent > 1 else node("keep", result, _negative(-base))

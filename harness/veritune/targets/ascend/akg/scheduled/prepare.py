@@ -65,8 +65,7 @@ def _expand(value: Value, ignore_index: int, derived: bool) -> Value:
         case Value("power", (base,)):
             return _power(base, value.number)
         case Value("expm1", (x,)):
-            r = minimum(maximum(x, -0.25), 0.25)
-            series = r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720))))))
+            series = rewrites.expm1_near_zero(minimum(maximum(x, -0.25), 0.25))
             return with_slope(where(abs(x) < 0.25, series, exp(x) - 1), x, exp(x))
         case Value("log1p", (Value("exp", (Value("neg", (Value("abs"),)),)) as x,)):
             # For x in [0, 1], a lower bound takes over where 1 + x would round: no select is needed.
@@ -82,8 +81,7 @@ def _power(base: Value, exponent: float) -> Value:
     if exponent == 0:
         return base**0
     if exponent % 1 == 0:
-        whole = rewrites.expand_power(base, abs(exponent))
-        return whole if exponent > 0 else 1 / whole
+        return rewrites.whole_power(base, exponent)
 
     def plain(power: float) -> Value:
         result = exp(log(maximum(base, _TINY)) * power)
