@@ -19,6 +19,7 @@ import mutant_ops
 from common import table_header, table_row
 from veritune import InputError, Op, targets
 from veritune.checking.suite import Suite
+from veritune.measure.evaluator import Evaluator
 from veritune.search.space import Config
 from veritune.targets.base import Built, Target
 from veritune.workers.job import Failure, Job
@@ -27,16 +28,19 @@ from veritune.workloads.workload import Workload
 
 F32 = {"dtype": "float32"}
 # The target, the op, its options, how many mutants of its program, and how many of each kind for its CCE.
+# The checker's inputs were chosen against cpu mutants of other ops than these, so choose no input to suit these.
 ORIGINALS: list[tuple[str, str, dict[str, Any], int, int]] = [
+    ("cpu", "focalloss_labels_grad", {"shape": (472, 6), **F32}, 60, 0),
+    ("cpu", "focal_alpha_loss", {"shape": (472, 6)}, 70, 0),
+    ("cpu", "focal_alpha_ad", {"shape": (300, 21), **F32, "gamma": 2.5}, 80, 0),
+    ("cpu", "sigmoid_focal_ad", {"shape": (472, 6), **F32}, 110, 0),
+    ("cpu", "sigmoid_focal_terms", {"shape": (472, 6), "dtype": "bfloat16"}, 70, 0),
+    ("cpu", "softmax_xent", {"shape": (100, 81), **F32}, 40, 0),
+    ("cpu", "softmax_xent_ad", {"shape": (472, 6)}, 50, 0),
+    ("cpu", "smoothed_focal_loss", {"shape": (472, 12), **F32, "gamma": 0.5, "smoothing": 0.1}, 80, 0),
+    ("cpu", "kl_div_grad", {"shape": (472, 6), **F32}, 20, 0),
     ("ascend-sim", "focalloss_grad", {"shape": (1000, 6)}, 25, 7),
-    ("cpu", "focalloss_grad", {"shape": (472, 6), **F32}, 110, 0),
-    ("cpu", "sigmoid_focal_grad", {"shape": (472, 6), **F32}, 130, 0),
     ("ascend-sim", "softmax_xent_grad", {"shape": (100, 81), **F32}, 20, 5),
-    ("cpu", "focalloss_ad", {"shape": (472, 6)}, 80, 0),
-    ("cpu", "sigmoid_focal_loss", {"shape": (472, 6), "dtype": "bfloat16"}, 70, 0),
-    ("cpu", "focal_loss", {"shape": (472, 6), **F32, "gamma": 0.5}, 80, 0),
-    ("cpu", "focal_alpha_grad", {"shape": (300, 21), **F32, "gamma": 2.5}, 70, 0),
-    ("cpu", "kl_div", {"shape": (472, 6), **F32}, 30, 0),
     ("ascend-sim", "focal_loss", {"shape": (1000, 6), **F32}, 25, 5),
 ]
 SEEDS = 20
@@ -95,21 +99,24 @@ def measure(
         assert not isinstance(result, Failure), f"{right}: {result}"
         return result
 
+    def suite(workload: Workload, seed: int) -> Suite:
+        return Evaluator(target, Suite(workload, seed), workers).suite_for(config)
+
     rng, config = np.random.default_rng(seed), target.space(right).defaults[0]
-    build, domain = target.build_job(right, config), target.domain(right, config)
+    build = target.build_job(right, config)
     original = run(build)
     mutants = list(itertools.islice(of_program(target, right, config, rng), counts[0]))
     mutants += of_cce(target, right, original, counts[1], rng) if counts[1] else []
-    checks = [(Suite(mutant.workload, seed, domain), mutant.job) for mutant in mutants]
+    checks = [(suite(mutant.workload, seed), mutant.job) for mutant in mutants]
     findings = run(Job(mutant_judge.judge, (target, right, config, original, checks), 0, build.preload))
-    suites = [Suite(right, seed + number, domain) for number in range(SEEDS)]
+    suites = [suite(right, seed + number) for number in range(SEEDS)]
     alarms = run(Job(mutant_judge.false_alarms, (target, suites, config, original), 0))
     return [(mutant, found[0], found[1]) for mutant, found in zip(mutants, findings, strict=True) if found], alarms
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="chooses the mutants, and seeds their checks")
+    parser.add_argument("--seed", type=int, default=1, help="chooses the mutants, and seeds their checks")
     parser.add_argument("--target", help="only this target")
     options = parser.parse_args()
     tally: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
@@ -124,7 +131,7 @@ def main() -> None:
         print(f"{right} on {name}: {len(findings)} mutants, {harmful} harmful; {flagged} false alarms", flush=True)
         for mutant, harms, caught in findings:
             counted = harms and mutant.is_judged
-            tally[name, mutant.kind].update(
+            tally[name, mutant.kind] += Counter(
                 made=1, harmful=counted, caught=counted and caught, others=caught and not counted
             )
             if counted and not caught:

@@ -95,6 +95,13 @@ def torch_focal(torch, x, y, gamma):
     return -(y * (1 - log_p.exp()) ** gamma * log_p).sum(-1)
 
 
+def torch_focal_with_plain_sums(torch, x, y, gamma):
+    """The backward of `log_softmax` adds a row's labels in one run, which is not stable for 50,000 smoothed ones."""
+    shifted = x - x.detach().amax(-1, keepdim=True)
+    log_p = (shifted - shifted.exp().sum(-1, keepdim=True).log()).masked_fill(y == 0, 0)
+    return -(y * (1 - log_p.exp()) ** gamma * log_p).sum(-1)
+
+
 def torch_sigmoid_focal(torch, x, y, gamma):
     entropy = torch.nn.functional.binary_cross_entropy_with_logits(x, y, reduction="none")
     miss = torch.sigmoid(x) * (1 - y) + torch.sigmoid(-x) * y
@@ -102,22 +109,23 @@ def torch_sigmoid_focal(torch, x, y, gamma):
 
 
 @pytest.mark.parametrize(
-    ("op", "formula", "shape", "gamma"),
+    ("op", "formula", "shape", "gamma", "labels"),
     [
-        ("focal_step", torch_focal, (3000, 6), 2),
-        ("focal_step", torch_focal, (3000, 2), 0),
-        ("focal_step", torch_focal, (400, 81), 1),
-        ("focal_step", torch_focal, (17, 50257), 0),
-        ("sigmoid_focal_step", torch_sigmoid_focal, (3000, 6), 2),
+        ("focal_step", torch_focal, (3000, 6), 2, "dense"),
+        ("focal_step", torch_focal, (3000, 2), 0, "dense"),
+        ("focal_step", torch_focal, (400, 81), 1, "dense"),
+        ("focal_step", torch_focal, (17, 50257), 0, "onehot"),
+        ("focal_step", torch_focal_with_plain_sums, (17, 50257), 0, "dense"),
+        ("sigmoid_focal_step", torch_sigmoid_focal, (3000, 6), 2, "dense"),
     ],
 )
-def test_pytorchs_float32_autograd_passes(op, formula, shape, gamma, request):
+def test_pytorchs_float32_autograd_passes(op, formula, shape, gamma, labels, request):
     import torch
 
     # On one thread, so that PyTorch's results are the same on every run.
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)
-    suite = Suite(Workload.create(op, shape=shape, dtype="float32", gamma=gamma), 0, Domain.MASKED)
+    suite = Suite(Workload.create(op, shape=shape, dtype="float32", gamma=gamma, labels=labels), 0, Domain.MASKED)
     for data in map(suite.load, suite.names()):
         x, y, grad = map(torch.tensor, data.inputs)
         loss = formula(torch, x.requires_grad_(), y, gamma)
@@ -141,6 +149,35 @@ def test_hard_inputs_hold_every_kind_of_row_but_those_skipped():
     assert {-np.inf, -1e9, np.finfo("f4").min, np.finfo("f4").max} <= set(x.flat) and not y[np.isneginf(x)].any()
     assert {0, 65536} <= set(grad) and ((grad > 0) & (grad < 2e-7)).any()
     assert kinds_in(hard_set(skip_rows=("no-label", "ties"))) == set(KINDS) - {"no-label", "ties"}
+
+
+def with_near_ties_made_exact(x):
+    top = x.max(axis=1, keepdims=True)
+    return np.where(top - x < 1e-3, top, x)
+
+
+@pytest.mark.parametrize(
+    ("op", "distorted"),
+    [
+        ("focal_loss", lambda x: np.where(np.abs(x) < 1e-3, 0, x)),
+        ("focal_loss", with_near_ties_made_exact),
+        ("focalloss_grad", lambda x: x + np.float32(1e-3)),  # it rounds unevenly only across a power of two
+        ("sigmoid_focal_loss", lambda x: np.where(x.max(axis=1, keepdims=True) < -9.2, 2 * x, x)),
+    ],
+)
+def test_a_fault_that_needs_a_rare_kind_of_logits_shows(op, distorted):
+    workload = Workload.create(op, shape=(2000, 6), dtype="float32")
+    data = Suite(workload, 0, Domain.HALF_RANGE).load("hard-0")
+    [result] = InputSet.of(workload, [distorted(data.inputs[0]), *data.inputs[1:]]).expected
+    assert judged(data, [result.astype(np.float32)]).mismatches >= 5
+
+
+def test_a_small_shape_also_gets_many_rows_where_its_kernel_takes_any():
+    def sets(shape):
+        return Suite(Workload.create("focal_loss", shape=shape), 0, more_rows=True).names()
+
+    assert sets((8, 59, 6)) == ["hard-0", "hard-1", "typical", "rows-21845"]
+    assert sets((8, 8732, 6)) == ["hard-0", "hard-1", "typical"]
 
 
 @pytest.mark.parametrize("domain", [Domain.HALF_RANGE, Domain.MASKED])

@@ -18,13 +18,14 @@ from veritune.workloads.workload import Workload
 # comes up in every lane of a vector.
 LOGIT_KINDS = (
     *("wide", "margin", "unit", "high", "margin", "tie", "low", "sure", "negative", "margin", "saturated", "offset"),
-    *("flat", "margin", "extreme", "sure", "plain"),
+    *("flat", "margin", "extreme", "sure", "plain", "untrained", "close"),
 )
 _LABEL_KINDS = ("one", "last", "soft", "several", "none", "one", "weighted", "negative", "smoothed")
 _VALUE_KINDS = ("plain", "zero", "plain", "mean", "one", "scaled", "plain", "any size", "margin", "tie", "scaled")
 _MASK_KINDS = ("", "", "", "-inf", "", "-1e9", "", "", "lowest", "", "", "nan", "")
 _LARGEST_GAP = 1e18  # between a labelled logit and its row's largest: its square, and a gradient's factors, must fit
 _MASK = 1e9
+_SURE = 18  # the margin beyond which p rounds to 1
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -118,18 +119,30 @@ class Draw:
         values[at["flat"]] = rng.choice([-30, 0], (len(at["flat"]), 1))
         offsets = rng.uniform(-1, 1, (len(at["offset"]), 1)) * min(reach, 60000)
         values[at["offset"]] = offsets + 20 * values[at["offset"]]
+        # Across a power of two the spacing of floats changes, so a rounding there does not move a whole row alike.
+        rows = at["offset"][1::2]
+        powers = 2 ** np.floor(self._evenly(rows, 3, np.log2(min(reach, 60000))))
+        values[rows] = (powers * self._signs(len(rows)))[:, None] + rng.standard_normal((len(rows), classes))
+        rows = at["untrained"]
+        values[rows] *= 10 ** self._evenly(rows, -5, -1)[:, None]
 
         # One class leads all the others together by a margin, from a toss-up to where p rounds to 1, and far beyond.
-        for kind, low, high in (("margin", -1, 18), ("saturated", 18, 120)):
+        for kind, low, high in (("margin", -1, _SURE), ("saturated", _SURE, 120)):
             rows = at[kind]
             values[rows] *= rng.uniform(0.2, 2, (len(rows), 1))
             rest = np.log(np.exp(values[rows]).sum(axis=1))
             values[rows, rng.integers(classes, size=len(rows))] = rest + self._evenly(rows, low, high)
 
-        # The same for a sigmoid: one class is far above 0, and all the others far below.
+        # The same for a sigmoid: all classes are far below 0, but for one far above it in rows that are no background.
         rows = at["sure"]
-        values[rows] = -np.abs(values[rows]) - self._evenly(rows, 0, 18)[:, None]
-        values[rows, rng.integers(classes, size=len(rows))] *= -1
+        values[rows] = -np.abs(values[rows]) - self._evenly(rows, 0, _SURE)[:, None]
+        values[rows, rng.integers(classes, size=len(rows))] *= np.where(np.arange(len(rows)) % 3 == 1, 1, -1)
+
+        # A runner-up is just behind the largest.
+        rows = at["close"]
+        gaps = 10 ** self._evenly(rows, -5, -1)
+        runner_up = (values[rows].argmax(axis=1) + rng.integers(1, max(classes, 2), size=len(rows))) % classes
+        values[rows, runner_up] = values[rows].max(axis=1) - gaps
 
         rows = at["tie"]
         tops, first = values[rows].max(axis=1), rng.integers(classes, size=len(rows))
@@ -152,8 +165,9 @@ class Draw:
         rng, classes, workload = self.rng, self.workload.classes, self.workload
         ids = rng.integers(classes, size=self.rows)
         at = self._kinds(_LABEL_KINDS, self.rows if self.hard else 0)
-        if self.hard and logits is not None:  # a trained model is mostly right
-            ids = np.where(rng.random(self.rows) < 0.6, logits.astype(np.float32).argmax(axis=1), ids)
+        if self.hard and logits is not None:
+            ids, background = self._as_predicted(ids, logits.astype(np.float32))
+            at["none"] = np.union1d(at["none"], background)
         ids[at["last"]] = classes - 1  # it lies in a vector's tail
         if workload.labels == "index":
             ids[at["none"]] = -1 if sliced else workload.ignore_index or 0
@@ -175,7 +189,19 @@ class Draw:
             labels[at["soft"]] = soft / soft.sum(axis=1, keepdims=True)
             rows = at["smoothed"][::2]
             labels[rows] = 0.9 * labels[rows] + 0.1 / classes
+            rows = at["smoothed"][1::4]  # mixup, from an even share to a slight one
+            shares = 0.5 + 0.5 * 10 ** self._evenly(rows, -5, 0)
+            labels[rows] *= shares[:, None]
+            labels[rows, rng.integers(classes, size=len(rows))] += 1 - shares
         return labels
+
+    def _as_predicted(self, ids: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A trained model is mostly right, or nearly. Return class ids to suit it, and the rows that are background."""
+        first, top = logits.argmax(axis=1), logits.max(axis=1)
+        second = np.where(np.arange(logits.shape[1]) == first[:, None], -np.inf, logits).argmax(axis=1)
+        luck = self.rng.random(self.rows)
+        background = np.flatnonzero((top < -2) & (top > -_SURE) & (luck < 0.6))
+        return np.select([luck < 0.6, luck < 0.75], [first, second], ids), background
 
     def _plain_values(self, shape: tuple[int, ...], place: int) -> np.ndarray:
         """Upstream gradients as a mask, a mean and a loss scale make them, and all that lies between."""

@@ -21,6 +21,7 @@ from veritune.checking.samples import LOGIT_KINDS, Draw
 from veritune.checking.survey import Survey, survey_of_draws, survey_of_inputs
 from veritune.checking.tolerance import Tolerance
 from veritune.errors import InputError
+from veritune.lang.graph import Extent
 from veritune.support.files import digest, writing
 from veritune.workers.job import shared_scratch
 from veritune.workloads.workload import Workload
@@ -28,8 +29,9 @@ from veritune.workloads.workload import Workload
 _KEPT_BYTES = 2 * 2**30
 _SMALL_ROW_COUNTS = (1, 67)
 # Few rows need more sets: to meet every kind of row at the least, and if they are narrow, many mixtures of kinds.
-_LEAST_HARD_ROWS, _ENOUGH_HARD_ROWS, _CHEAP_ELEMENTS, _MOST_HARD_SETS = len(LOGIT_KINDS), 3000, 2**16, 18
+_LEAST_HARD_ROWS, _ENOUGH_HARD_ROWS, _CHEAP_ELEMENTS, _MOST_HARD_SETS = len(LOGIT_KINDS), 3000, 2**16, 19
 _PILOT_ELEMENTS = 2**14
+MANY_ELEMENTS = 2**17  # enough for several threads and tiles, and for an error that few rows show
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Suite:
     """A recipe that is cheap to send to a worker. With `inputs_file`, the user's arrays are the only set.
 
     An evaluator gives each candidate its own `domain`. `skip_rows` are kinds of rows, from `traits.KINDS`.
+    `any_rows` adds sets of fewer rows than the workload has, and `more_rows` lets a small one have a large set.
     """
 
     workload: Workload
@@ -46,6 +49,7 @@ class Suite:
     inputs_file: Path | None = None
     any_rows: bool = False
     skip_rows: tuple[str, ...] = ()
+    more_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.skip_rows and (self.inputs_file or not self.workload.op.arguments):
@@ -55,6 +59,7 @@ class Suite:
         if self.inputs_file:
             return [self.inputs_file.name]
         others = [f"rows-{rows}" for rows in _SMALL_ROW_COUNTS if self.any_rows and rows < self.workload.rows]
+        others += [f"rows-{self._extra_rows}"] if self._extra_rows else []
         kind = "hard" if self.workload.op.arguments else "sample"
         return [*(f"{kind}-{number}" for number in range(self._hard_sets)), "typical", *others]
 
@@ -90,8 +95,17 @@ class Suite:
             return pickle.loads((folder / "survey").read_bytes())
 
     @property
+    def _extra_rows(self) -> int:
+        """The size of the large set, or 0 where the workload's own two hard sets have as many rows."""
+        rows = MANY_ELEMENTS // self.workload.classes
+        return rows if self.more_rows and rows > 2 * self.workload.rows else 0
+
+    @property
     def _hard_sets(self) -> int:
-        cheap = _CHEAP_ELEMENTS // self.workload.classes if self.workload.op.arguments else 0
+        arguments = self.workload.op.arguments
+        cheap = _CHEAP_ELEMENTS // self.workload.classes if arguments else 0
+        if self._extra_rows and all(Extent.ROWS in argument.extent for argument in arguments.values()):
+            cheap = 0  # the large set has the mixtures, but each set has only one draw of a per-class input
         wanted = max(_LEAST_HARD_ROWS, min(_ENOUGH_HARD_ROWS, cheap))
         return min(max(2, math.ceil(wanted / self.workload.rows)), _MOST_HARD_SETS)
 
@@ -152,7 +166,9 @@ class Suite:
         for name, values in per_class.items():
             data.batch[name][...] = values
         witnesses = []
-        if number < self._hard_sets and (number % 2 == 0 or not per_class):
+        if workload.rows == self._extra_rows:
+            witnesses = self.survey().witnesses
+        elif number < self._hard_sets and (number % 2 == 0 or not per_class):
             every = 2 if per_class else 1
             witnesses = self.survey().witnesses[number // every :: math.ceil(self._hard_sets / every)]
         # A set of few rows goes on where the last one stopped. For others, a prime step moves every kind along.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from veritune.checking.suite import Suite, require_memory
+from veritune.checking.suite import MANY_ELEMENTS, Suite, require_memory
 from veritune.errors import InputError, VerificationError
 from veritune.kernels.kernel import Kernel
 from veritune.measure.evaluator import Evaluator, Outcome
@@ -26,8 +26,6 @@ from veritune.workloads.workload import Workload
 
 _log = logging.getLogger("veritune")
 _HINTS = 2
-# With a free row count, the check uses about this many elements: enough for several threads and tiles.
-_ANY_ROWS_ELEMENTS = 2**17
 
 
 def load(
@@ -43,7 +41,7 @@ def load(
     Configs that `suits` refuses are passed over.
     """
     target.require_support(workload)
-    checked = workload.with_rows(max(3, _ANY_ROWS_ELEMENTS // workload.classes) | 1) if any_rows else workload
+    checked = workload.with_rows(max(3, MANY_ELEMENTS // workload.classes) | 1) if any_rows else workload
     space, rejects = target.space(workload), list[Trial]()
     for hint in _candidates(workload, target, space, results):
         if not suits(hint.config) or any(reject.config == hint.config for reject in rejects):

@@ -45,7 +45,7 @@ class Evaluator:
         timeout: float | None = None,
         on_step: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self.target, self.suite, self.workers = target, suite, workers
+        self.target, self.suite, self.workers = target, replace(suite, more_rows=target.any_rows), workers
         self.workload = suite.workload
         self._timeout, self.on_step = timeout, on_step
         self._run_timeout = timeout or 30 + math.prod(self.workload.shape) * 1e-5
