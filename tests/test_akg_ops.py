@@ -11,7 +11,7 @@ import pytest
 import veritune as vt
 from support import cli_json, veritune_cli, write
 from veritune.targets.ascend.akg import toolchain
-from veritune.targets.ascend.akg.users import space, tiles
+from veritune.targets.ascend.akg.users import guesses, space, tiles
 from veritune.workers.job import Failure
 from veritune.workloads.workload import Workload
 
@@ -132,6 +132,15 @@ def test_where_akg_lists_no_tiles_it_is_said(shape, outcome, sim, caplog):
     found = space.candidates(workload, attributes, lambda config: Failure("timed_out", "stopped after 60 s"), 2**18)
     assert outcome in caplog.text and "stopped after 60 s" in caplog.text
     assert (tiles.from_dim("0 0 1 1 0 1 674 674 0 2 6 6") in found) == (shape != (1, 1))
+
+
+def test_a_search_first_tries_the_tiles_that_give_each_core_the_same_work(sim):
+    workload = Workload.create("ops.py:scale", shape=(8, 4718, 6))
+    splits = guesses.even_splits(workload, 2**18, cores=32)
+    assert list(map(tiles.to_dim, splits)) == [f"0 0 1 1 0 1 {tile} {tile}" for tile in (1184, 592, 304)]
+    attributes = sim.space(Workload.create("ops.py:scale", **WORKLOAD)).attributes
+    built = space.build(workload, attributes, {}, guesses.from_shapes(workload, 2**18), splits)
+    assert list(map(tiles.from_config, built.suggestions)) == splits
 
 
 def test_a_config_saved_with_its_tiles_at_zero_still_means_the_ops_own(sim):

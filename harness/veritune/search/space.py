@@ -38,6 +38,7 @@ class Space:
     """`defaults` are tried in order when nothing is tuned. The fastest of `baselines` that verifies is the baseline.
 
     Configs for which `costly` holds take long to try and are seldom the best, so the search tries few of them.
+    It tries all of `suggestions` early.
     """
 
     knobs: Sequence[Knob]
@@ -47,6 +48,7 @@ class Space:
     baselines: list[Config] = field(default_factory=list)
     costly: Expression | None = None
     requirement: Requirement | None = None
+    suggestions: list[Config] = field(default_factory=list)
 
     def config(self, point: Point) -> Config:
         return {knob.name: value for knob, value in zip(self.knobs, point, strict=True)}

@@ -91,7 +91,7 @@ class _Tuning:
                     self._watcher.note(f"starting from {hint.origin}")
                 suggested.append(hint.config)
         first = [*filter(None, [self._incumbent]), *filter(space.contains, suggested), *space.defaults[:2]]
-        first += self._to_try_again
+        first += [*space.suggestions, *self._to_try_again]
         past = neighbours.experience(*known, self._log.path, self._watcher.note) if settings.warm_start else []
         search = Search(space, settings.seed, first, past)
         for trial in rehearsal:

@@ -8,7 +8,7 @@ from veritune.errors import InputError
 from veritune.search import space_file
 from veritune.search.space import Config, Space
 from veritune.targets.ascend.akg import compiler
-from veritune.targets.ascend.akg.users import export, function, space, tiles
+from veritune.targets.ascend.akg.users import export, function, guesses, space, tiles
 from veritune.targets.ascend.akg.users.function import OwnTiling
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.program import AscendPlan, Step
@@ -36,7 +36,8 @@ class UsersLowering:
         def listing(config: Config) -> tuple[list[list[int]], list[list[int]]] | Failure:
             return workers.run(Job(function.list_tilings, (workload, config), _LISTING_SECONDS, self.preload))
 
-        return space.build(workload, attributes, own, space.candidates(workload, attributes, listing, ub_bytes))
+        listed = space.candidates(workload, attributes, listing, ub_bytes)
+        return space.build(workload, attributes, own, listed, guesses.even_splits(workload, ub_bytes, self.chip.cores))
 
     def lower(self, workload: Workload, config: Config) -> tuple[AscendPlan, dict[str, str]]:
         """Inside a job that has loaded AKG: return the kernel, and its source by title."""

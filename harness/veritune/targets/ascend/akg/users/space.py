@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,7 +12,7 @@ import numpy as np
 from veritune.errors import InputError
 from veritune.search.space import Config, Knob, Point, Space
 from veritune.support import parsing
-from veritune.targets.ascend.akg.users import tiles
+from veritune.targets.ascend.akg.users import guesses, tiles
 from veritune.targets.ascend.akg.users.tiles import Axis, Tiles
 from veritune.workers.job import Failure
 from veritune.workloads.workload import Workload
@@ -22,9 +22,7 @@ Listing = Callable[[Config], tuple[list[list[int]], list[list[int]]] | Failure]
 
 # The default scheduler comes last: it splits a graph into bands, and multiplies their tiles out for minutes.
 _LISTING_SCHEDULERS = ("polytops", "isl", "default")
-_BLOCK_ELEMENTS = 16
 _MAX_TILINGS = 4000
-_TILES_TO_AN_AXIS = 24
 _log = logging.getLogger("veritune")
 
 
@@ -76,7 +74,8 @@ class TileSpace(Space):
     def is_costly(self, point: Point) -> bool:
         """AKG lists many tiles that cut a row into pieces of less than a block, which leave the vector unit idle."""
         innermost = [*tiles.from_config(self.config(point)).values()][-1:]
-        return super().is_costly(point) or any(tile < min(self.row_length, _BLOCK_ELEMENTS) for tile in innermost)
+        least = min(self.row_length, guesses.BLOCK_ELEMENTS)
+        return super().is_costly(point) or any(tile < least for tile in innermost)
 
     def neighbours(self, point: Point) -> Iterator[Point]:
         """Leaves out tiles larger than any that is known to fit."""
@@ -101,9 +100,13 @@ class TileSpace(Space):
         return max(map(_size, self.tilings))
 
 
-def build(workload: Workload, attributes: Space, own: Tiles, candidates: list[Tiles]) -> TileSpace:
+def build(
+    workload: Workload, attributes: Space, own: Tiles, candidates: list[Tiles], promising: Sequence[Tiles] = ()
+) -> TileSpace:
+    listed_axes = {axis for tiling in candidates for axis in tiling}
+    promising = [tiling for tiling in promising if tiling.keys() <= listed_axes]  # AKG may have fused some
     step = len(candidates) // _MAX_TILINGS + 1
-    tilings = list({tuple(tiling.items()): tiling for tiling in [{}, own, *candidates[::step]]}.values())
+    tilings = list({tuple(tiling.items()): tiling for tiling in [{}, own, *promising, *candidates[::step]]}.values())
     knobs = [Knob("tiling", ("own", "automatic", "chosen"))]
     for axis in sorted({axis for tiling in tilings for axis in tiling}):
         knobs.append(Knob(tiles.knob_name(axis), tuple(sorted({t.get(axis, 0) for t in tilings})), open=True))
@@ -119,7 +122,8 @@ def build(workload: Workload, attributes: Space, own: Tiles, candidates: list[Ti
     defaults, baselines = (
         [space.spelled(own, c) for c in each] for each in (attributes.defaults, attributes.baselines)
     )
-    return replace(space, defaults=defaults, baselines=baselines)
+    suggestions = [space.spelled(tiling, {"scheduler": _LISTING_SCHEDULERS[0]}) for tiling in promising]
+    return replace(space, defaults=defaults, baselines=baselines, suggestions=list(filter(space.contains, suggestions)))
 
 
 def candidates(workload: Workload, attributes: Space, listing: Listing, ub_bytes: int) -> list[Tiles]:
@@ -131,29 +135,10 @@ def candidates(workload: Workload, attributes: Space, listing: Listing, ub_bytes
             axes: list[Axis] = [(band, axis) for band, axis in listed[0]]
             return [dict(sorted(zip(axes, tiling, strict=True))) for tiling in listed[1]]
         causes.append(f"{scheduler}: {listed.cause if isinstance(listed, Failure) else 'an empty list'}")
-    found = _from_shapes(workload, ub_bytes)
+    found = guesses.from_shapes(workload, ub_bytes)
     outcome = "the tiles come from its shapes" if found else "it has no axis to tile, so only AKG's attrs are tuned"
     _log.warning(f"AKG lists no tiles for {workload} ({'; '.join(causes)}), and {outcome}")
     return found
-
-
-def _from_shapes(workload: Workload, ub_bytes: int) -> list[Tiles]:
-    """AKG's axes are those of the largest tensor, less any of length 1."""
-    largest = max(workload.signature.tensors, key=lambda tensor: math.prod(tensor.shape))
-    lengths = [length for length in largest.shape if length > 1]
-    room = ub_bytes // np.dtype(largest.dtype).itemsize // len(workload.signature.tensors)
-    found: list[Tiles] = []
-    for axis, length in enumerate(lengths):  # one axis is split: those inside it are whole, those outside at 1
-        inside = math.prod(lengths[axis + 1 :])
-        for tile in _tiles_for(length, room // inside):
-            found.append({(0, at): size for at, size in enumerate([*[1] * axis, tile, *lengths[axis + 1 :]])})
-    return found
-
-
-def _tiles_for(length: int, limit: int) -> list[int]:
-    """Divisors leave no tail, and powers of two are aligned."""
-    sizes = [size for size in range(1, min(length, limit) + 1) if length % size == 0 or size.bit_count() == 1]
-    return sizes[-_TILES_TO_AN_AXIS:]
 
 
 def _size(tiling: Tiles) -> int:
