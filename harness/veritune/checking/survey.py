@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from veritune.checking.branches import BranchSearch
+from veritune.checking.edges import edge_rows
 from veritune.checking.input_set import InputSet
 from veritune.checking.rows import Batch, as_rows, has_rows
 from veritune.checking.samples import Draw
@@ -16,9 +17,9 @@ _SAMPLE_ELEMENTS = 2**12
 
 @dataclass(frozen=True)
 class Survey:
-    """`witnesses` are single rows that take rare branches, and `class_values` are per-class values that do.
+    """`witnesses` are single rows that take rare branches or lie at a threshold.
 
-    `untaken` names the branches for which neither was found.
+    `class_values` are per-class values that take a rare branch. `untaken` names the branches that nothing takes.
     """
 
     warnings: list[str]
@@ -35,6 +36,7 @@ def survey_of_draws(draw: Draw, per_class: Batch, tolerance: Tolerance, skipped:
     """`per_class` has the per-class inputs of the sets that will get the witnesses."""
     search = BranchSearch(draw, per_class, skipped)
     witnesses, untaken = search.run()
+    witnesses += edge_rows(draw, per_class)
     class_values = {branch: found for branch in untaken if (found := search.per_class_value(branch))}
     untaken = [branch for branch in untaken if branch not in class_values]
     typical = replace(draw, hard=False, rows=_sample_rows(draw.workload.classes))
