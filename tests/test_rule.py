@@ -175,10 +175,11 @@ def test_a_fault_that_needs_a_rare_kind_of_logits_shows(op, distorted):
 def test_rows_lie_just_inside_and_just_outside_a_programs_threshold():
     """Below gamma 1, focal loss takes a series where p is above 15/16."""
     workload = Workload.create("focal_loss", shape=(2000, 6), dtype="float32", gamma=0.5)
-    logits = Suite(workload, 0, Domain.HALF_RANGE).load("hard-0").inputs[0].astype(np.float64)
+    suite = Suite(workload, 0, Domain.HALF_RANGE)
+    logits = np.concatenate([suite.load(name).inputs[0] for name in ("hard-0", "hard-1")], dtype=np.float64)
     beyond = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1) - 15 / 16
     near = beyond[np.abs(beyond) < 2e-3]
-    assert np.sum(near > 0) > 20 and np.sum(near < 0) > 20
+    assert np.sum(near > 0) > 100 and np.sum(near < 0) > 100
 
 
 def test_a_small_shape_also_gets_many_rows_where_its_kernel_takes_any():
