@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import focal_inputs
+from support import ROOT, focal_inputs
 from veritune.checking.compare import Comparison, compare_outputs
 from veritune.checking.domain import Domain
 from veritune.checking.input_set import InputSet
+from veritune.checking.samples import Draw
 from veritune.checking.suite import Suite
 from veritune.checking.tolerance import Tolerance
 from veritune.checking.traits import KINDS, traits
@@ -88,6 +89,35 @@ def test_zeros_do_not_pass_where_p_is_under_four_nines(op, classes):
     result = data.expected[0].astype(np.float32)
     result.reshape(len(miss), -1)[:, 0] = 0
     assert judged(data, [result]).mismatches == len(miss)
+
+
+@pytest.mark.parametrize("classes", [2, 128])
+def test_a_rounding_of_the_total_is_allowed_where_no_change_of_the_logits_shows_it(classes):
+    """A loss is at its minimum, and so flat in the logits, once the model agrees with its labels or its teacher."""
+    import torch
+
+    rng, log_softmax = np.random.default_rng(0), partial(torch.log_softmax, dim=-1)
+    teacher = rng.normal(size=(2000, classes)) * np.geomspace(1e-4, 20, 2000)[:, None]
+    student = teacher + rng.normal(size=teacher.shape) * 10 ** rng.uniform(-4, 0, (2000, 1))
+    x, t = (torch.tensor(logits, dtype=torch.float32) for logits in (student, teacher))
+    y = torch.softmax(t, -1)
+
+    workload = Workload.create("softmax_xent", shape=x.shape, dtype="float32")
+    loss = -(y * log_softmax(x)).sum(-1).numpy()
+    assert compare_outputs(workload, [x.numpy(), y.numpy()], [loss]).mismatches == 0
+
+    workload = Workload.create(f"{ROOT}/examples/distillation.py", shape=x.shape, dtype="float32", temperature=1)
+    data = InputSet.of(workload, [x.numpy(), t.numpy(), np.ones(2000, np.float32)])
+    loss, d_student = (y * (log_softmax(t) - log_softmax(x))).sum(-1).numpy(), data.expected[1].astype(np.float32)
+    assert judged(data, [loss, d_student]).mismatches == 0
+    off = loss + np.float32(2e-5) + loss * np.float32(2e-4)
+    assert judged(data, [off, d_student]).mismatches > 1900
+
+
+def test_a_mask_never_raises_a_logit_above_what_a_sampler_saw():
+    workload = Workload.create("shard_log_softmax_grad", shape=(21845, 6), dtype="float16")
+    draw = Draw(workload, np.random.default_rng(0), 200_000, hard=True, domain=Domain.ANY).inputs()
+    assert np.all(draw["logits"].max(axis=1) <= draw["top"])
 
 
 def torch_focal(torch, x, y, gamma):

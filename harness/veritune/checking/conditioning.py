@@ -1,6 +1,7 @@
 """How far a few float32 roundings of its inputs and of `p` move each result. It is found by probing the reference.
 
-The program is asked only what it takes exponentials of, so a program that cancels badly gains nothing by that.
+The program says only what it takes exponentials of, and what a rounding of their total does. The reference caps that,
+so a program that cancels badly gains next to nothing.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from veritune.checking.fitting import expect
 from veritune.checking.interpreter import Interpreter
 from veritune.checking.rows import Batch, has_rows
 from veritune.checking.samples import Draw
-from veritune.lang.graph import Extent, ordered
+from veritune.lang.graph import Extent, Value, ordered
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.workload import Workload
 
@@ -33,7 +34,8 @@ class Conditioning:
         self._floats = [tensor.name for tensor in workload.signature.inputs if tensor.dtype in FLOATS]
         self._exponents = {name for name, argument in self._arguments.items() if argument.role == "logits"}
         self._sharpness: dict[str, float] = {}
-        self._has_total = False
+        self._interpreter = Interpreter(workload)
+        self._totals: list[Value] = []
         self._is_softmax = [False] * len(workload.signature.outputs)
         if self._arguments:
             self._study(Draw(workload, np.random.default_rng(0), 4).inputs())
@@ -59,9 +61,10 @@ class Conditioning:
             of_inputs = self._noise(batch, others, probes, rng, per_row_noise)
             of_labels = self._noise(batch, labels, probes, rng, per_row_noise)
             of_p = self._roundings_of_p(batch, exact) if self._arguments else list(map(_roundings_of_peak, exact))
+            of_totals = self._roundings_of_totals(batch, exact)
             slacks = []
             for position, probed in enumerate(self._probed):
-                slack = of_inputs[position] + of_p[position]
+                slack = of_inputs[position] + np.maximum(of_p[position], of_totals[position])
                 if op.scale is not None:
                     slack = np.minimum(slack, stated[position] * max(1, self._lost / SCALE_FRACTION))
                 slacks.append(slack + of_labels[position] if probed else stated[position])
@@ -70,7 +73,7 @@ class Conditioning:
     @property
     def _lost(self) -> float:
         """The most that a softmax's total may lose of its small terms."""
-        return _lost_in_total(self.workload.classes) if self._has_total or any(self._is_softmax) else 0.0
+        return _lost_in_total(self.workload.classes) if self._totals or any(self._is_softmax) else 0.0
 
     def _lifted_underflow(self, batch: Batch, exact: Sequence[np.ndarray]) -> list[np.ndarray | float]:
         """An exponential may be flushed to 0, and a row's own factors, such as a loss scale, multiply what was lost."""
@@ -86,7 +89,7 @@ class Conditioning:
 
     def _study(self, pilot: Batch) -> None:
         """Find the inputs that `p` is made from, by what factor, and the outputs that a common offset leaves alone."""
-        interpreter = Interpreter(self.workload)
+        interpreter = self._interpreter
         values = interpreter.run(pilot, np.float64)
         for node in interpreter.nodes:
             if node.op == "exp":
@@ -95,7 +98,8 @@ class Conditioning:
         self._sharpness = {name: 1.0 for name in self._exponents if self._arguments[name].extent == Extent.FULL}
         for node in interpreter.nodes if self.workload.classes > 1 else ():
             if node.op == "sum" and node.args[0].op == "exp":
-                self._has_total, exponent = True, values[node.args[0].args[0]]
+                self._totals.append(node)
+                exponent = values[node.args[0].args[0]]
                 for name in self._sharpness:
                     with np.errstate(all="ignore"):
                         factors = np.ptp(exponent, axis=1) / np.ptp(pilot[name].astype(np.float64), axis=1)
@@ -161,6 +165,27 @@ class Conditioning:
                     total += 0 if is_softmax and steps is _sigmoid_steps else change
         return totals
 
+    def _roundings_of_totals(self, batch: Batch, exact: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """At its minimum a loss is flat in the logits. A rounded total still moves it, as the p no longer sum to 1."""
+        changes = [np.zeros_like(value) for value in exact]
+        if not self._totals:
+            return changes
+        interpreter, classes = self._interpreter, self.workload.classes
+        factor = 1 + _error_in_total(classes, 0.0)
+        before = interpreter.run(batch, np.float64)
+        for total in self._totals:
+            after = interpreter.run(batch, np.float64, {total: lambda terms: terms.sum(axis=1, keepdims=True) * factor})
+            for change, root, tensor in zip(changes, interpreter.roots, self.workload.signature.outputs, strict=True):
+                if has_rows(tensor):
+                    change += _finite(np.abs(after[root] - before[root])).reshape(change.shape)
+        # The terms that cancel are about as large as the results for moderate logits, here opposite in each input.
+        moderate = {
+            name: np.broadcast_to(np.linspace(-1, 1, classes) * (-1) ** place / sharpness, batch[name].shape)
+            for place, (name, sharpness) in enumerate(self._sharpness.items())
+        }
+        sizes = [_finite(np.abs(a) + np.abs(b)) for a, b in zip(exact, self._values(batch | moderate), strict=True)]
+        return [np.minimum(change, 2 * _MOST_IN_P * size) for change, size in zip(changes, sizes, strict=True)]
+
 
 @lru_cache(maxsize=16)
 def _conditioning(workload: Workload, fingerprint: str) -> Conditioning:
@@ -177,10 +202,14 @@ def _softmax_steps(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     top, others = logits.max(axis=1, keepdims=True), np.where(is_top, -np.inf, logits)
     second = others.max(axis=1, keepdims=True)
     margin = _finite(top - second - np.log(np.exp(others - second).sum(axis=1, keepdims=True)))
-    # The total is rounded once for each class, and its logarithm as coarsely as the logits are.
-    error = np.minimum(_ROUNDING * (_FEW + logits.shape[1] / 4 + np.abs(top)), _MOST_IN_P)
-    error = np.maximum(error, np.minimum(_lost_in_total(logits.shape[1]), 1 / (1 + np.exp(margin)) / _LANES))
+    lost = np.minimum(_lost_in_total(logits.shape[1]), 1 / (1 + np.exp(margin)) / _LANES)
+    error = np.maximum(_error_in_total(logits.shape[1], top), lost)
     return np.where(is_top, _step(margin, error), 0), np.where(is_top, np.maximum(margin, 0), 0)
+
+
+def _error_in_total(classes: int, top: np.ndarray | float) -> np.ndarray:
+    """The total is rounded once for each class, and its logarithm as coarsely as the largest logit is."""
+    return np.minimum(_ROUNDING * (_FEW + classes / 4 + np.abs(top)), _MOST_IN_P)
 
 
 def _lost_in_total(classes: int) -> float:

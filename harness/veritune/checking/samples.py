@@ -230,8 +230,9 @@ class Draw:
         for kind, mask in masks.items():
             rows = at[kind]
             values = logits[rows].astype(np.float32)
-            hit = (rng.random(values.shape, np.float32) < 0.6) & (values > mask)
+            hit = rng.random(values.shape, np.float32) < 0.6
             hit[::2, : classes // 2] = True
+            hit &= values > mask
             hit[np.arange(len(rows)), rng.integers(classes, size=len(rows))] = False
             if labels is not None:
                 hit &= dense_labels(self.workload, labels[rows]) == 0
