@@ -116,7 +116,7 @@ def measure(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=1, help="chooses the mutants, and seeds their checks")
+    parser.add_argument("--seed", type=int, default=2, help="chooses the mutants, and seeds their checks")
     parser.add_argument("--target", help="only this target")
     options = parser.parse_args()
     tally: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)

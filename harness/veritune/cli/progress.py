@@ -43,10 +43,8 @@ class LiveProgress(Watcher):
         rejects = sum(each.status != "ok" for each in self._trials)
         # Results come a batch at a time, so the pace is that of the whole batch.
         paid_for = done - self._resumed + -(done - self._resumed) % BATCH
-        left = (time.monotonic() - self._start) / paid_for * (self._total - done)
-        status = (
-            f"best {formatting.duration(best, self._kind)}, {rejects} rejected, {left // 60:.0f}:{left % 60:02.0f} left"
-        )
+        minutes, seconds = divmod(round((time.monotonic() - self._start) / paid_for * (self._total - done)), 60)
+        status = f"best {formatting.duration(best, self._kind)}, {rejects} rejected, {minutes}:{seconds:02} left"
         if self._task is not None:
             self._bar.update(self._task, completed=done, description=status)
         elif done % BATCH == 0 or done == self._total:
