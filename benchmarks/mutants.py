@@ -28,7 +28,7 @@ from veritune.workloads.workload import Workload
 
 F32 = {"dtype": "float32"}
 # The target, the op, its options, how many mutants of its program, and how many of each kind for its CCE.
-# The checker's inputs were chosen against cpu mutants of other ops than these, so choose no input to suit these.
+# The checker's inputs were chosen against other ops, and seeds 0 and 1. Choose any more, and score at a new seed.
 ORIGINALS: list[tuple[str, str, dict[str, Any], int, int]] = [
     ("cpu", "focalloss_labels_grad", {"shape": (472, 6), **F32}, 60, 0),
     ("cpu", "focal_alpha_loss", {"shape": (472, 6)}, 70, 0),

@@ -21,6 +21,8 @@ def focal_factor(log_p: np.ndarray, gamma: float) -> np.ndarray:
     """`(1 - p) ** gamma`."""
     if gamma == 0:
         return np.ones_like(log_p)
+    if gamma <= 1000:  # beyond that, the power would multiply the rounding of 1 - p too far
+        return (-np.expm1(log_p)) ** gamma
     p = np.exp(log_p)
     return np.exp(gamma * np.where(p < 0.5, np.log1p(-p), np.log(-np.expm1(log_p))))
 

@@ -94,9 +94,12 @@ class Draw:
 
     def _kinds(self, kinds: Sequence[str], count: int, place: int = 0) -> dict[str, np.ndarray]:
         """The positions of each kind. Inputs in different `place`s drift apart, so that every pair of kinds meets."""
-        steps = np.arange(count) + self.turn
-        chosen = (steps + place * (steps // len(kinds))) % len(kinds)
-        return {kind: np.flatnonzero(np.equal(kinds, kind)[chosen]) for kind in dict.fromkeys(kinds)}
+        period = len(kinds) ** 2
+        steps = np.arange(period) + self.turn
+        chosen = np.array(kinds)[(steps + place * (steps // len(kinds))) % len(kinds)]
+        starts = np.arange(0, count, period)[:, None]
+        found = {kind: (starts + np.flatnonzero(chosen == kind)).ravel() for kind in dict.fromkeys(kinds)}
+        return {kind: positions[positions < count] for kind, positions in found.items()}
 
     def _evenly(self, rows: np.ndarray, low: float, high: float) -> np.ndarray:
         """A number for each of `rows`. Unlike random ones, even a few of them leave no wide gap."""
@@ -197,11 +200,13 @@ class Draw:
 
     def _as_predicted(self, ids: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A trained model is mostly right, or nearly. Return class ids to suit it, and the rows that are background."""
-        first, top = logits.argmax(axis=1), logits.max(axis=1)
-        second = np.where(np.arange(logits.shape[1]) == first[:, None], -np.inf, logits).argmax(axis=1)
-        luck = self.rng.random(self.rows)
-        background = np.flatnonzero((top < -2) & (top > -_SURE) & (luck < 0.6))
-        return np.select([luck < 0.6, luck < 0.75], [first, second], ids), background
+        first, luck = logits.argmax(axis=1), self.rng.random(self.rows)
+        is_right, is_second = luck < 0.6, (luck >= 0.6) & (luck < 0.75)
+        ids = np.where(is_right, first, ids)
+        is_first = np.arange(logits.shape[1]) == first[is_second, None]
+        ids[is_second] = np.where(is_first, -np.inf, logits[is_second]).argmax(axis=1)
+        top = logits[np.arange(self.rows), first]
+        return ids, np.flatnonzero((top < -2) & (top > -_SURE) & is_right)
 
     def _plain_values(self, shape: tuple[int, ...], place: int) -> np.ndarray:
         """Upstream gradients as a mask, a mean and a loss scale make them, and all that lies between."""
