@@ -51,18 +51,18 @@ def _tune_theirs() -> float:
     target, function = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": usable_cores()}), _function()
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        database = meta_schedule.tune_tir(function, target, folder, max_trials_global=TRIALS, seed=1)
+        # A worker's first build also imports TVM's intrinsics, which can use up the default 30 s.
+        builder = meta_schedule.builder.LocalBuilder(max_workers=usable_cores(), timeout_sec=300)
+        database = meta_schedule.tune_tir(function, target, folder, max_trials_global=TRIALS, builder=builder, seed=1)
         schedule = meta_schedule.tir_integration.compile_tir(database, function, target)
+    if schedule is None:
+        sys.exit("none of MetaSchedule's candidates built and ran")
     seconds = time.perf_counter() - start
     library, tensors = tvm.tirx.build(schedule.mod, target=target), [tvm.runtime.tensor(a) for a in TASK.arrays()]
-
-    def call() -> Any:
-        out = tvm.runtime.empty(TASK.shape, TASK.dtype)
-        library(*tensors, out)
-        return out
-
-    require_right(TASK, call().numpy())
-    _theirs.append(call)
+    out = tvm.runtime.empty(TASK.shape, TASK.dtype)  # reused, as the pages of our results are
+    library(*tensors, out)
+    require_right(TASK, out.numpy())
+    _theirs.append(partial(library, *tensors, out))
     return seconds
 
 
