@@ -1,7 +1,6 @@
 # python benchmarks/measure_space.py benchmarks/spaces/cpu.yaml --op focalloss_grad --shape 4,4718,81 --target cpu
 knobs:
   layout: [classes]
-  lanes: [8, 4]
   rows: [1, 4, 8, 16]
   unroll: [1, 2]
   threads: [0]
