@@ -7,6 +7,7 @@ from common import RESULTS, ROOT, shape_text, table_header, table_row
 from veritune import targets
 from veritune.nightly import shape_list
 from veritune.store.results import Results
+from veritune.targets.ascend.akg.explicit.kernels import is_explicit
 
 COUNTED = ("repeats", "dmas", "scalar_accesses")
 
@@ -23,6 +24,9 @@ def main() -> None:
         assert record and not record.why_not_comparable(target.timing_version), f"tune {case.title} first"
         stored = record.model_dump()
         tuned, baseline = stored["estimate"], stored["baseline_estimate"]
+        missing = "none verifies" if record.search else "not run"
+        if record.baseline_config and is_explicit(record.baseline_config):
+            baseline, missing = None, "none exists"  # the record has our own default in its place
         counts = [
             (f"{baseline['counts'][name]:,} to " if baseline else "") + f"{tuned['counts'][name]:,}" for name in COUNTED
         ]
@@ -32,7 +36,7 @@ def main() -> None:
             f"**{tuned['times_floor']:.1f}**",
             f"{record.time_us:.1f}",
             f"{tuned['pipe_cycles']['V'] / tuned['cycles']:.0%}",
-            f"{record.baseline_time_us:,.0f}" if baseline else "none verifies" if record.search else "not run",
+            f"{record.baseline_time_us:,.0f}" if baseline else missing,
             *counts,
         )
 
