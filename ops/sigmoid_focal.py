@@ -16,7 +16,9 @@ LARGEST_FACTOR = 1e12
 
 def parts(x: Value, y: Value, alpha: float) -> tuple[Value, Value, Value | float]:
     """Return the cross entropy, `1 - p_t` and the weight, each formed so that nothing cancels."""
-    entropy = vt.softplus(x) * (1 - y) + vt.softplus(-x) * y
+    # Two softpluses, weighted by 1 - y and y, would cancel for a label far outside [0, 1]. Their curved part is shared.
+    entropy = vt.log1p(vt.exp(-abs(x))) + (vt.maximum(x, 0.0) * (1 - y) + vt.maximum(-x, 0.0) * y)
+    entropy = vt.with_slope(entropy, x, vt.sigmoid(x) * (1 - y) - vt.sigmoid(-x) * y)
     miss = vt.sigmoid(x) * (1 - y) + vt.sigmoid(-x) * y
     return entropy, miss, y * (2 * alpha - 1) + (1 - alpha) if alpha >= 0 else 1.0
 

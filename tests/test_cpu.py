@@ -21,6 +21,13 @@ from veritune.workloads.workload import Workload
 SHAPE = (37, 131, 6)
 
 
+def test_sigmoid_focal_loss_does_not_cancel_for_a_label_far_outside_0_to_1():
+    x, y = np.linspace(-0.0113, -0.0108, 500, dtype=np.float32)[:, None], np.full((500, 1), -61.92313, np.float32)
+    loss = veritune.load("sigmoid_focal_loss", shape=(500, 1), dtype="float32", gamma=0, alpha=-1)(x, y)
+    exact = np.logaddexp(0, x.astype(np.float64)) - x.astype(np.float64) * y
+    assert np.abs(loss - exact[:, 0]).max() < 1e-6
+
+
 @pytest.mark.parametrize("op", registry.built_in())
 def test_every_op_verifies(op):
     assert veritune.verify(op, target="cpu", shape=(67, 6), dtype="float16").passed
