@@ -94,7 +94,7 @@ class Draw:
 
     def _kinds(self, kinds: Sequence[str], count: int, place: int = 0) -> dict[str, np.ndarray]:
         """The positions of each kind. Inputs in different `place`s drift apart, so that every pair of kinds meets."""
-        period = len(kinds) ** 2
+        period = len(kinds) ** 2  # the pattern repeats after so many rows, so it is worked out once
         steps = np.arange(period) + self.turn
         chosen = np.array(kinds)[(steps + place * (steps // len(kinds))) % len(kinds)]
         starts = np.arange(0, count, period)[:, None]
