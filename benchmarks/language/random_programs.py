@@ -14,9 +14,9 @@ from benchmarks.language.draw_program import op_file
 from benchmarks.language.random_programs_job import launch
 from veritune import targets
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.evaluate import evaluate
+from veritune.lang.evaluate import apply, evaluate
 from veritune.lang.graph import COMPARISONS, Value, ordered
-from veritune.lang.operations import NUMBER, OPERATIONS
+from veritune.lang.operations import NUMBER
 from veritune.search.space import Config, Space
 from veritune.targets.base import Target
 from veritune.targets.cpu.planes import CpuPlanes
@@ -143,13 +143,15 @@ def _inputs(workload: Workload, roots: list[Value], rng: np.random.Generator) ->
 def _reach_of_rounding(roots: list[Value], inputs: dict[str, np.ndarray]) -> dict[Value, np.ndarray]:
     """How far each result moves when every operation is off by a little, and every branch stays as it was."""
     exact, rng = evaluate(roots, inputs), np.random.default_rng(0)
+    classes = inputs["x"].shape[1]
 
     def shaken(value: Value) -> object:
         def meaning(*args: np.ndarray) -> np.ndarray:
             if value.type != NUMBER or value.op == "one_hot":
                 return exact[value]
-            result = OPERATIONS[value.op].meaning(*args, *([] if value.detail is None else [value.detail]))
+            result = apply(value, args, classes)
             size = np.abs(args[0]).sum(axis=int(value.op == "sum"), keepdims=True) if "sum" in value.op else result
+            size = np.where(np.isfinite(size), size, 0)  # -inf masks the classes outside a part of a row
             return result + _ROUNDING * (np.abs(size) + 0.1) * rng.uniform(-1, 1, exact[value].shape)
 
         return meaning

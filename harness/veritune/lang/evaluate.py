@@ -1,6 +1,6 @@
 """Compute a graph in NumPy, by the meanings in the table of operations."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,9 +36,16 @@ def evaluate(
             elif value.op == "class_numbers":
                 result = np.arange(classes)
             else:
-                detail = [] if value.detail is None else [value.detail]
-                result = OPERATIONS[value.op].meaning(*args, *detail, *[classes] * (value.op == "placed"))
+                result = apply(value, args, classes)
             array: np.ndarray = np.asarray(result, dtype if value.type == NUMBER else bool)
             shape = shapes[value.extent]
             values[value] = array if array.shape == shape else np.broadcast_to(array, shape)
     return values
+
+
+def apply(value: Value, args: Sequence[np.ndarray], classes: int) -> Any:
+    """One node's operation on these arguments."""
+    details: list[object] = [] if value.detail is None else [value.detail]
+    if value.op == "placed":
+        details.append(classes)
+    return OPERATIONS[value.op].meaning(*args, *details)
