@@ -15,7 +15,7 @@ from benchmarks.language.random_programs_job import launch
 from veritune import targets
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import apply, evaluate
-from veritune.lang.graph import COMPARISONS, Value, ordered
+from veritune.lang.graph import COMPARISONS, Extent, Value, ordered
 from veritune.lang.operations import NUMBER
 from veritune.search.space import Config, Space
 from veritune.targets.base import Target
@@ -113,7 +113,7 @@ def fault(case: Case, seed: int) -> str | None:
 
 
 def _inputs(workload: Workload, roots: list[Value], rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Rows in which a rounding could choose the other branch are drawn again."""
+    """Elements at which a rounding could choose the other branch are drawn again, and now and then their rows."""
 
     def drawn() -> dict[str, np.ndarray]:
         arrays = {tensor.name: rng.uniform(-2, 2, tensor.shape) for tensor in workload.signature.inputs}
@@ -125,7 +125,7 @@ def _inputs(workload: Workload, roots: list[Value], rng: np.random.Generator) ->
 
     inputs = drawn()
     comparisons = [value for value in ordered(roots) if value.op in COMPARISONS]
-    for _ in range(200):
+    for attempt in range(1, 200):
         values, fresh = evaluate(roots, inputs), drawn()
         near = np.zeros(workload.shape, bool)
         for comparison in comparisons:
@@ -135,7 +135,9 @@ def _inputs(workload: Workload, roots: list[Value], rng: np.random.Generator) ->
             break
         rows = near.any(axis=1)
         for tensor in workload.signature.inputs:
-            if tensor.shape[0] == workload.rows:
+            if tensor.extent == Extent.FULL and tensor.name != "y":
+                inputs[tensor.name][near] = fresh[tensor.name][near]
+            elif tensor.shape[0] == workload.rows and attempt % 10 == 0:
                 inputs[tensor.name][rows] = fresh[tensor.name][rows]
     return inputs
 

@@ -28,6 +28,8 @@ class Pass:
 
 def couples_rows(roots: Sequence[Value]) -> bool:
     """Whether a result needs all rows at once, unlike those that can be computed a few rows at a time, or added up."""
+    if any(Extent.ROWS not in root.extent and root.op != "column_sum" for root in roots):
+        return True
     return any(value.op == "total" or any(arg.op == "column_sum" for arg in value.args) for value in ordered(roots))
 
 
@@ -40,7 +42,8 @@ def passes(program: Program) -> list[Pass]:
     results = dict(zip(program.outputs, rewrite(roots, _by_column_sums), strict=True))
     split = _Split(list(results.values()))
     by_rows = {name: value for name, value in results.items() if Extent.ROWS in value.extent}
-    last = max([split.waits[value] for value in by_rows.values()] + [split.waits[value] - 1 for value in split.sums])
+    turns = [split.waits[value] for value in by_rows.values()] + [split.waits[value] - 1 for value in split.sums]
+    last = max(turns, default=0)
     found = []
     for turn in range(last + 2):
         once = {name: value for name, value in results.items() if name not in by_rows and split.waits[value] == turn}

@@ -57,7 +57,8 @@ def build(workload: Workload, config: Config) -> Built[CpuPlan]:
         first if workload.in_place else None,
     )
     steps = passes(program)
-    plan, text = _emit_rows(kernel, program) if len(steps) == 1 else _emit_passes(kernel, steps)
+    is_plain = len(steps) == 1 and steps[0].over_rows
+    plan, text = _emit_rows(kernel, program) if is_plain else _emit_passes(kernel, steps)
 
     target = tvm.target.Target({"kind": "llvm", "mcpu": tvm.target.codegen.llvm_get_system_cpu(), **_features()})
     function = emitter.function().with_attr({"global_symbol": ENTRY, "tirx.noalias": True, "target": target})
