@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import veritune as vt
@@ -37,11 +39,23 @@ def test_an_error_of_one_in_a_thousand_is_noticed(tmp_path, monkeypatch):
         ("plus_mean", "cpu", (19, 81), None),
         ("row_condition", "cpu", (37, 6), {"layout": "rows", "columns": 4}),
         ("row_condition", "cpu", (19, 81), {"layout": "classes", "rows": 8}),
+        ("unused_weight", "cpu", (40, 20), None),
+        ("weight_decay", "cpu", (40, 20), None),
+        ("weight_decay", "ascend-sim", (40, 20), None),
     ],
 )
 def test_the_first_config_is_right(op, target, shape, config):
     result = vt.verify(f"{OPS}:{op}", target=target, shape=shape, dtype="float32", config=config)
     assert (result.passed, result.rejects) == (True, [])
+
+
+def test_no_variable_is_loaded_from_ub_outside_a_loop(sim):
+    """AKG would then read freed memory, and crash in some builds and not in others."""
+    workload = Workload.create(f"{OPS}:labelled", shape=(5, 1030), labels="index")
+    config = sim.space(workload).check({"layout": "wide", "width": 2048, "split": True})
+    source = kernels(workload, config, sim.chip)[0].source()
+    assert "COPY_IF_WITHIN" in source and "k.loop(" not in source.partition("def body")[2]
+    assert not re.search(r"k\.let\(.*get\(", source)
 
 
 def test_no_pass_recurses_over_the_depth_of_a_graph(cpu, sim):

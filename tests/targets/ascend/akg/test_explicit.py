@@ -33,7 +33,8 @@ def verified(op, shape, config, **options):
     assert result.outcome.trial.warnings == [] and config.items() <= result.config.items()
     assert all(step.stays_inside for step in result.outcome.built.plan.steps)
     for step in result.outcome.built.plan.steps:
-        assert set(re.findall(r"\b([a-z]\w+)\(", step.cce.partition(") {")[2].rpartition("extern")[0])) <= KNOWN_CALLS
+        macros_and_kernel = re.sub(r"__global__.*", "", step.cce.rpartition("extern")[0])
+        assert set(re.findall(r"\b([a-z]\w+)\(", macros_and_kernel)) <= KNOWN_CALLS
     return result
 
 
@@ -182,3 +183,9 @@ def test_chunks_take_each_class_once(classes, most, slices):
 def test_the_weightiest_wishes_for_banks_are_granted():
     halves = banks.choose_halves(4, Counter({(0, 1): 9, (1, 2): 8, (0, 2): 1, (2, 3): -5}))
     assert halves[0] != halves[1] != halves[2] == halves[3]
+
+
+def test_buffers_that_clash_start_a_bank_apart():
+    sizes = {"a": 40_000, "b": 40_000, "c": 40_000, "staged": 30_000, "other": 30_000}
+    order = banks.choose_order(sizes, Counter({("a", "b"): 9, ("b", "c"): 5, ("a", "c"): 1}))
+    assert sorted(order[::2]) == ["a", "b", "c"]

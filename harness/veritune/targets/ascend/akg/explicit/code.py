@@ -1,7 +1,7 @@
 """The text of one kernel under construction, in terms of `builder.py`, and the UB that it needs."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -95,7 +95,8 @@ class Code:
         self._free: list[str] = []
         self._constants: dict[Hashable, Place] = {}
         self._loans = 0
-        self._wishes: Counter[tuple[int, int]] = Counter()
+        self._wishes: dict[tuple[int, int], float] = defaultdict(float)
+        self._clashes: Counter[tuple[str, str]] = Counter()
         self._turns = 1  # how often the line being written will run
         self._opening: list[str] = []
         self._lines: list[str] = []
@@ -131,11 +132,16 @@ class Code:
     def give_back(self, *places: Place) -> None:
         self._free += [place.buffer for place in places]
 
-    def read_together(self, a: Place, b: Place, repeats: int) -> None:
-        """Note two sources that would be read faster from different banks."""
+    def read_together(self, a: Place, b: Place, cycles: float) -> None:
+        """Note two sources that would save these cycles in different banks."""
         if a.loan is not None and b.loan is not None and a.loan != b.loan:
             apart = sum(x.offset * size_of(x.dtype) // (BLOCK * REPEAT) for x in (a, b) if isinstance(x.offset, int))
-            self._wishes[min(a.loan, b.loan), max(a.loan, b.loan)] += repeats * self._turns * (-1 if apart % 2 else 1)
+            self._wishes[min(a.loan, b.loan), max(a.loan, b.loan)] += cycles * self._turns * (-1 if apart % 2 else 1)
+
+    def written_while_read(self, to: Place, source: Place, repeats: int) -> None:
+        """Note an output and a source that should lie far apart."""
+        if to.buffer != source.buffer:
+            self._clashes[to.buffer, source.buffer] += repeats * self._turns
 
     def opened(self) -> None:
         """The first loads have been issued. Constants are written next, while those are under way."""
@@ -205,7 +211,8 @@ class Code:
 
     def let(self, value: Number) -> Number:
         """Compute a number once, for the rest of the loop or branch that this is in."""
-        if isinstance(value, int):
+        # AKG's storage planner reads freed memory, and often crashes, at a variable that is loaded outside any loop.
+        if isinstance(value, int) or (self._turns == 1 and "get(" in value.text):
             return value
         name = f"n{next(self._counters)}"
         self._line(f'{name} = k.let("{name}", {value})')
@@ -222,7 +229,10 @@ class Code:
     def body(self) -> list[str]:
         start = [f"k = Builder({self.blocks})", f"half = {banks.choose_halves(self._loans, self._wishes)}"]
         start += [f'{name} = k.buffer("{name}", {size})' for name, size in self._sizes.items()]
-        # AKG would start a new buffer where a dying one lies, and an instruction's operands must not overlap.
+        # AKG lays buffers out in the order of their first use.
+        order = banks.choose_order(self._sizes, self._clashes)
+        start += [f'k.call("NEEDED", {Place(name).pointer("r")})' for name in order]
+        # It would start a new buffer where a dying one lies, and an instruction's operands must not overlap.
         end = [
             'with k.on("V"):',
             *(f'    k.call("STILL_NEEDED", {Place(name).pointer("r")})' for name in self._sizes),

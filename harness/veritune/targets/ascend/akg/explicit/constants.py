@@ -8,9 +8,9 @@ from veritune.targets.ascend.akg.explicit.code import BLOCK, LANES, Code, Place,
 _REPEAT_BYTES = 4 * LANES
 
 
-def filled_with(code: Code, number: float) -> Place:
-    """One repeat."""
-    return code.constant(number, _REPEAT_BYTES, partial(vector.fill, code, elements=LANES, number=number))
+def filled_with(code: Code, number: float, repeats: int = 1) -> Place:
+    write = partial(vector.fill, code, elements=repeats * LANES, number=number)
+    return code.constant((number, repeats), repeats * _REPEAT_BYTES, write)
 
 
 def given(code: Code, source: Place) -> Place:

@@ -33,11 +33,12 @@ class _Term:
     def has_narrow_factor(self) -> bool:
         return self.factor is not None and self.factor.extent != self.value.extent
 
-    def multiplied_out(self) -> "_Term":
+    def multiplied_out(self, scale: float = 1.0) -> "_Term":
+        """A narrow factor takes on whatever makes the result's scale the given one."""
         if self.factor is None:
             return self
         if self.has_narrow_factor:
-            return _Term(1.0, instruction("vmul", self.value, _times(self.factor, self.scale)))
+            return _Term(scale, instruction("vmul", self.value, _times(self.factor, self.scale / scale)))
         return _Term(self.scale, instruction("vmul", self.value, self.factor))
 
     def computed(self) -> Value:
@@ -55,10 +56,13 @@ def select(outputs: dict[str, Value], fuse: str) -> dict[str, Value]:
     values = ordered(outputs.values())
     uses = Counter([*(arg for value in values for arg in value.args), *outputs.values()])
     terms: dict[Value, _Term] = {}
+    shared: set[Value] = set()  # the instructions whose result has several users
     for value in values:
         with made_from(value.origin):
-            term = _term(value, [terms[arg] for arg in value.args], fuse)
+            term = _term(value, [terms[arg] for arg in value.args], fuse, shared)
             terms[value] = term if uses[value] == 1 else term.multiplied_out()
+            if uses[value] > 1:
+                shared.add(terms[value].value)
     results = {}
     for name, value in outputs.items():
         with made_from(value.origin):
@@ -83,7 +87,12 @@ def _times(value: Value, scale: float) -> Value:
     return value if scale == 1 else instruction("vmuls", value, detail=scale)
 
 
-def _term(value: Value, args: list[_Term], fuse: str) -> _Term:
+def _is_power_of_two(number: float) -> bool:
+    """Only those divide exactly."""
+    return np.log2(abs(number)) % 1 == 0
+
+
+def _term(value: Value, args: list[_Term], fuse: str, shared: set[Value]) -> _Term:
     if not args:
         return _Term(1.0, value)
     if value.extent == Extent.SCALAR and all(arg.is_constant for arg in args):  # a mask is held as 0 or 1 here
@@ -94,7 +103,7 @@ def _term(value: Value, args: list[_Term], fuse: str) -> _Term:
     if value.op == "neg":
         return args[0].scaled(-1)
     if value.op in ("add", "sub"):
-        return _sum(args[0], args[1] if value.op == "add" else args[1].scaled(-1), fuse)
+        return _sum(args[0], args[1] if value.op == "add" else args[1].scaled(-1), fuse, shared)
     if value.op in ("mul", "decay"):
         return _product(*args)
     first, last = args[0].multiplied_out(), args[-1]
@@ -126,10 +135,10 @@ def _product(a: _Term, b: _Term) -> _Term:
     return _Term(a.scale, a.value, b.value).scaled(b.scale)
 
 
-def _sum(a: _Term, b: _Term, fuse: str) -> _Term:
+def _sum(a: _Term, b: _Term, fuse: str, shared: set[Value]) -> _Term:
     if a.is_constant or b.is_constant:
         term, number = (b.multiplied_out(), a.value.number) if a.is_constant else (a.multiplied_out(), b.value.number)
-        if np.log2(abs(term.scale)) % 1:  # only a power of two divides exactly
+        if not _is_power_of_two(term.scale):
             term = _Term(1.0, term.computed())
         return replace(term, value=instruction("vadds", term.value, detail=number / term.scale))
     for product, other in ((a, b), (b, a)) if fuse == "all" else ():
@@ -137,11 +146,16 @@ def _sum(a: _Term, b: _Term, fuse: str) -> _Term:
         if product.factor is not None and (product.has_narrow_factor or product.scale == addend.scale):
             factor = _times(product.factor, product.scale / addend.scale)
             return replace(addend, value=instruction("fma", product.value, factor, addend.value))
+    if a.has_narrow_factor != b.has_narrow_factor and abs(a.scale) == abs(b.scale):
+        a, b = a.multiplied_out(a.scale), b.multiplied_out(b.scale)
     # The one with the smaller factor leads, and of two alike the positive one.
     base, other = sorted((a.multiplied_out(), b.multiplied_out()), key=lambda term: (abs(term.scale), -term.scale))
     ratio = other.scale / base.scale
     if abs(ratio) == 1:
         return replace(base, value=instruction("vadd" if ratio == 1 else "vsub", base.value, other.value))
     if fuse != "none" and other.value.extent == base.value.extent:
+        # `vaxpy` overwrites its addend, so that should be the one which nothing else needs.
+        if base.value in shared and other.value not in shared and _is_power_of_two(ratio):
+            base, other, ratio = other, base, 1 / ratio
         return replace(base, value=instruction("vaxpy", other.value, base.value, detail=ratio))
     return replace(base, value=instruction("vadd", base.value, _times(other.value, ratio)))

@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 from veritune.lang.graph import Extent, Value
 from veritune.targets.ascend.akg.explicit import constants, vector
-from veritune.targets.ascend.akg.explicit.code import Code, Place, constant
-from veritune.targets.ascend.akg.explicit.numbers import Number
+from veritune.targets.ascend.akg.explicit.code import REPEAT, Code, Place, constant
+from veritune.targets.ascend.akg.explicit.numbers import Number, most
 from veritune.targets.ascend.akg.explicit.order import in_order
 from veritune.targets.ascend.akg.explicit.vector import Grid, View
 
 KINDS = {Extent.FULL: "full", Extent.ROWS: "rows", Extent.CLASSES: "classes", Extent.SCALAR: "scalar"}
 COMBINES = {"sum": "vadd", "max": "vmax"}
+_RUN = 8  # repeats
 # Takes a finished value, and whether its buffer is now the taker's to change and to give back.
 Sink = Callable[[Place, bool], None]
 
@@ -65,6 +66,16 @@ class Tile(ABC):
             grid = self.grid
             views = [self.view(place, own) if own else View(place, (0, 0)) for place, own in operands]
         vector.issue(self.code, name, grid, *views, scalar=scalar)
+
+    def has_long_runs(self, extent: Extent) -> bool:
+        [repeats] = vector.repeats(self.elements(extent))
+        return repeats % _RUN == 0 and most(repeats) >= 4 * _RUN
+
+    def bound(self, name: str, extent: Extent, to: Place, source: Place, number: float) -> None:
+        """One repeat of the number would share banks with every second one of `source`. A run of them need not."""
+        [repeats], run = vector.repeats(self.elements(extent)), (_RUN * REPEAT, REPEAT)
+        numbers = View(constants.filled_with(self.code, number, _RUN), (0, REPEAT))
+        vector.issue(self.code, name, (repeats // _RUN, _RUN), View(to, run), View(source, run), numbers, along=1)
 
     def evaluate(self, sinks: Sequence[tuple[Value, Sink]], known: Mapping[Value, Place]) -> None:
         """Compute each value and hand it to its sink. What is `known` is read, and left as it is."""
@@ -141,6 +152,8 @@ class _Evaluation:
         to = sources[spare[0]][0] if spare and not value.op.startswith("vconv") else tile.take(extent)
         if value.op == "spread":
             tile.apply("vor", extent, to, *sources, *sources)
+        elif value.op in ("vmax", "vmin") and operands[1].op == "constant" and tile.has_long_runs(extent):
+            tile.bound(value.op, extent, to, sources[0][0], operands[1].number)
         else:
             tile.apply(value.op, extent, to, *sources, scalar=scalar)
         return to

@@ -1,29 +1,40 @@
 """Between rows as they lie in memory, and planes: one run of all the rows' values for each class.
 
-`vtranspose` turns a square of 16 x 16 halfwords. A pack is as many rows as fill `classes` blocks: 16 of a 16-bit type,
-or 8 of a 32-bit one, whose values cross as two halfwords each. Taking the same block of 16 packs makes a square, and
-turning it gives blocks that each hold one halfword of the same row in every pack. For a 16-bit type those already are
-planes, with the rows in another order. Gathering each class's blocks and turning again restores the order, and joins
-the halves of a 32-bit value.
+`vnchwconv` turns a square of 16 x 16 halfwords, whose 16 blocks may lie anywhere. A pack is as many rows as fill
+`classes` blocks: 16 of a 16-bit type, or 8 of a 32-bit one, whose values cross as two halfwords each. Turning the same
+block of 16 packs gives blocks that each hold one halfword of the same row in every pack. For a 16-bit type those
+already are planes, with the rows in another order. Turning each class's blocks again restores the order, and joins the
+halves of a 32-bit value.
 """
 
 from dataclasses import dataclass, replace
 
 from veritune.targets.ascend.akg.explicit import vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, constant, size_of
-from veritune.targets.ascend.akg.explicit.numbers import Number
-from veritune.targets.ascend.akg.explicit.vector import Grid, View
+from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, size_of
+from veritune.targets.ascend.akg.explicit.numbers import Number, most
+from veritune.targets.ascend.akg.explicit.vector import MAX_FIELD, Grid, View
 
 _SQUARE = 16  # blocks
 
 
 @dataclass(frozen=True)
-class _Shuffle:
-    """A permutation of blocks, as the strides (steps, gap) on the side nearer memory and on that nearer the planes."""
+class _Squares:
+    """Where the squares lie, in blocks. `steps` lead to the next group of 16 packs, and to a group's next square.
 
-    grid: Grid
-    near: tuple[Grid, int]
-    far: tuple[Grid, int]
+    A square's blocks lie in pairs: the two of a pair are `gap` apart, and one pair is `pair_gap` from the next.
+    """
+
+    steps: Grid
+    gap: int = 1
+    pair_gap: int = 2
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """The squares on the side nearer memory, and on that nearer the planes."""
+
+    near: _Squares
+    far: _Squares
 
 
 def granule(dtype: str) -> int:
@@ -44,8 +55,8 @@ class Transpose:
     def to_planes(self, raw: Place) -> Place:
         """Return a new buffer of float32 planes."""
         place = raw
-        for step in self._steps(raw.dtype):
-            place = self._apply(step, place, self._take(raw.dtype), inward=True, keep=place is raw)
+        for turn in self._turns(raw.dtype):
+            place = self._apply(turn, place, self._take(raw.dtype), inward=True, keep=place is raw)
         if raw.dtype == "float32" and place is not raw:
             return place
         planes = self._take("float32")
@@ -56,62 +67,51 @@ class Transpose:
 
     def to_memory(self, raw: Place, planes: Place, keep: bool) -> None:
         """Fill `raw`. Unless told to `keep` the planes, give their buffer back as soon as it has been read."""
-        steps, place = self._steps(raw.dtype)[::-1], planes
-        if raw.dtype != "float32" or not steps:
-            place = self._take(raw.dtype) if steps else raw
+        turns, place = self._turns(raw.dtype)[::-1], planes
+        if raw.dtype != "float32" or not turns:
+            place = self._take(raw.dtype) if turns else raw
             self._convert(planes, place, inward=False)
             if not keep:
                 self.code.give_back(planes)
-        for number, step in enumerate(steps, 1):
-            to = raw if number == len(steps) else self._take(raw.dtype)
-            place = self._apply(step, place, to, inward=False, keep=keep and place is planes)
+        for number, turn in enumerate(turns, 1):
+            to = raw if number == len(turns) else self._take(raw.dtype)
+            place = self._apply(turn, place, to, inward=False, keep=keep and place is planes)
 
     def repeat_plane(self, raw: Place, plane: Place) -> None:
         """Fill `raw` as if every class had this one plane of float32."""
-        squares, _, by_class, _ = self._steps("float32")
-        assert by_class is not None
-        (_, *steps), gap = by_class.far
-        turned = replace(self, classes=1)._apply(None, plane, self._take("float32"), inward=False, keep=True)
-        spread = replace(by_class, far=((0, *steps), gap))
-        place = self._apply(spread, turned, self._take("float32"), inward=False, keep=False)
-        place = self._apply(None, place, self._take("float32"), inward=False, keep=False)
-        self._apply(squares, place, raw, inward=False, keep=False)
+        by_pack, by_class = self._turns("float32")
+        from_one_plane = replace(by_class, far=_Squares((_SQUARE, 0)))
+        turned = self._apply(from_one_plane, plane, self._take("float32"), inward=False, keep=True)
+        self._apply(by_pack, turned, raw, inward=False, keep=False)
 
     def _take(self, dtype: str) -> Place:
         return self.code.take(self.kind, self.rows * self.classes * size_of(dtype), dtype)
 
-    def _steps(self, dtype: str) -> list[_Shuffle | None]:
-        """From memory to the planes. None turns every square."""
-        classes, halves = self.classes, size_of(dtype) // 2
-        if classes == 1:
-            return [None] if self.once else []
-        group = _SQUARE * classes
-        squares = _Shuffle(
-            (self.rows // granule(dtype), 2, classes), ((group, 8 * classes, 1), classes), ((group, 8, _SQUARE), 1)
-        )
-        by_class = _Shuffle(
-            (classes, self.rows // 128, halves),
-            ((halves, 8 * classes * halves, 1), classes * halves),
-            ((self.rows * halves // 16, 8 * halves, 1), halves),
-        )
-        return [squares, None] if self.once else [squares, None, by_class, None]
+    def _turns(self, dtype: str) -> list[_Turn]:
+        """From memory to the planes."""
+        classes, halves, group = self.classes, size_of(dtype) // 2, _SQUARE * self.classes
+        packs = _Squares((group, 1), gap=classes, pair_gap=2 * classes)
+        by_pack = _Turn(packs, _Squares((group, _SQUARE)))
+        if self.once:
+            return [by_pack]
+        of_a_class = packs if halves == 1 else _Squares((group, 2), gap=1, pair_gap=2 * classes)
+        by_class = _Turn(of_a_class, _Squares((_SQUARE, self.rows * halves // 16)))
+        return [by_pack, by_class] if classes > 1 else []
 
-    def _apply(self, step: _Shuffle | None, source: Place, to: Place, inward: bool, keep: bool) -> Place:
-        code = self.code
-        if step is None:
-            with code.on("V"):
-                for square in code.loop(self.rows * self.classes * size_of(to.dtype) // (32 * _SQUARE)):
-                    into, out_of = (place.typed("uint16").plus_blocks(square * _SQUARE) for place in (to, source))
-                    code.call("V", "vtranspose", into.pointer("w"), out_of.pointer("r"))
-        else:
-            read, written = (step.near, step.far) if inward else (step.far, step.near)
-            views = View(to, *written), View(source, *read)
-            if not self.once:  # one source is read faster than two, and the second shuffle inverts the bits again
-                vector.issue(code, "vnot", step.grid, *views)
-            elif to.dtype == "float16" and not inward:  # a product would not keep an input's infinities on every chip
-                vector.issue(code, "vmuls", step.grid, *views, scalar=constant(1.0, "float16"))
-            else:
-                vector.copy(code, step.grid, *views)
+    def _apply(self, turn: _Turn, source: Place, to: Place, inward: bool, keep: bool) -> Place:
+        """The longer axis of the squares becomes the repeat count, since each instruction needs 32 addresses set."""
+        code, counts = self.code, (self.rows // granule(to.dtype), self.classes)
+        along, across = (0, 1) if most(counts[0]) > counts[1] else (1, 0)
+        read, written = (turn.near, turn.far) if inward else (turn.far, turn.near)
+        with code.on("V"):
+            for number in code.loop(counts[across]):
+                for first, count in code.runs(counts[along], MAX_FIELD):
+                    arguments: list[object] = []
+                    for place, mode, squares in ((to, "w", written), (source, "r", read)):
+                        start = number * squares.steps[across] + first * squares.steps[along]
+                        pointer = place.typed("uint16").plus_blocks(start).pointer(mode)
+                        arguments += [pointer, squares.gap, squares.pair_gap, squares.steps[along]]
+                    code.call("V", "TURN_SQUARES", *arguments, count)
         if not keep:
             code.give_back(source)
         return to

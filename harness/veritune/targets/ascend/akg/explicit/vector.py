@@ -1,5 +1,6 @@
 """Vector instructions over a grid of repeats. One axis of the grid becomes the repeat count, and the others loops."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from veritune.targets.ascend.akg.explicit.numbers import Number, ceil_div, most
 
 MAX_FIELD = 255  # of a repeat count, and of a stride
 _WHOLE_BLOCKS = 248  # the most repeats whose sums fill whole blocks
+_GAIN_OF_A_FOLD = 0.2  # its total is written while it is read, which costs most of a second cycle anyway
 Grid = tuple[Number, ...]
 _UPDATES = ("vaxpy", "vmadd", "vmla")  # they read their output
 _BITWISE = ("vand", "vor", "vnot")
@@ -174,8 +176,13 @@ def _call(code: Code, name: str, count: Number, along: int, views: Sequence[View
     gaps = [view.gap for view in views]
     modes = ["rw" if name in _UPDATES else "w", "r", "r"]
     pointers = [view.place.pointer(mode) for view, mode in zip(views, modes, strict=False)]
-    if len(views) == 3 and gaps[1:] == [1, 1] and (steps[1] - steps[2]) % (2 * REPEAT) == 0:
-        code.read_together(views[1].place, views[2].place, most(count))
+    sources = range(0 if name in _UPDATES else 1, len(views))
+    for a, b in itertools.combinations(sources, 2):
+        if gaps[a] == gaps[b] == 1 and (steps[a] - steps[b]) % (2 * REPEAT) == 0:
+            code.read_together(views[a].place, views[b].place, most(count) * (_GAIN_OF_A_FOLD if steps[0] == 0 else 1))
+    # With one dense source, the chip avoids a clash by holding each write back for a repeat.
+    for at in sources if len(sources) > 1 or name.startswith("vconv") else ():
+        code.written_while_read(views[0].place, views[at].place, most(count))
     if name == "vector_dup":  # it has the fields of a source, and ignores them
         gaps, steps = [*gaps, 1], [*steps, REPEAT]
     code.call("V", name, *pointers, *([] if scalar is None else [scalar]), count, *gaps, *steps)
