@@ -42,6 +42,7 @@ MEANINGS = {
     "weighted": np.multiply,
     "sigmoid": each(lambda a: 1 / (1 + mpmath.exp(-a))),
     "softplus": each(lambda a: mpmath.log1p(mpmath.exp(a))),
+    "erf_tail": each(lambda a: mpmath.erfc(abs(a))),
     "sum": lambda a: np.full(N, a.sum()),
     "shifted": lambda a: a - a.max(),
     "logsumexp": lambda a: np.full(N, mpmath.log(sum(map(mpmath.exp, a)))),
@@ -52,7 +53,7 @@ MEANINGS = {
     "traced": lambda a: True,
 } | {
     name: np.frompyfunc(lambda a, name=name: real(getattr(mpmath, name)(a)), 1, 1)
-    for name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh")
+    for name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh", "erf")
 }
 
 
@@ -110,6 +111,14 @@ def test_a_spelling_keeps_its_bound(name, way):
     values = evaluate([exact, written], inputs)
     rounding = 1e-15 * (1 + np.abs(inputs["x"]).max(axis=1, keepdims=True))  # of float64
     assert np.all(np.abs(values[written] - values[exact]) <= SPELLINGS[name][way].bound + rounding)
+
+
+@pytest.mark.parametrize("factor", [0.5**0.5, -3.0])
+def test_the_tail_of_erf_takes_a_factor_into_its_series(factor):
+    exact = node("erf_tail", leaf("input", "x", Extent.FULL) * factor)
+    [written] = spelled([exact], {"erf_tail": 0})
+    values = evaluate([exact, written], {"x": np.linspace(-20, 20, 4000).reshape(-1, 4)})
+    np.testing.assert_allclose(values[written], values[exact], rtol=0, atol=7e-7)
 
 
 @pytest.mark.parametrize("op", ["sigmoid_focal_grad", "sigmoid_focal_ad", "focalloss_ad", "kl_div_grad"])

@@ -48,7 +48,7 @@ def bases(roots: Sequence[Value], saturator: Saturator, binary: Value | None, rn
         # Where sums are cheap and functions have very unlike prices, a few functions come to stand for the others.
         scarcity = [10 ** rng.uniform(0, 3) for _ in range(terms.classes)]
         of_kind = {op: 10 ** rng.uniform(0, 1) for op in sorted({term.op for term in terms.terms})}
-        of_kind |= dict.fromkeys(SPELLINGS, 0.3) | {"weighted": rng.choice([0, 0, 1])}
+        of_kind |= dict.fromkeys(SPELLINGS.keys() - {"erf"}, 0.3) | {"weighted": rng.choice([0, 0, 1])}
         prices = [
             0.01 if term.op in ("add", "mul") else of_kind[term.op] * scarcity[term.args[0]] if term.args else 0
             for term in terms.terms
@@ -82,17 +82,21 @@ class _Leap:
 
 def leap(bases: Sequence[Sequence[Value]], judge: Judge, rng: random.Random, count: int) -> list[Form]:
     """Return the best form that passes of each kind, cheapest first. The later leaps vary one of those."""
-    all_ways = _ways(bases)
-    rng.shuffle(all_ways)
-    fresh = itertools.product(all_ways, range(len(bases)), (4, None if judge.written.one_hot is None else 120))
-    planned = [_Leap(basis, ways, most_terms, rng.random()) for ways, basis, most_terms in fresh]
+    ways = [rng.sample(choices, len(choices)) for choices in map(_ways, bases)]
+    planned = [
+        _Leap(basis, choices[turn], most_terms, rng.random())
+        for turn in range(max(map(len, ways)))
+        for basis, choices in enumerate(ways)
+        if turn < len(choices)
+        for most_terms in (4, None if judge.written.one_hot is None else 120)
+    ]
     best: dict[tuple[int, int | None], tuple[Form, _Leap]] = {}
     for number in range(count):
         attempt = planned[number % len(planned)]
         if best and number >= min(len(planned), count * _SHARE_OF_FRESH_LEAPS):
             _, parent = rng.choice(sorted(best.values(), key=lambda entry: entry[0].cost)[:_PARENTS])
             factored_anew = replace(parent, most_terms=rng.choice(PRODUCT_SIZES), seed=rng.random())
-            attempt = rng.choice([factored_anew, factored_anew, replace(parent, ways=rng.choice(all_ways))])
+            attempt = rng.choice([factored_anew, factored_anew, replace(parent, ways=rng.choice(ways[parent.basis]))])
         with suppress(InputError):
             form = judge.price(_written_out(attempt, bases[attempt.basis], judge.written.one_hot))
             kind = attempt.basis, attempt.most_terms
@@ -101,9 +105,9 @@ def leap(bases: Sequence[Sequence[Value]], judge: Judge, rng: random.Random, cou
     return sorted((form for form, _ in best.values()), key=lambda form: form.cost)
 
 
-def _ways(bases: Sequence[Sequence[Value]]) -> list[dict[str, int]]:
+def _ways(roots: Sequence[Value]) -> list[dict[str, int]]:
     """Every choice of a way for each function. A sigmoid takes the way that shares its exponential with a softplus."""
-    names = {value.op for roots in bases for value in ordered(roots)} & SPELLINGS.keys()
+    names = {value.op for value in ordered(roots)} & SPELLINGS.keys()
     names |= {"sigmoid"} if names & {"erf", "tanh"} else set()  # they may be written with one
     numbers = itertools.product(*(range(len(SPELLINGS[name])) for name in sorted(names)))
     choices = [dict(zip(sorted(names), choice, strict=True)) for choice in numbers]

@@ -14,7 +14,7 @@ from veritune.lang.graph import Extent, Value, as_value, ordered
 
 # A difference is a sum with a product by -1, and a quotient a product with a `recip`, which halves the identities.
 _ARITIES = {
-    1: "recip abs exp expm1 log log1p sqrt sum shifted sigmoid softplus tanh logsumexp",
+    1: "recip abs exp expm1 log log1p sqrt sum shifted sigmoid softplus tanh erf erf_tail logsumexp",
     2: "add mul div maximum minimum weighted",
     3: "where",
 }

@@ -67,7 +67,23 @@ def select(outputs: dict[str, Value], fuse: str) -> dict[str, Value]:
     for name, value in outputs.items():
         with made_from(value.origin):
             results[name] = terms[value].computed()
-    return results
+    return results if fuse == "none" else _with_small_factors_fused(results)
+
+
+def _with_small_factors_fused(outputs: dict[str, Value]) -> dict[str, Value]:
+    """A factor below 1 never waits, but a `vaxpy` can still take it where only a sum uses the product."""
+    values = ordered(outputs.values())
+    uses = Counter([*(arg for value in values for arg in value.args), *outputs.values()])
+    new: dict[Value, Value] = {}
+    for value in values:
+        with made_from(value.origin):
+            new[value] = value.with_args([new[arg] for arg in value.args])
+            orders = {"vadd": [value.args, value.args[::-1]], "vsub": [value.args]}.get(value.op, [])
+            for addend, product in orders:
+                if product.op == "vmuls" and uses[product] == 1 and product.extent == addend.extent:
+                    factor = product.number if value.op == "vadd" else -product.number
+                    new[value] = instruction("vaxpy", new[product.args[0]], new[addend], detail=factor)
+    return {name: new[value] for name, value in outputs.items()}
 
 
 def with_scalar_bounds(outputs: dict[str, Value]) -> dict[str, Value]:
