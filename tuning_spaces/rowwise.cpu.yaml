@@ -1,6 +1,6 @@
 # Ops written in the op language, on cpu. docs/tuning.md explains the format and docs/cpu.md the knobs.
 # Facts: elements, classes, cores, vector_lanes, cost (instructions per vector of classes), has_softmax, has_labels,
-# has_float16 (or bfloat16), has_wide_output.
+# has_float16 (or bfloat16), has_wide_output, has_stages.
 version: 1
 knobs:
   layout: [rows, classes]  # the axis that vector lanes run over
@@ -9,6 +9,7 @@ knobs:
   columns: {values: [1, 2, 4, 8], when: layout == "rows"}  # classes in flight
   narrow: {values: [false, true], when: layout == "rows" and has_float16 and groups >= 2}  # transposes 16-bit floats as they are
   squares: {values: [false, true], when: layout == "rows" and lanes <= 8 and classes >= 4 and not has_float16}  # transposes 4 by 4
+  batch: {values: [1, 8], when: layout == "rows" and has_stages}  # blocks that go through each stage together
   rows: {values: [1, 2, 4, 8, 16], when: layout == "classes"}  # rows in flight
   unroll: {values: [1, 2, 4], when: layout == "classes" and classes >= 4 * lanes}
   keep: {values: [nothing, exp, all], when: layout == "classes"}

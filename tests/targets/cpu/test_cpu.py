@@ -66,6 +66,13 @@ def test_rows_are_transposed_in_squares(cpu, classes):
     assert veritune.verify("focalloss_grad", target="cpu", shape=(301, classes), dtype="float32", config=config).passed
 
 
+@pytest.mark.parametrize(("classes", "gamma"), [(3, 0.5), (10, 2), (24, 2)])
+def test_stages_hand_on_their_values_for_whole_and_short_batches(cpu, classes, gamma):
+    options = {"dtype": "float32", "gamma": gamma, "config": {"layout": "rows", "lanes": cpu.lanes, "batch": 8}}
+    result = veritune.verify("focal_step", target="cpu", shape=(301, classes), **options)
+    assert result.passed and result.config["batch"] == 8
+
+
 @pytest.mark.parametrize("classes", [256, 1003])
 def test_the_labelled_class_of_a_wide_row_is_mended(classes):
     options = {"labels": "index", "ignore_index": 3, "config": {"streaming": classes == 256}}

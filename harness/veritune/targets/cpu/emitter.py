@@ -1,8 +1,9 @@
 """A thin builder of TVM statements with explicit vector types. Only build workers import this module."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from tvm import ir, tirx
@@ -28,6 +29,17 @@ def spread(scalar: Expr, lanes: int) -> Expr:
 def _span(start: Expr, lanes: int) -> list[Expr]:
     start = index(start) if isinstance(start, int) else start
     return [start if lanes == 1 else tirx.Ramp(start, index(1), lanes)]
+
+
+def _joined(statements: list[Expr]) -> Expr:
+    return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)
+
+
+@dataclass(frozen=True)
+class OpenLoop:
+    counter: Expr
+    count: Expr
+    body: list[Expr] = field(default_factory=list)
 
 
 class Emitter:
@@ -97,15 +109,31 @@ class Emitter:
 
     @contextmanager
     def loop(self, count: Expr) -> Iterator[Expr]:
+        loop = self.open_loop(count)
+        with self.inside(loop):
+            yield loop.counter
+        self.close(loop)
+
+    def open_loop(self, count: Expr) -> OpenLoop:
+        """A loop that takes statements until `close` puts it in its place."""
         counter = tirx.Var(f"i{next(self._numbers)}", "int64")
-        extent = index(count) if isinstance(count, int) else count
-        with self._nested(lambda body: tirx.For(counter, index(0), extent, tirx.ForKind.SERIAL, body)):
-            yield counter
+        return OpenLoop(counter, index(count) if isinstance(count, int) else count)
+
+    @contextmanager
+    def inside(self, loop: OpenLoop) -> Iterator[None]:
+        self._blocks.append(loop.body)
+        yield
+        self._blocks.pop()
+
+    def close(self, loop: OpenLoop) -> None:
+        self._blocks[-1].append(tirx.For(loop.counter, index(0), loop.count, tirx.ForKind.SERIAL, _joined(loop.body)))
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
-        with self._nested(lambda body: tirx.IfThenElse(condition, body, None)):
-            yield
+        self._blocks.append([])
+        yield
+        body = self._blocks.pop()
+        self._blocks[-1].append(tirx.IfThenElse(condition, _joined(body), None))
 
     def function(self) -> Expr:
         body = tirx.SeqStmt([*self._declarations, *self._blocks[0]])
@@ -113,13 +141,6 @@ class Emitter:
             helpers = "\n".join([*self._helpers.values(), "!0 = !{i32 1}\n"])
             body = tirx.AttrStmt(self.parameters[0], "pragma_import_llvm", ir.StringImm(helpers), body)
         return tirx.PrimFunc(self.parameters, body)
-
-    @contextmanager
-    def _nested(self, wrap: Callable[[Expr], Expr]) -> Iterator[None]:
-        self._blocks.append([])
-        yield
-        body = self._blocks.pop()
-        self._blocks[-1].append(wrap(body[0] if len(body) == 1 else tirx.SeqStmt(body)))
 
 
 class Cell:

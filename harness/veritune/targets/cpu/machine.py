@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from veritune.lang.graph import COMPARISONS, Value, ordered
+from veritune.lang.graph import COMPARISONS, REDUCTIONS, Value, ordered
 from veritune.lang.legalise import legalise
 from veritune.lang.passes import SPLITTERS
 from veritune.lang.program import Program
 from veritune.lang.rules.rule import Machine
-from veritune.lang.sweeps import per_class
+from veritune.lang.sweeps import Sweep, per_class, per_row_operands, sweeps
 
 _ARITHMETIC = ("add", "sub", "mul", "neg", "abs", "floor", "maximum", "minimum", "below", "sum", "max")
 _MOVES = ("spread", "column_sum", *SPLITTERS)
@@ -54,6 +54,19 @@ def charges(outputs: dict[str, Value]) -> Iterator[tuple[Value, float]]:
                 yield value, _COSTS["exp"] - 1
             case Value(op, args) if args and op != "pick":
                 yield value, _COSTS.get(op, 1)
+
+
+def stages(outputs: dict[str, Value]) -> list[list[Sweep]]:
+    """Cut the walks wherever one must wait for slow work on the rows' values, such as the logarithm of a total."""
+    found: list[list[Sweep]] = [[]]
+    done: set[Value] = set()
+    for sweep in sweeps(outputs):
+        row_work = set(ordered(per_row_operands(sweep.roots), stop=lambda value: value.op in REDUCTIONS)) - done
+        if found[-1] and any(_COSTS.get(value.op, 1) > 1 for value in row_work):
+            found.append([])
+        found[-1].append(sweep)
+        done |= row_work
+    return found
 
 
 def with_rows(outputs: dict[str, Value]) -> dict[str, Value]:

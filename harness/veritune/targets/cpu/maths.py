@@ -5,15 +5,21 @@ from collections.abc import Sequence
 
 from tvm import tirx
 
+from veritune.support import native
 from veritune.targets.cpu.emitter import Emitter, Expr, spread, vector_type
 
 # A minimax fit of (exp(r) - 1) / r for |r| <= ln(2) / 2, highest power first.
 _EXP_SERIES = (0.00831252505, 0.0418901134, 0.166671145, 0.499992318, 1.0)
+# And of 2 ** f for f from 0 to 1, exact at both ends.
+_FRACTION_SERIES = (0.0018793186, 0.00899099521, 0.0558186759, 0.240159271, 0.693151739, 1.0)
 # 2 * atanh(s) / s in powers of s * s.
 _LOG_SERIES = (2 / 9, 2 / 7, 2 / 5, 2 / 3, 2.0)
 _ROUNDER = 1.5 * 2**23  # adding it rounds to a whole number, which is left in the low bits
 _SQRT_HALF_BITS = 0x3F3504F3
 _NAN_BITS = 0x7FC00000
+_HAS_AVX512 = "avx512dq" in native.processor()[1]
+_AVX512_LANES = 16
+_ROUND_DOWN = 9  # and raise no exception
 
 
 class Maths:
@@ -92,6 +98,8 @@ class Maths:
 
     def exp_of_negative(self, x: Expr) -> Expr:
         """exp for x <= 0 or NaN. Results under the smallest normal number are 0."""
+        if self.lanes % _AVX512_LANES == 0 and _HAS_AVX512:
+            return self._power_of_two(self.mul(x, self.constant(1 / math.log(2))))
         return self._exp(self.maximum(x, self.constant(-88.0)), halved=False)
 
     def exp(self, x: Expr) -> Expr:
@@ -141,6 +149,22 @@ class Maths:
         r = self.fma(n, self.constant(-math.log(2)), x)  # float32 holds ln 2 to 2e-9, so one step is enough
         scale = tirx.reinterpret(self.floats, tirx.reinterpret(self.ints, biased) << self.constant(23, "int32"))
         return self.mul(self._horner(r, [c * (1 + halved) for c in (*_EXP_SERIES, 1.0)]), scale)
+
+    def _power_of_two(self, x: Expr) -> Expr:
+        """AVX-512 has an instruction for a number's fraction, and one to scale by its whole part, with no clamp."""
+        fraction = self._avx512("reduce", x, tirx.const(_ROUND_DOWN, "int32"))
+        return self._avx512("scalef", self._horner(fraction, _FRACTION_SERIES), x)
+
+    def _avx512(self, name: str, first: Expr, second: Expr) -> Expr:
+        """LLVM does not split such an instruction to fit the registers. `second` may be a single number."""
+        results = []
+        for start in range(0, self.lanes, _AVX512_LANES):
+            lanes = range(start, start + _AVX512_LANES)
+            a, b = (self.emitter.shuffle([x], lanes) if str(x.ty.dtype) == self.floats else x for x in (first, second))
+            options = a, tirx.const(-1, "int16"), tirx.const(4, "int32")  # all lanes, and the usual rounding
+            call = tirx.call_llvm_pure_intrin("float32x16", f"llvm.x86.avx512.mask.{name}.ps.512", a, b, *options)
+            results.append(self.let(call))
+        return self.emitter.shuffle(results, range(self.lanes))
 
     def _horner(self, x: Expr, coefficients: Sequence[float]) -> Expr:
         total = self.constant(coefficients[0])

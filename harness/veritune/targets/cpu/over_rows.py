@@ -1,14 +1,17 @@
 """Lanes over rows, for few classes: transpose in registers, then run the whole program with no loop over classes."""
 
+import itertools
 from collections.abc import Iterator
 from functools import cache, partial, reduce
 
+from tvm import tirx
+
 from veritune.lang import graph
 from veritune.lang.graph import Extent, Value, as_value
-from veritune.lang.sweeps import sweeps
-from veritune.targets.cpu import transpose
+from veritune.lang.sweeps import Sweep, per_row_operands, sweeps
+from veritune.targets.cpu import machine, transpose
 from veritune.targets.cpu.column_sums import ColumnSums
-from veritune.targets.cpu.emitter import Expr, index, spread
+from veritune.targets.cpu.emitter import Expr, OpenLoop, index, spread
 from veritune.targets.cpu.maths import Maths
 from veritune.targets.cpu.scope import KernelWriter, Scope, fold
 
@@ -16,46 +19,90 @@ _PREFETCH_ELEMENTS = 1024
 
 
 def emit(kernel: KernelWriter, sums: ColumnSums) -> int:
-    """Emit the loop over blocks, and return the rows in a block."""
-    lanes, groups = int(kernel.config["lanes"]), int(kernel.config["groups"])
-    with kernel.emitter.loop(kernel.blocks) as block:
-        _Block(kernel, sums, lanes, groups, kernel.emitter.let(block * (lanes * groups))).emit()
-    return lanes * groups
+    """Emit the loop over blocks, and return the rows in a block.
+
+    A block's work is one long chain, and the processor cannot look far enough ahead to start on the next. So with
+    `batch`, each stage of the program is a loop of its own over that many blocks, which hands values on in memory.
+    """
+    emitter, batch = kernel.emitter, int(kernel.config["batch"])
+    walks, rows = sweeps(kernel.outputs), int(kernel.config["lanes"]) * int(kernel.config["groups"])
+    stages = machine.stages(kernel.outputs) if batch > 1 else [walks]
+    with emitter.loop(tirx.Div(kernel.blocks + (batch - 1), index(batch))) as turn:
+        first = emitter.let(turn * batch)
+        count = emitter.let(tirx.Min(kernel.blocks - first, index(batch))) if batch > 1 else 1
+        blocks: list[_Block] = []
+        for stage, following in itertools.zip_longest(stages, stages[1:]):
+            loop = emitter.open_loop(count)
+            with emitter.inside(loop):
+                block = _Block(kernel, sums, loop, emitter.let((first + loop.counter) * rows), list(blocks))
+                for sweep in stage:
+                    block.walk(sweep, walks.index(sweep), len(walks))
+                for value in per_row_operands(following[0].roots) if following else ():
+                    block.rows[value]
+                if not following:
+                    block.write_rows()
+            blocks.append(block)
+        for block in blocks:
+            emitter.close(block.loop)
+    return rows
 
 
 class _Block:
     """A column is one class of `groups` vectors of rows, and a bundle is a few columns.
 
     Both are joined into one wide vector, which LLVM splits into independent instructions that lie side by side. That
-    keeps the processor busy while each waits for the step before it.
+    keeps the processor busy while each waits for the step before it. `earlier` are the same rows in earlier stages.
     """
 
-    def __init__(self, kernel: KernelWriter, sums: ColumnSums, lanes: int, groups: int, first_row: Expr) -> None:
-        self.kernel, self.sums, self.lanes, self.first_row = kernel, sums, lanes, first_row
-        self.emitter = kernel.emitter
+    def __init__(
+        self, kernel: KernelWriter, sums: ColumnSums, loop: OpenLoop, first_row: Expr, earlier: list["_Block"]
+    ) -> None:
+        self.kernel, self.sums, self.loop, self.first_row, self.earlier = kernel, sums, loop, first_row, earlier
+        self.emitter, self.lanes = kernel.emitter, int(kernel.config["lanes"])
         self.start = self.emitter.let(first_row * kernel.classes)
-        self.column = Maths(self.emitter, lanes * groups)
+        self.column = Maths(self.emitter, self.lanes * int(kernel.config["groups"]))
         self.rows = Scope(kernel, self.column, self._fetch_row)
         self.bundles = {numbers: self._bundle(numbers) for numbers in self._bundled_classes()}
-        self._read = cache(self._read_columns)
+        self._read, self._hand_on = cache(self._read_columns), cache(self._store)
 
-    def emit(self) -> None:
-        kernel, walks = self.kernel, sweeps(self.kernel.outputs)
-        for turn, sweep in enumerate(walks):
-            for numbers, bundle in self.bundles.items():
-                self._prefetch(turn * kernel.classes + numbers.start, len(numbers), len(walks))
-                for root in sweep.roots:
-                    bundle[root]
-            for reduction in sweep.reductions:
-                columns = self._columns(reduction.args[0])
-                is_pick = reduction.op == "pick"
-                found = columns[int(reduction.number)] if is_pick else fold(self.column, reduction, columns)
-                self.rows.known[reduction] = found
-            for name, value in sweep.outputs.items():
-                (self._add_columns if name in self.sums.places else self._write_columns)(name, self._columns(value))
-        for name, value in kernel.outputs.items():
+    def walk(self, sweep: Sweep, turn: int, walks: int) -> None:
+        for numbers, bundle in self.bundles.items():
+            self._prefetch(turn * self.kernel.classes + numbers.start, len(numbers), walks)
+            for root in sweep.roots:
+                bundle[root]
+        for reduction in sweep.reductions:
+            columns = self._columns(reduction.args[0])
+            is_pick = reduction.op == "pick"
+            found = columns[int(reduction.number)] if is_pick else fold(self.column, reduction, columns)
+            self.rows.known[reduction] = found
+        for name, value in sweep.outputs.items():
+            (self._add_columns if name in self.sums.places else self._write_columns)(name, self._columns(value))
+
+    def write_rows(self) -> None:
+        for name, value in self.kernel.outputs.items():
             if value.extent == Extent.ROWS:
-                kernel.write(name, self.first_row, self.column, self.rows[value])
+                self.kernel.write(name, self.first_row, self.column, self.rows[value])
+
+    def _scope(self, numbers: range | None) -> Scope:
+        return self.rows if numbers is None else self.bundles[numbers]
+
+    def _store(self, numbers: range | None, value: Value) -> int:
+        """Make this stage leave a value in scratch memory, and return where."""
+        scope = self._scope(numbers)
+        lanes = scope.maths.lanes
+        place = self.kernel.reserve(int(self.kernel.config["batch"]) * lanes)
+        with self.emitter.inside(self.loop):
+            self.emitter.store(self.kernel.scratch, self.loop.counter * lanes + place, lanes, scope.known[value])
+        return place
+
+    def _handed_on(self, numbers: range | None, value: Value) -> Expr | None:
+        """What an earlier stage has computed. An input is read again, unless it had to be transposed."""
+        for block in self.earlier if value.args or value.extent == Extent.FULL else ():
+            if value in block._scope(numbers).known:
+                lanes = self._scope(numbers).maths.lanes
+                place = self.loop.counter * lanes + block._hand_on(numbers, value)
+                return self.emitter.load(self.kernel.scratch, place, lanes)
+        return None
 
     def _bundled_classes(self) -> Iterator[range]:
         first, size = 0, int(self.kernel.config["columns"])
@@ -88,12 +135,16 @@ class _Block:
                 kernel.prefetch(name, self.start + max(_PREFETCH_ELEMENTS, width * kernel.classes), share)
 
     def _fetch_row(self, value: Value) -> Expr | None:
-        return self.kernel.read(str(value.detail), self.first_row, self.column) if value.op == "input" else None
+        if value.op == "input":
+            return self.kernel.read(str(value.detail), self.first_row, self.column)
+        return self._handed_on(None, value)
 
     def _fetch(self, numbers: range, value: Value) -> Expr | None:
         name, width = str(value.detail), self.column.lanes
         if Extent.CLASSES not in value.extent:
             return self._join([self.rows[value]] * len(numbers), width)
+        if (found := self._handed_on(numbers, value)) is not None:
+            return found
         if value.op == "placed":
             columns, zero = dict(zip(graph.places(value), value.args, strict=True)), as_value(0.0)
             return self._join([self.rows[columns.get(number, zero)] for number in numbers], width)

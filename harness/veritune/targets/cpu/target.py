@@ -78,6 +78,7 @@ class Cpu(Target):
             "vector_lanes": self.lanes,
             "cost": sum(machine.cost([root for sweep in sweeps(graph) for root in sweep.roots]) for graph in graphs),
             "has_softmax": any(map(machine.softmax_statistics, graphs)),
+            "has_stages": any(len(machine.stages(graph)) > 1 for graph in graphs),
             "has_float16": workload.dtype in ("float16", "bfloat16"),
             "has_labels": workload.labels is not None,
             "has_wide_output": any(tensor.shape == workload.shape for tensor in workload.signature.outputs),

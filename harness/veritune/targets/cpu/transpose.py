@@ -2,32 +2,26 @@
 
 Memory holds the rows back to back in as many vectors as there are classes. Dealing that sequence out like cards into
 two piles halves an even class count. A perfect shuffle sends position i to 2i modulo (length - 1), so log2(lanes) of
-them send row * classes + class to class * lanes + row, whatever the class count.
+them send row * classes + class to class * lanes + row, whatever the class count. A factor of 3 is taken out by blends,
+which keep each element in its lane. Unlike shuffles, they do not compete with the products for the processor's ports.
 """
 
 from veritune.targets.cpu.emitter import Emitter, Expr
 
+Order = list[int]  # element i of the result is element `order[i]` of what came before
+
 
 def to_columns(emitter: Emitter, vectors: list[Expr], lanes: int) -> list[Expr]:
     """Return one vector per class, from the vectors as they lie in memory."""
-    count = len(vectors)
-    if count > 1 and count % 2 == 0 and not _shuffling_is_cheaper(count, lanes):
-        piles = [_permute(emitter, vectors, lanes, list(range(first, count * lanes, 2))) for first in (0, 1)]
-        even, odd = (to_columns(emitter, pile, lanes) for pile in piles)
-        return [vector for pair in zip(even, odd, strict=True) for vector in pair]
-    for order in _stages(count, lanes):
+    for order in _stages(len(vectors), lanes):
         vectors = _permute(emitter, vectors, lanes, order)
     return vectors
 
 
 def to_memory(emitter: Emitter, columns: list[Expr], lanes: int) -> list[Expr]:
     """The inverse of `to_columns`."""
-    count = len(columns)
-    if count > 1 and count % 2 == 0 and not _shuffling_is_cheaper(count, lanes):
-        piles = to_memory(emitter, columns[::2], lanes) + to_memory(emitter, columns[1::2], lanes)
-        return _permute(emitter, piles, lanes, _perfect_shuffle(count * lanes))
-    for order in _stages(count, lanes):
-        columns = _permute(emitter, columns, lanes, sorted(range(len(order)), key=order.__getitem__))
+    for order in reversed(_stages(len(columns), lanes)):
+        columns = _permute(emitter, columns, lanes, _inverse(order))
     return columns
 
 
@@ -50,22 +44,53 @@ def _cost(count: int, lanes: int) -> int:
     return direct if count % 2 else min(direct, 1 + _cost(count // 2, lanes))
 
 
-def _shuffling_is_cheaper(count: int, lanes: int) -> bool:
-    return _cost(count, lanes) < 1 + _cost(count // 2, lanes)
-
-
-def _stages(count: int, lanes: int) -> list[list[int]]:
+def _stages(count: int, lanes: int) -> list[Order]:
+    if count == 1:
+        return []
+    if count % 3 == 0 and lanes % (count // 3) == 0:
+        return _by_blending(count // 3, lanes)
+    if count % 2 == 0 and _cost(count, lanes) == 1 + _cost(count // 2, lanes):
+        return _by_dealing(count, lanes)
     if count - 1 < lanes.bit_length() - 1:
-        return [[row * count + column for column in range(count) for row in range(lanes)]] if count > 1 else []
+        return [[row * count + column for column in range(count) for row in range(lanes)]]
     return [_perfect_shuffle(count * lanes)] * (lanes.bit_length() - 1)
 
 
-def _perfect_shuffle(length: int) -> list[int]:
+def _by_dealing(count: int, lanes: int) -> list[Order]:
+    deal = [*range(0, count * lanes, 2), *range(1, count * lanes, 2)]
+    *stages, last = [deal, *(_side_by_side(order, 2) for order in _stages(count // 2, lanes))]
+    even_and_odd_in_turns = [vector * lanes + lane for vector in _perfect_shuffle(count) for lane in range(lanes)]
+    return [*stages, _both(last, even_and_odd_in_turns)]
+
+
+def _by_blending(third: int, lanes: int) -> list[Order]:
+    """For rows of three times `third` classes. Among three vectors, each lane holds each third of a row once."""
+    length = 3 * third * lanes
+    # The elements of each third, in the order of memory, and then with each one in the lane that it came from.
+    thirds = sorted(range(length), key=lambda position: position // third % 3)
+    blend = sorted(thirds, key=lambda position: (position // third % 3, position // (3 * lanes), position % lanes))
+    tidy = _both(_inverse(blend), thirds)
+    first, *others = [_side_by_side(order, 3) for order in _stages(third, lanes)] or [list(range(length))]
+    return [blend, _both(tidy, first), *others]
+
+
+def _side_by_side(order: Order, piles: int) -> Order:
+    return [pile * len(order) + position for pile in range(piles) for position in order]
+
+
+def _both(first: Order, second: Order) -> Order:
+    return [first[position] for position in second]
+
+
+def _inverse(order: Order) -> Order:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def _perfect_shuffle(length: int) -> Order:
     return [position // 2 + position % 2 * (length // 2) for position in range(length)]
 
 
-def _permute(emitter: Emitter, vectors: list[Expr], lanes: int, order: list[int]) -> list[Expr]:
-    """Return the vectors whose element i is element `order[i]` of the given ones."""
+def _permute(emitter: Emitter, vectors: list[Expr], lanes: int, order: Order) -> list[Expr]:
     results = []
     for start in range(0, len(order), lanes):
         wanted = [divmod(position, lanes) for position in order[start : start + lanes]]
