@@ -1,6 +1,6 @@
 # Ops written in the op language, on both Ascend targets. docs/tuning.md explains the format and docs/ascend.md the knobs.
-# Facts: rows, any_rows, planar, classes, ub_bytes, has_softmax, has_select, can_schedule, has_class_input, has_wide_types (any that
-# is not float16), and those of `facts` in targets/ascend/akg/explicit/space.py.
+# Facts: rows, any_rows, planar, classes, ub_bytes, has_softmax, has_row_max, has_select, can_schedule, has_class_input,
+# has_wide_types (any that is not float16), and those of `facts` in targets/ascend/akg/explicit/space.py.
 # A knob's first value is the one that it rests at, and that a config saved before the knob existed has.
 version: 2
 knobs:
@@ -63,6 +63,7 @@ groups:
       - tile <= rows and packs >= 1 and cores <= 65535
       - tile * classes * 8 <= ub_bytes and tile <= 4096
       - layout != "transposed" or classes <= 128
+      - layout in ["transposed", "packed"] or classes == 1 or not has_row_max  # AKG takes no float32 maximum along the last axis
       - layout != "packed" or ((tail > 0 or rows % 16 == 0) and rows >= 16 * packs and packs * 16 * classes * 18 <= ub_bytes)
       - round == 1 or (tail > 0 and rows >= 16 * packs * round)
       - layout != "chunked" or (classes > 2048 and chunk > 0 and chunk * chunk_tile * 12 <= ub_bytes and not has_class_input)

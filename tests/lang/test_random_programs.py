@@ -49,6 +49,13 @@ def test_the_first_config_is_right(op, target, shape, config):
     assert (result.passed, result.rejects) == (True, [])
 
 
+def test_akg_differentiates_a_rows_maximum_where_it_can_take_one(sim):
+    space = sim.space(Workload.create(f"{OPS}:peak_grad", shape=(64, 6)))
+    assert {config["layout"] for config in space.baselines} == {"transposed"}
+    options = {"target": "ascend-sim", "shape": (64, 6), "config": {"layout": "transposed"}}
+    assert vt.verify(f"{OPS}:peak_grad", **options).passed
+
+
 def test_no_variable_is_loaded_from_ub_outside_a_loop(sim):
     """AKG would then read freed memory, and crash in some builds and not in others."""
     workload = Workload.create(f"{OPS}:labelled", shape=(5, 1030), labels="index")

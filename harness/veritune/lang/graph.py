@@ -205,7 +205,7 @@ def node(op: str, *operands: Operand, detail: float | str | None = None) -> Valu
         extent = args[1].extent
     elif op == "concat":
         extent |= Extent.CLASSES
-    elif op == "pick":
+    elif op == "pick" or (op == "with_slope" and args[0].op == "max"):
         extent &= Extent.ROWS
     elif operation.extent is not None:
         extent = operation.extent

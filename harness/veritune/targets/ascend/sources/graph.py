@@ -99,6 +99,7 @@ class GraphSource(KernelSource):
             "can_schedule": can_schedule(written) and _has_plain_tensors(workload.signature),
             "has_class_input": any(tensor.extent == Extent.CLASSES for tensor in workload.signature.inputs),
             "has_wide_types": any(tensor.dtype != "float16" for tensor in workload.signature.tensors),
+            "has_row_max": any(value.op == "max" for value in ordered(written.outputs.values())),
             "has_softmax": any(value.op == "shifted" for value in ordered(written.outputs.values())),
         }
         chunks = [size for size in range(256, 2049) if workload.classes % size == 0 and size < workload.classes]
