@@ -319,10 +319,11 @@ def test_binary_cross_entropy_matches(seed, form, reduction, positive, weight):
     x, y = form(torch.randn(3, CLASSES, CLASSES) * 9), (torch.rand(3, CLASSES, CLASSES) * 3 - 1).clamp(0, 1)
     weights = [None if shape is None else torch.rand(shape) * 9 for shape in (weight, positive)]
     modules = nn.BCEWithLogitsLoss, torch.nn.BCEWithLogitsLoss
+    before = vt.report()
     assert_like(
         *(lambda x, y, w, p, f=f: f(w, reduction=reduction, pos_weight=p)(x, y) for f in modules), x, y, *weights
     )
-    assert all(entry["kernel"] for entry in vt.report() if entry["name"].startswith("binary"))
+    assert {entry["kernel"] for entry in vt.report() if entry not in before} == {True}
 
 
 @pytest.mark.parametrize("dtype", [SINGLE, torch.float64])

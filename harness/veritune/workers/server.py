@@ -24,6 +24,7 @@ import psutil
 from veritune.errors import StoreError, ToolchainError, VerituneError
 from veritune.support.files import require_space, writing
 from veritune.workers.job import CandidateError, Failure, at_end, shared_scratch
+from veritune.workloads import registry
 
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
@@ -45,6 +46,7 @@ def serve(connection: Connection, parent: int) -> None:
             gc.disable()  # imports make much to scan and little garbage
             try:
                 importlib.import_module(request["module"])
+                _load_what_most_jobs_need()
                 if request["preload"] and not preloaded:
                     function, args = pickle.loads(request["preload"])
                     function(*args)
@@ -57,6 +59,12 @@ def serve(connection: Connection, parent: int) -> None:
             connection.send_bytes(_answer(request, connection, parent))
     if os.getppid() != parent:
         shutil.rmtree(shared_scratch(), ignore_errors=True)
+
+
+def _load_what_most_jobs_need() -> None:
+    """Or each child would load it anew, which takes a tenth of a small job's time."""
+    registry.built_in()
+    importlib.import_module("numpy.ma")  # `np.unique` imports it
 
 
 def _answer(request: dict[str, Any], connection: Connection, parent: int) -> bytes:

@@ -283,10 +283,7 @@ class Op(BaseOp):
         return _trace(self, workload)
 
     def signature(self, workload: Parameters) -> Signature:
-        results = self.trace(workload).outputs.items()
-        pairs = zip(results, self.output_dtypes, strict=True)
-        outputs = tuple(tensor_of(workload, name, value.extent, dtype) for (name, value), dtype in pairs)
-        return Signature(self.declared_inputs(workload), outputs)
+        return _signature(self, workload)
 
 
 def tensor_of(workload: Parameters, name: str, extent: Extent, dtype: str | None) -> Tensor:
@@ -295,6 +292,13 @@ def tensor_of(workload: Parameters, name: str, extent: Extent, dtype: str | None
     shapes = {Extent.FULL: workload.shape, Extent.ROWS: workload.shape[:-1], Extent.CLASSES: workload.shape[-1:]}
     usual = workload.row_dtype if extent == Extent.ROWS else workload.dtype
     return Tensor(name, shapes[extent], dtype or usual, extent)
+
+
+@lru_cache(maxsize=256)
+def _signature(op: Op, workload: Parameters) -> Signature:
+    pairs = zip(op.trace(workload).outputs.items(), op.output_dtypes, strict=True)
+    outputs = tuple(tensor_of(workload, name, value.extent, dtype) for (name, value), dtype in pairs)
+    return Signature(op.declared_inputs(workload), outputs)
 
 
 @lru_cache(maxsize=256)

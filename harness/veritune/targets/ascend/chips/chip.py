@@ -47,7 +47,8 @@ class Chip:
 @cache
 def chips() -> dict[str, Chip]:
     """Every chip, by its key."""
-    generations = [yaml.safe_load(path.read_text()) for path in sorted(Path(__file__).parent.glob("*.yaml"))]
+    paths = sorted(Path(__file__).parent.glob("*.yaml"))
+    generations = [yaml.load(path.read_text(), yaml.CSafeLoader) for path in paths]  # each job reads them anew
     found = [_part(generation, part) for generation in generations for part in generation["parts"]]
     return {chip.key: chip for chip in found}
 
