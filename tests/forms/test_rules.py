@@ -42,7 +42,7 @@ MEANINGS = {
     "weighted": np.multiply,
     "sigmoid": each(lambda a: 1 / (1 + mpmath.exp(-a))),
     "softplus": each(lambda a: mpmath.log1p(mpmath.exp(a))),
-    "erf_tail": each(lambda a: mpmath.erfc(abs(a))),
+    "erf_tail": each(lambda a: abs(a) * mpmath.erfc(abs(a))),
     "sum": lambda a: np.full(N, a.sum()),
     "shifted": lambda a: a - a.max(),
     "logsumexp": lambda a: np.full(N, mpmath.log(sum(map(mpmath.exp, a)))),
@@ -118,7 +118,7 @@ def test_the_tail_of_erf_takes_a_factor_into_its_series(factor):
     exact = node("erf_tail", leaf("input", "x", Extent.FULL) * factor)
     [written] = spelled([exact], {"erf_tail": 0})
     values = evaluate([exact, written], {"x": np.linspace(-20, 20, 4000).reshape(-1, 4)})
-    np.testing.assert_allclose(values[written], values[exact], rtol=0, atol=7e-7)
+    np.testing.assert_allclose(values[written], values[exact], rtol=0, atol=SPELLINGS["erf_tail"][0].bound)
 
 
 @pytest.mark.parametrize("op", ["sigmoid_focal_grad", "sigmoid_focal_ad", "focalloss_ad", "kl_div_grad"])

@@ -57,7 +57,7 @@ log1p(a) == log(a + 1)
 expm1(a) == exp(a) - 1
 """
 
-# `sigmoid`, `softplus`, `tanh`, `erf`, `logsumexp` and `erf_tail`, which is 1 - erf(|a|), have no instruction.
+# `sigmoid`, `softplus`, `tanh`, `erf`, `logsumexp` and `erf_tail`, which is |a| * (1 - erf(|a|)), have no instruction.
 # spellings.py has the ways to write them.
 IDIOMS = """
 recip(exp(a) + 1) >> sigmoid(-a)
@@ -72,7 +72,7 @@ softplus(a) >> softplus(-a) + a
 exp(-softplus(a)) >> sigmoid(-a)
 (exp(a) - exp(-a)) * recip(exp(a) + exp(-a)) >> tanh(a)
 (exp(a) - 1) * recip(exp(a) + 1) >> tanh(a * 0.5)
-a * (erf(a * b) + 1) >> maximum(a, 0) * 2 - abs(a) * erf_tail(a * b) if number(b) and positive(b)
+a * (erf(a * b) + 1) >> maximum(a, 0) * 2 - erf_tail(a * b) * recip(b) if number(b) and positive(b)
 log(sum(exp(a))) >> logsumexp(a)
 exp(a) * recip(sum(exp(a))) >> exp(a - logsumexp(a))
 a - logsumexp(a) >> shifted(a) - log(sum(exp(shifted(a))))

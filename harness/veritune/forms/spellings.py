@@ -27,11 +27,8 @@ _ERF_SERIES = {
 }
 _ERF_SQUARE_REACH = 12.0
 # Of P in 1 - erf(x) = exp(x * P(x)), for x of 0 and more, by the absolute error:
-_ERF_TAIL_SERIES = {
-    1.8e-4: (-0.0630608404, -0.661065125, -1.12440845),
-    7e-7: (-0.00204069553, 0.0205101238, -0.10304702, -0.636662234, -1.12836667),
-}
-_ERF_TAIL_REACH = 10.0  # where both give exactly 0 in float32
+_ERF_TAIL_SERIES = (-0.00204069553, 0.0205101238, -0.10304702, -0.636662234, -1.12836667)
+_ERF_TAIL_REACH = 10.0  # where that is exactly 0 in float32
 
 
 @dataclass(frozen=True)
@@ -53,23 +50,22 @@ def _erf_by_sigmoid(x: Value, series: Sequence[float]) -> Value:
     return node("sigmoid", x * polynomial(minimum(x * x, _ERF_SQUARE_REACH), series)) * 2 - 1
 
 
-def _erf_tail_by_exp(x: Value, series: Sequence[float]) -> Value:
+def _erf_tail_by_exp(x: Value) -> Value:
     """A constant factor of `x` moves into the coefficients."""
     factor = 1.0
     for scaled, constant in (x.args, x.args[::-1]) if x.op == "mul" else ():
         if constant.op == "constant" and constant.number:
             x, factor = scaled, abs(constant.number)
     size = minimum(abs(x), _ERF_TAIL_REACH / factor)
-    return exp(polynomial(size, [term * factor ** (len(series) - at) for at, term in enumerate(series)]) * size)
+    series = [term * factor ** (len(_ERF_TAIL_SERIES) - at) for at, term in enumerate(_ERF_TAIL_SERIES)]
+    return exp(polynomial(size, series) * size) * size * factor
 
 
 # A spelling may use the functions below its own.
 SPELLINGS = {
     "erf": [Spelling(partial(erf_by_ratio, for_float32=long), 5e-7 if long else 5e-6) for long in (True, False)]
     + [Spelling(partial(_erf_by_sigmoid, series=series), bound) for bound, series in _ERF_SERIES.items()],
-    "erf_tail": [
-        Spelling(partial(_erf_tail_by_exp, series=series), bound) for bound, series in sorted(_ERF_TAIL_SERIES.items())
-    ],
+    "erf_tail": [Spelling(_erf_tail_by_exp, 2e-6)],
     "tanh": [Spelling(tanh, 1e-6), Spelling(lambda x: node("sigmoid", x * 2) * 2 - 1, 0)],
     "logsumexp": [Spelling(logsumexp, 0)],
     "sigmoid": [

@@ -161,7 +161,7 @@ OPERATIONS = {
     "softplus": Operation(lambda x: np.logaddexp(0, x), lambda f, d, y, x: (d * f("sigmoid", x),)),
     "tanh": Operation(np.tanh, lambda f, d, y, x: (d * (f("sigmoid", x * 2) * f("sigmoid", x * -2) * 4),)),
     "erf": Operation(np.vectorize(math.erf), lambda f, d, y, x: (d * (f("exp", -(x * x)) * (2 / math.sqrt(math.pi))),)),
-    "erf_tail": Operation(np.vectorize(lambda x: math.erfc(abs(x)))),  # it is made only once derivatives are taken
+    "erf_tail": Operation(np.vectorize(lambda x: abs(x) * math.erfc(abs(x)))),  # made after any derivative
     "logsumexp": Operation(
         lambda x: np.logaddexp.reduce(x, axis=1, keepdims=True),
         lambda f, d, y, x: (d * (f("exp", f("shifted", x)) / f("sum", f("exp", f("shifted", x)))),),
