@@ -9,6 +9,7 @@ from benchmarks.common import ROOT, shape_text, table_header, table_row
 from benchmarks.language import gradient_ops
 from veritune import targets
 from veritune.checking.suite import Suite
+from veritune.lang.formula import is_written
 from veritune.measure.evaluator import Evaluator
 from veritune.tuning import formulas
 from veritune.workers.job import Failure
@@ -51,7 +52,7 @@ def times(op: str, options: dict[str, Any]) -> tuple[Workload, float | None, flo
         timings = evaluator.time_in_turns(outcomes, seconds=3)
         assert not isinstance(timings, Failure), timings
         found = [timing.median_us for timing in timings]
-    written = [time for time, each in zip(found, outcomes, strict=True) if formulas.is_written(each.trial.config)]
+    written = [time for time, each in zip(found, outcomes, strict=True) if is_written(each.trial.config)]
     return workload, min(written, default=None), min(found, default=None)
 
 

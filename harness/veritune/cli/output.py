@@ -11,11 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 from veritune.lang import formula
+from veritune.lang.formula import is_written
 from veritune.lang.graph import listing
 from veritune.search.space import Config, shortened
 from veritune.targets.base import Built
 from veritune.targets.graphs import graph_of
-from veritune.tuning.formulas import is_written
 from veritune.workloads.workload import Workload
 
 _LOG_WIDTH = 200  # a log has no edge to wrap at

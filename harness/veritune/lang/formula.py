@@ -1,5 +1,6 @@
 """Another form of a program, as the text that the knob `formula` holds."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -9,6 +10,10 @@ from veritune.lang.graph import Value, node, ordered, rewrite
 from veritune.lang.program import Program
 
 FORMULA, WRITTEN = "formula", "written"  # the knob, and its value for the program as it stands
+
+
+def is_written(config: Mapping[str, object]) -> bool:
+    return config.get(FORMULA, WRITTEN) == WRITTEN
 
 
 def formula_of(form: Program, classes: int) -> str:

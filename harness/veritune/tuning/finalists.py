@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from veritune.lang.formula import is_written
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.measure.timing import ROUND_SECONDS, Timing
 from veritune.measure.trial import Trial
@@ -41,7 +42,8 @@ def ranked(trials: Sequence[Trial]) -> list[Trial]:
 class Final:
     """The end of a search. `reject` hears of each finalist that fails.
 
-    When `hurried`, the user has interrupted and is waiting: no new inputs are drawn, and timing is short.
+    When `hurried`, the user has interrupted and is waiting: timing is short, and new inputs are drawn only for a leader
+    whose formula the search has changed.
     """
 
     evaluator: Evaluator
@@ -51,17 +53,19 @@ class Final:
     def __post_init__(self) -> None:
         self._measured = self.evaluator.target.time_kind == "measured"
         self._outcomes: dict[str, Outcome] = {}
+        self._draws_anew = not self.hurried
 
     @property
     def seed(self) -> int:
         """Of the inputs that the finalists are checked on."""
-        return self.evaluator.suite.seed if self.hurried else self.evaluator.suite.seed + 1
+        return self.evaluator.suite.seed + 1 if self._draws_anew else self.evaluator.suite.seed
 
     def decide(
         self, trials: Sequence[Trial], baselines: Sequence[Config], incumbent: Config | None
     ) -> tuple[Standing | None, Standing | None]:
         """Return the winner and the baseline."""
         best_first = ranked(trials)
+        self._draws_anew |= not all(is_written(trial.config) for trial in best_first[:1])
         untuned = [trial for trial in best_first if trial.config in baselines]
         untuned.sort(key=lambda trial: trial.time_us or 0)  # the fastest is the baseline, with warnings or not
         leaders, base, holder = self._survivors(
@@ -97,7 +101,7 @@ class Final:
         while True:
             chosen = [_distinct(trials, failed)[:wanted] for trials, wanted in queues]
             unchecked = _distinct([trial for trials in chosen for trial in trials], set(self._outcomes))
-            if not unchecked or (self.hurried and not self._measured):
+            if not unchecked or not (self._draws_anew or self._measured):
                 return chosen
             checked = self.evaluator.workers.map(lambda t: self.evaluator.examine(t.config, self.seed), unchecked)
             for trial, outcome in zip(unchecked, list(checked), strict=True):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from veritune.checking.suite import Suite
 from veritune.errors import InputError
-from veritune.lang.formula import FORMULA, WRITTEN
+from veritune.lang.formula import FORMULA, WRITTEN, is_written
 from veritune.measure.evaluator import Evaluator
 from veritune.measure.trial import Trial
 from veritune.search.space import Config, Space
@@ -22,10 +22,6 @@ _FEWEST_SWEEPS, _MOST_SWEEPS = 24, 400  # between them, one for each trial
 _SECONDS = 600
 _OFFERED = 4
 _TIMING_SECONDS = 0.5
-
-
-def is_written(config: Config) -> bool:
-    return config.get(FORMULA, WRITTEN) == WRITTEN
 
 
 def find(evaluator: Evaluator, config: Config, trials: float, say: Callable[[str], None]) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from veritune.errors import InputError
-from veritune.lang.formula import FORMULA, WRITTEN
+from veritune.lang.formula import FORMULA, WRITTEN, is_written
 from veritune.measure.evaluator import Evaluator
 from veritune.measure.trial import Trial
 from veritune.search.space import Config, Point, Space
@@ -155,9 +155,7 @@ class _Tuning:
     def _leader_as_written(self) -> list[Config]:
         """The written form gets the leader's tiles too, so that the formula is not credited with their gain."""
         leaders = [trial.config for trial in ranked(list(self._trials.values()))[:1]]
-        twins = [
-            self._space.adapt(config | {FORMULA: WRITTEN}) for config in leaders if not formulas.is_written(config)
-        ]
+        twins = [self._space.adapt(config | {FORMULA: WRITTEN}) for config in leaders if not is_written(config)]
         return list(filter(None, twins))
 
     @contextmanager
