@@ -2,9 +2,7 @@
 
 import inspect
 import math
-import operator
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +11,20 @@ import torch
 from torch import fx
 
 from veritune.aten import meanings
+from veritune.aten.nodes import (
+    ALONG_AN_AXIS,
+    CONSTANTS,
+    ELEMENTWISE,
+    FLOATS,
+    RESHAPES,
+    arguments,
+    can_lift,
+    frames,
+    has_our_types,
+    is_wide_integer,
+    name_of,
+    reduced_axes,
+)
 from veritune.aten.shapes import (
     ONE,
     PER_ROW,
@@ -29,96 +41,14 @@ from veritune.aten.shapes import (
     shape_of,
     size_of,
 )
-from veritune.aten.steps import Operand, Step
+from veritune.aten.terms import LARGEST_EXACT, Lifted, Term, guarded, is_small, no_class, outside
 
-FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_WIDE_INTEGERS = (torch.int32, torch.int64)
-_NARROW_INTEGERS = (torch.int8, torch.uint8, torch.int16)
-RESHAPES = {"view", "reshape", "squeeze", "unsqueeze", "alias", "clone", "lift_fresh_copy"}
-CONSTANTS = {"full": "fill_value", "full_like": "fill_value", "scalar_tensor": "s"}
-_ON_FLAGS = {"bitwise_not": "logical_not", "bitwise_and": "logical_and", "bitwise_or": "logical_or"}
-_ON_FLAGS |= {"bitwise_xor": "logical_xor", "add": "logical_or", "mul": "logical_and"}
-_ELEMENTWISE = meanings.ELEMENTWISE | meanings.STEPWISE
-_ALONG_AN_AXIS = {*meanings.ROW_REDUCTIONS, *meanings.ALONG_ROWS, "select", "slice", "cat", "gather", "scatter"}
 _CHOOSING = {"where", "clamp", "maximum", "minimum", "detach"}
-_LARGEST_EXACT = 2.0**24
 _MOST_SLICED = 32  # classes; a part of a wider row is cheaper as a view, outside the kernel
-
-
-@dataclass(eq=False)
-class Term:
-    """A step before it has a name. An `input` is the tensor of `node`, expanded to `shape` if there is one.
-
-    Where one of `doubts` is not 0, the step differs from PyTorch's: an id is out of range, or an integer is large.
-    """
-
-    op: str
-    operands: Sequence["Term | float | None"] = ()
-    options: dict[str, Any] = field(default_factory=dict)
-    node: fx.Node | None = None
-    kind: Kind = SCALAR
-    shape: Shape | None = None
-    doubts: list["Term"] = field(default_factory=list)
-
-
-Lifted = Term | float
 
 
 class MisfitError(Exception):
     """A node cannot be computed in this frame."""
-
-
-def name_of(node: fx.Node) -> str:
-    """That of its ATen operation, as the tables have it."""
-    if node.target is operator.getitem and name_of(node.all_input_nodes[0]) == "log_sigmoid_forward":
-        return "log_sigmoid"
-    packet = getattr(node.target, "overloadpacket", None)
-    if packet is None:
-        return "python" if node.op == "call_function" else node.op
-    name = str(packet).removeprefix("aten.")
-    return _ON_FLAGS.get(name, name) if is_tensor(node) and node.meta["val"].dtype == torch.bool else name
-
-
-def arguments(node: fx.Node) -> dict[str, Any]:
-    """By the names in its schema, with the defaults."""
-    if node.target is operator.getitem:
-        return arguments(node.all_input_nodes[0])
-    schema = node.target._schema.arguments  # type: ignore[union-attr]
-    given = dict(zip((argument.name for argument in schema), node.args, strict=False)) | node.kwargs
-    return {argument.name: given.get(argument.name, argument.default_value) for argument in schema}
-
-
-def reduced_axes(node: fx.Node) -> list[int]:
-    given = arguments(node)
-    dim, rank = given.get("dim"), len(shape_of(given["self"]))
-    return [axis % max(1, rank) for axis in ([dim] if isinstance(dim, int) else dim or range(rank))]
-
-
-def can_lift(node: fx.Node) -> bool:
-    known = {*_ELEMENTWISE, *_ALONG_AN_AXIS, *RESHAPES, *CONSTANTS, "_to_copy", "expand", "permute", "arange", "index"}
-    return is_tensor(node) and name_of(node) in known
-
-
-def frames(node: fx.Node) -> Iterator[Frame | None]:
-    """The frames that this one node suggests."""
-    name, given = name_of(node), arguments(node)
-    if name in _ALONG_AN_AXIS:
-        shape = shape_of(node if name == "cat" else given["self"])
-        axes = reduced_axes(node) if name in meanings.ROW_REDUCTIONS else [given["dim"]]
-        if name == "sum" and is_over_rows(node):
-            axes = [axis for axis in range(len(shape)) if axis not in axes]
-        yield around(shape, axes)
-    elif name in _ELEMENTWISE or name == "expand":
-        shape = shape_of(node)
-        for own in (padded(shape_of(x), shape) for x in node.all_input_nodes if count(shape_of(x)) != 1):
-            if spread := [axis for axis, size in enumerate(shape) if own[axis] != size]:
-                yield around(shape, spread) if spread[0] > 0 else None
-                yield around(shape, [axis for axis, size in enumerate(own) if size != 1])
-
-
-def is_over_rows(node: fx.Node) -> bool:
-    """Whether this sum takes in the first axis, which is taken for the batch's."""
-    return 0 in reduced_axes(node) or not shape_of(arguments(node)["self"])
 
 
 class Lifter:
@@ -164,7 +94,7 @@ class Lifter:
         if not is_tensor(node):
             return self._size(node)
         name = name_of(node)
-        if not can_lift(node) or not _has_our_types(node):
+        if not can_lift(node) or not has_our_types(node):
             raise MisfitError
         given = arguments(node)
         if name in CONSTANTS:
@@ -177,7 +107,7 @@ class Lifter:
             raise MisfitError
         if name == "_to_copy":
             return self._converted(node, given["self"], kind)
-        if name in _ELEMENTWISE:
+        if name in ELEMENTWISE:
             return self._elementwise(node, name, given, kind)
         if name == "arange" and not kind.has_rows and given.get("start", 0) == 0 and given.get("step", 1) == 1:
             return Term("class_index", options={"width": self._within_a_row(kind.width)})
@@ -191,7 +121,7 @@ class Lifter:
             and count(shape_of(given["self"])).free_symbols
         ):
             return self.over_rows(node)
-        if name in _ALONG_AN_AXIS:
+        if name in ALONG_AN_AXIS:
             return self._along_an_axis(node, name, given, kind)
         raise MisfitError
 
@@ -242,7 +172,7 @@ class Lifter:
             return Term("ne", [value, 0.0], node=node)
         if new.dtype in FLOATS or old.dtype == torch.bool:
             return value
-        return _guarded(Term("trunc", [value], node=node), new.dtype)
+        return guarded(Term("trunc", [value], node=node), new.dtype)
 
     def _elementwise(self, node: fx.Node, name: str, given: dict[str, Any], kind: Kind) -> Term:
         operand_count, option_names = _parameters(name)
@@ -256,14 +186,14 @@ class Lifter:
             operands[1] = float(_fixed(sources[1]))
         term, dtype = Term(name, operands, options, node), node.meta["val"].dtype
         if name == "binary_cross_entropy":
-            term.doubts = [_outside(x, 0.0, 1.0) for x in operands if x is not None]
-        wide = [x for x, source in zip(operands, sources, strict=True) if _is_wide_integer(source) and x is not None]
+            term.doubts = [outside(x, 0.0, 1.0) for x in operands if x is not None]
+        wide = [x for x, source in zip(operands, sources, strict=True) if is_wide_integer(source) and x is not None]
         if dtype in FLOATS or (dtype == torch.bool and len(wide) < 2):
             return term
         if dtype != torch.bool and name not in (*_CHOOSING, "add", "sub", "mul", "neg", "abs", "sign"):
             raise MisfitError
-        term.doubts = [_outside(x, -_LARGEST_EXACT, _LARGEST_EXACT) for x in wide if not _is_small(x)]
-        return term if dtype == torch.bool or name in _CHOOSING else _guarded(term, dtype)
+        term.doubts = [outside(x, -LARGEST_EXACT, LARGEST_EXACT) for x in wide if not is_small(x)]
+        return term if dtype == torch.bool or name in _CHOOSING else guarded(term, dtype)
 
     def _along_an_axis(self, node: fx.Node, name: str, given: dict[str, Any], kind: Kind) -> Lifted:
         source = node if name == "cat" else given["self"]
@@ -292,7 +222,7 @@ class Lifter:
                 raise MisfitError
             is_chosen = Term("eq", [Term("class_index", options={"width": along.width}), ids])
             chosen = self.value(new, PER_ROW if shape_of(new) else SCALAR)
-            return Term("where", [is_chosen, chosen, x], node=node, doubts=[_no_class(ids, along.width)])
+            return Term("where", [is_chosen, chosen, x], node=node, doubts=[no_class(ids, along.width)])
         is_exact = source.meta["val"].dtype in FLOATS or (name == "sum" and source.meta["val"].dtype == torch.bool)
         options = {"ord": float(given["ord"])} if "ord" in given else {}
         if name not in meanings.ROW_REDUCTIONS or not is_exact or not 1 <= options.get("ord", 1) < math.inf:
@@ -331,48 +261,16 @@ class Lifter:
         return Term("slice", [self._along(given["self"], along)], options, node)
 
     def _gather(self, node: fx.Node, x: Term, index: fx.Node, width: Size | None = None) -> Term:
-        if not _is_wide_integer(index) or node.meta["val"].dtype not in FLOATS:
+        if not is_wide_integer(index) or node.meta["val"].dtype not in FLOATS:
             raise MisfitError
         ids = self.value(index, PER_ROW)
-        doubts = [] if _is_small(ids) else [_no_class(ids, width or self.frame.classes)]
+        doubts = [] if is_small(ids) else [no_class(ids, width or self.frame.classes)]
         return Term("gather", [x, ids], node=node, doubts=doubts)
-
-
-def reachable(roots: Sequence[Lifted | None]) -> list[Term]:
-    """Operands first."""
-    seen: dict[Term, None] = {}
-
-    def visit(term: Lifted | None) -> None:
-        if isinstance(term, Term) and term not in seen:
-            for operand in term.operands:
-                visit(operand)
-            seen[term] = None
-
-    for root in roots:
-        visit(root)
-    return list(seen)
-
-
-def as_steps(roots: Sequence[Lifted], inputs: dict[Term, str], sizes: dict[Size, int]) -> tuple[list[Step], list[str]]:
-    """Return the steps, without repeats, and each root's name. `sizes` has the value of a width that is a symbol."""
-    names, steps = dict(inputs), dict[str, Step]()
-    named = [root if isinstance(root, Term) else Term("detach", [root]) for root in roots]
-
-    def number(value: Any) -> Any:
-        return sizes.get(value) or int(value) if hasattr(value, "free_symbols") else value
-
-    for term in reachable(named):
-        if term not in names:
-            operands: tuple[Operand, ...] = tuple(names[x] if isinstance(x, Term) else number(x) for x in term.operands)
-            options = {key: number(value) for key, value in term.options.items()}
-            step = Step(f"t{len(steps)}", term.op, operands, options)
-            names[term] = steps.setdefault(repr(step[1:]), step).name
-    return list(steps.values()), [names[root] for root in named]
 
 
 @cache
 def _parameters(name: str) -> tuple[int, list[str]]:
-    parameters = inspect.signature(_ELEMENTWISE[name]).parameters.values()
+    parameters = inspect.signature(ELEMENTWISE[name]).parameters.values()
     options = [parameter.name for parameter in parameters if parameter.kind == parameter.KEYWORD_ONLY]
     return len(parameters) - len(options), options
 
@@ -395,37 +293,6 @@ def _constant(number: Any) -> float:
         return float(np.float32(number))
 
 
-def _has_our_types(node: fx.Node) -> bool:
-    """A single number of any type may be an operand."""
-    operands = [x for x in node.all_input_nodes if is_tensor(x) and shape_of(x)]
-    tensors = [x.meta["val"] for x in (node, *operands)]
-    return all(x.dtype in (*FLOATS, *_WIDE_INTEGERS, *_NARROW_INTEGERS, torch.bool) for x in tensors)
-
-
 def _keeps_order(shape: Shape, axes: Sequence[int]) -> bool:
     moved = [axis % len(shape) for axis in axes if shape[axis] != 1]
     return moved == sorted(moved)
-
-
-def _is_wide_integer(node: Any) -> bool:
-    return is_tensor(node) and node.meta["val"].dtype in _WIDE_INTEGERS
-
-
-def _is_small(x: Lifted) -> bool:
-    return not isinstance(x, Term) or x.op in ("class_index", "argmax", "argmin", "eq", "ne", "lt", "le", "gt", "ge")
-
-
-def _outside(x: Lifted, low: float, high: float) -> Term:
-    """The ends of float32's exact integers count as outside, since a larger one may have been rounded to them."""
-    margin = float(high == _LARGEST_EXACT)
-    return Term("logical_not", [Term("logical_and", [Term("ge", [x, low + margin]), Term("le", [x, high - margin])])])
-
-
-def _no_class(ids: Lifted, width: Size) -> Term:
-    return Term("logical_or", [Term("lt", [ids, 0.0]), Term("ge", [ids, width])])
-
-
-def _guarded(term: Term, dtype: torch.dtype) -> Term:
-    limits = torch.iinfo(dtype)
-    term.doubts.append(_outside(term, max(float(limits.min), -_LARGEST_EXACT), min(float(limits.max), _LARGEST_EXACT)))
-    return term

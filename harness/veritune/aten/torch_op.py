@@ -11,10 +11,12 @@ import torch
 from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
-from veritune.aten import lifting, reference, tracing
+from veritune.aten import reference, tracing
 from veritune.aten.lifting import Lifter, MisfitError
+from veritune.aten.nodes import name_of
 from veritune.aten.ops import Formula, Port
 from veritune.aten.shapes import ONE, PER_ROW, SCALAR, Frame, Kind, is_tensor, shape_of, size_of
+from veritune.aten.terms import as_steps, reachable
 from veritune.errors import InputError, unknown
 from veritune.lang.graph import Extent
 from veritune.lang.program import Program
@@ -103,12 +105,12 @@ class TorchOp(BaseOp):
         terms = [lifter.value(result, kinds[shape_of(result)][1]) for result in results]
         placeholders = dict(zip(graph.find_nodes(op="placeholder"), self._taken, strict=True))
         inputs = {}
-        for term in lifting.reachable(terms):
+        for term in reachable(terms):
             if term.op == "input" and term.node:
                 if term.node not in placeholders or term.shape or kinds[shape_of(term.node)][1] != term.kind:
                     raise MisfitError(term.node)
                 inputs[term] = f"the {placeholders[term.node]}"
-        steps, names = lifting.as_steps(terms, inputs, {})
+        steps, names = as_steps(terms, inputs, {})
         extents = [kinds[shape_of(result)][0] for result in results]
         upstreams = [name for name in self.inputs if name not in self._taken]
         if upstreams and [self.inputs[name].extent.name for name in upstreams] != extents:
@@ -131,7 +133,7 @@ def _in_our_language(op: TorchOp, classes: int, attributes: tuple[tuple[str, flo
             [node] = error.args
             if node.op == "get_attr":
                 raise InputError("it uses a tensor that is not among its inputs: declare that as one") from None
-            raise InputError(f"`{lifting.name_of(node)}` has no kernel on rows of {classes} classes here") from None
+            raise InputError(f"`{name_of(node)}` has no kernel on rows of {classes} classes here") from None
     count = len(formula.results)
     outputs = ["out"] if count == 1 else [f"out{at}" for at in range(count)]
     ours = Op(

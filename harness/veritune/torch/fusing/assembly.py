@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from veritune.aten.lifting import FLOATS, Lifted, Term, as_steps, name_of, reachable
+from veritune.aten.nodes import FLOATS, name_of
 from veritune.aten.ops import Formula, Port
 from veritune.aten.shapes import PER_ROW, SCALAR, Kind, count, is_tensor, shape_of
+from veritune.aten.terms import Lifted, Term, as_steps, reachable
 from veritune.torch import private
 from veritune.torch.fusing import in_graph
 from veritune.torch.fusing.partition import Group, Partition, Root, symbols

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from veritune.aten import tracing
-from veritune.aten.lifting import FLOATS, name_of
+from veritune.aten.nodes import FLOATS, name_of
 from veritune.support.files import PACKAGE
 from veritune.torch import calls, kernels, private
 from veritune.torch.fusing.assembly import assemble

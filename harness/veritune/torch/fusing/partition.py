@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 import torch
 from torch import fx
 
-from veritune.aten import lifting
-from veritune.aten.lifting import Lifted, Lifter, MisfitError, Term, name_of, reachable
+from veritune.aten.lifting import Lifter, MisfitError
+from veritune.aten.nodes import CONSTANTS, RESHAPES, can_lift, frames, is_over_rows, name_of
 from veritune.aten.shapes import ONE, PER_ROW, Frame, Kind, count, is_tensor, shape_of
+from veritune.aten.terms import Lifted, Term, reachable
 from veritune.targets.cpu.launcher import MAX_ARRAYS
 
-_VIEWS = {*lifting.RESHAPES, *lifting.CONSTANTS, "expand", "permute", "slice", "select", "detach", "arange"}
+_VIEWS = {*RESHAPES, *CONSTANTS, "expand", "permute", "slice", "select", "detach", "arange"}
 # These compute nothing, so nothing is said of them.
 _MOVES = {*_VIEWS, "cat", "_to_copy", "copy", "copy_", "slice_scatter", "select_scatter", "python", "get_attr"}
 _MOVES |= {"empty", "empty_like", "new_empty", "sym_size", "sym_numel", "placeholder", "output"}
@@ -59,7 +60,7 @@ class Partition:
         self.groups: list[Group] = []
         self._group_of: dict[fx.Node, Group] = {}
         self._devices = set(device_types)
-        suggested = [frame for node in graph.nodes if lifting.can_lift(node) for frame in lifting.frames(node)]
+        suggested = [frame for node in graph.nodes if can_lift(node) for frame in frames(node)]
         self._lifters = {frame: Lifter(frame) for frame in suggested if frame and _can_be_fixed(frame, graph)}
         self._small = _small_nodes(graph)
         left, done = set[fx.Node](), set[fx.Node]()
@@ -95,11 +96,11 @@ class Partition:
 
     def _best(self, node: fx.Node) -> Group | None:
         """The node alone, in the frame that takes in most of what it is made of."""
-        if not lifting.can_lift(node) or name_of(node) in _VIEWS or self._is_finishing(node):
+        if not can_lift(node) or name_of(node) in _VIEWS or self._is_finishing(node):
             return None
         if node.meta["val"].device.type not in self._devices:
             return None
-        is_sum = name_of(node) == "sum" and lifting.is_over_rows(node)
+        is_sum = name_of(node) == "sum" and is_over_rows(node)
         flat = Frame(count(shape_of(node.all_input_nodes[0] if is_sum else node)), ONE, ONE)
         lifters = {flat: self._lifters.setdefault(flat, Lifter(flat))} | self._lifters
         alone = [Group(frame, [root]) for frame, lifter in lifters.items() if (root := _root(lifter, node, is_sum))]
@@ -160,7 +161,7 @@ def _small_nodes(graph: fx.Graph) -> set[fx.Node]:
         size, operands = count(shape_of(node)), [x for x in node.all_input_nodes if is_tensor(x)]
         follows = all(x in small for x in operands) and any(count(shape_of(x)) == size for x in operands)
         is_single = size == 1 and not (is_one_row and shape_of(node))
-        if size == 0 or is_single or follows or (name_of(node) == "sum" and lifting.is_over_rows(node)):
+        if size == 0 or is_single or follows or (name_of(node) == "sum" and is_over_rows(node)):
             small.add(node)
     return small
 
