@@ -87,20 +87,32 @@ class Transpose:
     def _take(self, dtype: str) -> Place:
         return self.code.take(self.kind, self.rows * self.classes * size_of(dtype), dtype)
 
+    def _counts(self, dtype: str) -> tuple[Number, int]:
+        """The groups of 16 packs, and the blocks in a pack.
+
+        Where the rows may end in any order, one group of longer packs takes a single instruction. An even multiple of
+        the length would put more of a square's blocks into the same bank.
+        """
+        groups = self.rows // granule(dtype)
+        if self.once and isinstance(groups, int) and groups % 2:
+            return 1, groups * self.classes
+        return groups, self.classes
+
     def _turns(self, dtype: str) -> list[_Turn]:
         """From memory to the planes."""
-        classes, halves, group = self.classes, size_of(dtype) // 2, _SQUARE * self.classes
-        packs = _Squares((group, 1), gap=classes, pair_gap=2 * classes)
+        _, blocks = self._counts(dtype)
+        halves, group = size_of(dtype) // 2, _SQUARE * blocks
+        packs = _Squares((group, 1), gap=blocks, pair_gap=2 * blocks)
         by_pack = _Turn(packs, _Squares((group, _SQUARE)))
         if self.once:
             return [by_pack]
-        of_a_class = packs if halves == 1 else _Squares((group, 2), gap=1, pair_gap=2 * classes)
+        of_a_class = packs if halves == 1 else _Squares((group, 2), gap=1, pair_gap=2 * blocks)
         by_class = _Turn(of_a_class, _Squares((_SQUARE, self.rows * halves // 16)))
-        return [by_pack, by_class] if classes > 1 else []
+        return [by_pack, by_class] if self.classes > 1 else []
 
     def _apply(self, turn: _Turn, source: Place, to: Place, inward: bool, keep: bool) -> Place:
         """The longer axis of the squares becomes the repeat count, since each instruction needs 32 addresses set."""
-        code, counts = self.code, (self.rows // granule(to.dtype), self.classes)
+        code, counts = self.code, self._counts(to.dtype)
         along, across = (0, 1) if most(counts[0]) > counts[1] else (1, 0)
         read, written = (turn.near, turn.far) if inward else (turn.far, turn.near)
         with code.on("V"):
