@@ -32,6 +32,7 @@ constraints:
 defaults:
   - {when: classes == 1, layout: rows, lanes: 16, groups: 2, prefetch: l1, tile: 16384}
   - {when: classes <= 8, layout: rows, lanes: 16, groups: 2, columns: 2, narrow: true, squares: true, prefetch: l1, tile: 16384}
+  - {when: 1 < classes <= 8 and has_stages, layout: rows, lanes: 16, groups: 2, columns: 4, narrow: true, squares: true, batch: 8}
   - {when: classes <= 26, layout: rows, lanes: 16, columns: 4, squares: true, prefetch: l1, tile: 16384}
   - {when: classes >= 512, layout: classes, lanes: 16, unroll: 4, keep: exp, skip_zeros: true, prefetch: l2, tile: 65536}
   - {layout: classes, lanes: 16, rows: 8, unroll: 2, keep: all, prefetch: l2, tile: 65536}

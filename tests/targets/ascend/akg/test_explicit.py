@@ -42,7 +42,7 @@ def verified(op, shape, config, **options):
     ("op", "shape", "config", "options"),
     [
         ("focalloss_grad", (6200, 6), {"layout": "over_rows", "plane": 256, "core_divisor": 4}, {}),
-        ("focal_step", (10000, 3), {"layout": "over_rows", "plane": 768, "core_divisor": 4}, {}),
+        ("focal_step", (24000, 3), {"layout": "over_rows", "plane": 768, "core_divisor": 2}, {}),
         ("focalloss_ad", (777, 7), {"layout": "over_rows", "transposes": 2, "fuse": "all", "clamp": False}, {}),
         ("focal_alpha_loss", (37, 5), {"layout": "over_rows", "prefetch": False}, {"gamma": 0.5, **IDS}),
         ("focal_loss", (300, 3), {"layout": "over_rows"}, {"dtype": "float32", "label_dtype": "int32"}),
