@@ -5,6 +5,7 @@ import random
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +49,7 @@ SCHEDULED_PLACES = [
 ]
 _ROUNDING = 2e-6  # what one operation may lose, a short polynomial included
 _NEAR_A_BRANCH = 1e-5
+_INEXACT = ("add", "sub", "mul", "div", "exp", "expm1", "log", "log1p", "sqrt", "power", "sin", "cos", "atan", "sum")
 
 
 @dataclass(frozen=True)
@@ -125,8 +127,15 @@ def _inputs(workload: Workload, roots: list[Value], rng: np.random.Generator) ->
 
     inputs = drawn()
     comparisons = [value for value in ordered(roots) if value.op in COMPARISONS]
+
+    # Two ways to compute the same number are near each other, even where float64 happens to make them equal.
+    def slightly_off(value: Value, factor: float) -> Callable[..., np.ndarray]:
+        return lambda *args: apply(value, args, workload.classes) * factor
+
+    inexact = [value for value in ordered(roots) if value.op in _INEXACT]
+    rounded = {value: slightly_off(value, 1 + rng.uniform(-1e-9, 1e-9)) for value in inexact}
     for attempt in range(1, 200):
-        values, fresh = evaluate(roots, inputs), drawn()
+        values, fresh = evaluate(roots, inputs, overrides=rounded), drawn()
         near = np.zeros(workload.shape, bool)
         for comparison in comparisons:
             a, b = (values[arg] for arg in comparison.args)

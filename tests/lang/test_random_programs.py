@@ -49,6 +49,14 @@ def test_the_first_config_is_right(op, target, shape, config):
     assert (result.passed, result.rejects) == (True, [])
 
 
+def test_one_hot_labels_bring_no_reduction_into_a_layout_that_has_none():
+    options = {"target": "ascend-sim", "shape": (19, 81), "labels": "onehot"}
+    assert vt.verify(f"{OPS}:scaled_label", config={"layout": "flat"}, **options).passed
+    by_rows = "return weighted(y, row_sum(weighted(y, x * x)) * a)"
+    with pytest.raises(vt.InputError, match="does not suit its layout"):
+        vt.verify(f"{OPS}:scaled_label", config={"layout": "flat", "formula": by_rows}, **options)
+
+
 def test_akg_differentiates_a_rows_maximum_where_it_can_take_one(sim):
     space = sim.space(Workload.create(f"{OPS}:peak_grad", shape=(64, 6)))
     assert {config["layout"] for config in space.baselines} == {"transposed"}

@@ -4,7 +4,7 @@ from veritune.lang.rules import angles, columns, elementary, labels, selects, sh
 from veritune.lang.rules.rule import Rule
 
 RULES = (
-    Rule(labels.term_at_the_label, "weighted", is_portable=True),
+    Rule(labels.term_at_the_label, "weighted", needs="sum", is_portable=True),
     Rule(labels.sum_of_one_term, "sum", is_portable=True),
     Rule(labels.zero_without_a_label, "weighted", needs="keep"),
     Rule(labels.choice_by_the_label, "where", needs="keep"),

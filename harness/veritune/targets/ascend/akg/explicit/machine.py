@@ -21,6 +21,8 @@ def machine(config: Config, chip: Chip) -> Machine:
     is_wide = config["layout"] == "wide"
     names = INSTRUCTIONS | _BY_THE_LAYOUT | (_BY_THE_SCALAR_UNIT if is_wide or config["scatter"] else {})
     costs = {op: chip.per_repeat[name.partition("_f32")[0]][0] for op, name in names.items()}
+    if config["layout"] == "flat":  # its rows lie end to end, so it cannot reduce one
+        del costs["sum"], costs["max"]
     if config["layout"] == "over_rows":  # a class is a run of its own there
         costs |= {"pick": 0, "placed": costs["mul"]}
     chosen = {knob for knob in ("share_exp", "clamp") if config[knob]}

@@ -7,6 +7,7 @@ from veritune.targets.ascend.akg.explicit import kernels
 from veritune.targets.ascend.akg.explicit.code import LANES, size_of
 from veritune.targets.ascend.akg.explicit.numbers import rounded_up
 from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.graphs import graph_of
 from veritune.workloads.op import Program
 from veritune.workloads.workload import Workload
 
@@ -16,7 +17,7 @@ _SMALLEST_TILE_BYTES = 4  # for each element of a tile
 
 def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]:
     tensors, values = workload.signature.tensors, ordered(program.outputs.values())
-    has_reduction = any(value.op in (*REDUCTIONS, "shifted") for value in values)
+    has_reduction = _reduces(program)
     needs_rows = has_reduction or any(value.op in ("class_numbers", "placed", *OVER_ROWS) for value in values)
     narrow = {tensor for tensor in tensors if tensor.extent not in (Extent.FULL, Extent.SCALAR)}
     per_row_inputs = {t for t in workload.signature.inputs if t.extent == Extent.ROWS and t.dtype != "int64"}
@@ -55,10 +56,16 @@ def tile_sizes(workload: Workload, chip: Chip) -> dict[str, list[int]]:
 
 def fits_ub(workload: Workload, chip: Chip) -> Requirement:
     def holds(config: Config) -> bool:
+        if config["layout"] == "flat" and _reduces(graph_of(workload, config)):  # as a found formula may
+            return False
         planned = kernels.kernels(workload, config, chip) if kernels.is_explicit(config) else []
         return all(kernel.code.ub_bytes + _RESERVED_BYTES <= chip.constants["ub_bytes"] for kernel in planned)
 
-    return Requirement(holds, "its buffers do not fit in UB")
+    return Requirement(holds, "its buffers do not fit in UB, or its formula does not suit its layout")
+
+
+def _reduces(program: Program) -> bool:
+    return any(value.op in (*REDUCTIONS, "shifted") for value in ordered(program.outputs.values()))
 
 
 def _sizes(unit: int, largest: int) -> list[int]:
