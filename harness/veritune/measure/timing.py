@@ -68,12 +68,22 @@ def time_in_turns(
                     samples[watch].append(watch(calls[watch]))
             everything.append(everything.pop(0))
     timings = []
-    for watch, yardstick in zip(watches, yardsticks, strict=True):
-        lower, median, upper = statistics.quantiles(samples[watch], n=4)
+    medians = medians_by_round([samples[watch] for watch in watches])
+    for watch, yardstick, median in zip(watches, yardsticks, medians, strict=True):
+        lower, _, upper = statistics.quantiles(samples[watch], n=4)
         fast = _undisturbed(samples[watch])
         ratio = round(fast / _undisturbed(samples[yardstick]), 5) if yardstick else None
         timings.append(Timing(round(median, 3), round(upper - lower, 3), ratio, round(fast, 3)))
     return timings
+
+
+def medians_by_round(samples: Sequence[Sequence[float]]) -> list[float]:
+    """Each kernel's usual share of a round, times the usual round. For one kernel that is its plain median.
+
+    A shared machine flips between a fast and a slow state, and plain medians can fall on either side of the gap.
+    """
+    rounds = np.mean(samples, axis=0)
+    return [float(np.median(np.divide(each, rounds)) * np.median(rounds)) for each in samples]
 
 
 def time_serially(target: Target, suite: Suite, config: Config, built: Built) -> float:
