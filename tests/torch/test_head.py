@@ -179,15 +179,12 @@ def model_and_batch(name="LlamaForCausalLM"):
     return kind(kind.config_class(**SIZES, **MODELS[name])).train(), {"input_ids": tokens, "labels": labels}
 
 
-def curve(model, batch):
-    torch.manual_seed(1)
-    optimiser, losses = torch.optim.SGD(model.parameters(), 0.5), []
-    for step in range(12):
-        optimiser.zero_grad()
-        losses.append(model(**batch, **({"num_items_in_batch": torch.tensor(50)} if step % 2 else {})).loss)
-        losses[-1].backward()
-        optimiser.step()
-    return torch.stack(losses).detach()
+def loss_and_gradients(model, batch, step):
+    torch.manual_seed(step)  # for dropout
+    model.zero_grad()
+    loss = model(**batch, **({"num_items_in_batch": torch.tensor(50)} if step % 2 else {})).loss
+    loss.backward()
+    return {"loss": loss.detach()} | {name: weight.grad for name, weight in model.named_parameters()}
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -195,9 +192,15 @@ def test_a_patched_model_trains_as_the_stock_one(name):
     model, batch = model_and_batch(name)
     patched = copy.deepcopy(vt.patch(vt.patch(copy.deepcopy(model))))
     assert inspect.signature(patched.forward) == inspect.signature(model.forward)
-    expected = curve(model, batch)
-    assert not vt.report() and expected[-2] < expected[0]
-    torch.testing.assert_close(curve(patched, batch), expected, rtol=0, atol=1e-4)
+    optimiser, losses = torch.optim.SGD(model.parameters(), 0.5), []
+    for step in range(12):
+        # Each step starts from the same weights: left to itself, BERT's training grows one ulp into 1e-4.
+        patched.load_state_dict(model.state_dict())
+        expected = loss_and_gradients(model, batch, step)
+        torch.testing.assert_close(loss_and_gradients(patched, batch, step), expected, rtol=0, atol=1e-5)
+        losses.append(expected["loss"])
+        optimiser.step()
+    assert losses[-2] < losses[0]
     ran = {entry["name"]: entry["calls"] for entry in vt.report() if entry["kernel"]}
     assert ran == {"cross_entropy" if "Gemma" in name else "linear_cross_entropy": 12}
 
