@@ -47,6 +47,8 @@ def report_verdicts(name: str, kernels: Sequence[Kernel], runs: int) -> None:
         for kernel, past in zip(kernels, histories, strict=True):
             timing_verdict.judge(result := new_result(), *kernel, past)
             past.append(result)
+            if result.status == "slower":
+                print(f"{kernel[0].workload}: {'; '.join(result.notes)}", file=sys.stderr)
         loads.append(os.getloadavg()[0])
         slower = sum(past[-1].status == "slower" for past in histories)
         compared = sum(past[-1].change is not None for past in histories)

@@ -252,6 +252,16 @@ def test_on_a_busy_machine_only_changed_code_that_does_more_work_is_slower(code,
     assert result.status == status and note in "; ".join(result.notes)
 
 
+@pytest.mark.parametrize(("slow_readings", "status"), [(25, "passed"), (50, "passed"), (75, "slower")])
+def test_a_burst_of_load_is_not_held_against_a_record_with_no_time_on_one_thread(slow_readings, status):
+    readings = iter([Timing(160, 5, 1.2, 150)] * slow_readings + [Timing(100, 1, 1.0, 100)])
+    evaluator = SimpleNamespace(target=_Busy.target, time_in_turns=lambda *_: [next(readings)])
+    record = measured_record(time_us=100, yardstick_ratio=1.0, undisturbed_us=100, code="old")
+    result = CaseResult(run="", shape_list="", key="", name="", seed=0, target="cpu")
+    timing_verdict.judge(result, evaluator, Outcome(Trial(config={}, status="ok", code="new")), record)
+    assert result.status == status
+
+
 def test_a_reading_that_a_stalled_machine_cut_off_is_taken_again():
     def judged(*readings):
         left, result = iter(readings), CaseResult(run="", shape_list="", key="", name="", seed=0, target="cpu")

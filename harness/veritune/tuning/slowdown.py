@@ -16,6 +16,7 @@ _PATIENCE, _LOADED = 3, 1.05  # further rounds to wait for quiet, while the yard
 _OVERLOADED = 3  # a yardstick this much slower was waiting rather than working, and says little about the kernel
 _CALM_SPREAD = 0.15  # of the median
 _BEYOND_LOAD = 1.5  # no load makes every reading this much slower, the yardstick allowed for
+_SECOND_OPINIONS = 2
 _SERIAL_ROUND, _SERIAL_ROUNDS, _CLEARANCE = 7, 3, 1.06
 
 
@@ -74,6 +75,15 @@ def judge_serially(record: Record, found: Judgement, measure: Callable[[], float
             break
     is_noise = (record.undisturbed_us or record.time_us) * (change - 1) < _CALL_NOISE_US
     return replace(found, change=change, slower=change > THRESHOLD and not is_noise)
+
+
+def judge_under_load(record: Record, found: Judgement, measure: Callable[[float], Timing]) -> Judgement:
+    """For a record with no time on one thread. A burst of load can outlast one judgement, so several must agree."""
+    for _ in range(_SECOND_OPINIONS):
+        if not (found.slower and found.timing.is_steady):
+            break
+        found = judge(record, measure)
+    return replace(found, slower=found.slower and found.timing.is_steady)
 
 
 def confirmed_gain(record: Record, found: Judgement, measure: Callable[[float], Timing], code: str) -> Timing | None:
