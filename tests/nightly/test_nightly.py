@@ -149,8 +149,8 @@ def test_resume_runs_only_the_cases_that_are_missing():
     [
         ([1.0], False),
         ([2.0, 1.0, 1.9, 1.02, 0.98, 1.4, 1.0], False),
-        ([1.3, 1.28, 1.05, 1.33, 1.3, 1.0, 1.3], True),
-        ([1.1, *[1.3] * 6], True),
+        ([1.3, 1.28, 1.05, 1.33, 1.3, 1.0, 1.3] * 3, True),
+        ([1.1, *[1.3] * 6] * 3, True),
     ],
 )
 def test_a_slow_reading_is_confirmed_before_it_is_reported(ratios, slower):
@@ -178,7 +178,7 @@ def test_a_reading_on_an_overloaded_machine_is_doubted(timing, doubtful):
 def test_a_loaded_machine_that_slows_the_yardstick_most_hides_no_slowdown():
     record = measured_record(yardstick_ratio=5.0, undisturbed_us=100)
     loaded, quiet = Timing(160, 0, 5.1, 160), Timing(130, 0, 6.5, 130)
-    readings = iter([loaded, loaded, quiet, loaded, loaded, quiet, loaded])
+    readings = iter([loaded, loaded, quiet, loaded, loaded, quiet, loaded] * 3)
     assert slowdown.judge(record, lambda _: next(readings)).slower
 
 
@@ -253,8 +253,9 @@ def test_on_a_busy_machine_only_changed_code_that_does_more_work_is_slower(code,
 
 
 @pytest.mark.parametrize(("slow_readings", "status"), [(25, "passed"), (50, "passed"), (75, "slower")])
-def test_a_burst_of_load_is_not_held_against_a_record_with_no_time_on_one_thread(slow_readings, status):
-    readings = iter([Timing(160, 5, 1.2, 150)] * slow_readings + [Timing(100, 1, 1.0, 100)])
+@pytest.mark.parametrize("loaded", [Timing(160, 5, 1.2, 150), Timing(900, 300, 2.6, 400)])
+def test_a_burst_of_load_that_outlasts_a_judgement_is_no_slowdown(loaded, slow_readings, status):
+    readings = iter([loaded] * slow_readings + [Timing(100, 1, 1.0, 100)])
     evaluator = SimpleNamespace(target=_Busy.target, time_in_turns=lambda *_: [next(readings)])
     record = measured_record(time_us=100, yardstick_ratio=1.0, undisturbed_us=100, code="old")
     result = CaseResult(run="", shape_list="", key="", name="", seed=0, target="cpu")

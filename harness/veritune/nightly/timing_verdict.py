@@ -1,6 +1,7 @@
 """Time a case's verified kernel, and hold it against its record or make it the new one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -56,7 +57,7 @@ def judge(
         _note_judgement(result, slowdown.judge_serially(baseline, found, serially), baseline)
     else:
         result.notes.append("the machine was busy, so the time proves little; --accept adds a figure that holds then")
-        _note_judgement(result, slowdown.judge_under_load(baseline, found, measure), baseline)
+        _note_judgement(result, replace(found, slower=found.slower and found.timing.is_steady), baseline)
     if not reason and (gain := slowdown.confirmed_gain(baseline, found, measure, code)):
         result.best = Best.of(with_serial_ratio(evaluator, outcome, gain), result.run, code)
 

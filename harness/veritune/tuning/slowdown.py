@@ -11,12 +11,12 @@ THRESHOLD = 1.15  # half way to the 30% that must be caught
 _ESTIMATE_THRESHOLD = 1.001  # an estimate has no noise
 _GAIN_OF_THE_SAME_CODE = 1.5  # less than this may be a shared host on a good night
 _CONFIRMATIONS, _QUIETEST = 6, 3
+_SECOND_OPINIONS = 2
 _CALL_NOISE_US = 4  # a call from Python varies by this much, whatever the kernel does
 _PATIENCE, _LOADED = 3, 1.05  # further rounds to wait for quiet, while the yardstick is this much slower
 _OVERLOADED = 3  # a yardstick this much slower was waiting rather than working, and says little about the kernel
 _CALM_SPREAD = 0.15  # of the median
 _BEYOND_LOAD = 1.5  # no load makes every reading this much slower, the yardstick allowed for
-_SECOND_OPINIONS = 2
 _SERIAL_ROUND, _SERIAL_ROUNDS, _CLEARANCE = 7, 3, 1.06
 
 
@@ -40,12 +40,29 @@ class Judgement:
         """Whether load alone may explain the change, or hide one."""
         return not self.is_calm and (self.least_change <= _BEYOND_LOAD or self.is_doubtful)
 
+    @property
+    def is_far_too_busy(self) -> bool:
+        """Whether more readings would be a waste of time."""
+        return self.is_inconclusive and not self.timing.is_steady
+
 
 def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
     """`measure(seconds)` times the kernel beside the yardstick, in a new process each time.
 
-    A first reading that is well under the threshold, and needs no excuse from the yardstick, settles it. Any other is
-    repeated, and the median of the quietest readings decides: a loaded machine does not slow all work alike.
+    A burst of load can outlast one judgement, so a kernel is slower only if several in a row say so.
+    """
+    found = _judge_once(record, measure)
+    for _ in range(_SECOND_OPINIONS):
+        if not (found.slower and found.timing.yardstick_ratio) or found.is_far_too_busy:
+            break
+        found = _judge_once(record, measure)
+    return found
+
+
+def _judge_once(record: Record, measure: Callable[[float], Timing]) -> Judgement:
+    """A first reading that is well under the threshold, and needs no excuse from the yardstick, settles it.
+
+    Any other is repeated, and the median of the quietest readings decides: load does not slow all work alike.
     """
     timings = [measure(ROUND_SECONDS)]
     found = compare(record, timings)
@@ -54,8 +71,8 @@ def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
     if found.change <= (1 + THRESHOLD) / 2 and found.change * (found.machine_change or 1) <= THRESHOLD:
         return found
     for count in range(1, (1 + _PATIENCE) * _CONFIRMATIONS + 1):
-        if found.is_inconclusive and found.timing.yardstick_ratio and not found.timing.is_steady:
-            break  # the machine is far too busy to wait for
+        if found.is_far_too_busy:
+            break
         timings.append(measure(ROUND_SECONDS))
         least = min(_change(record, timing) for timing in timings)
         found = replace(compare(record, _quietest(timings)), least_change=least)
@@ -75,15 +92,6 @@ def judge_serially(record: Record, found: Judgement, measure: Callable[[], float
             break
     is_noise = (record.undisturbed_us or record.time_us) * (change - 1) < _CALL_NOISE_US
     return replace(found, change=change, slower=change > THRESHOLD and not is_noise)
-
-
-def judge_under_load(record: Record, found: Judgement, measure: Callable[[float], Timing]) -> Judgement:
-    """For a record with no time on one thread. A burst of load can outlast one judgement, so several must agree."""
-    for _ in range(_SECOND_OPINIONS):
-        if not (found.slower and found.timing.is_steady):
-            break
-        found = judge(record, measure)
-    return replace(found, slower=found.slower and found.timing.is_steady)
 
 
 def confirmed_gain(record: Record, found: Judgement, measure: Callable[[float], Timing], code: str) -> Timing | None:
