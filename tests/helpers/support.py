@@ -49,7 +49,7 @@ def veritune_cli(*args, status=0, env=None, command=None):
         done = subprocess.run([*(command or COMMAND), *arguments], capture_output=True, text=True, env=environment)
     else:
         done = run_here(arguments)
-    assert done.returncode == status, done.stdout + done.stderr
+    assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout}{done.stderr}"
     assert "Traceback" not in done.stderr
     return done
 

@@ -11,11 +11,12 @@ from veritune.targets.ascend.sim import simulator, source
 
 HERE = Path(__file__).parent
 COMPILERS = "tools/ccec_compiler/bin"
-# The version is asked for often, so it is answered before anything is imported.
+# The version is asked for often, so it is answered before anything is imported. It names the toolkit's folder:
+# what the stand-in builds refers to files there, so a later test run must not take it from the kernel cache.
 _START = f"""#!{sys.executable}
 import sys
 if sys.argv[1:] == ["--version"]:
-    sys.exit(print("stand-in compiler"))
+    sys.exit(print("stand-in compiler in", sys.argv[0].rpartition("/")[0]))
 exec(compile(open({str(HERE / "compiler.py")!r}).read(), "compiler.py", "exec"))
 """
 
