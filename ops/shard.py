@@ -11,7 +11,7 @@ from focal import through_softmax
 import veritune as vt
 from veritune import Value
 from veritune import reference as ref
-from veritune.lang.focal import slope_at, term_at
+from veritune.lang.focal import derivative_at, term_at
 
 LOWEST = float(np.finfo(np.float32).min)
 
@@ -23,7 +23,7 @@ def statistics(logits: Value) -> tuple[Value, Value]:
 
 def focal(logits: Value, labels: Value, top: Value, log_total: Value, *, gamma: float) -> tuple[Value, Value]:
     log_p = logits - top - log_total
-    terms, slopes = term_at(log_p, gamma, is_whole_row=False), slope_at(log_p, gamma, is_whole_row=False)
+    terms, slopes = term_at(log_p, gamma, is_whole_row=False), derivative_at(log_p, gamma, is_whole_row=False)
     return vt.row_sum(vt.weighted(labels, terms)), vt.row_sum(vt.weighted(labels, slopes))
 
 
@@ -31,7 +31,7 @@ def focal_grad(
     x: Value, labels: Value, top: Value, log_total: Value, w_sum: Value, grad: Value, *, gamma: float
 ) -> Value:
     log_p = x - top - log_total
-    return through_softmax(log_p, vt.weighted(labels, slope_at(log_p, gamma, is_whole_row=False)), w_sum, grad)
+    return through_softmax(log_p, vt.weighted(labels, derivative_at(log_p, gamma, is_whole_row=False)), w_sum, grad)
 
 
 def statistics_reference(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,8 @@ from typing import Any
 
 import veritune as vt
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.graph import COMPARISONS, Value, as_value, node, ordered
+from veritune.lang.graph import Value, as_value, node, topological_order
+from veritune.lang.operations import COMPARISONS
 from veritune.workloads import registry
 from veritune.workloads.op import as_tuple
 
@@ -39,7 +40,7 @@ class Mutation:
 def mutations(roots: Sequence[Value]) -> list[Mutation]:
     return [
         Mutation(kind, f"{value.detail if value.op == 'input' else f'{value.op} (node {number})'}: {words}", value, new)
-        for number, value in enumerate(ordered(roots))
+        for number, value in enumerate(topological_order(roots))
         if value.extent
         for kind, words, new in _changes(value)
     ]
@@ -47,7 +48,7 @@ def mutations(roots: Sequence[Value]) -> list[Mutation]:
 
 def mutated(roots: Sequence[Value], mutation: Mutation) -> tuple[Value, ...]:
     new = {mutation.old: mutation.new()}
-    for value in ordered(roots):
+    for value in topological_order(roots):
         if value not in new:
             new[value] = node(value.op, *(new[arg] for arg in value.args), detail=value.detail) if value.args else value
     return tuple(new[root] for root in roots)

@@ -6,7 +6,7 @@ Every function is kept inside its domain and every value near 1, so that a wrong
 import random
 from dataclasses import dataclass
 
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 
 FULL, ROWS, CLASSES = Extent.FULL, Extent.ROWS, Extent.CLASSES
 _INPUTS = {"x": FULL, "z": FULL, "a": ROWS, "b": ROWS, "w": CLASSES}

@@ -16,8 +16,8 @@ from benchmarks.language.random_programs_job import launch
 from veritune import targets
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import apply, evaluate
-from veritune.lang.graph import COMPARISONS, Extent, Value, ordered
-from veritune.lang.operations import NUMBER
+from veritune.lang.graph import Value, topological_order
+from veritune.lang.operations import COMPARISONS, NUMBER, Extent
 from veritune.search.space import Config, Space
 from veritune.targets.base import Target
 from veritune.targets.cpu.planes import CpuPlanes
@@ -126,13 +126,13 @@ def _inputs(workload: Workload, roots: list[Value], rng: np.random.Generator) ->
         return {tensor.name: arrays[tensor.name].astype(tensor.dtype) for tensor in workload.signature.inputs}
 
     inputs = drawn()
-    comparisons = [value for value in ordered(roots) if value.op in COMPARISONS]
+    comparisons = [value for value in topological_order(roots) if value.op in COMPARISONS]
 
     # Two ways to compute the same number are near each other, even where float64 happens to make them equal.
     def slightly_off(value: Value, factor: float) -> Callable[..., np.ndarray]:
         return lambda *args: apply(value, args, workload.classes) * factor
 
-    inexact = [value for value in ordered(roots) if value.op in _INEXACT]
+    inexact = [value for value in topological_order(roots) if value.op in _INEXACT]
     rounded = {value: slightly_off(value, 1 + rng.uniform(-1e-9, 1e-9)) for value in inexact}
     for attempt in range(1, 200):
         values, fresh = evaluate(roots, inputs, overrides=rounded), drawn()
@@ -167,7 +167,7 @@ def _reach_of_rounding(roots: list[Value], inputs: dict[str, np.ndarray]) -> dic
 
         return meaning
 
-    overrides = {value: shaken(value) for value in ordered(roots) if value.args}
+    overrides = {value: shaken(value) for value in topological_order(roots) if value.args}
     runs = [evaluate(roots, inputs, overrides=overrides) for _ in range(6)]  # type: ignore[arg-type]
     return {root: np.max([np.abs(run[root] - exact[root]) for run in runs], axis=0) for root in roots}
 

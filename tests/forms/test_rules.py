@@ -14,7 +14,8 @@ from veritune.forms.saturation import sides
 from veritune.forms.spellings import SPELLINGS, named, spelled
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import evaluate
-from veritune.lang.graph import Extent, leaf, node, ordered
+from veritune.lang.graph import leaf, node, topological_order
+from veritune.lang.operations import Extent
 from veritune.workloads.workload import Workload
 
 N = 3
@@ -128,7 +129,7 @@ def test_naming_and_factoring_keep_a_graphs_meaning(op):
     inputs = {tensor.name: rng.uniform(0.1, 2, tensor.shape) for tensor in workload.signature.inputs}
     inputs[workload.op.labels] = np.eye(5)[rng.integers(5, size=8)]
     [written], start = (resolve_gradients(roots(list(program.outputs.values()))) for roots in (list, named))
-    assert ("sigmoid" in op) == any(value.op == "sigmoid" for value in ordered(start))
+    assert ("sigmoid" in op) == any(value.op == "sigmoid" for value in topological_order(start))
     for seed in range(12):
         [form] = refactored(start, program.one_hot, random.Random(seed), PRODUCT_SIZES[seed % len(PRODUCT_SIZES)])
         values = evaluate([written, form], inputs)

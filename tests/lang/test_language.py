@@ -6,7 +6,7 @@ from scipy import special
 
 import veritune as vt
 from support import ROOT, veritune_cli, write
-from veritune.lang.graph import ordered
+from veritune.lang.graph import topological_order
 from veritune.targets.cpu.machine import legalised
 from veritune.workloads.workload import Workload
 
@@ -146,7 +146,11 @@ def write_op(name, program, reference):
 
 def count(op, **options):
     workload = Workload.create(op, **options)
-    nodes = [value for value in ordered(legalised(workload.op.trace(workload)).values()) if value.extent.name == "FULL"]
+    nodes = [
+        value
+        for value in topological_order(legalised(workload.op.trace(workload)).values())
+        if value.extent.name == "FULL"
+    ]
     return len(nodes), sum(value.op in ("exp", "log") for value in nodes)
 
 
@@ -201,5 +205,5 @@ def test_a_kernel_divides_once_by_each_divisor_and_never_by_a_number(op):
     workload = Workload.create(op)
     traced = workload.op.trace(workload)
     thirds = replace(traced, outputs={name: value / 3 for name, value in traced.outputs.items()})
-    values = ordered(legalised(thirds).values())
+    values = topological_order(legalised(thirds).values())
     assert [value.args[0].number for value in values if value.op == "div"] == [1]

@@ -12,7 +12,7 @@ import pytest
 
 import veritune as vt
 from support import cli_json, veritune_cli, write
-from veritune.lang.graph import ordered
+from veritune.lang.graph import topological_order
 from veritune.lifting.lift import workload_for
 from veritune.targets.ascend.akg import toolchain
 
@@ -23,7 +23,7 @@ FUNCTIONS = Path(__file__).with_name("functions.py")
 
 def graph(name, **options):
     workload = workload_for(f"{FUNCTIONS}:{name}", lift=True, **options)
-    return ordered(workload.op.trace(workload).outputs.values())
+    return topological_order(workload.op.trace(workload).outputs.values())
 
 
 @pytest.mark.parametrize(

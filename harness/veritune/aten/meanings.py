@@ -9,7 +9,8 @@ from typing import Any
 
 from veritune.lang import functions as f
 from veritune.lang.functions import equal, where
-from veritune.lang.graph import CLASS_NUMBERS, Extent, Value, as_value, node
+from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node
+from veritune.lang.operations import Extent
 from veritune.lang.special import erf, tanh
 from veritune.lang.tracing import current_facts
 

@@ -18,7 +18,7 @@ from veritune.aten.ops import Formula, Port
 from veritune.aten.shapes import ONE, PER_ROW, SCALAR, Frame, Kind, is_tensor, shape_of, size_of
 from veritune.aten.terms import as_steps, reachable
 from veritune.errors import InputError, unknown
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.lang.program import Program
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import Argument, BaseOp, Op, Signature, Source, as_tuple, blaming

@@ -17,7 +17,7 @@ from veritune.checking.roundings import FEW, MOST_IN_P, ROUNDING, finite
 from veritune.checking.rows import Batch, has_rows, row_count
 from veritune.checking.sharpness import sharpnesses
 from veritune.errors import InputError
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import BaseOp
 from veritune.workloads.workload import Workload

@@ -14,7 +14,8 @@ from veritune.checking.interpreter import Interpreter
 from veritune.checking.rows import Batch, joined, row_count, take
 from veritune.checking.samples import Draw
 from veritune.checking.tolerance import Tolerance
-from veritune.lang.graph import COMPARISONS, Extent, Value
+from veritune.lang.graph import Value
+from veritune.lang.operations import COMPARISONS, Extent
 
 _RARE = 0.1  # a branch that shows in more of the drawn rows than this needs no rows of its own
 _PLAIN_TO_SEE = 20.0  # tolerances

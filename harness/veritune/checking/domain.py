@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from veritune.checking.rows import dense_labels
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import Argument, tensor_of
 from veritune.workloads.workload import Workload

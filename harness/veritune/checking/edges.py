@@ -8,7 +8,7 @@ from veritune.checking.branches import Branch
 from veritune.checking.interpreter import Interpreter
 from veritune.checking.rows import Batch, any_in_row, has_rows, take
 from veritune.checking.samples import Draw
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 
 _PAIRS = 192  # for all thresholds together
 _FEWEST_PAIRS = 8

@@ -10,7 +10,7 @@ from veritune.checking.rows import Batch, any_in_row, has_rows, has_sums, put, r
 from veritune.checking.samples import Draw
 from veritune.checking.traits import traits
 from veritune.errors import InputError
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.workload import Workload
 
 Results = list[tuple[np.ndarray, np.ndarray]]  # each output's right value and its scale

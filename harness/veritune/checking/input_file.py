@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from veritune.errors import InputError
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.arrays import check_class_ids
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import BaseOp, Tensor

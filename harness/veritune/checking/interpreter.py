@@ -8,7 +8,7 @@ import numpy as np
 from veritune.checking.rows import Batch
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import evaluate
-from veritune.lang.graph import Value, ordered
+from veritune.lang.graph import Value, topological_order
 from veritune.workloads.workload import Workload
 
 
@@ -19,7 +19,7 @@ class Interpreter:
         """`roots` are the results of another formula than the written one."""
         self.workload = workload
         self.roots = resolve_gradients(list(workload.op.trace(workload).outputs.values() if roots is None else roots))
-        self.nodes = ordered(self.roots)
+        self.nodes = topological_order(self.roots)
         self.constants = [0.0, *(node.number for node in self.nodes if node.op == "constant")]
 
     def run(

@@ -9,7 +9,7 @@ import numpy as np
 from veritune.checking.input_set import InputSet
 from veritune.checking.rows import any_in_row, dense_labels, has_rows, take
 from veritune.checking.traits import Trait, traits
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.op import Tensor
 
 _BY_CHANCE = 1e-4  # a pattern is named only if scattered errors would show it less often than this

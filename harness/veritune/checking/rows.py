@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.op import Tensor
 from veritune.workloads.workload import Workload
 

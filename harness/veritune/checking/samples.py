@@ -9,7 +9,7 @@ import numpy as np
 
 from veritune.checking.domain import HALF_MAX, HALF_REACH, LARGEST_GAP, LOSS_SCALE, MASK, Domain, largest
 from veritune.checking.rows import Batch, dense_labels
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import Argument, blaming, call_by_name
 from veritune.workloads.workload import Workload

@@ -5,7 +5,7 @@ import numpy as np
 from veritune.checking.fitting import right_values
 from veritune.checking.rows import Batch, chunks, dense_labels, has_sums, take
 from veritune.checking.samples import Draw
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.workload import Workload
 
 _LADDER = 2.0 ** np.arange(-7, 12, 0.5)

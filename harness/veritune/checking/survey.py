@@ -14,7 +14,7 @@ from veritune.checking.interpreter import Interpreter
 from veritune.checking.rows import Batch, as_table, has_rows, take
 from veritune.checking.samples import Draw
 from veritune.checking.tolerance import UNDERFLOW_FLOOR, Tolerance
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import Tensor
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from veritune.checking.domain import HALF_MAX
 from veritune.checking.rows import Batch, any_in_row, dense_labels
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.support import parsing
 from veritune.workloads.workload import Workload
 

@@ -14,7 +14,8 @@ from veritune.forms.polynomials import PRODUCT_SIZES, RING, refactored
 from veritune.forms.saturation import Saturator
 from veritune.forms.spellings import SPELLINGS
 from veritune.forms.terms import Term, Terms
-from veritune.lang.graph import Extent, Value, ordered
+from veritune.lang.graph import Value, topological_order
+from veritune.lang.operations import Extent
 
 _MOST_TERMS = 700
 _TRIES_PER_NODE = 3
@@ -34,7 +35,7 @@ def sweep(form: Form, judge: Judge, saturator: Saturator, rng: random.Random) ->
     rng.shuffle(classes)
     noise = np.random.default_rng(rng.getrandbits(32))
     for owner in classes:
-        values = ordered(form.roots)
+        values = topological_order(form.roots)
         old = next((value for value in reversed(values) if class_of.get(value) == owner and value.args), None)
         if old is None:
             continue
@@ -75,15 +76,15 @@ class _Place:
 
     def __init__(self, old: Value, form: Form, judge: Judge) -> None:
         self.old, self.judge, above = old, judge, {old}
-        for value in ordered(form.roots):
+        for value in topological_order(form.roots):
             if not above.isdisjoint(value.args):
                 above.add(value)
-        rest = ordered(form.roots, stop=lambda value: value is old)
+        rest = topological_order(form.roots, stop=lambda value: value is old)
         self.staying = dict.fromkeys(value for value in rest if value not in above)
         self.limit = self.price(old) + _SLACK
 
     def leaving(self, value: Value) -> list[Value]:
-        return [part for part in ordered([value], stop=self.staying.__contains__) if part not in self.staying]
+        return [part for part in topological_order([value], stop=self.staying.__contains__) if part not in self.staying]
 
     def price(self, value: Value) -> float:
         parts = [part for part in self.leaving(value) if part.args and part.op != "neg"]
@@ -93,7 +94,7 @@ class _Place:
         """Functions stay whole, and so do some of the sums and products that the rest of the graph needs."""
         if self.old.op not in RING or sum(part.op in RING for part in self.leaving(self.old)) < _LEAST_TO_FACTOR:
             return
-        functions = {value for value in ordered([self.old]) if value.op not in RING}
+        functions = {value for value in topological_order([self.old]) if value.op not in RING}
         for share in (1.0, 0.5):
             shared = {value for value in self.staying if value.args and rng.random() < share}
             [new] = refactored(

@@ -9,8 +9,9 @@ import numpy as np
 from veritune.checking.screen import Screen
 from veritune.lang.evaluate import evaluate
 from veritune.lang.formula import have_same_axes
-from veritune.lang.graph import Extent, Value, ordered
+from veritune.lang.graph import Value, topological_order
 from veritune.lang.legalise import legalise
+from veritune.lang.operations import Extent
 from veritune.lang.program import Program
 from veritune.lang.rules.rule import Pricing
 
@@ -91,7 +92,7 @@ def _overflows(values: dict[Value, np.ndarray]) -> bool:
 def _identity(roots: Sequence[Value]) -> int:
     """The same for graphs that differ only in the order of a sum's or a product's two sides."""
     keys: dict[Value, int] = {}
-    for value in ordered(roots):
+    for value in topological_order(roots):
         args = [keys[arg] for arg in value.args]
         keys[value] = hash((value.op, repr(value.detail), *(sorted(args) if value.op in ("add", "mul") else args)))
     return hash(tuple(keys[root] for root in roots))

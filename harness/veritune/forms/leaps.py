@@ -15,7 +15,7 @@ from veritune.forms.saturation import Saturator
 from veritune.forms.spellings import SPELLINGS, named, spelled
 from veritune.forms.terms import Terms
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.graph import Value, ordered
+from veritune.lang.graph import Value, topological_order
 from veritune.lang.program import Program
 
 _MOST_TERMS = 2500
@@ -61,7 +61,7 @@ def bases(roots: Sequence[Value], saturator: Saturator, binary: Value | None, rn
 
 
 def _functions(roots: Sequence[Value]) -> list[Value]:
-    return [value for value in ordered(roots) if value.args and value.op not in RING]
+    return [value for value in topological_order(roots) if value.args and value.op not in RING]
 
 
 def _extracted(terms: Terms, roots: Sequence[Value], prices: np.ndarray) -> list[Value]:
@@ -107,7 +107,7 @@ def leap(bases: Sequence[Sequence[Value]], judge: Judge, rng: random.Random, cou
 
 def _ways(roots: Sequence[Value]) -> list[dict[str, int]]:
     """Every choice of a way for each function. A sigmoid takes the way that shares its exponential with a softplus."""
-    names = {value.op for value in ordered(roots)} & SPELLINGS.keys()
+    names = {value.op for value in topological_order(roots)} & SPELLINGS.keys()
     names |= {"sigmoid"} if names & {"erf", "tanh"} else set()  # they may be written with one
     numbers = itertools.product(*(range(len(SPELLINGS[name])) for name in sorted(names)))
     choices = [dict(zip(sorted(names), choice, strict=True)) for choice in numbers]

@@ -5,7 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from veritune.lang.graph import Value, as_value, ordered
+from veritune.lang.graph import Value, as_value, topological_order
 
 RING = ("add", "sub", "mul", "neg", "constant")
 PRODUCT_SIZES = (3, 4, 4, 6, 9, 120)  # values of `most_terms` to draw from
@@ -30,7 +30,7 @@ def refactored(
             new[value] = ring.factored(expanded[value])
         return new[value]
 
-    for value in ordered(roots, stop=lambda value: value in kept):
+    for value in topological_order(roots, stop=lambda value: value in kept):
         if value.op not in RING or value in kept:
             new[value] = value if value in kept else value.with_args([factored(arg) for arg in value.args])
             expanded[value] = ring.atom(new[value])

@@ -10,7 +10,8 @@ from egglog import bindings
 
 from veritune.forms.identities import FACTS, IDENTITIES
 from veritune.forms.terms import Term, Terms
-from veritune.lang.graph import Extent, Value, as_value, ordered
+from veritune.lang.graph import Value, as_value, topological_order
+from veritune.lang.operations import Extent
 
 # A difference is a sum with a product by -1, and a quotient a product with a `recip`, which halves the identities.
 _ARITIES = {
@@ -48,7 +49,7 @@ class Saturator:
 
     def saturate(self, roots: Sequence[Value], most_terms: int, rounds: int = 8) -> Terms:
         """It stops after the round that passes `most_terms`."""
-        values = ordered(roots)
+        values = topological_order(roots)
         self._run("(push)", *self._declarations(values))
         for _ in range(rounds):
             sizes = self._run("(run 1) (print-size)")[-1]
@@ -75,7 +76,7 @@ class Saturator:
             if value is self._binary:
                 yield f"(binary {name})"
         for value in values:
-            if self._binary is not None and self._binary not in ordered([value]):
+            if self._binary is not None and self._binary not in topological_order([value]):
                 yield f"(traced {names[value]})"
 
     def _read(self, values: list[Value]) -> Terms:

@@ -17,7 +17,7 @@ from veritune.forms.saturation import Saturator
 from veritune.forms.spellings import named
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.formula import formula_of
-from veritune.lang.graph import ordered
+from veritune.lang.graph import topological_order
 from veritune.lang.legalise import shared_work
 from veritune.lang.passes import passes
 from veritune.lang.rules.rule import Pricing
@@ -40,7 +40,7 @@ class NoSearchError(Exception):
 def find(suite: Suite, pricing: Pricing, sweeps: int, number: int = 0) -> list[tuple[str, float]]:
     """Return formulas with their costs. The work is bounded by `sweeps`, and each `number` is another search."""
     written = suite.workload.op.trace(suite.workload)
-    nodes = len(ordered(resolve_gradients(list(written.outputs.values()))))
+    nodes = len(topological_order(resolve_gradients(list(written.outputs.values()))))
     if nodes > MOST_NODES:
         raise NoSearchError(f"it has {nodes} operations, and the search takes at most {MOST_NODES}")
     if len(passes(written)) > 1:

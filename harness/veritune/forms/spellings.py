@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from veritune.lang.functions import exp, log, logsumexp, maximum, minimum, sigmoid, softplus
-from veritune.lang.graph import Value, node, ordered, rewrite
+from veritune.lang.graph import Value, node, rewrite, topological_order
 from veritune.lang.special import erf_by_ratio, polynomial, tanh
 
 _SATURATED = 80.0  # exp of it fits float32, and so does its reciprocal
@@ -85,7 +85,7 @@ SPELLINGS = {
 def named(roots: Sequence[Value]) -> list[Value]:
     """Put one node for each call of these functions. The language marks a call with its slope."""
     new: dict[Value, Value] = {}
-    for value in ordered(roots):
+    for value in topological_order(roots):
         name = _function_of(value)
         new[value] = node(name, new[value.args[1]]) if name else value.with_args([new[arg] for arg in value.args])
     return [new[root] for root in roots]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from veritune.lang.graph import Extent, Value, as_value, node
-from veritune.lang.operations import OPERATIONS
+from veritune.lang.graph import Value, as_value, node
+from veritune.lang.operations import OPERATIONS, Extent
 
 _LEAST_COST = 1e-3  # so that no class is cheapest by way of itself
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from veritune.errors import InputError
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.lifting.lift import workload_for
 from veritune.workloads import registry
 from veritune.workloads.derived_backward import SUFFIX

@@ -10,7 +10,7 @@ import numpy as np
 
 from veritune.checking.domain import Domain
 from veritune.errors import InputError
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.measure.trial import Trial
 from veritune.search.space import Config
 from veritune.support.allocator import new_output

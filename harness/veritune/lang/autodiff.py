@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from veritune.lang.functions import column_sum, equal, row_sum, total, weighted, where
-from veritune.lang.graph import Extent, Value, as_value, node, ordered, rewrite
-from veritune.lang.operations import OPERATIONS
+from veritune.lang.graph import Value, as_value, node, rewrite, topological_order
+from veritune.lang.operations import OPERATIONS, Extent
 from veritune.lang.tracing import made_from
 
 # A sum of terms, by the labels that weight them (None for none). Holding the weight back until the end lets terms
@@ -35,7 +35,7 @@ def slopes(value: Value, derivative: Value) -> list[tuple[Value, Value]]:
 def dependants(result: Value, x: Value) -> set[Value]:
     """Return the nodes under `result` that have a derivative with respect to `x`."""
     found = {x}
-    for value in ordered([result]):
+    for value in topological_order([result]):
         if not found.isdisjoint(differentiable_args(value)):
             found.add(value)
     return found
@@ -49,7 +49,7 @@ def _reverse(gradient: Value) -> Value:
     active = dependants(result, x)
     adjoints: dict[Value, _Adjoint] = defaultdict(dict)
     adjoints[result][None] = as_value(1.0) if per_row else upstream
-    for value in reversed(ordered([result])):
+    for value in reversed(topological_order([result])):
         if value not in active:
             continue
         with made_from(value.origin):

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from veritune.lang.graph import Extent, Value, ordered
-from veritune.lang.operations import NUMBER, OPERATIONS
+from veritune.lang.graph import Value, topological_order
+from veritune.lang.operations import NUMBER, OPERATIONS, Extent
 
 
 def evaluate(
@@ -23,7 +23,7 @@ def evaluate(
     shapes = {Extent.SCALAR: (1, 1), Extent.ROWS: (rows, 1), Extent.CLASSES: (1, classes), Extent.FULL: (rows, classes)}
     values: dict[Value, np.ndarray] = {}
     with np.errstate(all="ignore"):
-        for value in ordered(roots):
+        for value in topological_order(roots):
             args = [values[arg] for arg in value.args]
             if overrides and value in overrides:
                 values[value] = overrides[value](*args)

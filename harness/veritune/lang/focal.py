@@ -15,7 +15,7 @@ def focal_term(logits: Value, gamma: Operand) -> Value:
 
 def focal_slope(logits: Value, gamma: Operand) -> Value:
     """The derivative of `focal_term` with respect to `log p`, by hand."""
-    return slope_at(log_softmax(logits), gamma)
+    return derivative_at(log_softmax(logits), gamma)
 
 
 def term_at(log_p: Value, gamma: Operand, is_whole_row: bool = True) -> Value:
@@ -29,7 +29,7 @@ def term_at(log_p: Value, gamma: Operand, is_whole_row: bool = True) -> Value:
     return -(factor * log_p)
 
 
-def slope_at(log_p: Value, gamma: Operand, is_whole_row: bool = True) -> Value:
+def derivative_at(log_p: Value, gamma: Operand, is_whole_row: bool = True) -> Value:
     p = exp(log_p)
     if isinstance(gamma, Value) or 0 < gamma < 1:
         exact_log_p, miss = _exact_near_one(log_p, is_whole_row)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from veritune.errors import InputError
 from veritune.lang import text
-from veritune.lang.graph import Value, node, ordered, rewrite
+from veritune.lang.graph import Value, node, rewrite, topological_order
 from veritune.lang.program import Program
 
 FORMULA, WRITTEN = "formula", "written"  # the knob, and its value for the program as it stands
@@ -23,7 +23,9 @@ def formula_of(form: Program, classes: int) -> str:
 def body(form: Program, classes: int, prefix: str = "") -> list[str]:
     """The statements of a program that traces to `form`."""
     roots = rewrite(list(form.outputs.values()), lambda value: value.args[1] if _is_ignoring(value) else None)
-    if not any(value.op in ("gradient", "whole_gradient") for value in ordered(roots)):  # it only stops a derivative
+    if not any(
+        value.op in ("gradient", "whole_gradient") for value in topological_order(roots)
+    ):  # it only stops a derivative
         roots = rewrite(roots, lambda value: value.args[0] if value.op == "frozen" else None)
     return text.statements(roots, _arguments(form), classes, prefix)
 
@@ -51,7 +53,7 @@ def have_same_axes(first: dict[str, Value], second: dict[str, Value]) -> bool:
 
 def _arguments(program: Program) -> dict[Value, str]:
     """A program gets class ids as one-hot labels."""
-    values = ordered(program.outputs.values(), stop=lambda value: value.op == "one_hot")
+    values = topological_order(program.outputs.values(), stop=lambda value: value.op == "one_hot")
     inputs = {value: str(value.detail) for value in values if value.op == "input" and value.detail != program.class_ids}
     return inputs | {value: str(program.class_ids) for value in values if value.op == "one_hot"}
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from veritune.errors import InputError
-from veritune.lang.graph import CLASS_NUMBERS, Extent, Operand, Value, as_value, leaf, node, ordered
+from veritune.lang.graph import CLASS_NUMBERS, Operand, Value, as_value, leaf, node, topological_order
+from veritune.lang.operations import Extent
 from veritune.lang.tracing import current_facts
 
 
@@ -139,7 +140,9 @@ def gradient(result: Value, x: Value, upstream: Operand = 1.0) -> Value:
         raise InputError("the upstream gradient must have the shape of the result, or be one number")
     if result.width is not None:
         return gradient(row_sum(result * node("frozen", upstream)), x)
-    if Extent.ROWS not in result.extent or any(value.op in ("column_sum", "total") for value in ordered([result])):
+    if Extent.ROWS not in result.extent or any(
+        value.op in ("column_sum", "total") for value in topological_order([result])
+    ):
         return node("whole_gradient", result, x, upstream)
     by_row = node("gradient", result, x, upstream)
     return column_sum(by_row) if x.extent == Extent.CLASSES else by_row

@@ -9,10 +9,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from veritune.errors import InputError
-from veritune.lang.operations import COMPARISONS, CONDITION, NUMBER, OPERATIONS, REDUCTIONS, Extent, Type
+from veritune.lang.operations import CONDITION, NUMBER, OPERATIONS, Extent, Type
 from veritune.lang.tracing import Origin, current_facts, inherited_origin, made_from, traced_origin
-
-__all__ = ["COMPARISONS", "REDUCTIONS", "Extent", "Value"]
 
 _SAFE_DIVISOR = 1e37  # float32 holds its reciprocal
 
@@ -297,7 +295,7 @@ def _is_linear_in_column_sums(op: str, args: tuple[Value, ...]) -> bool:
         "mul": not all(summed),
         "div": summed == [True, False],
     }.get(op, False)
-    others = ordered(arg for arg in args if is_linear and arg.op != "column_sum")
+    others = topological_order(arg for arg in args if is_linear and arg.op != "column_sum")
     return is_linear and not any(Extent.ROWS in value.extent for value in others)
 
 
@@ -320,7 +318,7 @@ def _intern(
 CLASS_NUMBERS = leaf("class_numbers", "", Extent.CLASSES)
 
 
-def ordered(
+def topological_order(
     roots: Iterable[Value],
     stop: Callable[[Value], bool] = lambda _: False,
     operands: Callable[[Value], Sequence[Value]] = lambda value: value.args,
@@ -348,7 +346,7 @@ def rewrite(
     A node that `stop` names is given as it is.
     """
     new: dict[Value, Value] = {}
-    for value in ordered(roots, stop):
+    for value in topological_order(roots, stop):
         with made_from(value.origin):
             rebuilt = value if stop(value) else value.with_args([new[arg] for arg in value.args])
             replacement = rule(rebuilt)
@@ -358,7 +356,7 @@ def rewrite(
 
 def substitute(root: Value, replacements: Mapping[Value, Value]) -> Value:
     new = dict(replacements)
-    for value in ordered([root], stop=lambda value: value in replacements):
+    for value in topological_order([root], stop=lambda value: value in replacements):
         if value not in new:
             with made_from(value.origin):
                 new[value] = value.with_args([new[arg] for arg in value.args])
@@ -370,7 +368,7 @@ def listing(outputs: dict[str, Value]) -> str:
     axes = {Extent.FULL: "[rows, classes]", Extent.ROWS: "[rows]", Extent.CLASSES: "[classes]", Extent.SCALAR: ""}
     names: dict[Value, str] = {}
     lines: list[str] = []
-    for value in ordered(outputs.values()):
+    for value in topological_order(outputs.values()):
         names[value] = f"t{len(lines)}" if value.args else str(value.detail)
         if value.args:
             operands = [names[arg] for arg in value.args] + ([] if value.detail is None else [str(value.detail)])

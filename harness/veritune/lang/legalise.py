@@ -1,10 +1,10 @@
 """Rewrite a program into the operations that a lowering has."""
 
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.graph import Value, ordered, rewrite
+from veritune.lang.graph import Value, rewrite, topological_order
 from veritune.lang.program import Program
 from veritune.lang.rules import RULES
-from veritune.lang.rules.rule import Machine, Setting
+from veritune.lang.rules.rule import Machine, RuleContext
 
 
 def legalise(program: Program, machine: Machine) -> dict[str, Value]:
@@ -12,12 +12,12 @@ def legalise(program: Program, machine: Machine) -> dict[str, Value]:
     roots = list(program.outputs.values())
     if not machine.has("gradient"):
         roots = resolve_gradients(roots)
-    setting = Setting(program, machine, roots)
+    context = RuleContext(program, machine, roots)
     for rule in RULES:
-        if rule.suits(machine) and rule.op in setting.ops:
-            roots = rewrite(roots, rule.applied_in(setting))
-            setting = Setting(program, machine, roots)
-    lacking = {value.op for value in ordered(roots) if value.args and not machine.has(value.op)}
+        if rule.suits(machine) and rule.op in context.ops:
+            roots = rewrite(roots, rule.applied_in(context))
+            context = RuleContext(program, machine, roots)
+    lacking = {value.op for value in topological_order(roots) if value.args and not machine.has(value.op)}
     if lacking:
         raise NotImplementedError(f"this lowering has no {', '.join(sorted(lacking))}, and no rule spells it")
     return dict(zip(program.outputs, roots, strict=True))
@@ -28,5 +28,5 @@ def shared_work(program: Program, machine: Machine) -> list[Value]:
     roots = list(program.outputs.values())
     for rule in RULES:
         if rule.suits(machine) and rule.is_portable:
-            roots = rewrite(roots, rule.applied_in(Setting(program, machine, roots)))
+            roots = rewrite(roots, rule.applied_in(RuleContext(program, machine, roots)))
     return roots

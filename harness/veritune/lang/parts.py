@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 from veritune.lang.functions import column_sum, equal, floor, maximum, row_max, row_sum, where, with_slope
-from veritune.lang.graph import CLASS_NUMBERS, Extent, Value, as_value, node, ordered, places
-from veritune.lang.operations import NUMBER
+from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node, places, topological_order
+from veritune.lang.operations import NUMBER, Extent
 from veritune.lang.tracing import made_from
 
 _NARROW = 8
@@ -28,7 +28,7 @@ _Part = _InPlace | list[Value]
 
 def without_parts(roots: Sequence[Value], classes: int) -> list[Value]:
     flattener = _Flattener(classes)
-    for value in ordered(roots):
+    for value in topological_order(roots):
         with made_from(value.origin):
             flattener.add(value)
     return [flattener.whole[root] for root in roots]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.graph import Extent, Value, leaf, node, ordered, rewrite
-from veritune.lang.operations import NUMBER
+from veritune.lang.graph import Value, leaf, node, rewrite, topological_order
+from veritune.lang.operations import NUMBER, Extent
 from veritune.lang.program import Program
 from veritune.lang.tracing import made_from
 
@@ -30,14 +30,16 @@ def couples_rows(roots: Sequence[Value]) -> bool:
     """Whether a result needs all rows at once, unlike those that can be computed a few rows at a time, or added up."""
     if any(Extent.ROWS not in root.extent and root.op != "column_sum" for root in roots):
         return True
-    return any(value.op == "total" or any(arg.op == "column_sum" for arg in value.args) for value in ordered(roots))
+    return any(
+        value.op == "total" or any(arg.op == "column_sum" for arg in value.args) for value in topological_order(roots)
+    )
 
 
 @lru_cache(maxsize=256)
 def passes(program: Program) -> list[Pass]:
     """The results that have rows all come from the last pass over the rows."""
     roots = resolve_gradients(list(program.outputs.values()))
-    if not couples_rows(roots) and not any(value.op in _OVER_CLASSES for value in ordered(roots)):
+    if not couples_rows(roots) and not any(value.op in _OVER_CLASSES for value in topological_order(roots)):
         return [Pass(program)]
     results = dict(zip(program.outputs, rewrite(roots, _by_column_sums), strict=True))
     split = _Split(list(results.values()))
@@ -74,7 +76,7 @@ class _Split:
         self.in_rows: dict[Value, Value] = {}
         self.in_one_row: dict[Value, Value] = {}
         self._reduced: set[Value] = set()  # what has no rows, and comes from a reduction
-        for value in ordered(roots):
+        for value in topological_order(roots):
             self.waits[value] = max((self.waits[arg] for arg in value.args), default=0) + (value.op == "column_sum")
             with made_from(value.origin):
                 self._add(value)

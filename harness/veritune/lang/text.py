@@ -9,7 +9,8 @@ from typing import Any
 
 from veritune.errors import InputError
 from veritune.lang import functions
-from veritune.lang.graph import CLASS_NUMBERS, Extent, Value, as_value, node, ordered, places
+from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node, places, topological_order
+from veritune.lang.operations import Extent
 from veritune.lang.tracing import Origin, made_from
 from veritune.support.files import digest
 
@@ -37,7 +38,7 @@ _LONGEST_INLINE = 60
 
 def statements(roots: Sequence[Value], arguments: Mapping[Value, str], classes: int, prefix: str = "") -> list[str]:
     """The body of a function that returns `roots`. `prefix` goes before the names of the language's functions."""
-    values = ordered(roots, stop=lambda value: value in arguments)
+    values = topological_order(roots, stop=lambda value: value in arguments)
     uses = Counter([*roots, *(arg for value in values if value not in arguments for arg in value.args)])
     stem = "t"
     while any(name.startswith(stem) and name.removeprefix(stem).isdigit() for name in arguments.values()):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from veritune.lang import functions as f
 from veritune.lang import special
-from veritune.lang.graph import Operand, Value, as_value, ordered
+from veritune.lang.graph import Operand, Value, as_value, topological_order
 from veritune.lang.tracing import Facts, inherited_origin, tracing
 
 
@@ -36,7 +36,7 @@ def _power(base: Value, exponent: Value) -> Value:
 def _erf(x: Value) -> Value:
     with tracing(Facts(classes=0, has_float32_results=True)):
         result = special.erf(x)
-    for value in set(ordered([result])) - set(ordered([x])):
+    for value in set(topological_order([result])) - set(topological_order([x])):
         value.origin = inherited_origin()  # and not this file
     return result
 

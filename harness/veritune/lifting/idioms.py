@@ -9,7 +9,8 @@ import numpy as np
 
 from veritune.lang import functions as f
 from veritune.lang.evaluate import evaluate
-from veritune.lang.graph import Extent, Value, ordered, rewrite
+from veritune.lang.graph import Value, rewrite, topological_order
+from veritune.lang.operations import Extent
 
 _TRIAL_ROWS = 16
 
@@ -53,7 +54,7 @@ def _shift(value: Value) -> Value | None:
 def _is_blind_to_its_shifts(results: Sequence[Value], classes: int) -> bool:
     """Whether any other number would do as well as a row's maximum, as `shifted` requires. Tried on random rows."""
     forward = rewrite(results, lambda value: value.args[0] if value.op == "gradient" else None)
-    values, rng = ordered(forward), np.random.default_rng(0)
+    values, rng = topological_order(forward), np.random.default_rng(0)
     shapes = {Extent.FULL: (_TRIAL_ROWS, classes), Extent.ROWS: (_TRIAL_ROWS,), Extent.CLASSES: (classes,)}
     inputs: dict[str, np.ndarray] = {
         str(x.detail): rng.uniform(0.1, 0.9, shapes.get(x.extent, (1,))) for x in values if x.op == "input"

@@ -12,7 +12,8 @@ from typing import Any
 
 from veritune.errors import InputError
 from veritune.lang.autodiff import repeated, resolve_gradients
-from veritune.lang.graph import Extent, Value, leaf, node, ordered, rewrite
+from veritune.lang.graph import Value, leaf, node, rewrite, topological_order
+from veritune.lang.operations import Extent
 from veritune.lifting import idioms, limits
 from veritune.lifting.positions import Grid
 from veritune.lifting.reader import Reader, Unliftable, shape_of
@@ -93,7 +94,7 @@ def _without_strays(results: list[Value], inputs: tuple[Tensor, ...]) -> list[Va
 
     def strays(roots: list[Value]) -> list[Value]:
         names = [tensor.name for tensor in inputs]
-        return [value for value in ordered(roots) if value.op == "input" and value.detail not in names]
+        return [value for value in topological_order(roots) if value.op == "input" and value.detail not in names]
 
     if not strays(results):
         return results
@@ -115,7 +116,7 @@ def _labels(workload: Workload, class_ids: str | None, results: list[Value]) -> 
     if class_ids is None:
         return leaf("input", workload.op.labels, Extent.FULL) if workload.op.labels else None
     ids = leaf("input", class_ids, Extent.ROWS)
-    if any(ids in value.args and value.op != "one_hot" for value in ordered(results)):
+    if any(ids in value.args and value.op != "one_hot" for value in topological_order(results)):
         raise Unliftable(f"the class ids {class_ids} are computed with: they may index a row, or be compared with ==")
     return node("one_hot", ids, detail=float(workload.classes))
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from veritune.lang.graph import Extent, Value, ordered
+from veritune.lang.graph import Value, topological_order
+from veritune.lang.operations import Extent
 from veritune.lang.passes import OVER_ROWS, SPLITTERS, couples_rows
 from veritune.lifting.reader import Unliftable
 from veritune.workloads.dtypes import DTYPES, FLOATS
@@ -13,7 +14,7 @@ _ALONG_A_ROW = ("sum", "max", "pick", "class_numbers", "gradient", *OVER_ROWS)
 
 
 def require(signature: Signature, results: Sequence[Value], class_ids: str | None) -> None:
-    values = ordered(results)
+    values = topological_order(results)
     for tensor in signature.inputs:
         if tensor.extent is None:
             raise Unliftable(f"the input {tensor.name} of shape {list(tensor.shape)} is not made of rows and classes")
@@ -33,7 +34,9 @@ def require(signature: Signature, results: Sequence[Value], class_ids: str | Non
             raise Unliftable(f"{name} is {tensor.dtype}, which no lifted kernel writes")
         if tensor.dtype not in FLOATS and whole_numbers:
             raise Unliftable(f"{name} must be exact, and a kernel holds the integers of {whole_numbers[0]} in float32")
-        if not has_rows and (value.extent != tensor.extent or not any(x.op in OVER_ROWS for x in ordered([value]))):
+        if not has_rows and (
+            value.extent != tensor.extent or not any(x.op in OVER_ROWS for x in topological_order([value]))
+        ):
             raise Unliftable(f"{name} has no rows, but is no sum over them")
 
     is_elementwise = all(tensor.extent in (Extent.FULL, Extent.SCALAR) for tensor in signature.tensors)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 
 # By the name of AKG's node. Div and Mod round toward zero, as in C.
 OPERATORS: dict[str, Callable[..., Any]] = {

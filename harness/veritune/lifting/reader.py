@@ -12,7 +12,8 @@ from typing import Any
 from veritune.errors import InputError
 from veritune.lang import functions as f
 from veritune.lang.autodiff import repeated
-from veritune.lang.graph import CLASS_NUMBERS, Extent, Value, as_value, leaf, node
+from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, leaf, node
+from veritune.lang.operations import Extent
 from veritune.lang.tracing import made_from
 from veritune.lifting import arithmetic, positions
 from veritune.lifting.positions import Grid, Index, Position, extent_of

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from veritune.errors import InputError
 from veritune.kernels.kernel import Kernel
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.card.launcher import CardLauncher
 from veritune.targets.ascend.launcher import AscendLauncher
 

@@ -17,7 +17,7 @@ from veritune import targets
 from veritune.errors import InputError
 from veritune.kernels import loader
 from veritune.kernels.kernel import Kernel
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.store.results import Results
 from veritune.support.allocator import new_output
 from veritune.targets.ascend.sharing import SMALLEST_PLANE

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from veritune.errors import InputError
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.workloads.op import Argument, BaseOp, Signature, Tensor, as_tuple, blaming, call_by_name, tensor_of
 from veritune.workloads.parameters import Parameters
 

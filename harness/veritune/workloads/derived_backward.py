@@ -9,7 +9,8 @@ from veritune.errors import InputError
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import evaluate
 from veritune.lang.functions import gradient
-from veritune.lang.graph import Extent, Value
+from veritune.lang.graph import Value
+from veritune.lang.operations import Extent
 from veritune.workloads.op import Argument, BaseOp, Op, as_tuple
 from veritune.workloads.parameters import Parameters
 

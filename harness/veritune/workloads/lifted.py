@@ -8,7 +8,8 @@ from functools import lru_cache
 import numpy as np
 
 from veritune.errors import InputError
-from veritune.lang.graph import Extent, Value, leaf, node, ordered
+from veritune.lang.graph import Value, leaf, node, topological_order
+from veritune.lang.operations import Extent
 from veritune.lang.program import Program
 from veritune.lang.tracing import Origin
 from veritune.workloads.op import Argument, BaseOp, Expected, Signature, Source, Tensor, program_of, tensor_of
@@ -38,7 +39,7 @@ class Lifted:
 
 
 def as_steps(results: Sequence[Value]) -> str:
-    numbers = {value: number for number, value in enumerate(ordered(results))}
+    numbers = {value: number for number, value in enumerate(topological_order(results))}
     steps = [
         [
             value.op,

@@ -19,8 +19,8 @@ import numpy as np
 
 from veritune.errors import InputError
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.graph import Extent, Value, leaf, listing, node, ordered, rewrite
-from veritune.lang.operations import NUMBER
+from veritune.lang.graph import Value, leaf, listing, node, rewrite, topological_order
+from veritune.lang.operations import NUMBER, Extent
 from veritune.lang.parts import without_parts
 from veritune.lang.passes import OVER_ROWS, couples_rows
 from veritune.lang.program import Program
@@ -321,7 +321,7 @@ def _trace(op: Op, workload: Parameters) -> Program:
 def program_of(op: BaseOp, workload: Parameters, outputs: dict[str, Value], class_ids: str | None) -> Program:
     """Add what the workload says of the labels: which rows are ignored, and whether a row has just one."""
     results = list(outputs.values())
-    gradients = [value for value in ordered(results) if value.op in ("gradient", "whole_gradient")]
+    gradients = [value for value in topological_order(results) if value.op in ("gradient", "whole_gradient")]
     if any(value.op == "whole_gradient" for value in gradients):  # it makes sums of its own
         results = resolve_gradients(results)
     one_hot = leaf("input", op.labels, Extent.FULL) if op.labels and workload.labels == "onehot" else None
@@ -340,7 +340,7 @@ def _require_result(value: object, classes: int) -> None:
     if isinstance(value, Value) and value.width is not None:
         raise InputError(f"a result has {value.width} classes, where a row has {classes}: fill it up with concat")
     is_number = isinstance(value, Value) and value.type == NUMBER
-    if not is_number or not any(Extent.ROWS in part.extent for part in ordered([value])):  # type: ignore[list-item]
+    if not is_number or not any(Extent.ROWS in part.extent for part in topological_order([value])):  # type: ignore[list-item]
         raise InputError("each result must be a traced number of shape (rows, classes) or (rows,), or a sum over rows")
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from veritune.errors import InputError, ToolchainError
 from veritune.kernels.backward import Backward
 from veritune.kernels.verifier import VerifyResult
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.support import native
 from veritune.targets.ascend import program
 from veritune.targets.ascend.base import AscendTarget

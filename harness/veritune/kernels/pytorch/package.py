@@ -10,7 +10,7 @@ import jinja2
 
 from veritune.kernels.backward import Backward
 from veritune.kernels.verifier import VerifyResult
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.targets.ascend import program, sharing
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.card import cann

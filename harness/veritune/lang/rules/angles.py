@@ -4,7 +4,7 @@ import math
 
 from veritune.lang.functions import floor, maximum, where
 from veritune.lang.graph import Value, node
-from veritune.lang.rules.rule import Setting
+from veritune.lang.rules.rule import RuleContext
 from veritune.lang.special import clamp, polynomial
 
 # Their sum is pi. All but the last have 7 bits, so their products with up to 2**16 half turns are exact.
@@ -19,13 +19,13 @@ _ATAN_SERIES = (
 _WITHIN_INT32 = 2.0**30
 
 
-def sine_by_series(value: Value, _: Setting) -> Value:
+def sine_by_series(value: Value, _: RuleContext) -> Value:
     x = value.args[0]
     half_turns = floor(x * (1 / math.pi) + 0.5)
     return _sine_of_the_rest(x, half_turns) * _alternating_sign(half_turns)
 
 
-def cosine_by_series(value: Value, _: Setting) -> Value:
+def cosine_by_series(value: Value, _: RuleContext) -> Value:
     x = value.args[0]
     half_turns = floor(x * (1 / math.pi))
     return -(_sine_of_the_rest(x, half_turns + 0.5) * _alternating_sign(half_turns))
@@ -43,7 +43,7 @@ def _alternating_sign(count: Value) -> Value:
     return (floor(half) - half) * 4 + 1
 
 
-def arctangent_by_series(value: Value, _: Setting) -> Value:
+def arctangent_by_series(value: Value, _: RuleContext) -> Value:
     """Beyond 1, it is a right angle less that of the reciprocal."""
     x = value.args[0]
     bounded = clamp(x, 1.0)
@@ -52,7 +52,7 @@ def arctangent_by_series(value: Value, _: Setting) -> Value:
     return where(abs(x) > 1, bounded * (math.pi / 2) - angle, angle)
 
 
-def floor_through_int32(value: Value, _: Setting) -> Value:
+def floor_through_int32(value: Value, _: RuleContext) -> Value:
     """What the clamp takes off a larger number is whole already."""
     x = value.args[0]
     small = clamp(x, _WITHIN_INT32)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from veritune.lang.graph import Value, ordered
+from veritune.lang.graph import Value, topological_order
 from veritune.lang.program import Program
 
 
@@ -33,7 +33,7 @@ class Pricing:
 
 
 @dataclass
-class Setting:
+class RuleContext:
     """The graph as it was before the rule began."""
 
     program: Program
@@ -42,7 +42,7 @@ class Setting:
 
     @cached_property
     def values(self) -> dict[Value, None]:
-        return dict.fromkeys(ordered(self.roots))
+        return dict.fromkeys(topological_order(self.roots))
 
     @cached_property
     def ops(self) -> set[str]:
@@ -53,29 +53,29 @@ class Setting:
         return Counter(arg for value in self.values for arg in value.args)
 
 
-Replacer = Callable[[Value, Setting], Value | None]
+Replacer = Callable[[Value, RuleContext], Value | None]
 
 
 @dataclass(frozen=True)
 class Rule:
     """`replace` is given each node of the operation `op`. It returns an equal one, or None to leave it.
 
-    A rule that `spells` its operation serves only lowerings that lack it. `needs` is an operation that the lowering
+    A rule that `lowers` its operation serves only lowerings that lack it. `needs` is an operation that the lowering
     must have, and `option` one that it must take. A portable rule gives what a user could have written.
     """
 
     replace: Replacer
     op: str
-    spells: bool = False
+    lowers: bool = False
     needs: str | None = None
     option: str | None = None
     is_portable: bool = False
 
     def suits(self, machine: Machine) -> bool:
-        if self.spells and machine.has(self.op):
+        if self.lowers and machine.has(self.op):
             return False
         has_enough = self.needs is None or machine.has(self.needs)
         return has_enough and (self.option is None or self.option in machine.options)
 
-    def applied_in(self, setting: Setting) -> Callable[[Value], Value | None]:
-        return lambda value: self.replace(value, setting) if value.op == self.op else None
+    def applied_in(self, context: RuleContext) -> Callable[[Value], Value | None]:
+        return lambda value: self.replace(value, context) if value.op == self.op else None

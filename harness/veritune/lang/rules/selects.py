@@ -1,8 +1,9 @@
 """Rules that spell a choice, for lowerings that have no select."""
 
 from veritune.lang.functions import maximum, minimum
-from veritune.lang.graph import Extent, Value, node
-from veritune.lang.rules.rule import Setting
+from veritune.lang.graph import Value, node
+from veritune.lang.operations import Extent
+from veritune.lang.rules.rule import RuleContext
 
 _STEEP = 2.0**100
 
@@ -25,7 +26,7 @@ def step(x: Value) -> Value:
     return node("frozen", minimum(maximum(x * _STEEP, 0.0), 1.0))
 
 
-def select_by_mask(value: Value, _: Setting) -> Value:
+def select_by_mask(value: Value, _: RuleContext) -> Value:
     """The choice is bitwise, so whatever the other branch holds, even NaN, is dropped."""
     condition, chosen, otherwise = value.args
     if chosen is otherwise and value.extent == Extent.FULL:
@@ -42,7 +43,7 @@ def select_by_mask(value: Value, _: Setting) -> Value:
     return other if chosen.is_constant(0) else keep(chosen, bits) + other
 
 
-def select_by_blending(value: Value, _: Setting) -> Value:
+def select_by_blending(value: Value, _: RuleContext) -> Value:
     """Both branches must be finite. AKG vectorises this far better than `vcmp` and `vsel`."""
     condition, chosen, otherwise = value.args
     a, b = condition.args
@@ -53,7 +54,7 @@ def select_by_blending(value: Value, _: Setting) -> Value:
     return sum(terms[1:], terms[0]) if terms else mask * 0.0
 
 
-def without_the_witness(value: Value, _: Setting) -> Value:
+def without_the_witness(value: Value, _: RuleContext) -> Value:
     """NaN lies outside the domain of a lowering that cannot test for it. The result keeps the witness's axes."""
     witness, x = value.args
     return x if witness.extent in x.extent else x + minimum(abs(witness), 0.0)

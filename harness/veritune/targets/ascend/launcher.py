@@ -8,7 +8,7 @@ import numpy as np
 
 from veritune.checking.buffers import Guarded
 from veritune.errors import InputError
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.program import AscendPlan
 from veritune.targets.ascend.sharing import SMALLEST_PLANE
 from veritune.targets.base import Launcher, Run

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.cce import Parameter, parameters
 from veritune.targets.ascend.sharing import Sharing
 from veritune.workloads.op import Tensor

@@ -5,7 +5,7 @@ from pathlib import Path
 import jinja2
 
 from veritune.errors import ToolchainError
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.search.space import Config
 from veritune.support import native
 from veritune.targets.base import Built

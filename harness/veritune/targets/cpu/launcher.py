@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from veritune.checking.rows import has_rows
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.search.space import Config
 from veritune.support import native
 from veritune.support.allocator import address, new_output

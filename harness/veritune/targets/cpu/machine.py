@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from veritune.lang.graph import COMPARISONS, REDUCTIONS, Value, ordered
+from veritune.lang.class_passes import ClassPass, class_passes, per_class, per_row_operands
+from veritune.lang.graph import Value, topological_order
 from veritune.lang.legalise import legalise
+from veritune.lang.operations import COMPARISONS, REDUCTIONS
 from veritune.lang.passes import SPLITTERS
 from veritune.lang.program import Program
 from veritune.lang.rules.rule import Machine
-from veritune.lang.sweeps import Sweep, per_class, per_row_operands, sweeps
 
 _ARITHMETIC = ("add", "sub", "mul", "neg", "abs", "floor", "maximum", "minimum", "below", "sum", "max")
 _MOVES = ("spread", "column_sum", *SPLITTERS)
@@ -41,7 +42,7 @@ def cost(roots: Sequence[Value], free: Sequence[Value] = ()) -> int:
 
 def charges(outputs: dict[str, Value]) -> Iterator[tuple[Value, float]]:
     """A sum takes one product along for nothing, and an exponential that cannot overflow saves a clamp."""
-    values = ordered(outputs.values())
+    values = topological_order(outputs.values())
     uses = Counter([*(arg for value in values for arg in value.args), *outputs.values()])
     for value in values:
         match value:
@@ -56,12 +57,14 @@ def charges(outputs: dict[str, Value]) -> Iterator[tuple[Value, float]]:
                 yield value, _COSTS.get(op, 1)
 
 
-def stages(outputs: dict[str, Value]) -> list[list[Sweep]]:
+def stages(outputs: dict[str, Value]) -> list[list[ClassPass]]:
     """Cut the walks wherever one must wait for slow work on the rows' values, such as the logarithm of a total."""
-    found: list[list[Sweep]] = [[]]
+    found: list[list[ClassPass]] = [[]]
     done: set[Value] = set()
-    for sweep in sweeps(outputs):
-        row_work = set(ordered(per_row_operands(sweep.roots), stop=lambda value: value.op in REDUCTIONS)) - done
+    for sweep in class_passes(outputs):
+        row_work = (
+            set(topological_order(per_row_operands(sweep.roots), stop=lambda value: value.op in REDUCTIONS)) - done
+        )
         if found[-1] and any(_COSTS.get(value.op, 1) > 1 for value in row_work):
             found.append([])
         found[-1].append(sweep)
@@ -77,7 +80,7 @@ def with_rows(outputs: dict[str, Value]) -> dict[str, Value]:
 def softmax_statistics(outputs: dict[str, Value]) -> list[tuple[Value, Value]]:
     """Return each pair (max x, sum exp(x - max x)) that one walk over an input could give."""
     found = []
-    for value in ordered(outputs.values()):
+    for value in topological_order(outputs.values()):
         match value:
             case Value("sum", (Value("exp", (Value("below", (Value("input"), top)),)),)):
                 found.append((top, value))

@@ -13,8 +13,9 @@ from functools import partial
 import numpy as np
 from tvm import tirx
 
-from veritune.lang.graph import Extent, Value, ordered
-from veritune.lang.sweeps import Sweep, per_class, per_row_operands, sweeps
+from veritune.lang.class_passes import ClassPass, class_passes, per_class, per_row_operands
+from veritune.lang.graph import Value, topological_order
+from veritune.lang.operations import Extent
 from veritune.targets.cpu import machine
 from veritune.targets.cpu.column_sums import ColumnSums
 from veritune.targets.cpu.emitter import Cell, Expr, index, spread
@@ -59,13 +60,13 @@ class _Block:
         self.maths = Maths(self.emitter, self.lanes)
         self.rows = Scope(kernel, Maths(self.emitter, rows), self._fetch_row)
         self.statistics = machine.softmax_statistics(kernel.outputs) if self.config["one_pass"] else []
-        self.sweeps = sweeps(kernel.outputs, [value for pair in self.statistics for value in pair])
+        self.sweeps = class_passes(kernel.outputs, [value for pair in self.statistics for value in pair])
         self.kept = self._plan_keeping()
         self.heaviest = max(self.sweeps, key=lambda sweep: self._steady_cost(sweep), default=None)
         self.saved: dict[str, Expr] = {}
 
     def emit(self) -> None:
-        for value in ordered(self.kernel.outputs.values()) if self.kernel.overwritten else ():
+        for value in topological_order(self.kernel.outputs.values()) if self.kernel.overwritten else ():
             if value.op == "labelled":  # read it while it is still there
                 self.rows[value]
         for top, total in self.statistics:
@@ -80,11 +81,11 @@ class _Block:
         costly = value.op == "weighted" and machine.cost(value.args[1:]) >= _WORTH_AVOIDING
         return costly and bool(self.config["skip_zeros"])
 
-    def _always_computed(self, sweep: Sweep, free: list[Value]) -> list[Value]:
+    def _always_computed(self, sweep: ClassPass, free: list[Value]) -> list[Value]:
         skipped = [value for value in per_class(sweep.roots, free) if self._skips(value)]
         return per_class(sweep.roots, [*free, *skipped]) + skipped
 
-    def _steady_cost(self, sweep: Sweep) -> int:
+    def _steady_cost(self, sweep: ClassPass) -> int:
         earlier = [value for value, (made, _) in self.kept.items() if made < self.sweeps.index(sweep)]
         return machine.cost(sweep.roots, earlier + list(filter(self._skips, per_class(sweep.roots))))
 
@@ -149,7 +150,7 @@ class _Block:
         if tail:
             yield _Step(base, length - self.lanes, vectors % self.chains, self.lanes - tail)
 
-    def _sweep(self, number: int, sweep: Sweep) -> None:
+    def _sweep(self, number: int, sweep: ClassPass) -> None:
         kernel, emitter = self.kernel, self.emitter
         stored = {value: place for value, (made, place) in self.kept.items() if made < number}
         to_store = {value: place for value, (made, place) in self.kept.items() if made == number}
@@ -204,12 +205,14 @@ class _Block:
             columns["label"] = tirx.Min(tirx.truncdiv(tirx.Max(number, index(0)), index(lanes)) * lanes, last)
         return {key: kernel.read(str(kernel.overwritten), start + at, self.maths) for key, at in columns.items()}
 
-    def _can_mend(self, sweep: Sweep) -> bool:
+    def _can_mend(self, sweep: ClassPass) -> bool:
         """Whether a walk only writes outputs, and is long enough to leave the class id to `_mend`."""
         writes_only = not sweep.reductions and self.sums.places.keys().isdisjoint(sweep.outputs)
         return writes_only and sweep is self.sweeps[-1] and self.kernel.classes >= _WORTH_MENDING * self.lanes
 
-    def _mend(self, sweep: Sweep, row: Expr, start: Expr, stored: dict[Value, int], shared: dict[Value, Expr]) -> None:
+    def _mend(
+        self, sweep: ClassPass, row: Expr, start: Expr, stored: dict[Value, int], shared: dict[Value, Expr]
+    ) -> None:
         """After a walk that took no notice of the class id, write again the vectors that depend on it."""
         kernel, emitter, lanes = self.kernel, self.emitter, self.lanes
 
@@ -268,7 +271,7 @@ class _Block:
         place = start + step.column if value.extent == Extent.FULL else step.column
         return self.kernel.read(str(value.detail), place, self.maths)
 
-    def _prefetch(self, start: Expr, step: _Step, so_far: list[Sweep]) -> None:
+    def _prefetch(self, start: Expr, step: _Step, so_far: list[ClassPass]) -> None:
         """While this walk computes, fetch what later walks will touch, and the next block of what has been read."""
         if self.config["prefetch"] == "none":
             return

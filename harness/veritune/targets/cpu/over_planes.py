@@ -9,8 +9,9 @@ from functools import partial
 
 from tvm import tirx
 
-from veritune.lang.graph import Extent, Value
-from veritune.lang.sweeps import Sweep, per_class, per_row_operands, sweeps
+from veritune.lang.class_passes import ClassPass, class_passes, per_class, per_row_operands
+from veritune.lang.graph import Value
+from veritune.lang.operations import Extent
 from veritune.targets.cpu import machine
 from veritune.targets.cpu.column_sums import ColumnSums
 from veritune.targets.cpu.emitter import Expr, index, spread
@@ -34,7 +35,7 @@ class _Block:
         self.kernel, self.sums, self.emitter, self.first_row = kernel, sums, kernel.emitter, first_row
         self.maths = Maths(self.emitter, rows)
         self.rows = Scope(kernel, self.maths, self._fetch_row)
-        self.sweeps = sweeps(kernel.outputs)
+        self.sweeps = class_passes(kernel.outputs)
         self.kept = self._plan_keeping() if rows * kernel.classes <= _MOST_KEPT_FLOATS else {}
         self.heaviest = max(range(len(self.sweeps)), key=self._cost, default=None)
 
@@ -77,7 +78,7 @@ class _Block:
         if rest:
             yield index(chunks * _CHUNK_CLASSES), rest
 
-    def _sweep(self, number: int, sweep: Sweep) -> None:
+    def _sweep(self, number: int, sweep: ClassPass) -> None:
         kernel, emitter, maths = self.kernel, self.emitter, self.maths
         stored = self._stored_before(number)
         shared = {value: self.rows[value] for value in per_row_operands(sweep.roots, list(stored))}

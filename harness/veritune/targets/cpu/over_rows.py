@@ -7,8 +7,9 @@ from functools import cache, partial, reduce
 from tvm import tirx
 
 from veritune.lang import graph
-from veritune.lang.graph import Extent, Value, as_value
-from veritune.lang.sweeps import Sweep, per_row_operands, sweeps
+from veritune.lang.class_passes import ClassPass, class_passes, per_row_operands
+from veritune.lang.graph import Value, as_value
+from veritune.lang.operations import Extent
 from veritune.targets.cpu import machine, transpose
 from veritune.targets.cpu.column_sums import ColumnSums
 from veritune.targets.cpu.emitter import Expr, OpenLoop, index, spread
@@ -25,7 +26,7 @@ def emit(kernel: KernelWriter, sums: ColumnSums) -> int:
     `batch`, each stage of the program is a loop of its own over that many blocks, which hands values on in memory.
     """
     emitter, batch = kernel.emitter, int(kernel.config["batch"])
-    walks, rows = sweeps(kernel.outputs), int(kernel.config["lanes"]) * int(kernel.config["groups"])
+    walks, rows = class_passes(kernel.outputs), int(kernel.config["lanes"]) * int(kernel.config["groups"])
     stages = machine.stages(kernel.outputs) if batch > 1 else [walks]
     with emitter.loop(tirx.Div(kernel.blocks + (batch - 1), index(batch))) as turn:
         first = emitter.let(turn * batch)
@@ -65,7 +66,7 @@ class _Block:
         self.bundles = {numbers: self._bundle(numbers) for numbers in self._bundled_classes()}
         self._read, self._hand_on = cache(self._read_columns), cache(self._store)
 
-    def walk(self, sweep: Sweep, turn: int, walks: int) -> None:
+    def walk(self, sweep: ClassPass, turn: int, walks: int) -> None:
         for numbers, bundle in self.bundles.items():
             self._prefetch(turn * self.kernel.classes + numbers.start, len(numbers), walks)
             for root in sweep.roots:

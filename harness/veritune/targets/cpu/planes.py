@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from veritune.checking.buffers import Guarded
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.search.space import Config, Knob, Space
 from veritune.support.allocator import address
 from veritune.targets.base import Built, Launcher, Run

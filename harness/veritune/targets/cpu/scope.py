@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from tvm import tirx
 
-from veritune.lang.graph import Extent, Value
-from veritune.lang.operations import NUMBER
+from veritune.lang.graph import Value
+from veritune.lang.operations import NUMBER, Extent
 from veritune.search.space import Config
 from veritune.targets.cpu.emitter import Emitter, Expr, index, spread
 from veritune.targets.cpu.maths import Maths

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Self
 
 from veritune.errors import InputError, ToolchainError
+from veritune.lang.class_passes import class_passes
 from veritune.lang.passes import passes
 from veritune.lang.rules.rule import Pricing
-from veritune.lang.sweeps import sweeps
 from veritune.search import space_file
 from veritune.search.space import Config, Space
 from veritune.support import native, parsing
@@ -76,7 +76,9 @@ class Cpu(Target):
             "classes": workload.classes,
             "cores": self.cores,
             "vector_lanes": self.lanes,
-            "cost": sum(machine.cost([root for sweep in sweeps(graph) for root in sweep.roots]) for graph in graphs),
+            "cost": sum(
+                machine.cost([root for sweep in class_passes(graph) for root in sweep.roots]) for graph in graphs
+            ),
             "has_softmax": any(map(machine.softmax_statistics, graphs)),
             "has_stages": any(len(machine.stages(graph)) > 1 for graph in graphs),
             "has_float16": workload.dtype in ("float16", "bfloat16"),

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.search.space import Config
 from veritune.targets.ascend.akg.attrs import scheduling_attrs
 from veritune.targets.ascend.akg.explicit import kernels as explicit

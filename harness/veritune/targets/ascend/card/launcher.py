@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from veritune.checking.buffers import GUARD_BYTES, Guarded
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.targets.ascend import program
 from veritune.targets.ascend.card.kernels import Kernels
 from veritune.targets.ascend.card.session import Session

@@ -9,7 +9,8 @@ import numpy as np
 
 from veritune.checking.domain import Domain
 from veritune.errors import InputError
-from veritune.lang.graph import Extent, ordered
+from veritune.lang.graph import topological_order
+from veritune.lang.operations import Extent
 from veritune.search import space_file
 from veritune.search.space import Config, Space
 from veritune.targets.ascend import program
@@ -99,8 +100,8 @@ class GraphSource(KernelSource):
             "can_schedule": can_schedule(written) and _has_plain_tensors(workload.signature),
             "has_class_input": any(tensor.extent == Extent.CLASSES for tensor in workload.signature.inputs),
             "has_wide_types": any(tensor.dtype != "float16" for tensor in workload.signature.tensors),
-            "has_row_max": any(value.op == "max" for value in ordered(written.outputs.values())),
-            "has_softmax": any(value.op == "shifted" for value in ordered(written.outputs.values())),
+            "has_row_max": any(value.op == "max" for value in topological_order(written.outputs.values())),
+            "has_softmax": any(value.op == "shifted" for value in topological_order(written.outputs.values())),
         }
         chunks = [size for size in range(256, 2049) if workload.classes % size == 0 and size < workload.classes]
         aligned = [size for size in chunks if size % 16 == 0]

@@ -5,7 +5,8 @@ A per-row value is spread over its row's elements instead. Eight rows are a pack
 
 from collections.abc import Sequence
 
-from veritune.lang.graph import Extent, Value, node
+from veritune.lang.graph import Value, node
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.akg.explicit import vector
 from veritune.targets.ascend.akg.explicit.code import LANES, REPEAT, Place
 from veritune.targets.ascend.akg.explicit.numbers import Number, ceil_div

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from veritune.lang.graph import Extent, Value, leaf, node, ordered, substitute
+from veritune.lang.class_passes import class_passes
+from veritune.lang.graph import Value, leaf, node, substitute, topological_order
 from veritune.lang.legalise import legalise
+from veritune.lang.operations import Extent
 from veritune.lang.passes import passes
 from veritune.lang.program import Program
 from veritune.lang.rules.rule import Machine, Pricing
-from veritune.lang.sweeps import sweeps
 from veritune.search.space import Config
 from veritune.targets.ascend.akg.explicit import columns, running
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, akg_type
@@ -76,7 +77,7 @@ def kernels(workload: Workload, config: Config, chip: Chip) -> list[ExplicitKern
         tensors |= {
             name: workspace(name, Extent.CLASSES, workload.classes) for name in program.outputs if name not in tensors
         }
-        read = {value.detail for value in ordered(program.outputs.values()) if value.op == "input"}
+        read = {value.detail for value in topological_order(program.outputs.values()) if value.op == "input"}
         inputs = signature.inputs if len(steps) == 1 else tuple(tensors[name] for name in tensors if name in read)
         outputs = tuple(tensors[name] for name in program.outputs)
         if step.over_rows:
@@ -113,7 +114,7 @@ def pricing(config: Config, chip: Chip) -> Pricing:
     lowering = machine(config, chip)
 
     def charges(outputs: dict[str, Value]) -> Iterator[tuple[Value, float]]:
-        for value in ordered(select(outputs, "vaxpy").values()):
+        for value in topological_order(select(outputs, "vaxpy").values()):
             if value.args:
                 yield value, chip.per_repeat[value.op][0] if value.op in chip.per_repeat else 1
 
@@ -195,7 +196,7 @@ class _Planner:
         slices = max(1, min(self.cores // rows, stage.classes // (4 * LANES)))
         pending, inputs = dict(stage.results), stage.inputs
         while pending:
-            sweep = next(iter(sweeps(pending)), None)
+            sweep = next(iter(class_passes(pending)), None)
             reductions = running.with_maxima(sweep.reductions) if sweep else []
             lanes = {
                 value: workspace(f"lanes {len(inputs)} {at}", Extent.FULL, rows, slices, LANES)
@@ -224,7 +225,7 @@ def _join(
     joined = {value: running.join(value, lambda key: leaf("input", lanes[key].name, Extent.FULL)) for value in lanes}
 
     def below_joins(value: Value) -> list[Value]:
-        return ordered([value], stop=lambda part: part in joined)
+        return topological_order([value], stop=lambda part: part in joined)
 
     ready = [
         name

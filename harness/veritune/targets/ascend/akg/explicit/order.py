@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from veritune.lang.graph import Extent, Value, ordered
+from veritune.lang.graph import Value, topological_order
+from veritune.lang.operations import Extent
 
 Operands = Callable[[Value], Sequence[Value]]
 
@@ -56,6 +57,6 @@ def in_order(roots: Sequence[Value], operands: Operands) -> list[Value]:
 
 def _deepest_first(roots: Sequence[Value], operands: Operands) -> list[Value]:
     depth: dict[Value, int] = {}
-    for value in ordered(roots, operands=operands):
+    for value in topological_order(roots, operands=operands):
         depth[value] = 1 + max((depth[operand] for operand in operands(value)), default=0)
-    return ordered(roots, operands=lambda value: sorted(operands(value), key=depth.__getitem__, reverse=True))
+    return topological_order(roots, operands=lambda value: sorted(operands(value), key=depth.__getitem__, reverse=True))

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from functools import partial
 
-from veritune.lang.graph import CLASS_NUMBERS, Extent, Value
-from veritune.lang.sweeps import Sweep, per_class, sweeps
+from veritune.lang.class_passes import ClassPass, class_passes, per_class
+from veritune.lang.graph import CLASS_NUMBERS, Value
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.akg.explicit import constants, strip, vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, size_of
 from veritune.targets.ascend.akg.explicit.numbers import Number, Size, greater, less, most, negated, rounded_up
@@ -88,7 +89,7 @@ class OverClasses:
 
     def _in_chunks(self, rows: Piece) -> None:
         code, stage = self.code, self.stage
-        walks = sweeps(stage.results | stage.partials)
+        walks = class_passes(stage.results | stage.partials)
         between = self._tile(rows, Piece(0, LANES), set())  # where per-row values are computed, and lanes are joined
         known: dict[Value, Place] = {}
         for number, sweep in enumerate(walks):
@@ -210,5 +211,5 @@ def even_chunks(classes: int, most: int, slices: int, number: Number) -> Walk:
     return Walk(0, odd, number * (count * size) + odd, size, count)
 
 
-def _inputs(sweep: Sweep) -> set[object]:
+def _inputs(sweep: ClassPass) -> set[object]:
     return {value.detail for value in per_class(sweep.roots) if value.op == "input"}

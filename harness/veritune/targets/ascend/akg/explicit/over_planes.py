@@ -5,7 +5,7 @@ A tile is some positions of one image. Every tile is as long as the others, so a
 
 from collections.abc import Iterator
 
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.akg.explicit import dma
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, per_block
 from veritune.targets.ascend.akg.explicit.numbers import Number, Size, argument, count_of, less, lesser, rounded_up

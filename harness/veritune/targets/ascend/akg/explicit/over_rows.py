@@ -5,7 +5,8 @@ With one class there is nothing to transpose, so this also serves an elementwise
 
 from functools import partial
 
-from veritune.lang.graph import CLASS_NUMBERS, Extent, Value, places
+from veritune.lang.graph import CLASS_NUMBERS, Value, places
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.akg.explicit import constants, dma, vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, constant, size_of
 from veritune.targets.ascend.akg.explicit.numbers import Number, greater, less, lesser, rounded_up

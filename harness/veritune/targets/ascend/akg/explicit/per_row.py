@@ -1,6 +1,6 @@
 """The per-row tensors of a kernel with lanes over classes. A block moves its whole share of each at once."""
 
-from veritune.lang.graph import Extent
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.akg.explicit import dma, vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, per_block
 from veritune.targets.ascend.akg.explicit.numbers import Number, greater, less, most, rounded_up

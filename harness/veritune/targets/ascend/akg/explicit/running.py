@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from veritune.lang.graph import Extent, Value, instruction, leaf, node, rewrite
+from veritune.lang.graph import Value, instruction, leaf, node, rewrite
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.akg.explicit import vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Place
 from veritune.targets.ascend.akg.explicit.strip import Strip

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from veritune.lang.graph import Extent, Value, as_value, instruction, node, ordered, rewrite
-from veritune.lang.operations import OPERATIONS
+from veritune.lang.graph import Value, as_value, instruction, node, rewrite, topological_order
+from veritune.lang.operations import OPERATIONS, Extent
 from veritune.lang.tracing import made_from
 from veritune.targets.ascend.akg.explicit.machine import INSTRUCTIONS
 
@@ -53,7 +53,7 @@ class _Term:
 
 def select(outputs: dict[str, Value], fuse: str) -> dict[str, Value]:
     """A product that only a sum uses can join it. `fuse` is "none", "vaxpy" for those with a constant, or "all"."""
-    values = ordered(outputs.values())
+    values = topological_order(outputs.values())
     uses = Counter([*(arg for value in values for arg in value.args), *outputs.values()])
     terms: dict[Value, _Term] = {}
     shared: set[Value] = set()  # the instructions whose result has several users
@@ -72,7 +72,7 @@ def select(outputs: dict[str, Value], fuse: str) -> dict[str, Value]:
 
 def _with_small_factors_fused(outputs: dict[str, Value]) -> dict[str, Value]:
     """A factor below 1 never waits, but a `vaxpy` can still take it where only a sum uses the product."""
-    values = ordered(outputs.values())
+    values = topological_order(outputs.values())
     uses = Counter([*(arg for value in values for arg in value.args), *outputs.values()])
     new: dict[Value, Value] = {}
     for value in values:

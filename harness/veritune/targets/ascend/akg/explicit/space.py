@@ -1,6 +1,7 @@
 """What the tuning space needs to know of a workload and a chip to offer the explicit layouts."""
 
-from veritune.lang.graph import REDUCTIONS, Extent, ordered
+from veritune.lang.graph import topological_order
+from veritune.lang.operations import REDUCTIONS, Extent
 from veritune.lang.passes import OVER_ROWS
 from veritune.search.space import Config, Requirement
 from veritune.targets.ascend.akg.explicit import kernels
@@ -16,7 +17,7 @@ _SMALLEST_TILE_BYTES = 4  # for each element of a tile
 
 
 def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]:
-    tensors, values = workload.signature.tensors, ordered(program.outputs.values())
+    tensors, values = workload.signature.tensors, topological_order(program.outputs.values())
     has_reduction = _reduces(program)
     needs_rows = has_reduction or any(value.op in ("class_numbers", "placed", *OVER_ROWS) for value in values)
     narrow = {tensor for tensor in tensors if tensor.extent not in (Extent.FULL, Extent.SCALAR)}
@@ -65,7 +66,7 @@ def fits_ub(workload: Workload, chip: Chip) -> Requirement:
 
 
 def _reduces(program: Program) -> bool:
-    return any(value.op in (*REDUCTIONS, "shifted") for value in ordered(program.outputs.values()))
+    return any(value.op in (*REDUCTIONS, "shifted") for value in topological_order(program.outputs.values()))
 
 
 def _sizes(unit: int, largest: int) -> list[int]:

@@ -4,7 +4,8 @@ import math
 import re
 from dataclasses import dataclass, field
 
-from veritune.lang.graph import Extent, Value, ordered
+from veritune.lang.graph import Value, topological_order
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.akg.explicit.code import Place
 from veritune.targets.ascend.akg.explicit.numbers import Number
 from veritune.workloads.op import Tensor
@@ -28,7 +29,9 @@ class Stage:
     @property
     def read(self) -> list[Tensor]:
         """The inputs that are really used."""
-        names = {value.detail for value in ordered((self.results | self.partials).values()) if value.op == "input"}
+        names = {
+            value.detail for value in topological_order((self.results | self.partials).values()) if value.op == "input"
+        }
         return [tensor for tensor in self.inputs if tensor.name in names]
 
     @property
@@ -36,11 +39,11 @@ class Stage:
         return [tensor for tensor in self.outputs if tensor.name in self.results]
 
     def leaves(self, extent: Extent) -> list[Value]:
-        values = ordered((self.results | self.partials).values())
+        values = topological_order((self.results | self.partials).values())
         return [value for value in values if not value.args and value.extent == extent]
 
     def uses(self, value: Value) -> int:
-        return sum(user.args.count(value) for user in ordered((self.results | self.partials).values()))
+        return sum(user.args.count(value) for user in topological_order((self.results | self.partials).values()))
 
     def tensor(self, name: object) -> Tensor:
         return next(tensor for tensor in self.inputs + self.outputs if tensor.name == name)

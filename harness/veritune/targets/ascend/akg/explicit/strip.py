@@ -7,7 +7,8 @@ of its classes are then there twice. They compute the same values, and only a su
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from veritune.lang.graph import Extent, Value, as_value, instruction
+from veritune.lang.graph import Value, as_value, instruction
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.akg.explicit import constants, dma, vector
 from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place
 from veritune.targets.ascend.akg.explicit.numbers import Number, ceil_div, most, rounded_up

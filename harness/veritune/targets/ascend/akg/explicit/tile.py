@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from veritune.lang.graph import Extent, Value
+from veritune.lang.graph import Value
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.akg.explicit import constants, vector
 from veritune.targets.ascend.akg.explicit.code import REPEAT, Code, Place, constant
 from veritune.targets.ascend.akg.explicit.numbers import Number, most

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from veritune.lang.graph import COMPARISONS, REDUCTIONS, Extent, Value, ordered
+from veritune.lang.graph import Value, topological_order
+from veritune.lang.operations import COMPARISONS, REDUCTIONS, Extent
 from veritune.targets.ascend.akg.scheduled.stages import Stage
 
 PACK = 16  # vtranspose moves 16 x 16 values
@@ -77,7 +78,7 @@ class _Writer:
         }
 
     def function(self) -> Function:
-        for value in ordered(self.stage.outputs.values()):
+        for value in topological_order(self.stage.outputs.values()):
             if value.extent and value.op not in COMPARISONS:
                 self.tensors[value] = self._node(value)
         results = [self._store(name, value) for name, value in self.stage.outputs.items()]

@@ -1,8 +1,9 @@
 """The operations that AKG compiles from tensor expressions to vector instructions."""
 
 from veritune.lang import graph
-from veritune.lang.graph import REDUCTIONS, Extent, Value, leaf, ordered, substitute
+from veritune.lang.graph import Value, leaf, substitute, topological_order
 from veritune.lang.legalise import legalise
+from veritune.lang.operations import REDUCTIONS, Extent
 from veritune.lang.passes import SPLITTERS
 from veritune.lang.program import Program
 from veritune.lang.rules.rule import Machine
@@ -27,8 +28,8 @@ def legalised(program: Program, config: Config) -> dict[str, Value]:
 
 
 def has_select(program: Program) -> bool:
-    return any(value.op in ("where", "expm1", "log1p") for value in ordered(program.outputs.values()))
+    return any(value.op in ("where", "expm1", "log1p") for value in topological_order(program.outputs.values()))
 
 
 def can_schedule(program: Program) -> bool:
-    return all(value.op not in _ONLY_EXPLICIT for value in ordered(program.outputs.values()))
+    return all(value.op not in _ONLY_EXPLICIT for value in topological_order(program.outputs.values()))

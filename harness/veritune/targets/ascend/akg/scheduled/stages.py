@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from veritune.lang.graph import Extent, Value, leaf, node, ordered, substitute
-from veritune.lang.sweeps import per_class, sweeps
+from veritune.lang.class_passes import class_passes, per_class
+from veritune.lang.graph import Value, leaf, node, substitute, topological_order
+from veritune.lang.operations import Extent
 from veritune.targets.ascend.program import CLASS_NUMBERS
 from veritune.workloads.op import Tensor
 
@@ -20,7 +21,9 @@ class Stage:
 
     @property
     def inputs(self) -> dict[str, Extent]:
-        used = {str(value.detail): value.extent for value in ordered(self.outputs.values()) if value.op == "input"}
+        used = {
+            str(value.detail): value.extent for value in topological_order(self.outputs.values()) if value.op == "input"
+        }
         return {tensor.name: tensor.extent or Extent.FULL for tensor in self.declared} | used
 
 
@@ -46,7 +49,7 @@ def chunked(outputs: dict[str, Value], rows: int, classes: int, chunk: int) -> l
     stages: list[Stage] = []
     joined: dict[Value, Value] = {}
     local: dict[Value, Value] = {}
-    for sweep in sweeps(outputs):
+    for sweep in class_passes(outputs):
         copies: dict[str, Value] = {}
         for value in per_class(sweep.roots):
             if numbers in value.args and value not in local:  # a class id becomes relative to its chunk

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from veritune.lang.graph import REDUCTIONS, Extent, Value, ordered
-from veritune.lang.operations import CONDITION
+from veritune.lang.graph import Value, topological_order
+from veritune.lang.operations import CONDITION, REDUCTIONS, Extent
 
 
 @dataclass(frozen=True)
-class Sweep:
+class ClassPass:
     """One walk along a row's classes, with everything that can be computed once the earlier walks are done."""
 
     reductions: list[Value]
@@ -19,14 +19,14 @@ class Sweep:
         return [*(value.args[0] for value in self.reductions), *self.outputs.values()]
 
 
-def sweeps(outputs: dict[str, Value], known: Sequence[Value] = ()) -> list[Sweep]:
+def class_passes(outputs: dict[str, Value], known: Sequence[Value] = ()) -> list[ClassPass]:
     """Group the reductions, other than those already `known`, and the full-sized outputs into the fewest walks."""
     depth: dict[Value, int] = {}
-    for value in ordered(outputs.values(), stop=lambda value: value in known):
+    for value in topological_order(outputs.values(), stop=lambda value: value in known):
         below = 0 if value in known else max((depth[arg] for arg in value.args), default=0)
         depth[value] = below + (value.op in REDUCTIONS and value not in known)
     walks = [
-        Sweep(
+        ClassPass(
             [value for value in depth if value.op in REDUCTIONS and depth[value] == level + 1],
             {name: value for name, value in outputs.items() if value.extent == Extent.FULL and depth[value] == level},
         )
@@ -37,7 +37,7 @@ def sweeps(outputs: dict[str, Value], known: Sequence[Value] = ()) -> list[Sweep
 
 def per_class(roots: Sequence[Value], free: Sequence[Value] = ()) -> list[Value]:
     """Return the values that vary along the classes and that `roots` need, given those in `free`."""
-    needed = ordered(roots, stop=lambda value: Extent.CLASSES not in value.extent or value in free)
+    needed = topological_order(roots, stop=lambda value: Extent.CLASSES not in value.extent or value in free)
     return [value for value in needed if Extent.CLASSES in value.extent and value not in free]
 
 
