@@ -80,6 +80,11 @@ def test_a_right_formula_passes_with_no_scale_of_its_own(name, options):
     assert first_failure(suite_of(name, **options)) == (None, None)
 
 
+def test_results_of_16_bits_get_no_more_allowance_for_a_short_erf():
+    suite = suite_of("gelu_with_a_short_erf", dtype="bfloat16")
+    assert first_failure(suite)[0] is not None
+
+
 def test_an_exponential_that_is_flushed_to_zero_under_a_loss_scale_passes():
     workload = Workload.create(f"{ROOT}/examples/activations.py:swiglu_grad", shape=(1, 3), dtype="float32")
     inputs = [np.float32([values]) for values in ([-87.4, -88, -90], [2, 1e5, -2], [1.3e5] * 3)]

@@ -48,9 +48,6 @@ class Allowance:
         # Without labels nothing says how a result falls with p, and a lone class's p never moves.
         self.takes_scale_whole = op.scale is not None and (op.labels is None or workload.classes == 1)
 
-        # Where every result is rounded to 16 bits, a curve such as erf may be a shorter fit.
-        self.coarseness = 8 if all(tensor.dtype != "float32" for tensor in workload.signature.outputs) else 1
-
         first_noise, *more_noise = (partial(_Rows.of_inputs, probes=probes) for probes in _PROBES)
         self.effects: list[Callable[[_Rows], Slack]]
         if self.takes_scale_whole or not op.arguments:
@@ -146,7 +143,7 @@ class _Rows:
             found = _largest(_distance(at_lowered, self.exact), self._change(name, *either_way))
             limits = [_OFFSET_GAIN * change for change in _largest(up, down)]
             changes = _largest(changes, list(map(np.minimum, found, limits)))
-        return self._capped(changes, self.allowance.coarseness)
+        return self._capped(changes)
 
     def of_totals(self) -> Slack:
         """At its minimum a loss is flat in its inputs, yet a rounded total moves it, as steps both ways do."""
@@ -261,12 +258,12 @@ class _Rows:
         """A rounding of exp is an absolute error in its argument."""
         return FEW * ROUNDING * (1 + math.log(self.workload.classes)) / self.allowance.exponents[name]
 
-    def _capped(self, changes: Slack, coarseness: float = 1) -> Slack:
+    def _capped(self, changes: Slack) -> Slack:
         if not any(change.any() for change in changes):
             return changes
         if self.op.scale is not None:
             return list(map(np.minimum, changes, self._stated()))
-        share = 2 * coarseness * max(MOST_IN_P, roundings.lost_in_total(self.workload.classes))
+        share = 2 * max(MOST_IN_P, roundings.lost_in_total(self.workload.classes))
         sizes = self._sizes()
         for name, sharpness in self._rows_of_logits():  # among many classes no moderate p is large, as a leader's is
             toss_up = roundings.at_toss_up(self.batch[name] * sharpness) / sharpness

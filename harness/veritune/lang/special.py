@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from veritune.lang.functions import exp, maximum, minimum, where, with_slope
 from veritune.lang.graph import Operand, Value, as_value
-from veritune.lang.tracing import current_facts
 
 # All coefficients are minimax fits of the relative error, in powers of x * x, highest first.
 _TANH_SERIES = (-0.04779392, 0.13277623, -0.33331882, 1.0)  # tanh(x) / x
@@ -49,8 +48,8 @@ def tanh(x: Operand) -> Value:
 
 
 def erf(x: Operand) -> Value:
-    """A shorter formula serves where every result is rounded to 16 bits, which hides its error of 4e-6."""
-    return erf_by_ratio(x, current_facts().has_float32_results)
+    """The error function, to float32's accuracy. The shorter fit is only ever a form, which has to pass the check."""
+    return erf_by_ratio(x, for_float32=True)
 
 
 def erf_by_ratio(x: Operand, for_float32: bool) -> Value:
