@@ -15,7 +15,7 @@ from veritune.kernels.mindspore import package as for_mindspore
 from veritune.kernels.pytorch import package as for_torch
 from veritune.lifting.lift import workload_for
 from veritune.support import parsing
-from veritune.support.files import write_atomically
+from veritune.support.files import write_together
 
 _PACKAGES = {"torch": for_torch.files, "mindspore": for_mindspore.files}
 
@@ -59,8 +59,8 @@ def export(op: str, out: str, as_json: bool, framework: str | None, backward: st
         else:
             files = result.target.export(result.suite.workload, result.config, result.outcome.built)
         files["verified.json"] = json.dumps({"version": 1} | summary, indent=1) + "\n"
-    for name, content in files.items():
-        write_atomically(Path(out) / name, content)
+        # The modules and manifests come last, since a program starts from those.
+        write_together(Path(out), dict(sorted(files.items(), key=lambda file: file[0].endswith((".py", ".json")))))
     paths = [str(Path(out) / name) for name in files]
     for each in results:
         report(

@@ -1,13 +1,15 @@
 """Where Veritune's own files are, and how it writes any file."""
 
 import errno
+import fcntl
 import hashlib
 import os
 import re
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -73,6 +75,44 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def write_together(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    """Write files that belong together into a folder that may hold others. Put last the file that a reader opens first.
+
+    All are written in full before any takes its place, and all old ones leave before a new one arrives. So a failure
+    keeps the old set, and not even SIGKILL leaves the last file without the rest, or files of two sets side by side.
+    """
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder) as name, _locked(folder), ExitStack() as undo:
+            new, old = Path(name, "new"), Path(name, "old")
+            for file, content in files.items():
+                if (folder / file).is_dir():
+                    raise IsADirectoryError(errno.EISDIR, f"{file} is a folder")
+                write_atomically(new / file, content)
+            moves = [(folder / file, old / file) for file in reversed(list(files)) if (folder / file).exists()]
+            for source, destination in moves + [(new / file, folder / file) for file in files]:
+                undo.callback(_move_if_present, destination, source)
+                _move_if_present(source, destination)
+            undo.pop_all()
+
+
+def _move_if_present(source: Path, destination: Path) -> None:
+    if source.exists():
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(destination)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Lock the folder itself, which leaves no lock file among the user's."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def write_sealed(path: Path, content: bytes) -> None:
