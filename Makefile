@@ -8,7 +8,7 @@ CONFIG ?= configs/nightly.yaml
 export OP TARGET SHAPE DTYPE TRIALS CONFIG
 WORKLOAD = "$$OP" $(if $(TARGET),--target "$$TARGET") $(if $(SHAPE),--shape "$$SHAPE") $(if $(DTYPE),--dtype "$$DTYPE")
 
-.PHONY: install tune verify nightly test test-mindspore lint bench
+.PHONY: install tune verify nightly test test-slow test-mindspore lint bench
 
 install: $(VENV)/.installed
 
@@ -21,9 +21,11 @@ verify: $(VENV)/.installed
 nightly: $(VENV)/.installed
 	@$(BIN)/veritune nightly "$$CONFIG" $(ARGS)
 
-test: $(VENV)/.installed-test
+test: MARKS = not slow
+test-slow: MARKS = slow
+test test-slow: $(VENV)/.installed-test
 	$(BIN)/veritune doctor --set-up
-	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m "$(MARKS)" $(ARGS)
 
 # MindSpore needs NumPy 1, so it has an environment of its own, which also shows that an export needs no Veritune.
 test-mindspore: $(VENV)/.installed $(VENV)-mindspore/.installed
@@ -42,16 +44,22 @@ lint: $(VENV)/.installed-test
 bench: $(VENV)/.installed-bench
 	$(BIN)/python -m benchmarks.cpu.frameworks $(ARGS)
 
-# Installation talks on standard error, so that `ARGS=--json` leaves one JSON object on standard output.
+# pip's output goes to a log, which is shown only if it fails, and a dot stands for each package. All of this is on
+# standard error, so that `ARGS=--json` leaves one JSON object on standard output.
+define pip_install
+	@rm -f $@
+	@printf 'Installing %s into %s ' '$(1)' '$(VENV)' >&2
+	@{ PYTHONUNBUFFERED=1 $(BIN)/pip install $(2) 2>&1 && touch $@; } | tee $(VENV)/install.log | while read -r line; do \
+		case "$$line" in Collecting*) printf . ;; "Installing collected"*) printf ' unpacking ...' ;; esac; done >&2
+	@test -f $@ && echo ' done' >&2 || { echo ' failed:'; tail -n 30 $(VENV)/install.log; false; } >&2
+endef
+
 $(VENV)/.installed: setup.cfg
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Veritune needs Python 3.11 or newer: set PYTHON")'
-	@echo "Installing Veritune into $(VENV)" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@mkdir -p results  # setup.cfg packages it
-	@$(BIN)/pip install --editable . >&2
+	$(call pip_install,Veritune,--editable .)
 	@$(BIN)/python -m compileall -q harness >&2
-	@touch $@
 
 $(VENV)/.installed-%: $(VENV)/.installed constraints.txt
-	@$(BIN)/pip install --constraint constraints.txt --editable ".[$*]" >&2
-	@touch $@
+	$(call pip_install,the $* extra,--constraint constraints.txt --editable ".[$*]")

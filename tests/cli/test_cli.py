@@ -79,6 +79,7 @@ def test_tune_then_list_show_and_verify():
     )
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     ignored = shutil.ignore_patterns(".*", "logs", "reports", "build", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, "source", ignore=ignored)

@@ -7,14 +7,16 @@ import platform
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
 from rich.console import Console
-from rich.progress import track
+from rich.progress import Progress
 
 from veritune.errors import ToolchainError
 from veritune.support.files import cache_folder, digest, writing
@@ -100,23 +102,12 @@ def _ends_with_its_sections(library: Path) -> bool:
 def _fetch(wheel: Wheel, root: Path) -> None:
     """Work in a folder of its own and rename it at the end, so that an interruption leaves nothing half done."""
     console = Console(stderr=True)
-    console.print(
-        f"Fetching AKG, once: pip downloads mindspore {VERSION} ({wheel.megabytes} MB), and 45 MB of it is kept."
-    )
+    console.print(f"Fetching AKG, once: 45 MB out of the mindspore {VERSION} wheel, which has {wheel.megabytes} MB")
     staging = root.with_name("incomplete")
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     try:
-        command = [sys.executable, "-m", "pip", "download", f"mindspore=={VERSION}", "--no-deps", "--only-binary=:all:"]
-        command += ["--no-cache-dir", "--python-version=3.11", f"--platform={wheel.platform}", f"--dest={staging}"]
-        environment = {**os.environ, "TMPDIR": str(staging)}
-        # Standard output may be promised to JSON, so pip's progress goes to standard error.
-        status = subprocess.run(command, stdout=2, env=environment).returncode
-        archive = next(staging.glob("*.whl"), None)
-        if status or archive is None:
-            raise ToolchainError(
-                f"pip could not download mindspore {VERSION}, which holds AKG. Try again. Or: {_REMEDY}"
-            )
+        archive = _download(wheel, staging, console)
         with archive.open("rb") as file:
             found = hashlib.file_digest(file, "sha256").hexdigest()
         if found != wheel.sha256:
@@ -125,8 +116,7 @@ def _fetch(wheel: Wheel, root: Path) -> None:
             wanted = [
                 name for name in contents.namelist() if name.startswith(("mindspore/_akg/", f"mindspore/{LIBRARY}"))
             ]
-            for name in track(wanted, "Unpacking AKG", console=console):
-                contents.extract(name, staging)
+            contents.extractall(staging, wanted)
             sizes = {name.removeprefix("mindspore/"): contents.getinfo(name).file_size for name in wanted}
         files = {name: size for name, size in sizes.items() if not name.endswith("/")}
         (staging / "mindspore" / _SIZES).write_text(json.dumps(files))
@@ -136,3 +126,32 @@ def _fetch(wheel: Wheel, root: Path) -> None:
         (staging / "mindspore").rename(root)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _download(wheel: Wheel, folder: Path, console: Console) -> Path:
+    """Have pip fetch the wheel, with the user's own configuration. What it prints is shown only if it fails."""
+    command = [sys.executable, "-m", "pip", "download", f"mindspore=={VERSION}", "--no-deps", "--only-binary=:all:"]
+    command += [
+        "--quiet",
+        "--no-cache-dir",
+        "--python-version=3.11",
+        f"--platform={wheel.platform}",
+        f"--dest={folder}",
+    ]
+    log, environment = folder / "pip.log", os.environ | {"TMPDIR": str(folder)}
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=output, env=environment) as pip,
+        Progress(console=console, transient=True, disable=not console.is_terminal) as progress,
+    ):
+        bar = progress.add_task("Downloading", total=wheel.megabytes * 10**6)
+        while pip.poll() is None:
+            with suppress(OSError):  # pip moves its files about
+                progress.update(bar, completed=max((file.stat().st_size for file in folder.rglob("*.whl")), default=0))
+            time.sleep(0.2)
+    archive = next(folder.glob("*.whl"), None)
+    if pip.returncode or archive is None:
+        raise ToolchainError(
+            f"pip could not download mindspore {VERSION}, which holds AKG:\n{log.read_text()}Try again. Or: {_REMEDY}"
+        )
+    return archive
