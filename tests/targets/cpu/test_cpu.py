@@ -1,6 +1,7 @@
 import os
 import runpy
 import signal
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -248,3 +249,19 @@ def test_the_first_batch_has_no_say_in_the_config_of_a_kernel_for_any_rows():
         ).config
 
     assert config(1) == config(499) == config(70_000)
+
+
+def test_a_second_build_of_the_same_code_comes_from_the_cache_without_tvm(cpu, monkeypatch, tmp_path):
+    monkeypatch.setenv("VERITUNE_CACHE", str(tmp_path / "cache"))
+    workload = Workload.create("focal_loss", shape=(8, 6))
+    config = cpu.space(workload).defaults[0]
+    built = Workers().run(cpu.build_job(workload, config))
+    again = cpu.build_job(workload.with_rows(99), config | {"tile": 77})
+    assert again.preload is None and again.function(*again.args) == built and "tvm" not in sys.modules
+    for other in ({"gamma": 3}, {"dtype": "float32"}, {"labels": "onehot"}, {"shape": (8, 7)}):
+        assert cpu.build_job(Workload.create("focal_loss", **{"shape": (8, 6)} | other), config).preload
+    assert cpu.build_job(workload, config | {"groups": 1}).preload
+
+    [entry] = (tmp_path / "cache/cpu-builds").glob("*.pickle")
+    entry.write_bytes(b"damaged")
+    assert Workers().run(again) == built

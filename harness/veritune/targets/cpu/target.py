@@ -6,19 +6,22 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Self
 
 from veritune.errors import InputError, ToolchainError
 from veritune.lang.class_passes import class_passes
+from veritune.lang.graph import listing
 from veritune.lang.passes import passes
 from veritune.lang.rules.rule import Pricing
 from veritune.search import space_file
 from veritune.search.space import Config, Space
 from veritune.support import native, parsing
-from veritune.support.files import source_digest
+from veritune.support.disk_cache import CacheEntry
+from veritune.support.files import digest, source_digest
 from veritune.targets.base import Built, Launcher, Stopwatch, Target
 from veritune.targets.cpu import export, launcher, machine
-from veritune.targets.graphs import taking_formulas
+from veritune.targets.graphs import graph_of, taking_formulas
 from veritune.workers.job import Job
 from veritune.workers.local import Workers, usable_cores
 from veritune.workloads.dtypes import DTYPES
@@ -96,7 +99,9 @@ class Cpu(Target):
 
     def build_job(self, workload: Workload, config: Config) -> Job[Built]:
         code = {name: value for name, value in config.items() if name not in _LAUNCH_KNOBS}
-        return Job(_build, (workload, code), _BUILD_SECONDS, (import_tvm, ()))
+        # Importing TVM takes longer than most builds, so a cached one goes without.
+        preload = None if self._cache_entry(workload, code).path.exists() else (import_tvm, ())
+        return Job(self._build, (workload, code), _BUILD_SECONDS, preload)
 
     def launch_settings(self, config: Config) -> Config:
         return {name: config[name] for name in _LAUNCH_KNOBS}
@@ -116,14 +121,30 @@ class Cpu(Target):
     def toolchain_fingerprint(self) -> dict[str, str]:
         return {"compiler": f"apache-tvm {self.tvm_version}", "lowering": source_digest("targets/cpu/*.*")}
 
+    def _build(self, workload: Workload, config: Config) -> Built:
+        entry = self._cache_entry(workload, config)
+        built = entry.read()
+        if built is None:
+            built = import_tvm().build(workload, config)
+            entry.write(built)
+        return built
 
-def import_tvm() -> None:
-    sys.modules["torch"] = None  # type: ignore[assignment]  # TVM would spend seconds importing it, for nothing
-    importlib.import_module("veritune.targets.cpu.build")
-    del sys.modules["torch"]  # a user's reference may need it
+    def _cache_entry(self, workload: Workload, config: Config) -> CacheEntry:
+        """Key a build by all that shapes its code. The row count and the op's name and file do not."""
+        program = graph_of(workload, config)
+        graph = listing(program.outputs), program.class_ids, program.one_hot is None, sorted(program.logits)
+        tensors = [(tensor.name, tensor.dtype, tensor.extent) for tensor in workload.signature.tensors]
+        layout = tensors, workload.classes, workload.ignore_index, workload.in_place, sorted(config.items())
+        tools = self.toolchain_fingerprint(), source_digest("lang/**/*.py"), native.compiler(), native.processor()
+        return CacheEntry("cpu-builds", digest(graph, layout, tools))
 
 
-def _build(workload: Workload, config: Config) -> Built:
-    from veritune.targets.cpu.build import build
-
-    return build(workload, config)
+def import_tvm() -> ModuleType:
+    """Import the module that builds kernels, and TVM with it. PyTorch is hidden, or TVM would spend seconds on it."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        return importlib.import_module("veritune.targets.cpu.build")
+    finally:
+        if sys.modules["torch"] is None:
+            del sys.modules["torch"]
