@@ -13,6 +13,7 @@ import veritune
 from support import ROOT, cli_json, records, veritune_cli, write
 from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.akg.explicit.kernels import is_explicit
+from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 AKG_OPS = ROOT / "examples" / "akg_ops.py"
@@ -130,6 +131,21 @@ def test_a_plain_akg_function_is_tuned_over_akgs_own_tiles():
 @pytest.mark.parametrize("name", ["sparse_softmax_cross_entropy", "less", "select", "floor", "row_max", "reciprocal"])
 def test_akgs_own_ops_verify(name):
     verified(f"{AKG_OPS}:{name}", shape=(64, 128))
+
+
+@pytest.mark.parametrize(("op", "config"), [("kl_div_grad", {}), (f"{AKG_OPS}:floor", {"dim": "0 0 8 8"})])
+def test_akg_builds_the_same_text_only_once(sim, monkeypatch, op, config):
+    monkeypatch.setenv("AKG_ROOT", str(toolchain.require_root()))
+    monkeypatch.setenv("VERITUNE_CACHE", str(Path("cache").absolute()))
+
+    def build(rows):
+        workload = Workload.create(op, shape=(rows, 16))
+        built = Workers().run(sim.build_job(workload, sim.space(workload).check(config)))
+        return built.identity, {path: path.stat().st_ino for path in Path("cache/akg-builds").iterdir()}
+
+    first, again, other = build(64), build(64), build(32)
+    assert first == again and len(first[1]) == 1
+    assert other[0] != first[0] and len(other[1]) == 2
 
 
 def test_the_cube_unit_is_refused_by_name():

@@ -6,17 +6,29 @@ import os
 import pickle
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
+from veritune.support.files import (
+    cache_folder,
+    cache_root,
+    digest,
+    is_read_only,
+    read_sealed,
+    source_digest,
+    write_sealed,
+)
 from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.akg.recipe import Recipe
 from veritune.workers.job import CandidateError
 from veritune.workloads.workload import Workload
 
+T = TypeVar("T")
+_OWN_SOURCE = source_digest("targets/ascend/akg/compiler.py")
 _ONLY_SOURCE = "csim"  # the mode in which AKG emits the source, and does not call ccec
 # The name, shape and dtype of each input.
 Inputs = Sequence[tuple[str, tuple[int, ...], str]]
@@ -34,6 +46,12 @@ class Graph:
     def tensors(self) -> list[Any]:
         return [*self.inputs, *self.outputs]
 
+    def text(self) -> str:
+        """The tensor expressions and the attrs, as AKG serialises them."""
+        import akg
+
+        return akg.tvm.save_json(akg.tvm.convert([self.tensors, sorted(self.attrs.items())]))
+
     def schedule(self) -> Any:
         import akg
 
@@ -42,27 +60,33 @@ class Graph:
 
 def import_akg(section: str) -> None:
     root = toolchain.require_root()
+    toolchain.identify(root)  # once, for all the jobs that are forked from this process
     os.environ["TVM_LIBRARY_PATH"] = str((root / toolchain.LIBRARY).parent)
     sys.path.insert(0, str(root / "_akg"))
     # Without a section, AKG builds for a chip with two cores.
     importlib.import_module("akg").tvm.get_global_func("cce.set_product_section")(section)
 
 
-def compile_all(workload: Workload, recipes: list[Recipe]) -> list[tuple[str, int]]:
+def compile_all(workload: Workload, recipes: list[Recipe], section: str) -> list[tuple[str, int]]:
     """Return each kernel's CCE source and blockDim."""
-    if len(recipes) == 1:
-        return [_compile(recipes[0], kernel_name(workload, 0))]
-    results = []
+    compile_one = _compile if len(recipes) == 1 else _compile_in_child
+    built = []
     for number, recipe in enumerate(recipes):
-        # AKG's output depends on what its process has built before, so each kernel gets a fresh one.
-        child = multiprocessing.get_context("fork").Process(target=_compile_to_file, args=(workload, recipe, number))
-        child.start()
-        child.join()
-        result = "AKG crashed" if child.exitcode else pickle.loads(Path(f"{number}.result").read_bytes())
-        if isinstance(result, str):
-            raise CandidateError(f"{result}, in kernel {number}")
-        results.append(result)
-    return results
+        name = kernel_name(workload, number)
+        key = section, name, recipe.function, recipe.attrs, recipe.polyhedral
+        built.append(cached(key, partial(compile_one, recipe, name)))
+    return built
+
+
+def cached(key: object, ask_akg: Callable[[], T]) -> T:
+    """Return what this AKG answered before, or ask it now. `key` holds all that it is given."""
+    path = cache_folder("akg-builds") / digest(key, toolchain.identify(toolchain.require_root()), _OWN_SOURCE)
+    if stored := read_sealed(path):
+        return pickle.loads(stored)
+    answer = ask_akg()
+    if not is_read_only(cache_root()):
+        write_sealed(path, pickle.dumps(answer))
+    return answer
 
 
 def kernel_name(workload: Workload, number: int) -> str:
@@ -110,8 +134,8 @@ def list_tilings(graph: Graph) -> tuple[list[list[int]], list[list[int]]]:
     return space.index_table.asnumpy().tolist(), space.tiling_candidate.asnumpy().tolist()
 
 
-def tiling_space(recipe: Recipe) -> tuple[list[list[int]], list[list[int]]]:
-    return list_tilings(_graph(recipe))
+def tiling_space(recipe: Recipe, section: str) -> tuple[list[list[int]], list[list[int]]]:
+    return cached((section, "tilings", recipe.function, recipe.attrs), lambda: list_tilings(_graph(recipe)))
 
 
 @contextmanager
@@ -127,13 +151,13 @@ def refusals() -> Iterator[None]:
         raise CandidateError(f"AKG refused: {cause[:240]}") from None
 
 
-def _compile_to_file(workload: Workload, recipe: Recipe, number: int) -> None:
-    result: object
-    try:
-        result = _compile(recipe, kernel_name(workload, number))
-    except CandidateError as error:
-        result = str(error)
-    Path(f"{number}.result").write_bytes(pickle.dumps(result))
+def _compile_in_child(recipe: Recipe, name: str) -> tuple[str, int]:
+    """AKG's output depends on what its process has built before, so each of several kernels gets a fresh one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        try:
+            return child.submit(_compile, recipe, name).result()
+        except BrokenExecutor:
+            raise CandidateError(f"AKG crashed on {name}") from None
 
 
 def _compile(recipe: Recipe, name: str) -> tuple[str, int]:

@@ -35,7 +35,10 @@ class AkgFunctionSource(KernelSource):
 
     def build(self, config: Config) -> tuple[AscendPlan, dict[str, str]]:
         workload, signature = self.workload, self.workload.signature
-        cce, block_dim = compiler.emit(compiler.kernel_name(workload, 0), function.graph(workload, config))
+        name, graph = compiler.kernel_name(workload, 0), function.graph(workload, config)
+        cce, block_dim = compiler.cached(
+            (self.chip.akg_section, name, graph.text()), lambda: compiler.emit(name, graph)
+        )
         arguments = [tensor.name for tensor in signature.tensors]
         written = [tensor.name for tensor in signature.outputs]
         return AscendPlan([Step(finish(cce, self.chip), block_dim, arguments, written)]), {}

@@ -45,7 +45,7 @@ class GraphSource(KernelSource):
         if workers is None or plain is None or self.workload.classes > _MOST_LISTED_CLASSES:
             return space
         recipe = recipes(self.workload, plain, self.chip)[0]
-        found = workers.run(Job(compiler.tiling_space, (recipe,), _LISTING_SECONDS, self.preload))
+        found = workers.run(Job(compiler.tiling_space, (recipe, self.chip.akg_section), _LISTING_SECONDS, self.preload))
         axes, candidates = ([], []) if isinstance(found, Failure) else found
         row_tiles = sorted({tiling[0] for tiling in candidates if axes})
         return self._read_space(_thinned(row_tiles, _ROW_TILES), file)
@@ -56,7 +56,9 @@ class GraphSource(KernelSource):
         inputs = {name: shape for part in parts for name, shape, _ in part.function.inputs}
         extra = {name: math.prod(shape) for name, shape in inputs.items() if name not in own}
         steps = []
-        for part, (cce, block_dim) in zip(parts, compiler.compile_all(workload, parts), strict=True):
+        for part, (cce, block_dim) in zip(
+            parts, compiler.compile_all(workload, parts, self.chip.akg_section), strict=True
+        ):
             function, spans = part.function, program.byte_spans(workload, part.rows)
             arguments = [name for name, _, _ in function.inputs] + function.outputs
             blocks = part.blocks or block_dim
@@ -77,7 +79,9 @@ class GraphSource(KernelSource):
         if not is_explicit(config):  # AKG's schedulers keep no trace of the formula
             return super().line_sources(config, plan)
         marked = list(map(purposes.marked, recipes(self.workload, config, self.chip)))
-        texts = [finish(cce, self.chip) for cce, _ in compiler.compile_all(self.workload, marked)]
+        texts = [
+            finish(cce, self.chip) for cce, _ in compiler.compile_all(self.workload, marked, self.chip.akg_section)
+        ]
         if list(map(purposes.without_marks, texts)) != [step.cce for step in plan.steps]:
             raise CandidateError("with marks in it, AKG builds another kernel")
         planned = kernels(self.workload, config, self.chip)
