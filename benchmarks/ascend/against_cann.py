@@ -106,7 +106,7 @@ class Race:
     def _tuned(self, small: Workload) -> Config:
         record = self.results.find(small, self.target)
         if record is None or record.why_not_comparable(self.target.timing_version):
-            tuner.tune(small, self.target, self.results, read_settings(self.trials), Workers(1), Watcher())
+            tuner.tune(small, self.target, self.results, read_settings(trials=self.trials), Workers(1), Watcher())
         return loader.load(small, self.target, self.results, quiet=True).config
 
 

@@ -4,7 +4,7 @@ import io
 import json
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ from veritune.support.files import write_atomically
 from veritune.targets.base import Target
 from veritune.tuning import tuner
 from veritune.tuning.run import TuneResult, Watcher
-from veritune.tuning.settings import read_settings
+from veritune.tuning.settings import CHECKING, SETTINGS, read_settings
 from veritune.workers.local import Workers
 from veritune.workloads.op import Source
 from veritune.workloads.registry import find
@@ -58,36 +58,20 @@ def tune(
     op: PathLike,
     *,
     target: str = targets.AUTO,
-    trials: int | None = None,
-    seed: int = 0,
     results: PathLike | None = None,
-    time_budget: float | None = None,
-    timeout: float | None = None,
-    fresh: bool = False,
-    warm_start: bool = True,
-    space: PathLike | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
     jobs: int | None = None,
-    accept: bool = False,
-    skip_rows: str | Sequence[str] | None = None,
     device: Any = None,
     chip: str | None = None,
-    **workload: Any,
+    **options: Any,
 ) -> TuneResult:
-    """Search for the fastest config and save it. Raises `VerificationError` if nothing verifies."""
-    work = workload_for(op, **workload)
-    settings = read_settings(
-        trials, seed, time_budget, timeout, fresh, warm_start, space, rtol, atol, accept=accept, skip_rows=skip_rows
-    )
-    result = tuner.tune(
-        work,
-        select_target(target, device, chip=chip),
-        Results(results),
-        settings,
-        local_workers(jobs),
-        _LoggingWatcher(),
-    )
+    """Search for the fastest config and save it. Raises `VerificationError` if nothing verifies.
+
+    `options` name the workload, as for `load`, and set the search and its check: `trials`, `space`, `seed` and so on.
+    """
+    settings = read_settings(**_take(options, SETTINGS))
+    work = workload_for(op, **options)
+    chosen = select_target(target, device, chip=chip)
+    result = tuner.tune(work, chosen, Results(results), settings, local_workers(jobs), _LoggingWatcher())
     if result.interrupted:
         raise KeyboardInterrupt
     if result.record is None:
@@ -102,39 +86,33 @@ def verify(
     *,
     target: str = targets.AUTO,
     config: Mapping[str, object] | str | None = None,
-    seed: int = 0,
     results: PathLike | None = None,
-    rtol: float | None = None,
-    atol: float | None = None,
     inputs: PathLike | None = None,
-    skip_rows: str | Sequence[str] | None = None,
     dim: str | None = None,
-    cce: PathLike | None = None,
-    block_dim: int | None = None,
-    arg_order: str | Sequence[str] | None = None,
     dump: PathLike | None = None,
     trace: PathLike | None = None,
     profile: bool = False,
-    timeout: float | None = None,
     device: Any = None,
     chip: str | None = None,
     say: Callable[[str], None] = _log.info,
     progress: Callable[[str], None] = _log.debug,
-    **workload: Any,
+    **options: Any,
 ) -> VerifyResult:
-    """Check one kernel against NumPy. A wrong kernel is a result whose `passed` is false, not an exception."""
+    """Check one kernel against NumPy. A wrong kernel is a result whose `passed` is false, not an exception.
+
+    `options` name the workload, as for `load`, and set the check: `seed`, `rtol` and so on.
+    """
+    settings = read_settings(**_take(options, CHECKING))
     data = Path(inputs).absolute() if inputs else None
-    options = implied_options(data, find(op), workload) if data else workload
-    work = workload_for(op, **options, cce=cce, block_dim=block_dim, arg_order=arg_order or None)
-    settings = read_settings(seed=seed, timeout=timeout, rtol=rtol, atol=atol, skip_rows=skip_rows)
+    work = workload_for(op, **(implied_options(data, find(op), options) if data else options))
     suite = settings.suite(work, data)
     given = _read_config(config)
     if dim is not None:
         if work.source != Source.AKG_FUNCTION:
             raise InputError(f"--dim is for an AKG function as it stands; give {work.op.name} a --config")
         given = {**(given or {}), "dim": dim}
-    if block_dim is not None:
-        given = {"block_dim": block_dim, **(given or {})}
+    if work.kernel_file and work.kernel_file.block_dim:
+        given = {"block_dim": work.kernel_file.block_dim, **(given or {})}
     require_memory(work)
     if data:
         read_inputs(data, work, say)
@@ -185,6 +163,10 @@ def select_target(
 
 def local_workers(jobs: Any) -> Workers:
     return Workers(None if jobs is None else parsing.integer(jobs, "jobs", 1, 4096))
+
+
+def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names if name in options}
 
 
 def _read_config(config: Mapping[str, object] | str | None) -> Mapping[str, object] | None:

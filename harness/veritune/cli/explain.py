@@ -29,8 +29,7 @@ _SOURCE_WIDTH = 90
 @flags.target
 @flags.config
 @click.option("--against", metavar="JSON", help="Compare with this config. Knobs left out are those of the first.")
-@click.option("--dim", metavar="STRING", help="AKG's own dim string, for an AKG function.")
-@flags.skip_rows
+@flags.dim
 @flags.checking
 @flags.results
 @flags.as_json

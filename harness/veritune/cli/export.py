@@ -25,11 +25,10 @@ _PACKAGES = {"torch": for_torch.files, "mindspore": for_mindspore.files}
 @flags.workload
 @flags.target
 @flags.config
-@click.option("--dim", metavar="STRING", help="AKG's own dim string, for an AKG function.")
+@flags.dim
 @click.option("--for", "framework", metavar="torch|mindspore", help="Write a module with OP and its backward instead.")
 @click.option("--backward", metavar="OP", help="With --for: the op that gives the gradients.  [default: in OP's file]")
 @click.option("--out", "-o", metavar="DIR", default="export", show_default=True, help="The folder to write.")
-@flags.skip_rows
 @flags.checking
 @flags.results
 @flags.as_json

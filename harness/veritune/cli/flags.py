@@ -1,14 +1,15 @@
 """Flags that several commands share. Values stay text here; `parsing` reads them, as it does for YAML."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 
-from veritune.checking.traits import KINDS
 from veritune.errors import InputError, unknown
+from veritune.tuning.settings import CHECKING, SEARCH
 from veritune.workloads import registry
-from veritune.workloads.workload import CCE_OPTIONS, OPTIONS, accepted_options
+from veritune.workloads.options import ATTRIBUTES, TENSORS, WORKLOAD, Option, flag
+from veritune.workloads.workload import accepted_options
 
 Decorator = Callable[[Any], Any]
 SHAPE_LIST_SUFFIXES = (".yaml", ".yml")
@@ -23,22 +24,28 @@ def _together(*options: Decorator) -> Decorator:
     return apply
 
 
+def _of(options: Mapping[str, Option]) -> Decorator:
+    """A flag that is not given has the value None, a switch too."""
+    return _together(
+        *(
+            click.option(
+                f"{flag(name)}/{flag(f'no_{name}')}" if option.is_on else flag(name),
+                metavar=option.metavar,
+                is_flag=option.metavar is None,
+                default=None,
+                help=option.help,
+            )
+            for name, option in options.items()
+        )
+    )
+
+
 workload = _together(
-    click.option("--shape", metavar="8,8732,6", help="The logits' shape, classes last.  [default: 8,8732,6]"),
-    click.option("--any-rows", is_flag=True, default=None, help="One kernel for every batch, as with --shape any,6."),
-    click.option("--dtype", metavar="TYPE", help="float16, bfloat16 or float32.  [default: float16]"),
-    click.option("--label-dtype", metavar="TYPE", help="float16, float32 or int32; for class ids, int32 or int64."),
-    click.option("--labels", metavar="KIND", help="dense (any labels), onehot (your promise) or index (class ids)."),
-    click.option("--ignore-index", metavar="N", help="The class id of rows that add nothing.  [default: -100]"),
-    click.option("--row-dtype", metavar="TYPE", help="The type of per-row inputs and results.  [default: --dtype]"),
-    click.option("--gamma", metavar="X", help="The focal exponent, 0 or more.  [default: 2]"),
-    click.option("--alpha", metavar="X", help="Sigmoid focal loss's weight of positives.  [default: 0.25]"),
+    _of(WORKLOAD),
     click.option("--attr", "attrs", metavar="NAME=X", multiple=True, help="Any other attribute of the op."),
-    click.option("--lift", is_flag=True, default=None, help="Make an AKG function a graph, and compile that."),
-    click.option("--cce", metavar="FILE", help="Take the kernel from this CCE source, and only the reference from OP."),
-    click.option("--block-dim", metavar="N", help="The blocks to launch --cce with."),
-    click.option("--arg-order", metavar="NAMES", help="The order of --cce's arguments, as labels,logits,loss,rows."),
 )
+checking = _of(CHECKING)
+search = _of(SEARCH)
 chip = click.option("--chip", metavar="NAME", help="The Ascend chip, as 910 or 910B2.  [default: the card's, or 910]")
 device = click.option("--device", metavar="IDS", help="Ascend cards to use, as 0 or 0,1.  [default: $DEVICE_ID or 0]")
 target = _together(
@@ -56,19 +63,13 @@ results = click.option(
     "--results", metavar="DIR", help="The results folder.  [default: $VERITUNE_RESULTS or ./results]"
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and all else to standard error.")
-checking = _together(
-    click.option("--seed", metavar="N", help="Seeds the inputs, and a search.  [default: 0]"),
-    click.option("--rtol", metavar="X", help="Compare with plain allclose and this relative tolerance."),
-    click.option("--atol", metavar="X", help="Compare with plain allclose and this absolute tolerance."),
-    click.option("--timeout", metavar="SECONDS", help="The limit on each build and each run."),
-)
-skip_rows = click.option("--skip-rows", metavar="KINDS", help=f"Draw no rows of these kinds: {', '.join(KINDS)}.")
 jobs = click.option("--jobs", metavar="N", help="Builds to run at once.  [default: one per core]")
 placement = _together(
     jobs,
     click.option("--ray", metavar="ADDRESS", help="Spread the work over this Ray cluster."),
 )
 config = click.option("--config", metavar="JSON", help="Use this config; knobs left out take default values.")
+dim = click.option("--dim", metavar="STRING", help="For an AKG function: band, axis and two tiles, for each axis.")
 show_source = click.option(
     "--show-source", is_flag=True, help="Print the traced and derived program and the generated source."
 )
@@ -76,7 +77,7 @@ show_source = click.option(
 
 def take_workload(flags: dict[str, Any]) -> dict[str, Any]:
     """Remove the workload's flags from `flags`, and return those that were given."""
-    options = {name: flags.pop(name) for name in (*OPTIONS, *CCE_OPTIONS, "gamma", "alpha", "lift")}
+    options = {name: flags.pop(name) for name in WORKLOAD}
     for pair in flags.pop("attrs"):
         name, equals, value = pair.partition("=")
         if not equals:
@@ -91,7 +92,7 @@ def _attribute(name: str) -> str:
     if not command["op"] or command["op"].lower().endswith(SHAPE_LIST_SUFFIXES):
         return name
     op = registry.find(command["op"])
-    is_flag = name in command and name not in (*OPTIONS, "gamma", "alpha")
+    is_flag = name in command and name not in TENSORS | ATTRIBUTES
     if name not in accepted_options(op):
         error = unknown(f"attribute of {op.name}:", name, op.attributes)
         raise InputError(f"{error}; {name} is an argument of the command itself") if is_flag else error

@@ -26,7 +26,7 @@ from veritune.tuning import tuner
 from veritune.tuning.placement import Placement
 from veritune.tuning.records import both_times
 from veritune.tuning.run import TuneResult
-from veritune.tuning.settings import READERS, Settings, read_settings
+from veritune.tuning.settings import SETTINGS, Settings, read_settings
 from veritune.workers.job import Failure
 from veritune.workers.local import Workers
 from veritune.workloads.op import Source
@@ -39,14 +39,8 @@ _LIFTED_DEFAULTS = 2
 @click.argument("op")
 @flags.workload
 @flags.target
-@click.option("--trials", metavar="N", help="The total, earlier runs included.  [default: 48 on Ascend, 64 on cpu]")
-@click.option("--time-budget", metavar="SECONDS", help="Start no new batch after this long.")
-@click.option("--fresh", is_flag=True, help="Set this workload's earlier trials aside and start again.")
-@click.option("--accept", is_flag=True, help="Save the winner even if it is slower than the record.")
-@click.option("--warm-start/--no-warm-start", default=True, help="Learn from other workloads' results.  [default: on]")
-@click.option("--space", metavar="FILE", help="A YAML space that narrows the built-in one, or lists --cce's macros.")
+@flags.search
 @click.option("--select", metavar="WORDS", multiple=True, help="With a shape list: only the cases that match.")
-@flags.skip_rows
 @flags.checking
 @flags.placement
 @flags.results
@@ -57,7 +51,7 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
 
     OP is a name from `veritune list --ops`, a file as my_op.py or my_ops.py:name, or a YAML shape list.
     """
-    settings = read_settings(**{name: given[name] for name in READERS})
+    settings = read_settings(**{name: given[name] for name in SETTINGS})
     is_list = op.lower().endswith(flags.SHAPE_LIST_SUFFIXES)
     options = flags.take_workload(given)
     if is_list and (options or given["target"] or given["device"] or given["chip"]):

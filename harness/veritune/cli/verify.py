@@ -29,12 +29,7 @@ _LOG_LINES = 15
 @flags.workload
 @flags.target
 @flags.config
-@click.option(
-    "--dim",
-    metavar="STRING",
-    help="For an AKG function, AKG's own dim string: band, axis and two tiles, for each axis.",
-)
-@flags.skip_rows
+@flags.dim
 @click.option("--inputs", metavar="FILE.npz", help="Check on these arrays, named after the op's arguments.")
 @click.option("--dump", metavar="FILE.npz", help="Write the inputs, outputs and references of the last set that ran.")
 @click.option("--trace", metavar="FILE.json", help="Write the simulated pipes' timeline, for Perfetto.")

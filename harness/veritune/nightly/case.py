@@ -12,7 +12,7 @@ from veritune.errors import InputError, ToolchainError
 from veritune.support.files import digest
 from veritune.targets.base import Target
 from veritune.tuning.placement import Placement
-from veritune.tuning.settings import READERS, Settings
+from veritune.tuning.settings import SETTINGS, Settings
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
@@ -36,16 +36,15 @@ class CaseSettings:
     atol: float | None = None
     skip_rows: tuple[str, ...] | None = None
     space: Path | None = None
-    cce: str | None = None  # as the list names it
-    block_dim: int | None = None
-    arg_order: str | None = None
+    kernel_file: dict[str, Any] = field(default_factory=dict)  # the options of a user's kernel, as the list has them
 
     def stated(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
+        own = {name: value for name, value in vars(self).items() if value is not None and name != "kernel_file"}
+        return own | self.kernel_file
 
     def over(self, base: Settings) -> Settings:
         """Return the run's settings with what the case itself says."""
-        return base.updated(**{name: value for name, value in self.stated().items() if name in READERS})
+        return base.updated(**{name: value for name, value in self.stated().items() if name in SETTINGS})
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from veritune.lifting.lift import lifted
 from veritune.nightly.case import Case, CaseSettings
 from veritune.support import parsing, yaml_file
 from veritune.support.yaml_file import Item, LocatedError
-from veritune.tuning.settings import READERS
+from veritune.tuning.settings import SETTINGS
 from veritune.workloads import registry
-from veritune.workloads.cce_file import read_block_dim
 from veritune.workloads.op import BaseOp, Source
+from veritune.workloads.options import KERNEL_FILE, LANGUAGES
 from veritune.workloads.parity_options import LOSSES, MODELS
 from veritune.workloads.workload import Workload, accepted_options
 
@@ -30,12 +30,10 @@ MAX_CASES = 10_000
 _SETTINGS: dict[str, Callable[[str], Any]] = {
     "name": str,
     "optional": partial(parsing.boolean, what="optional"),
-    "cce": str,
-    "block_dim": read_block_dim,
-    "arg_order": str,
     "device": parsing.device_ids,
     "steps": partial(parsing.integer, what="steps", minimum=1),
-    **{key: READERS[key] for key in ("trials", "seed", "time_budget", "timeout", "rtol", "atol", "skip_rows")},
+    **{key: option.read for key, option in KERNEL_FILE.items()},
+    **{key: option.read for key, option in SETTINGS.items() if option.metavar},  # the switches are the run's alone
 }
 _FILES = ("inputs", "space")
 _PARITY_KEYS = ("parity", "loss", "steps", "target", "name", "optional", "seed", "timeout")
@@ -100,9 +98,10 @@ class _Entry:
         self.keys = set(_PARITY_KEYS) if self.is_parity else _kernel_keys(self.ops.values())
         _require_known(own, self.keys)
         fields = {key: value for key, value in (defaults | own).items() if key in self.keys}
-        stated = [key for key in (*_SETTINGS, *_FILES, "config") if key in fields]
-        self.settings = CaseSettings(**{key: _setting(key, fields.pop(key)) for key in stated})
-        if self.settings.cce and self.settings.config:  # a macro keeps its letter case
+        stated = {key: _setting(key, fields.pop(key)) for key in list(fields) if key in (*_SETTINGS, *_FILES, "config")}
+        of_file = {key: stated.pop(key) for key in KERNEL_FILE if key in stated}
+        self.settings = CaseSettings(**stated, kernel_file=of_file)
+        if of_file and self.settings.config:  # a macro keeps its letter case
             typed = [value.key for value in (defaults | own)["config"].mapping("config").values()]
             self.settings = replace(self.settings, config=dict(zip(typed, self.settings.config.values(), strict=True)))
         self.axes = {key: _shapes(value) if key == "shape" else value.one_or_more(key) for key, value in fields.items()}
@@ -133,15 +132,13 @@ class _Entry:
                 options = implied_options(self.settings.inputs, op, options)
             if "labels" in options and parsing.key(options["labels"]) != "index":
                 options.pop("ignore_index", None)
+            of_file = dict(self.settings.kernel_file)
+            of_file |= {key: self.item.path.parent / of_file[key] for key in LANGUAGES if key in of_file}
             try:
-                workload = Workload.create(op, **options)
+                workload = Workload.create(op, **options, **of_file)
             except InputError:
                 _blame_an_option(op, options, chosen)
                 raise
-            if self.settings.cce or self.settings.block_dim or self.settings.arg_order:
-                file = self.settings.cce and self.item.path.parent / self.settings.cce
-                of_cce = {"cce": file, "block_dim": self.settings.block_dim, "arg_order": self.settings.arg_order}
-                workload = Workload.create(op, **options, **of_cce)
             wants_lifting = "lift" in chosen and chosen["lift"].read("lift", partial(parsing.boolean, what="lift"))
             # As with other defaults, it is passed over for an op that it does not apply to.
             if wants_lifting and (workload.source == Source.AKG_FUNCTION or "lift" in self.item.mapping("a case")):

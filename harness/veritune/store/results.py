@@ -17,6 +17,7 @@ from veritune.store.formats import Keyed, Record, WorkloadFields, doubts
 from veritune.store.trial_log import LogHeader, TrialLog
 from veritune.support.files import digest, write_atomically, writing
 from veritune.targets.base import Target
+from veritune.workloads.options import LANGUAGES
 from veritune.workloads.workload import Workload
 
 Complain = Callable[[str], None]
@@ -39,14 +40,14 @@ class Results:
         }
 
     def fields(self, workload: Workload) -> dict[str, Any]:
-        """A workload as it is stored. A CCE file's path is relative to this folder, as an op file's is."""
-        relative = workload.cce and Path(os.path.relpath(workload.cce.path, self.folder.resolve())).as_posix()
-        return workload.to_json() | ({"cce": relative} if relative else {})
+        """A workload as it is stored. A kernel's path is relative to this folder, as an op file's is."""
+        file, here = workload.kernel_file, self.folder.resolve()
+        return workload.to_json() | ({file.language: Path(os.path.relpath(file.path, here)).as_posix()} if file else {})
 
     def options_of(self, stored: Keyed) -> dict[str, Any]:
         """The stored `fields`, with a path that holds anywhere."""
-        fields = stored.workload.model_dump()
-        return fields | ({"cce": os.path.normpath(self.folder.resolve() / fields["cce"])} if "cce" in fields else {})
+        fields, here = stored.workload.model_dump(), self.folder.resolve()
+        return fields | {name: os.path.normpath(here / fields[name]) for name in LANGUAGES if name in fields}
 
     def path(self, workload: Workload, target: Target) -> Path:
         """Where the workload's record is or, if it has none, will be."""
@@ -119,7 +120,7 @@ class Results:
         return workload.op.origin(self.folder)
 
     def _stem(self, workload: Workload) -> str:
-        files = list(filter(None, [self._op_file(workload), self.fields(workload).get("cce")]))
+        files = list(filter(None, [self._op_file(workload), *map(self.fields(workload).get, LANGUAGES)]))
         return f"{workload.key}-{digest(*files)[:8]}" if files else workload.key
 
     def _own_path(self, workload: Workload, target: Target) -> Path:

@@ -194,6 +194,6 @@ class Target(ABC):
         """Keys what can be thrown away: cached kernels and resumable trials. A record follows `code` instead."""
         program = workload.op.fingerprint(workload)
         return self.toolchain_fingerprint() | {
-            "program": digest(program, workload.cce.text) if workload.cce else program,
+            "program": digest(program, workload.kernel_file.texts) if workload.kernel_file else program,
             "veritune": source_digest(*_DECISIVE_SOURCE),
         }

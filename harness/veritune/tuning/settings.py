@@ -1,6 +1,5 @@
 """The settings of a search or a check. Flags, keywords and shape lists are all read by one table."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -8,23 +7,38 @@ from typing import Any
 
 from veritune.checking.suite import Suite
 from veritune.checking.tolerance import Tolerance
-from veritune.checking.traits import read_skipped
+from veritune.checking.traits import KINDS, read_skipped
 from veritune.support import parsing
+from veritune.workloads.options import Option
 from veritune.workloads.workload import Workload
 
-READERS: dict[str, Callable[[Any], Any]] = {
-    "trials": partial(parsing.integer, what="trials", minimum=1),
-    "seed": partial(parsing.integer, what="the seed", minimum=0, maximum=2**63),
-    "time_budget": partial(parsing.number, what="the time budget", minimum=0.001),
-    "timeout": partial(parsing.number, what="the timeout", minimum=0.001),
-    "rtol": partial(parsing.number, what="rtol", minimum=0),
-    "atol": partial(parsing.number, what="atol", minimum=0),
-    "skip_rows": read_skipped,
-    "space": Path,
-    "fresh": bool,
-    "warm_start": bool,
-    "accept": bool,
+_tolerance = partial(parsing.number, minimum=0)
+_seconds = partial(parsing.number, minimum=0.001)
+
+CHECKING = {
+    "seed": Option(
+        "N",
+        "Seeds the inputs, and a search.  [default: 0]",
+        partial(parsing.integer, what="the seed", minimum=0, maximum=2**63),
+    ),
+    "rtol": Option("X", "Compare with plain allclose and this relative tolerance.", partial(_tolerance, what="rtol")),
+    "atol": Option("X", "Compare with plain allclose and this absolute tolerance.", partial(_tolerance, what="atol")),
+    "timeout": Option("SECONDS", "The limit on each build and each run.", partial(_seconds, what="the timeout")),
+    "skip_rows": Option("KINDS", f"Draw no rows of these kinds: {', '.join(KINDS)}.", read_skipped),
 }
+SEARCH = {
+    "trials": Option(
+        "N",
+        "The total, earlier runs included.  [default: 48 on Ascend, 64 on cpu]",
+        partial(parsing.integer, what="trials", minimum=1),
+    ),
+    "time_budget": Option("SECONDS", "Start no new batch after this long.", partial(_seconds, what="the time budget")),
+    "fresh": Option(None, "Set this workload's earlier trials aside and start again.", bool),
+    "accept": Option(None, "Save the winner even if it is slower than the record.", bool),
+    "warm_start": Option(None, "Learn from other workloads' results.  [default: on]", bool, is_on=True),
+    "space": Option("FILE", "A YAML space that narrows the built-in one, or lists your kernel's knobs.", Path),
+}
+SETTINGS = CHECKING | SEARCH
 
 
 @dataclass(frozen=True)
@@ -43,7 +57,7 @@ class Settings:
     skip_rows: tuple[str, ...] = ()
 
     def updated(self, **values: Any) -> "Settings":
-        """Return these settings with values that `READERS` have read."""
+        """Return these settings with values that their options have read."""
         rule = Tolerance(values.pop("rtol", self.tolerance.rtol), values.pop("atol", self.tolerance.atol))
         return replace(self, tolerance=rule, **values)
 
@@ -51,19 +65,7 @@ class Settings:
         return Suite(workload, self.seed, tolerance=self.tolerance, inputs_file=inputs_file, skip_rows=self.skip_rows)
 
 
-def read_settings(
-    trials: Any = None,
-    seed: Any = None,
-    time_budget: Any = None,
-    timeout: Any = None,
-    fresh: bool = False,
-    warm_start: bool = True,
-    space: Any = None,
-    rtol: Any = None,
-    atol: Any = None,
-    **others: Any,
-) -> Settings:
+def read_settings(**given: Any) -> Settings:
     """Read values as a user gave them. One that is None takes its default."""
-    given = {"trials": trials, "seed": seed, "time_budget": time_budget, "timeout": timeout, "fresh": fresh}
-    given |= {"warm_start": warm_start, "space": space or None, "rtol": rtol, "atol": atol, **others}
-    return Settings().updated(**{name: READERS[name](value) for name, value in given.items() if value is not None})
+    stated = {name: value for name, value in given.items() if value is not None and (value or name != "space")}
+    return Settings().updated(**{name: SETTINGS[name].read(value) for name, value in stated.items()})

@@ -12,18 +12,16 @@ from veritune.errors import InputError, unknown
 from veritune.lang.passes import couples_rows
 from veritune.support import parsing
 from veritune.support.files import digest
-from veritune.workloads import cce_file, dtypes, registry
-from veritune.workloads.cce_file import CceFile
+from veritune.workloads import dtypes, kernel_file, registry
 from veritune.workloads.dtypes import FLOATS
+from veritune.workloads.kernel_file import KernelFile
 from veritune.workloads.lifted import Lifted, lifted_op
 from veritune.workloads.op import BaseOp, Signature, Source
+from veritune.workloads.options import KERNEL_FILE, LABELS, TENSORS, WORKLOAD, flag
 from veritune.workloads.parameters import Parameters
 
 DEFAULT_SHAPE = (8, 8732, 6)
 LABEL_KINDS = ("dense", "onehot", "index")
-LABEL_OPTIONS = ("label_dtype", "labels", "ignore_index")
-OPTIONS = ("shape", "dtype", "row_dtype", *LABEL_OPTIONS, "any_rows")
-CCE_OPTIONS = ("cce", "block_dim", "arg_order")
 MAX_CLASSES = 2**31 - 1
 MAX_ELEMENTS = 2**48
 _IGNORED_BY_DEFAULT = -100
@@ -40,7 +38,7 @@ class Workload(Parameters):
     """
 
     spec: str
-    cce: CceFile | None = None
+    kernel_file: KernelFile | None = None
     lifted: Lifted | None = None  # `lifting.lift.workload_for` fills it in
     in_place: bool = False
     any_rows: bool = False
@@ -53,7 +51,7 @@ class Workload(Parameters):
         if not found.spec:
             raise InputError("give an op by its name or its file, as in 'my_ops.py:my_loss'")
         given = {name: value for name, value in options.items() if value is not None}
-        of_cce = {name: given.pop(name) for name in CCE_OPTIONS if name in given and name not in found.attributes}
+        of_file = {name: given.pop(name) for name in KERNEL_FILE if name in given and name not in found.attributes}
         for name in given:
             if name not in accepted_options(found):
                 raise unknown(f"option for {found.name}:", name, accepted_options(found))
@@ -71,7 +69,11 @@ class Workload(Parameters):
         workload = Workload(
             shape, dtype, row_dtype, label_dtype, labels, ignored, attributes, found.spec, any_rows=any_rows
         )
-        return replace(workload, cce=cce_file.read(workload, workload.signature, **of_cce)) if of_cce else workload
+        return (
+            replace(workload, kernel_file=kernel_file.read(workload, workload.signature, **of_file))
+            if of_file
+            else workload
+        )
 
     @cached_property
     def op(self) -> BaseOp:
@@ -89,7 +91,7 @@ class Workload(Parameters):
 
     @property
     def source(self) -> Source:
-        return Source.CCE_FILE if self.cce else self.op.written_as
+        return Source.CCE_FILE if self.kernel_file else self.op.written_as
 
     def with_rows(self, rows: int) -> "Workload":
         return replace(self, shape=(rows, self.classes))
@@ -103,12 +105,13 @@ class Workload(Parameters):
             "label_dtype": "int32" if self.labels == "index" else self.dtype,
             "ignore_index": _IGNORED_BY_DEFAULT,
         }
-        stated = {name: value for name in OPTIONS if (value := getattr(self, name)) not in (None, usual.get(name))}
-        of_source = self.cce.options() if self.cce else {"lift": True} if self.lifted else {}
+        stated = {name: value for name in TENSORS if (value := getattr(self, name)) not in (None, usual.get(name))}
+        of_source = self.kernel_file.options() if self.kernel_file else {"lift": True} if self.lifted else {}
         return {**stated, "shape": list(self.shape), **self.op_attributes, **of_source}
 
     def to_json(self) -> dict[str, Any]:
-        return {"op": self.op.name, **self.options()} | ({"cce": self.cce.path.name} if self.cce else {})
+        file = self.kernel_file
+        return {"op": self.op.name, **self.options()} | ({file.language: file.path.name} if file else {})
 
     @cached_property
     def key(self) -> str:
@@ -129,18 +132,17 @@ class Workload(Parameters):
 
 
 def accepted_options(op: BaseOp) -> list[str]:
-    return [name for name in (*OPTIONS, *op.attributes) if op.labels or name not in LABEL_OPTIONS]
+    return [name for name in (*TENSORS, *op.attributes) if op.labels or name not in LABELS]
 
 
 def command_words(op: str, options: dict[str, Any]) -> list[str]:
     words = [op]
     for name, value in options.items():
-        if name in ("lift", "any_rows") and value is True:
-            words.append(f"--{name.replace('_', '-')}")
-            continue
         text = ",".join(map(str, value)) if name == "shape" else _from_here(str(value))
-        own_flag = name in (*OPTIONS, *CCE_OPTIONS, "gamma", "alpha")
-        words += [f"--{name.replace('_', '-')}", text] if own_flag else ["--attr", f"{name}={text}"]
+        if name in WORKLOAD and isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        else:
+            words += [flag(name), text] if name in WORKLOAD else ["--attr", f"{name}={text}"]
     return words
 
 

@@ -10,7 +10,8 @@ from veritune.errors import InputError
 from veritune.search.space import Config, Setting, Space
 from veritune.support import parsing
 from veritune.targets.ascend.cce import FIRST_LINE, blank, without_comments
-from veritune.workloads.cce_file import CceFile, read_block_dim
+from veritune.workloads.kernel_file import KernelFile
+from veritune.workloads.options import read_block_dim
 
 BLOCK_DIM = "block_dim"
 
@@ -19,7 +20,7 @@ BLOCK_DIM = "block_dim"
 class MacroSpace(Space):
     """The search draws from the knobs, but a config may set any macro of the file to any number."""
 
-    file: CceFile = field(kw_only=True)
+    file: KernelFile = field(kw_only=True)
 
     def check(self, given: Mapping[str, object]) -> Config:
         config: Config = {BLOCK_DIM: self.file.block_dim} if self.file.block_dim else {}
@@ -32,7 +33,7 @@ class MacroSpace(Space):
         return dict(config)
 
 
-def knob_name(file: CceFile, name: str) -> str:
+def knob_name(file: KernelFile, name: str) -> str:
     """Return the knob that a user's name stands for. A macro keeps its letter case."""
     if parsing.key(name) == BLOCK_DIM:
         return BLOCK_DIM
@@ -60,7 +61,7 @@ def read_value(name: str, value: object) -> Setting:
     return parsing.number(re.sub(r"(?<=[0-9.])[fF]$", "", text), f"the macro {name}", -3e38, 3e38)
 
 
-def own_values(file: CceFile, names: list[str]) -> Config:
+def own_values(file: KernelFile, names: list[str]) -> Config:
     """The numbers that the file itself gives to these macros."""
     found: Config = {}
     for name in names:

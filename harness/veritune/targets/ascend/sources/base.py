@@ -33,7 +33,7 @@ class KernelSource(ABC):
 
     def line_sources(self, config: Config, plan: AscendPlan) -> list[list[str]]:
         """Inside a job that ran `preload`: for each kernel, what each line of its CCE source is there for."""
-        name = self.workload.cce.path.name if self.workload.cce else "CCE"
+        name = self.workload.kernel_file.path.name if self.workload.kernel_file else "CCE"
         kernels = titled(name, [step.cce for step in plan.steps])
         return [
             [f"{title}:{number}: {statement(cce, number)}" for number in range(1, len(numbered_lines(cce)) + 1)]

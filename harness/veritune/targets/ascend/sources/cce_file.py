@@ -16,7 +16,7 @@ from veritune.targets.ascend.macros import BLOCK_DIM, MacroSpace
 from veritune.targets.ascend.program import AscendPlan, Step
 from veritune.targets.ascend.sources.base import KernelSource
 from veritune.workers.local import Workers
-from veritune.workloads.cce_file import CceFile, scalars
+from veritune.workloads.kernel_file import KernelFile, scalars
 
 _C_TYPES = {"float16": "half", "bfloat16": "bfloat16_t", "float32": "float", "int32": "int32_t"}
 
@@ -113,6 +113,6 @@ class CceSource(KernelSource):
         return parsing.integer(value, f"{parameter.kind} {parameter.name}", lowest, highest)
 
     @property
-    def _file(self) -> CceFile:
-        assert self.workload.cce
-        return self.workload.cce
+    def _file(self) -> KernelFile:
+        assert self.workload.kernel_file
+        return self.workload.kernel_file

@@ -1,4 +1,4 @@
-"""A file of CCE source that takes the place of an op's own kernel."""
+"""A user's source that takes the place of an op's own kernel."""
 
 import math
 from collections.abc import Sequence
@@ -10,26 +10,31 @@ from typing import Any
 from veritune.errors import InputError
 from veritune.support import parsing
 from veritune.workloads.op import Signature
+from veritune.workloads.options import read_block_dim
 from veritune.workloads.parameters import Parameters
-
-MAX_BLOCKS = 65535
 
 
 @dataclass(frozen=True)
-class CceFile:
-    """`order` names the tensors, and perhaps the numbers, as the kernel takes them. It is empty for the op's own order.
+class KernelFile:
+    """`language` is the option that named `path`. `texts` pairs each file that was read with its text.
 
+    `order` names the tensors, and perhaps the numbers, as the kernel takes them. It is empty for the op's own order.
     `block_dim` holds unless a config has another.
     """
 
+    language: str
     path: Path
-    text: str
+    texts: tuple[tuple[str, str], ...]
     order: tuple[str, ...]
     block_dim: int | None
 
-    def options(self) -> dict[str, str]:
+    def options(self) -> dict[str, Any]:
         """What tells this kernel from another for the same op. Its blocks are a part of its config."""
-        return {"cce": str(self.path)} | ({"arg_order": ",".join(self.order)} if self.order else {})
+        return {self.language: str(self.path)} | ({"arg_order": ",".join(self.order)} if self.order else {})
+
+    @property
+    def text(self) -> str:
+        return self.texts[0][1]
 
 
 def scalars(workload: Parameters) -> dict[str, float]:
@@ -39,17 +44,13 @@ def scalars(workload: Parameters) -> dict[str, float]:
     return {**sizes, **ignored, **workload.op_attributes}
 
 
-def read_block_dim(value: object) -> int:
-    return parsing.integer(value, "the block dim", 1, MAX_BLOCKS)
-
-
 def read(
     workload: Parameters,
     signature: Signature,
     cce: Any = None,
     block_dim: Any = None,
     arg_order: str | Sequence[str] = (),
-) -> CceFile:
+) -> KernelFile:
     if cce is None:
         raise InputError("--block-dim and --arg-order go with --cce")
     blocks = None if block_dim is None else read_block_dim(block_dim)
@@ -63,7 +64,8 @@ def read(
     except OSError as error:
         usage = "--cce takes a file of CCE source, with --block-dim or a --space that has block_dim"
         raise InputError(f"cannot read {cce}: {error.strerror}. {usage}") from None
-    return CceFile(Path(cce).resolve(), text, () if order == names else tuple(order), blocks)
+    path = Path(cce).resolve()
+    return KernelFile("cce", path, ((path.name, text),), () if order == names else tuple(order), blocks)
 
 
 def _argument(word: object, tensors: list[str], numbers: list[str]) -> str:
