@@ -32,8 +32,18 @@ class Trial(BaseModel):
     budgeted: bool = True  # false for a baseline that was measured beyond a small budget
 
     @property
+    def latency_us(self) -> float | None:
+        """What a caller waits, and so what candidates are ranked by: a measured time, or an estimate's `total_us`."""
+        return self.time_us and round(self.time_us + first_launch_us(self.estimate), 4)
+
+    @property
     def cause_and_blame(self) -> str:
         return f"{self.cause}; blame {self.blame_words}" if self.blame else self.cause
+
+
+def first_launch_us(estimate: Estimate | None) -> float:
+    """What `time_us` leaves out. A measured time has the launch in it."""
+    return estimate.get("total_us", estimate["time_us"]) - estimate["time_us"] if estimate else 0.0
 
 
 def count_by_status(trials: Iterable[Trial]) -> dict[str, int]:

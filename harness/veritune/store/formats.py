@@ -7,11 +7,14 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from veritune import targets
 from veritune.errors import InputError, StoreError
 from veritune.measure.timing import Timing
+from veritune.measure.trial import first_launch_us
 from veritune.search.space import Config, Space, describe
 from veritune.support import formatting
-from veritune.targets.base import Estimate
+from veritune.targets.base import OUR_DEFAULT, Estimate, Target
+from veritune.workloads.options import LANGUAGES
 from veritune.workloads.workload import title
 
 
@@ -140,8 +143,34 @@ class Record(Keyed):
     saved_at: str = Field(default_factory=now)
 
     @property
+    def latency_us(self) -> float:
+        """The time with the first launch, which gains and slowdowns are reckoned by."""
+        return round(self.time_us + first_launch_us(self.estimate), 4)
+
+    @property
+    def baseline_latency_us(self) -> float | None:
+        return self.baseline_time_us and round(self.baseline_time_us + first_launch_us(self.baseline_estimate), 4)
+
+    @property
     def speed_up(self) -> float | None:
-        return self.baseline_time_us / self.time_us if self.baseline_time_us else None
+        """The gain over the baseline."""
+        return self.baseline_latency_us and self.baseline_latency_us / self.latency_us
+
+    @property
+    def gain(self) -> float | None:
+        """The gain over our own default config, if it is known."""
+        if self.baseline_name == OUR_DEFAULT:
+            return self.speed_up
+        has_launch = self.version >= 4 or self.time_kind == "measured"
+        return self.gains.tiles * self.gains.formula if self.gains and has_launch else None
+
+    @property
+    def baseline_name(self) -> str | None:
+        if self.baseline_config is None:
+            return None
+        if any(language in self.workload.model_dump() for language in LANGUAGES):
+            return "the file's own settings"
+        return targets.known().get(self.target, Target).baseline_name(self.baseline_config)
 
     @property
     def timing(self) -> Timing:

@@ -21,6 +21,7 @@ from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 Plan = TypeVar("Plan")
+OUR_DEFAULT = "our default config"
 # The source that decides what is built for a config, and how it is judged.
 _DECISIVE_SOURCE = (
     *("reference.py", "lang/**/*.py", "workloads/*.py", "aten/*.py", "checking/*.py", "measure/*.py"),
@@ -165,6 +166,11 @@ class Target(ABC):
     def explain(cls, estimate: Estimate) -> dict[str, str]:
         """The working behind an estimate, as labels and values."""
         return {}
+
+    @classmethod
+    def baseline_name(cls, config: Config) -> str:
+        """Say in words what one of the space's baselines is."""
+        return OUR_DEFAULT
 
     def domain(self, workload: Workload, config: Config) -> Domain:
         """The logits that this config's kernel is right for."""

@@ -56,6 +56,13 @@ class AscendTarget(Target):
     def read_chip(cls, name: object) -> str:
         return find(name).soc_names[0].removeprefix("Ascend")
 
+    @classmethod
+    def baseline_name(cls, config: Config) -> str:
+        if config.get("tiling") == "own":
+            return "the function's own tile"
+        is_automatic = "tiling" in config or config.get("layout") in ("plain", "transposed", "rows", "classes")
+        return "AKG's automatic tiling" if is_automatic else super().baseline_name(config)
+
     @property
     def saturates(self) -> bool:
         return self.chip.saturates
