@@ -119,6 +119,12 @@ class Suite:
         fit(replace(draw, rows=row_count(workload, batch)), batch, self.skip_rows)
         return batch
 
+    def typical_sample(self, rows: int) -> Batch:
+        """Ordinary rows of an op with declared inputs."""
+        draw = replace(self._pilot(_SAMPLE), rows=rows, hard=False)
+        fit(draw, batch := draw.inputs(self._per_class(0)), self.skip_rows)
+        return batch
+
     def _stored(self, name: str, workload: Workload, fill: Callable[[InputSet], None]) -> InputSet:
         with self._folder(name) as (folder, lock, is_new):
 

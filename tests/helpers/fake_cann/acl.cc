@@ -16,6 +16,7 @@ namespace {
 
 bool initialised, finalised, on_device, faulted;
 double milliseconds;
+int last_error;
 std::map<uint8_t*, size_t> allocations;
 
 std::string setting(const char* name, const char* usual = "") { return getenv(name) ? getenv(name) : usual; }
@@ -47,6 +48,7 @@ int aclInit(const char*) {
   return code ? code : std::exchange(initialised, true) ? 100002 : 0;
 }
 int aclFinalize() { return finalised = true, called(__func__, std::exchange(initialised, false) && !on_device); }
+int aclrtGetLastError(int) { return std::exchange(last_error, 0); }
 const char* aclGetRecentErrMsg() { return "injected by the stand-in"; }
 const char* aclrtGetSocName() { return getenv("FAKE_ACL_SOC") ? getenv("FAKE_ACL_SOC") : "Ascend910A"; }
 int aclrtGetDeviceCount(uint32_t* count) { return *count = devices(), called(__func__, initialised); }
@@ -84,6 +86,8 @@ int aclrtSynchronizeStreamWithTimeout(void* stream, int32_t) {
 void fake_launch(const char* library, const char* arch, const double* chip, int count, unsigned blocks, void* stream, void** args) {
   const std::string soc = aclrtGetSocName();
   const bool is_c220 = soc.rfind("Ascend910_", 0) == 0 || (soc.rfind("Ascend910B", 0) == 0 && soc != "Ascend910B");
+  if (setting("FAKE_ACL_KERNEL") == "is refused") return void(last_error = 107000);
+  if (setting("FAKE_ACL_KERNEL") == "does nothing") return;
   called("first_argument", true, int64_t(args[0]));
   faulted |= called("launch", on_device && is_c220 == (arch != std::string("dav-c100")), int64_t(stream));
   std::vector<vt::Buffer> buffers;

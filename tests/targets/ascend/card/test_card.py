@@ -180,6 +180,7 @@ def test_a_lock_is_on_the_physical_card(monkeypatch):
         ("FAKE_ACL_FAIL", "aclrtCreateStream", "crashed", "aclrtCreateStream returned"),
         ("FAKE_ACL_FAIL", "aclrtFree", "crashed", "aclrtFree returned"),
         ("FAKE_ACL_KERNEL", "faults", "crashed", "aclrtSynchronizeStreamWithTimeout returned 507015"),
+        ("FAKE_ACL_KERNEL", "is refused", "crashed", "aclrtGetLastError returned 107000"),
         ("FAKE_ACL_KERNEL", "hangs", "timed_out", "stopped after"),
         ("FAKE_ACL_KERNEL", "strays", "wrong", "guard zone: 1 bytes were written before d_log_probs"),
         ("FAKE_CCEC_FAILS", "1", "build_failed", "ccec failed: error: the stand-in"),

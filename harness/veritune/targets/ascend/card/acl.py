@@ -4,6 +4,8 @@ The signatures follow `acl_rt_symbol.h` and `acl_symbol.h` in the mindspore whee
 """
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_size_t, c_uint32, c_void_p
 from functools import cache
 from typing import Any
@@ -14,11 +16,13 @@ from veritune.workers.job import CandidateError
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 HUGE_PAGES_FIRST = 0
 ALREADY_INITIALISED = 100002  # by a framework in the same process
+_THIS_THREAD = 0  # ACL_RT_THREAD_LEVEL
 _HANDLE = POINTER(c_void_p)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "aclInit": (c_char_p,),
     "aclFinalize": (),
     "aclrtGetDeviceCount": (POINTER(c_uint32),),
+    "aclrtGetLastError": (c_int32,),
     "aclrtSetDevice": (c_int32,),
     "aclrtResetDevice": (c_int32,),
     "aclrtCreateStream": (_HANDLE,),
@@ -54,6 +58,14 @@ def call(name: str, *args: Any, tolerate: int = 0) -> int:
         detail = (library().aclGetRecentErrMsg() or b"").decode(errors="replace").strip()
         raise AclError(f"ACL error: {name} returned {code}" + (f": {detail[:300]}" if detail else ""))
     return code
+
+
+@contextmanager
+def checked_launches() -> Iterator[None]:
+    """Raise if the runtime refuses a launch inside. The compiler's launch stub drops the error code."""
+    library().aclrtGetLastError(_THIS_THREAD)  # clears an older error, which is not ours
+    yield
+    call("aclrtGetLastError", _THIS_THREAD)
 
 
 def soc_name() -> str:

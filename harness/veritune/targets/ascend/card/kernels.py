@@ -31,7 +31,8 @@ class Kernels:
 
     def enqueue(self, steps: Sequence[Step], addresses: Mapping[str, int], stream: int) -> None:
         for entry, step in zip(self._entries, steps, strict=True):
-            entry(step.block_dim, None, stream, _arguments(step, addresses))
+            with acl.checked_launches():
+                entry(step.block_dim, None, stream, _arguments(step, addresses))
 
     def repeater(
         self, steps: Sequence[Step], copies: Sequence[Mapping[str, int]], stream: int
@@ -51,7 +52,8 @@ class Kernels:
 
         def repeat(times: int) -> None:
             nonlocal first
-            loop.vt_enqueue(launches, len(launches), first, times * len(steps), stream)
+            with acl.checked_launches():
+                loop.vt_enqueue(launches, len(launches), first, times * len(steps), stream)
             first = (first + times * len(steps)) % len(launches)
 
         return repeat
