@@ -61,7 +61,7 @@ expanded_square = vt.Op(
     program=lambda a, b: a * a - 2 * a * b + b * b, reference=lambda a, b: (a - b) ** 2, inputs=PAIR
 )
 naive_logsumexp = vt.Op(
-    program=lambda x: vt.log(vt.row_sum(vt.exp(x))), reference=lambda x: logsumexp(x, -1), inputs=ANY
+    program=lambda x: vt.log(vt.row_sum(vt.exp(x)) * 2), reference=lambda x: logsumexp(x, -1, b=2), inputs=ANY
 )
 cosine_distance = vt.Op(
     program=lambda a, b: 1 - vt.row_sum(a * b) / vt.sqrt((vt.row_sum(a * a) + 1e-8) * (vt.row_sum(b * b) + 1e-8)),

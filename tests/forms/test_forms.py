@@ -28,10 +28,10 @@ import veritune as vt
 
 SCORES = {"x": vt.logits(maskable=False)}
 log_sigmoid = vt.Op(
-    program=lambda x: vt.log(1 / (1 + vt.exp(-x))), reference=lambda x: -np.logaddexp(0, -x), inputs=SCORES
+    program=lambda x: -vt.log(1 + 1 / vt.exp(x)), reference=lambda x: -np.logaddexp(0, -x), inputs=SCORES
 )
 log_total = vt.Op(
-    program=lambda x: vt.log(vt.row_sum(vt.exp(x))), reference=lambda x: np.logaddexp.reduce(x, axis=1), inputs=SCORES
+    program=lambda x: vt.log(vt.row_sum(1 / vt.exp(x))), reference=lambda x: np.logaddexp.reduce(-x, 1), inputs=SCORES
 )
 wrong = vt.Op(program=lambda x: vt.log(1 / (1.1 + vt.exp(-x))), reference=log_sigmoid.reference, inputs=SCORES)
 
@@ -80,7 +80,7 @@ def test_tune_mends_a_formula_and_the_record_repeats_it_without_the_search(monke
     assert "`veritune tune` may" in " ".join(veritune_cli("verify", op, *SMALL, status=1).stdout.split())
 
     printed = veritune_cli("tune", op, *SMALL, "--trials", "3").stdout
-    assert "vt.log(1.0 / (vt.exp(-x) + 1.0))" in printed
+    assert "vt.log(1.0 / vt.exp(x) + 1.0)" in printed
     [record] = (json.loads(path.read_text()) for path in records())
     assert (record["version"], record["verification"]["seeds"]) == (3, [0, 1])
 
@@ -94,7 +94,7 @@ def test_tune_mends_a_formula_and_the_record_repeats_it_without_the_search(monke
     mended = write("mended.py", f"{CARELESS}\n{pasted}\nlog_sigmoid.program = program\n")
     assert cli_json("verify", f"{mended}:log_sigmoid", *SMALL)["config"]["formula"] == "written"
 
-    path.write_text(CARELESS.replace("(1 + vt.exp(-x))", "(1 + vt.exp(x))").replace("0, -x", "0, x"))
+    path.write_text(CARELESS.replace("1 / vt.exp(x))", "1 / vt.exp(-x))").replace("0, -x", "0, x"))
     assert "tune again" in veritune_cli("verify", op, *SMALL, status=2).stderr
 
 

@@ -84,6 +84,15 @@ def _decayed(x):
     return topi.multiply(akg.lang.ascend.vexp(x), x)
 
 
+def _quotients(x, divisor):
+    return tvm.compute(x.shape, lambda r, c: tvm.floor(x[r, c] / divisor[r]).astype("int32"))
+
+
+def _multiples(rng, shape):
+    divisor = np.arange(1.0, shape[0] + 1)
+    return divisor[:, None] * rng.integers(-9, 9, shape), divisor
+
+
 def _long(x):
     for _ in range(600):
         x = tvm.compute(x.shape, lambda *i, x=x: tvm.abs(x(*i)))
@@ -124,6 +133,7 @@ centred = vt.AkgOp(
 bias_gradient = vt.AkgOp(compute=_bias_gradient, reference=lambda head: head.sum(axis=0))
 log_sum_exp = vt.AkgOp(compute=_log_sum_exp, reference=lambda x: np.log(np.exp(x).sum(axis=1)))
 decayed = vt.AkgOp(compute=_decayed, reference=lambda x: np.exp(x) * x)
+floor_div = vt.AkgOp(compute=_quotients, reference=lambda x, d: (x // d[:, None]).astype(int), inputs=_multiples)
 long = vt.AkgOp(compute=_long, reference=lambda x: np.abs(x))
 doubled = _elementwise(lambda x, r, c: x[r, c] * 2)
 

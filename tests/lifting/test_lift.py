@@ -36,6 +36,7 @@ def graph(name, **options):
         ("step", "ascend-sim", {"shape": (33, 7)}),
         ("step", "cpu", {"shape": (33, 7)}),
         ("tests", "ascend-sim", {"shape": (33, 7)}),
+        ("floor_div", "ascend-sim", {"shape": (64, 7)}),
         ("centred", "cpu", {"shape": (33, 7)}),
         ("bias_gradient", "cpu", {"shape": (33, 7)}),
     ],

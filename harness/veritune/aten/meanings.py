@@ -8,17 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from veritune.lang import functions as f
-from veritune.lang.functions import equal, where
+from veritune.lang.functions import detach, equal, where
 from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node
 from veritune.lang.operations import Extent
-from veritune.lang.special import erf, tanh
-from veritune.lang.tracing import current_facts
+from veritune.lang.special import erf, rounded, tanh, truncated
+from veritune.lang.tracing import traced_classes
 
 Meaning = Callable[..., Value]
-
-
-def detach(x: Value) -> Value:
-    return node("frozen", x) if x.extent or x.args else x
 
 
 def full(x: Value) -> Value:
@@ -89,46 +85,10 @@ def _is_odd(x: Value) -> Value:
     return f.floor(x * 0.5) < x * 0.5
 
 
-def _trunc(x: Value) -> Value:
-    return where(x < 0, -f.floor(-x), f.floor(x))
-
-
-def _round(x: Value) -> Value:
-    """A tie goes to the even neighbour."""
-    below = f.floor(x)
-    return where((x - below > 0.5) | (equal(x - below, 0.5) & _is_odd(below)), below + 1, below)
-
-
-def _quotient(a: Value, b: Value) -> Value:
-    """A sigmoid or a softmax that is spelt out would overflow."""
-    match b:
-        case Value("add", (Value("exp", (z,)) as growth, Value("constant", _, 1))):
-            return f.sigmoid(z) if a is growth else a * f.sigmoid(-z)
-        case Value("sum", (Value("exp", (z,)) as growth,)) if a is growth:
-            return f.exp(f.log_softmax(z))
-    return a / b
-
-
-def _log(x: Value) -> Value:
-    """Where `x` is made of exponentials, it may overflow or vanish though its logarithm does not."""
-    match x:
-        case Value("exp", (z,)):
-            return z
-        case Value("add", (Value("exp", (z,)), Value("constant", _, 1))):
-            return f.softplus(z)
-        case Value("sum", (Value("exp", (z,)),)):
-            return f.logsumexp(z)
-        case Value("with_slope", (_, z, _)) if x is f.sigmoid(z):
-            return -f.softplus(-z)
-        case Value("sub", (Value("constant", _, 1), Value("with_slope", (_, z, _)) as p)) if p is f.sigmoid(z):
-            return -f.softplus(z)
-    return f.log(x)
-
-
 def _div(a: Value, b: Value, *, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
-        return _quotient(a, b)
-    return f.floor(node("div", a, b)) if rounding_mode == "floor" else _trunc(node("div", a, b))
+        return a / b
+    return f.floor(node("div", a, b)) if rounding_mode == "floor" else truncated(node("div", a, b))
 
 
 def _has_sign(x: Value) -> Value:
@@ -199,7 +159,7 @@ def _widened(x: Value, *, width: int) -> Value:
     """A value that was broadcast along the classes, for an operation that goes along them."""
     if Extent.CLASSES in x.extent:
         return x
-    return full(x) if width == current_facts().classes else f.concat([x] * width)
+    return full(x) if width == traced_classes() else f.concat([x] * width)
 
 
 ELEMENTWISE: dict[str, Meaning] = {
@@ -209,14 +169,14 @@ ELEMENTWISE: dict[str, Meaning] = {
     "div": _div,
     "neg": lambda x: -x,
     "abs": lambda x: abs(x),
-    "reciprocal": lambda x: _quotient(as_value(1.0), x),
+    "reciprocal": lambda x: 1 / x,
     "pow": _power,
     "sqrt": f.sqrt,
     "rsqrt": f.rsqrt,
     "exp": f.exp,
     "expm1": f.expm1,
-    "log": _log,
-    "log1p": lambda x: f.softplus(x.args[0]) if x.op == "exp" else f.log1p(x),
+    "log": f.log,
+    "log1p": f.log1p,
     "log2": lambda x: f.log(x) * (1 / math.log(2)),
     "log10": lambda x: f.log(x) * (1 / math.log(10)),
     "xlogy": lambda x, y: f.nan_where(y, f.weighted(x, f.log(y))),
@@ -246,8 +206,8 @@ STEPWISE: dict[str, Meaning] = {
     "detach": detach,
     "floor": f.floor,
     "ceil": lambda x: -f.floor(-x),
-    "trunc": _trunc,
-    "round": _round,
+    "trunc": truncated,
+    "round": rounded,
     "sign": lambda x: where(x > 0, 1.0, where(x < 0, -1.0, 0.0)),
     "lt": lambda a, b: _number(a < b),
     "le": lambda a, b: _number(a <= b),

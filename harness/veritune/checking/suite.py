@@ -28,8 +28,9 @@ from veritune.checking.samples import LOGIT_KINDS, Draw
 from veritune.checking.survey import Survey, survey_of_draws, survey_of_inputs
 from veritune.checking.tolerance import Tolerance
 from veritune.errors import InputError
-from veritune.lang.graph import Value, listing
+from veritune.lang.graph import Value
 from veritune.lang.operations import Extent
+from veritune.lang.text import listing
 from veritune.support.files import digest, writing
 from veritune.workers.job import SCRATCH_VARIABLE, shared_scratch
 from veritune.workloads.workload import Workload

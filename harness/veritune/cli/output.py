@@ -12,7 +12,7 @@ from rich.text import Text
 
 from veritune.lang import formula
 from veritune.lang.formula import is_written
-from veritune.lang.graph import listing
+from veritune.lang.text import listing
 from veritune.search.space import Config, shortened
 from veritune.targets.base import Built
 from veritune.targets.graphs import graph_of

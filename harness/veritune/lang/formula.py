@@ -7,6 +7,7 @@ from functools import lru_cache
 from veritune.errors import InputError
 from veritune.lang import text
 from veritune.lang.graph import Value, node, rewrite, topological_order
+from veritune.lang.idioms import with_exact_quotients
 from veritune.lang.program import Program
 
 FORMULA, WRITTEN = "formula", "written"  # the knob, and its value for the program as it stands
@@ -21,11 +22,10 @@ def formula_of(form: Program, classes: int) -> str:
 
 
 def body(form: Program, classes: int, prefix: str = "") -> list[str]:
-    """The statements of a program that traces to `form`."""
+    """Write the statements of a program that traces to `form`."""
     roots = rewrite(list(form.outputs.values()), lambda value: value.args[1] if _is_ignoring(value) else None)
-    if not any(
-        value.op in ("gradient", "whole_gradient") for value in topological_order(roots)
-    ):  # it only stops a derivative
+    has_gradients = any(value.op in ("gradient", "whole_gradient") for value in topological_order(roots))
+    if not has_gradients:  # `frozen` only stops a derivative
         roots = rewrite(roots, lambda value: value.args[0] if value.op == "frozen" else None)
     return text.statements(roots, _arguments(form), classes, prefix)
 
@@ -41,6 +41,7 @@ def with_formula(written: Program, formula: str) -> Program:
         raise InputError(f'the formula is neither "{WRITTEN}" nor a program for this op: {error}') from None
     if len(results) != len(written.outputs):
         raise InputError(f"the formula returns {len(results)} values for the outputs {', '.join(written.outputs)}")
+    results = with_exact_quotients(results)
     outputs = {name: _like(own, new) for (name, own), new in zip(written.outputs.items(), results, strict=True)}
     if not have_same_axes(written.outputs, outputs):
         raise InputError("the formula's results do not have the shapes of the op's outputs")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from veritune.errors import InputError
 from veritune.lang.graph import CLASS_NUMBERS, Operand, Value, as_value, leaf, node, topological_order
 from veritune.lang.operations import Extent
-from veritune.lang.tracing import current_facts
+from veritune.lang.tracing import traced_classes
 
 
 def exp(x: Operand) -> Value:
@@ -76,7 +76,7 @@ def class_count(x: Value) -> int:
     """The length of a row of `x`. It is a plain number, so `if` works on it."""
     if not isinstance(x, Value) or Extent.CLASSES not in x.extent:
         raise InputError("class_count needs a value of shape (rows, classes) or (classes,)")
-    return x.width or current_facts().classes
+    return x.width or traced_classes()
 
 
 def class_index(x: Value) -> Value:
@@ -131,6 +131,12 @@ def with_slope(value: Value, x: Value, slope: Operand) -> Value:
     return node("with_slope", value, x, slope)
 
 
+def detach(x: Operand) -> Value:
+    """`x`, with no gradient."""
+    x = as_value(x)
+    return x if x.op in ("constant", "frozen") else node("frozen", x)
+
+
 def gradient(result: Value, x: Value, upstream: Operand = 1.0) -> Value:
     """The derivative of `sum(upstream * result)` with respect to the argument `x`, by the target's autodiff."""
     if x.op != "input":
@@ -139,7 +145,7 @@ def gradient(result: Value, x: Value, upstream: Operand = 1.0) -> Value:
     if upstream.extent and (upstream.extent, upstream.width) != (result.extent, result.width):
         raise InputError("the upstream gradient must have the shape of the result, or be one number")
     if result.width is not None:
-        return gradient(row_sum(result * node("frozen", upstream)), x)
+        return gradient(row_sum(result * detach(upstream)), x)
     if Extent.ROWS not in result.extent or any(
         value.op in ("column_sum", "total") for value in topological_order([result])
     ):

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numbers
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from veritune.errors import InputError
 from veritune.lang.operations import CONDITION, NUMBER, OPERATIONS, Extent, Type
-from veritune.lang.tracing import Origin, current_facts, inherited_origin, made_from, traced_origin
+from veritune.lang.tracing import Origin, current_origin, made_from, traced_classes
 
 _SAFE_DIVISOR = 1e37  # float32 holds its reciprocal
 
@@ -30,6 +30,10 @@ class Value:
     origin: Origin | None = None  # the line of the user's program that it came from
     width: int | None = None  # the classes in a part of a row; None for a whole row, and for what has no classes
     __array_ufunc__ = None  # makes NumPy's functions refuse a traced value, and its scalars defer to it
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Unpickle as the one node that stands for this computation. Pickle a deep graph in topological order."""
+        return _intern, (self.op, self.args, self.detail, self.extent, self.type, self.width)
 
     def __add__(self, other: Operand) -> Value:
         return node("add", self, other)
@@ -109,7 +113,7 @@ class Value:
         has_all_rows = len(rows) == 1 and (rows[0] is Ellipsis or rows[0] == slice(None))
         if not has_all_rows and (rows or Extent.ROWS in self.extent):
             raise InputError("an index chooses classes, of all rows: x[:, k] or x[:, a:b]")
-        width = self.width or current_facts().classes
+        width = self.width or traced_classes()
         try:
             classes = range(width)[chosen]
         except IndexError:
@@ -143,6 +147,8 @@ class Value:
         """The same operation on other arguments."""
         if tuple(args) == self.args:
             return self
+        if self.op in ("part", "concat"):  # only a program that is being traced knows how wide a row is
+            return _intern(self.op, tuple(args), self.detail, self.extent, width=self.width)
         make = node if self.op in OPERATIONS else instruction
         return make(self.op, *args, detail=self.detail)
 
@@ -224,7 +230,7 @@ def _joint_extent(args: Sequence[Value]) -> Extent:
 
 def _width(op: str, args: Sequence[Value], detail: float | str | None) -> int | None:
     if op in ("part", "concat"):
-        classes = current_facts().classes
+        classes = traced_classes()
         counts = [arg.width or classes if Extent.CLASSES in arg.extent else 1 for arg in args]
         width = sum(counts) if op == "concat" else len(str(detail).split())
         return None if width == classes else width
@@ -310,8 +316,10 @@ def _intern(
     with _interning:
         key = (op, *map(id, args), detail, extent, width)
         value = _interned.setdefault(key, Value(op, args, detail, extent, type, width=width))
-    # Another op's graph may share the node, so the program that is being traced has the last word.
-    value.origin = traced_origin() or value.origin or inherited_origin()
+    # Within a program, the first line to compute a value keeps it. Another program that shares the node takes it over.
+    old, new = value.origin, current_origin()
+    if old is None or (new and new.trace not in (0, old.trace)):
+        value.origin = new
     return value
 
 
@@ -323,7 +331,7 @@ def topological_order(
     stop: Callable[[Value], bool] = lambda _: False,
     operands: Callable[[Value], Sequence[Value]] = lambda value: value.args,
 ) -> list[Value]:
-    """Return everything that `roots` need, operands first. The walk does not go below a node that `stop` names."""
+    """Return everything that `roots` need, operands first. It does not go below a node that `stop` names."""
     seen: dict[Value, None] = {}
     waiting = [(root, False) for root in reversed(list(roots))]
     while waiting:
@@ -339,38 +347,23 @@ def topological_order(
 
 
 def rewrite(
-    roots: Sequence[Value], rule: Callable[[Value], Value | None], stop: Callable[[Value], bool] = lambda _: False
+    roots: Sequence[Value],
+    rule: Callable[[Value], Value | None],
+    stop: Callable[[Value], bool] = lambda _: False,
+    only: Container[Value] | None = None,
 ) -> list[Value]:
     """Rebuild the graph from its leaves up. `rule` is given each rebuilt node, and may return another for it.
 
-    A node that `stop` names is given as it is.
+    A node that `stop` names is given as it is. With `only`, the rule is given just the nodes that come from those.
     """
     new: dict[Value, Value] = {}
     for value in topological_order(roots, stop):
         with made_from(value.origin):
             rebuilt = value if stop(value) else value.with_args([new[arg] for arg in value.args])
-            replacement = rule(rebuilt)
+            replacement = rule(rebuilt) if only is None or value in only else None
         new[value] = rebuilt if replacement is None else replacement
     return [new[root] for root in roots]
 
 
 def substitute(root: Value, replacements: Mapping[Value, Value]) -> Value:
-    new = dict(replacements)
-    for value in topological_order([root], stop=lambda value: value in replacements):
-        if value not in new:
-            with made_from(value.origin):
-                new[value] = value.with_args([new[arg] for arg in value.args])
-    return new[root]
-
-
-def listing(outputs: dict[str, Value]) -> str:
-    """Print a graph, one node to a line."""
-    axes = {Extent.FULL: "[rows, classes]", Extent.ROWS: "[rows]", Extent.CLASSES: "[classes]", Extent.SCALAR: ""}
-    names: dict[Value, str] = {}
-    lines: list[str] = []
-    for value in topological_order(outputs.values()):
-        names[value] = f"t{len(lines)}" if value.args else str(value.detail)
-        if value.args:
-            operands = [names[arg] for arg in value.args] + ([] if value.detail is None else [str(value.detail)])
-            lines.append(f"{names[value]}{axes[value.extent]} = {value.op}({', '.join(operands)})")
-    return "\n".join([*lines, *(f"{name} = {names[value]}" for name, value in outputs.items())])
+    return rewrite([root], replacements.get, stop=replacements.__contains__, only=replacements)[0]

@@ -10,7 +10,8 @@ from veritune.lang.rules.rule import Machine, RuleContext
 def legalise(program: Program, machine: Machine) -> dict[str, Value]:
     """Apply, in their order, the rules whose conditions the machine meets."""
     roots = list(program.outputs.values())
-    if not machine.has("gradient"):
+    # AKG can stop the derivative of a tensor, but not of just one of its uses, as `detach` does.
+    if not machine.has("gradient") or any(value.op == "frozen" for value in topological_order(roots)):
         roots = resolve_gradients(roots)
     context = RuleContext(program, machine, roots)
     for rule in RULES:

@@ -156,6 +156,7 @@ OPERATIONS = {
     "gradient": Operation(_no_meaning, takes=_THREE),
     "whole_gradient": Operation(_no_meaning, takes=_THREE),  # through a sum over the rows
     "with_slope": Operation(lambda y, x, slope: y, lambda f, d, y, value, x, slope: (None, d * slope, None), _THREE),
+    "frozen": Operation(lambda x: x),  # `detach`: it has no derivative
     # The search over formulas reasons with these, and writes each out before any lowering sees it.
     "sigmoid": Operation(lambda x: np.exp(-np.logaddexp(0, -x)), lambda f, d, y, x: (d * (y * f("sigmoid", -x)),)),
     "softplus": Operation(lambda x: np.logaddexp(0, x), lambda f, d, y, x: (d * f("sigmoid", x),)),
@@ -169,7 +170,6 @@ OPERATIONS = {
         needs_whole_rows=True,
     ),
     # Only rules make the rest, for the lowerings that have them.
-    "frozen": Operation(lambda x: x),  # it has no derivative
     "spread": Operation(lambda x: x, lambda f, d, y, x: (d,), extent=Extent.FULL),
     "below": Operation(np.subtract, takes=_TWO),  # a difference that is known not to be positive
     "decay": Operation(np.multiply, takes=_TWO),  # a product that is known to lie in [0, 1]

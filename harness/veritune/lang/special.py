@@ -1,10 +1,10 @@
-"""tanh and erf, built from the operations that every target has. benchmarks/language/errors.py measures their error."""
+"""tanh, erf and rounding, built from what every target has. benchmarks/language/errors.py measures their error."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from veritune.lang.functions import exp, maximum, minimum, where, with_slope
+from veritune.lang.functions import equal, exp, floor, maximum, minimum, where, with_slope
 from veritune.lang.graph import Operand, Value, as_value
 
 # All coefficients are minimax fits of the relative error, in powers of x * x, highest first.
@@ -64,6 +64,20 @@ def erf_by_ratio(x: Operand, for_float32: bool) -> Value:
 
 def _with_slope_if_traced(value: Value, x: Operand, slope: Value) -> Value:
     return with_slope(value, x, slope) if isinstance(x, Value) else value
+
+
+def truncated(x: Value) -> Value:
+    """Round toward zero."""
+    if x.op == "floor" or (x.op == "constant" and x.number.is_integer()):
+        return x
+    return where(x < 0, -floor(-x), floor(x))
+
+
+def rounded(x: Value) -> Value:
+    """Round to the nearest whole number, and a half to the even one."""
+    below = floor(x)
+    rest, parity = x - below, below - floor(below * 0.5) * 2
+    return below + where(equal(rest, 0.5), parity, where(rest > 0.5, 1.0, 0.0))
 
 
 def clamp(x: Value, limit: float) -> Value:

@@ -1,6 +1,7 @@
-"""A graph as the text of a program, and back. A record stores a formula so. The text is parsed, and never run."""
+"""Write a graph as the text of a program, and read it back. Records store formulas so. The text is never run."""
 
 import ast
+import keyword
 import linecache
 import operator
 from collections import Counter
@@ -27,7 +28,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_RENAMED = {"sum": "row_sum", "max": "row_max"}
+_RENAMED = {"sum": "row_sum", "max": "row_max", "frozen": "detach"}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs} | {
     name: function
     for name, function in vars(functions).items()
@@ -36,8 +37,21 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs} | {
 _LONGEST_INLINE = 60
 
 
-def statements(roots: Sequence[Value], arguments: Mapping[Value, str], classes: int, prefix: str = "") -> list[str]:
-    """The body of a function that returns `roots`. `prefix` goes before the names of the language's functions."""
+def listing(outputs: Mapping[str, Value]) -> str:
+    """Write any graph, for people to read and for keys. Operations that the language lacks appear as calls."""
+    roots = list(outputs.values())
+    inputs = {value: str(value.detail) for value in topological_order(roots) if value.op == "input"}
+    named = {value: name for value, name in inputs.items() if name.isidentifier() and not keyword.iskeyword(name)}
+    return "\n".join(statements(roots, named, None)) + f"  # {', '.join(outputs)}"
+
+
+def statements(
+    roots: Sequence[Value], arguments: Mapping[Value, str], classes: int | None, prefix: str = ""
+) -> list[str]:
+    """Write the body of a function that returns `roots`. `prefix` goes before the names of the language's functions.
+
+    Given the number of `classes`, it writes only what `parse` reads, and raises `InputError` for any other operation.
+    """
     values = topological_order(roots, stop=lambda value: value in arguments)
     uses = Counter([*roots, *(arg for value in values if value not in arguments for arg in value.args)])
     stem = "t"
@@ -55,7 +69,7 @@ def statements(roots: Sequence[Value], arguments: Mapping[Value, str], classes: 
     return [*lines, f"return {', '.join(_plain(texts[root]) for root in roots)}"]
 
 
-def _expression(value: Value, args: list[str], classes: int, prefix: str) -> str:
+def _expression(value: Value, args: list[str], classes: int | None, prefix: str) -> str:
     if value.op == "constant":
         return f"({value.number!r})".replace("inf", "1e999")
     if value.op in _SIGNS:
@@ -66,10 +80,13 @@ def _expression(value: Value, args: list[str], classes: int, prefix: str) -> str
         return f"({args[0]} ** {value.number!r})"
     if value.op == "pick":
         return f"{args[0]}[:, {int(value.number)}]"
+    name = _RENAMED.get(value.op, value.op)
+    if classes is None:
+        details = [] if value.detail is None else [repr(value.detail)]
+        return f"{name}({', '.join(args + details)})"
     if value.op == "placed":
         columns = dict(zip(places(value), args, strict=True))
         return f"{prefix}concat([{', '.join(columns.get(at, '0') for at in range(classes))}])"
-    name = _RENAMED.get(value.op, value.op)
     if name not in _FUNCTIONS or value.detail is not None:
         raise InputError(f"a formula cannot hold {value.op}")
     return f"{'' if name == 'abs' else prefix}{name}({', '.join(args)})"
@@ -116,7 +133,7 @@ def _value(tree: ast.expr, names: Mapping[str, Value]) -> Any:
             return _OPERATORS[type(sign)](_value(a, names), _value(b, names))
         case ast.Subscript(x, ast.Tuple([ast.Slice(None, None, None), ast.Constant(int(at))])):
             return node("pick", _value(x, names), detail=float(at))
-        case ast.Call(ast.Name("concat"), [ast.List(entries)], []):
+        case ast.Call(ast.Name("concat"), [ast.List([_, *_] as entries)], []):
             row = [as_value(_value(entry, names)) for entry in entries]
             filled = [at for at, column in enumerate(row) if not column.is_constant(0)] or [0]
             return node("placed", *(row[at] for at in filled), detail=" ".join(map(str, filled)))

@@ -5,8 +5,7 @@ from collections.abc import Callable
 
 from veritune.lang import functions as f
 from veritune.lang import special
-from veritune.lang.graph import Operand, Value, as_value, topological_order
-from veritune.lang.tracing import Facts, inherited_origin, tracing
+from veritune.lang.graph import Operand, Value, as_value
 
 
 def select(truth: Value, chosen: Operand, otherwise: Operand) -> Value:
@@ -33,33 +32,12 @@ def _power(base: Value, exponent: Value) -> Value:
     return f.where(base < 0, f.where(is_odd, -size, size), size)
 
 
-def _erf(x: Value) -> Value:
-    with tracing(Facts(classes=0, has_float32_results=True)):
-        result = special.erf(x)
-    for value in set(topological_order([result])) - set(topological_order([x])):
-        value.origin = inherited_origin()  # and not this file
-    return result
-
-
-def truncated(x: Value) -> Value:
-    if x.op == "floor" or (x.op == "constant" and x.number.is_integer()):
-        return x
-    return f.where(x < 0, -f.floor(-x), f.floor(x))
-
-
-def _rounded(x: Value) -> Value:
-    """To the nearest whole number, and a half to the even one."""
-    below = f.floor(x)
-    rest = x - below
-    return below + f.where(f.equal(rest, 0.5), _floor_mod(below, as_value(2.0)), f.where(rest > 0.5, 1.0, 0.0))
-
-
 def _floor_mod(a: Value, b: Value) -> Value:
     return a - f.floor(a / b) * b
 
 
 def _truncated_mod(a: Value, b: Value) -> Value:
-    return a - truncated(a / b) * b
+    return a - special.truncated(a / b) * b
 
 
 # By the name of AKG's node.
@@ -74,8 +52,14 @@ OPERATORS: dict[str, Callable[[Value, Value], Value]] = {
 
 INTRINSICS: dict[str, Callable[..., Value]] = {
     **{"exp": f.exp, "expm1": f.expm1, "log": f.log, "sqrt": f.sqrt, "rsqrt": f.rsqrt, "pow": _power, "fabs": abs},
-    **{"tanh": special.tanh, "erf": _erf, "sigmoid": f.sigmoid, "sin": f.sin, "cos": f.cos, "atan": f.atan},
-    **{"floor": f.floor, "ceil": lambda x: -f.floor(-x), "trunc": truncated, "round": _rounded, "fmod": _truncated_mod},
+    **{"tanh": special.tanh, "erf": special.erf, "sigmoid": f.sigmoid, "sin": f.sin, "cos": f.cos, "atan": f.atan},
+    **{
+        "floor": f.floor,
+        "ceil": lambda x: -f.floor(-x),
+        "trunc": special.truncated,
+        "round": special.rounded,
+        "fmod": _truncated_mod,
+    },
     "sinh": lambda x: (f.expm1(x) - f.expm1(-x)) * 0.5,
     "cosh": lambda x: (f.exp(x) + f.exp(-x)) * 0.5,
     "rec": lambda x: 1 / x,

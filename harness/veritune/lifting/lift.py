@@ -12,9 +12,11 @@ from typing import Any
 
 from veritune.errors import InputError
 from veritune.lang.autodiff import repeated, resolve_gradients
+from veritune.lang.functions import row_sum, weighted
 from veritune.lang.graph import Value, leaf, node, rewrite, topological_order
+from veritune.lang.idioms import recognised
 from veritune.lang.operations import Extent
-from veritune.lifting import idioms, limits
+from veritune.lifting import limits
 from veritune.lifting.positions import Grid
 from veritune.lifting.reader import Reader, Unliftable, shape_of
 from veritune.lifting.watch import Watch
@@ -26,7 +28,7 @@ from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
 from veritune.workloads import registry
 from veritune.workloads.akg_op import AkgOp
-from veritune.workloads.lifted import Header, Lifted, as_steps
+from veritune.workloads.lifted import Header, Lifted
 from veritune.workloads.op import BaseOp, Signature, Source, Tensor
 from veritune.workloads.workload import Workload
 
@@ -84,9 +86,12 @@ def read(workload: Workload) -> Lifted:
     results = _without_strays(results, inputs)
     class_ids = op.labels if workload.labels == "index" else reader.class_ids
     limits.require(Signature(inputs, outputs), results, class_ids)
-    results = idioms.recognised(results, _labels(workload, class_ids, results), workload.classes)
+    results = recognised(results)
+    if (labels := _labels(workload, class_ids, results)) is not None:
+        results = rewrite(results, lambda value: _as_weighted(value, labels))
+    origins = tuple((value, value.origin) for value in topological_order(results))
     header = _header(op, workload, built)
-    return Lifted(workload.shape, Signature(inputs, outputs), as_steps(results), class_ids, header)
+    return Lifted(workload.shape, Signature(inputs, outputs), class_ids, header, origins, tuple(results))
 
 
 def _without_strays(results: list[Value], inputs: tuple[Tensor, ...]) -> list[Value]:
@@ -119,6 +124,18 @@ def _labels(workload: Workload, class_ids: str | None, results: list[Value]) -> 
     if any(ids in value.args and value.op != "one_hot" for value in topological_order(results)):
         raise Unliftable(f"the class ids {class_ids} are computed with: they may index a row, or be compared with ==")
     return node("one_hot", ids, detail=float(workload.classes))
+
+
+def _as_weighted(value: Value, labels: Value) -> Value | None:
+    """Turn a product with the labels into `weighted`, which the rules that save most work match on."""
+    if value.op == "sum" and value.args[0].op == "neg":
+        return -row_sum(value.args[0].args[0])
+    for factor, other in (value.args, value.args[::-1]) if value.op == "mul" else ():
+        if factor is labels:
+            return weighted(labels, other)
+        if factor.op == "weighted" and factor.args[0] is labels:
+            return weighted(labels, factor.args[1] * other)
+    return None
 
 
 def _header(op: AkgOp, workload: Workload, built: compiler.Graph) -> Header:

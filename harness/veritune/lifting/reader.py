@@ -14,6 +14,7 @@ from veritune.lang import functions as f
 from veritune.lang.autodiff import repeated
 from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, leaf, node
 from veritune.lang.operations import Extent
+from veritune.lang.special import truncated
 from veritune.lang.tracing import made_from
 from veritune.lifting import arithmetic, positions
 from veritune.lifting.positions import Grid, Index, Position, extent_of
@@ -183,7 +184,7 @@ class Reader:
             value = self._expression(expr.value, scope)
             if expr.dtype == "bool":
                 return arithmetic.select(value, 1.0, 0.0)
-            return arithmetic.truncated(value) if _is_float(expr.value) and not _is_float(expr) else value
+            return truncated(value) if _is_float(expr.value) and not _is_float(expr) else value
         if kind == "Not":
             return arithmetic.select(self._expression(expr.a, scope), 0.0, 1.0)
         if kind == "Select":
@@ -201,7 +202,7 @@ class Reader:
             if labels is not None:
                 return labels if kind == "EQ" else 1 - labels
         value = arithmetic.OPERATORS[kind](a, b)
-        return arithmetic.truncated(value) if kind == "Div" and not _is_float(expr) else value
+        return truncated(value) if kind == "Div" and not _is_float(expr) else value
 
     def _choice(self, condition: Any, chosen: Any, otherwise: Any, scope: _Scope) -> Value:
         truth = self._expression(condition, scope)

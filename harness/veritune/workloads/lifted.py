@@ -1,6 +1,5 @@
 """An AKG function that has been lifted into a graph. From here on it is an op like any other."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -8,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from veritune.errors import InputError
-from veritune.lang.graph import Value, leaf, node, topological_order
+from veritune.lang.graph import Value
 from veritune.lang.operations import Extent
 from veritune.lang.program import Program
 from veritune.lang.tracing import Origin
@@ -29,37 +28,17 @@ class Header:
 
 @dataclass(frozen=True)
 class Lifted:
-    """What a function was found to compute at one `shape`. It is plain data, so a worker needs no AKG to use it."""
+    """What a function was found to compute at one `shape`. It can be pickled, so a worker needs no AKG to use it.
+
+    `origins` has every node with the user's line, in topological order, which spares pickle a deep recursion.
+    """
 
     shape: tuple[int, ...]
     signature: Signature
-    steps: str
     class_ids: str | None
     header: Header
-
-
-def as_steps(results: Sequence[Value]) -> str:
-    numbers = {value: number for number, value in enumerate(topological_order(results))}
-    steps = [
-        [
-            value.op,
-            [numbers[arg] for arg in value.args],
-            value.detail,
-            value.extent.value,
-            value.origin and vars(value.origin),
-        ]
-        for value in numbers
-    ]
-    return json.dumps([steps, [numbers[result] for result in results]])
-
-
-def _from_steps(text: str) -> list[Value]:
-    (steps, results), values = json.loads(text), list[Value]()
-    for op, args, detail, extent, origin in steps:
-        value = node(op, *(values[arg] for arg in args), detail=detail) if args else leaf(op, detail, Extent(extent))
-        value.origin = origin and Origin(**origin)
-        values.append(value)
-    return [values[result] for result in results]
+    origins: tuple[tuple[Value, Origin | None], ...] = field(repr=False)
+    results: tuple[Value, ...] = field(repr=False)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -75,7 +54,7 @@ class LiftedOp(BaseOp):
         return self.declared
 
     def trace(self, workload: Parameters) -> Program:
-        return _trace(self, workload)
+        return _trace(self, workload).with_own_origins()
 
     def signature(self, workload: Parameters) -> Signature:
         own = self.lifted.signature
@@ -140,5 +119,7 @@ def lifted_op(function: BaseOp, lifted: Lifted) -> LiftedOp:
 
 @lru_cache(maxsize=256)
 def _trace(op: LiftedOp, workload: Parameters) -> Program:
+    for value, origin in op.lifted.origins:
+        value.origin = origin
     names = [tensor.name for tensor in op.lifted.signature.outputs]
-    return program_of(op, workload, dict(zip(names, _from_steps(op.lifted.steps), strict=True)), op.lifted.class_ids)
+    return program_of(op, workload, dict(zip(names, op.lifted.results, strict=True)), op.lifted.class_ids)

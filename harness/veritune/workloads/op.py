@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import enum
 import inspect
+import keyword
 import math
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,12 +21,14 @@ import numpy as np
 
 from veritune.errors import InputError
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.graph import Value, leaf, listing, node, rewrite, topological_order
+from veritune.lang.graph import Value, leaf, node, rewrite, topological_order
+from veritune.lang.idioms import recognised
 from veritune.lang.operations import NUMBER, Extent
 from veritune.lang.parts import without_parts
 from veritune.lang.passes import OVER_ROWS, couples_rows
 from veritune.lang.program import Program
-from veritune.lang.tracing import Facts, tracing
+from veritune.lang.text import listing
+from veritune.lang.tracing import tracing
 from veritune.support.files import digest
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.parameters import Parameters
@@ -140,8 +144,15 @@ class BaseOp(ABC):
 
     @property
     def identifier(self) -> str:
-        """The name, as generated code spells it."""
-        return self.name.replace(".", "_").replace("+", "_any_")
+        """The name in the characters that generated code can use. It may still need a prefix, as `symbol` has."""
+        name = self.name.replace(".", "_").replace("+", "_any_")
+        return re.sub(r"\W", lambda match: f"u{ord(match[0]):x}", name, flags=re.ASCII)
+
+    @property
+    def symbol(self) -> str:
+        """The name as a whole identifier of C and Python, for exports."""
+        name = self.identifier
+        return name if name.isidentifier() and not keyword.iskeyword(name) else f"op_{name}"
 
     @property
     def digest(self) -> str:
@@ -280,7 +291,7 @@ class Op(BaseOp):
         return [chosen] * len(self.outputs) if chosen is None or isinstance(chosen, str) else chosen
 
     def trace(self, workload: Parameters) -> Program:
-        return _trace(self, workload)
+        return _trace(self, workload).with_own_origins()
 
     def signature(self, workload: Parameters) -> Signature:
         return _signature(self, workload)
@@ -307,14 +318,13 @@ def _trace(op: Op, workload: Parameters) -> Program:
     class_ids = op.labels if workload.labels == "index" else None
     if class_ids:
         values[class_ids] = node("one_hot", leaf("input", class_ids, Extent.ROWS), detail=float(workload.classes))
-    result_dtypes = op.output_dtypes if op.output_dtype else [workload.dtype, workload.row_dtype]
-    with blaming(op.path, f"the program of {op.name}"), tracing(Facts(workload.classes, "float32" in result_dtypes)):
+    with blaming(op.path, f"the program of {op.name}"), tracing(workload.classes):
         results = as_tuple(op.program(*values.values(), **workload.op_attributes))
         if len(results) != len(op.outputs):
             raise InputError(f"it returns {len(results)} values for the outputs {', '.join(op.outputs)}")
         for result in results:
             _require_result(result, workload.classes)
-    outputs = dict(zip(op.outputs, without_parts(results, workload.classes), strict=True))
+    outputs = dict(zip(op.outputs, without_parts(recognised(results), workload.classes), strict=True))
     return program_of(op, workload, outputs, class_ids)
 
 

@@ -265,3 +265,10 @@ def test_a_second_build_of_the_same_code_comes_from_the_cache_without_tvm(cpu, m
     [entry] = (tmp_path / "cache/cpu-builds").glob("*.pickle")
     entry.write_bytes(b"damaged")
     assert Workers().run(again) == built
+
+
+@pytest.mark.parametrize(("file", "name", "symbol"), [("2d", "op", "op_2d_op"), ("my-op", "损失", "my_op_u635fu5931")])
+def test_an_op_whose_name_is_no_identifier_is_exported(file, name, symbol):
+    op = write(f"{file}.py", COLUMN_SUM.replace("total", name))
+    assert f"out/{symbol}.h" in cli_json("export", op, "--target", "cpu", "--shape", "9,6", "--out", "out")["files"]
+    assert runpy.run_path("out/example.py")["run"](np.ones((4, 6))).tolist() == [8] * 6

@@ -1,7 +1,6 @@
 """Write the files of a MindSpore export. docs/mindspore.md lists them."""
 
 import io
-import keyword
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ _HERE = Path(__file__).parent
 
 def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> Files:
     workload = forward.suite.workload
-    name = _python_name(workload.op.identifier)
+    name = workload.op.symbol
     inputs = workload.signature.inputs
     context = {
         "name": name,
@@ -55,7 +54,7 @@ def _for_cpu(name: str, results: dict[str, VerifyResult], context: dict[str, Any
         exported = result.target.export(workload, result.config, result.outcome.built)
         kernels[f"{name}_{direction}.so"] = next(data for file, data in exported.items() if file.endswith(".so"))
         directions[direction] = {
-            "function": f"{workload.op.identifier}_run",
+            "function": f"{workload.op.symbol}_run",
             "tensors": [_described(workload, tensor) for tensor in workload.signature.tensors],
             "input_count": len(workload.signature.inputs),
         }
@@ -113,10 +112,6 @@ def _described(workload: Workload, tensor: Tensor) -> dict[str, Any]:
         "has_classes": Extent.CLASSES in extent,
         "lowest_id": (-1 if workload.op.arguments[tensor.name].sliced else 0) if are_ids else None,
     }
-
-
-def _python_name(name: str) -> str:
-    return name if name.isidentifier() and not keyword.iskeyword(name) else f"op_{name}"
 
 
 def _render(template: str, context: dict[str, Any]) -> str:

@@ -24,8 +24,7 @@ _AXES = {Extent.FULL: ("rows", "classes"), Extent.ROWS: ("rows",), Extent.CLASSE
 
 def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> Files:
     workload, target = forward.suite.workload, forward.target
-    name = workload.op.identifier
-    name = name if name.isidentifier() and not keyword.iskeyword(name) else f"op_{name}"
+    name = workload.op.symbol
     written: Files = {}
     passes = {}
     for direction, result in (("forward", forward), ("backward", backward)):
@@ -60,7 +59,7 @@ def _for_cpu(stem: str, result: VerifyResult) -> tuple[Files, dict[str, Any]]:
     assert result.outcome.built is not None
     exported = result.target.export(workload, result.config, result.outcome.built)
     library = next(data for file, data in exported.items() if file.endswith(".so"))
-    return {f"lib{stem}.so": library}, {"file": f"lib{stem}.so", "function": f"{workload.op.identifier}_run"}
+    return {f"lib{stem}.so": library}, {"file": f"lib{stem}.so", "function": f"{workload.op.symbol}_run"}
 
 
 def _for_ascend(stem: str, result: VerifyResult) -> tuple[Files, dict[str, Any]]:

@@ -6,9 +6,9 @@ from pathlib import Path
 import tvm
 from tvm import tirx
 
-from veritune.lang.graph import listing
 from veritune.lang.passes import Pass, passes
 from veritune.lang.program import Program
+from veritune.lang.text import listing
 from veritune.search.space import Config
 from veritune.support import native
 from veritune.support.files import digest

@@ -23,7 +23,7 @@ _AXES = {
 
 
 def files(workload: Workload, config: Config, built: Built, device: str) -> dict[str, str | bytes]:
-    name = workload.op.identifier
+    name = workload.op.symbol
     signature = workload.signature
     numbers, row_bytes = plan_fields(workload, config, built)
     arrays = [

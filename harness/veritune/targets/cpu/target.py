@@ -11,9 +11,9 @@ from typing import Self
 
 from veritune.errors import InputError, ToolchainError
 from veritune.lang.class_passes import class_passes
-from veritune.lang.graph import listing
 from veritune.lang.passes import passes
 from veritune.lang.rules.rule import Pricing
+from veritune.lang.text import listing
 from veritune.search import space_file
 from veritune.search.space import Config, Space
 from veritune.support import native, parsing
