@@ -14,7 +14,7 @@ from veritune.cli import flags
 from veritune.cli.output import complain, console, print_json, print_table
 from veritune.cli.progress import LiveProgress
 from veritune.errors import InputError, ToolchainError
-from veritune.nightly import reports, shape_list
+from veritune.nightly import page, reports, shape_list
 from veritune.nightly.case import Case, select, validate
 from veritune.nightly.history import CaseResult, History, exit_status
 from veritune.nightly.runner import Nightly, Options
@@ -84,7 +84,7 @@ def report(results: str | None, out: str | None, as_json: bool) -> None:
         raise InputError(f"there is no results folder {folder.folder}")
     path = Path(out) if out else folder.folder / "reports" / "report.html"
     history = History(folder, complain)
-    write_atomically(path, reports.html(history.latest_run(), folder, history))
+    write_atomically(path, page.html(history.latest_run(), folder, history))
     console(as_json).print(f"Wrote {path}", soft_wrap=True)
     if as_json:
         print_json({"path": str(path)})

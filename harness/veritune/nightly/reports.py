@@ -1,6 +1,5 @@
-"""Write a run's verdict as JSON, JUnit XML, Markdown and HTML."""
+"""Write a run's verdict as JSON, JUnit XML and Markdown, beside the HTML page."""
 
-import itertools
 import json
 import re
 from collections import Counter
@@ -9,15 +8,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-import jinja2
-
 from veritune.nightly.history import CaseResult, History, exit_status
-from veritune.store.rejects import latest_logs, read_rejects
+from veritune.nightly.page import html
 from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.support.files import write_atomically
-
-_CHART = (150, 36)  # the size of the small charts, in pixels
 
 
 def as_json(cases: Sequence[CaseResult], seed: int) -> dict[str, Any]:
@@ -77,50 +72,6 @@ def markdown(cases: Sequence[CaseResult], seed: int) -> str:
         cells = [_plain(case.name), case.target, case.status.replace("_", " "), time, formatting.change(case.change)]
         lines.append(f"| {' | '.join([*cells, formatting.ratio(case.speed_up), _plain('; '.join(case.notes))])} |")
     return "\n".join(lines) + "\n"
-
-
-def html(cases: Sequence[CaseResult], results: Results, history: History) -> str:
-    """One page with no script and no outside file. `cases` may be empty: a folder that has only been tuned."""
-    past = history.recent(cases)
-    problems = list(history.problems)
-    searches = [
-        (header, read_rejects(path, results, problems.append)) for path, header in latest_logs(results, problems.append)
-    ]
-    records = [record for _, record in results.records(problems.append)]
-    rejects: Counter[tuple[str, str]] = Counter()
-    for record in records:
-        rejects.update(
-            {(record.target, cause): count for cause, count in (record.search.rejects if record.search else {}).items()}
-        )
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    templates.globals |= {"formatting": formatting, "polyline": _polyline, "skyline": _skyline}
-    return templates.get_template("report.html.j2").render(
-        cases=cases,
-        tally=formatting.counts(Counter(case.status for case in cases)),
-        past=past,
-        searches=[(header, found) for header, found in searches if found],
-        records=records,
-        rejects=rejects.most_common(),
-        problems=problems,
-        chart=_CHART,
-    )
-
-
-def _polyline(points: Sequence[tuple[float, float]], last_x: float, steps: bool = False) -> str:
-    """Scale points into a small chart whose vertical axis starts at 0, so that noise looks small."""
-    if steps:
-        ends = [x for x, _ in points[1:]] + [last_x]
-        points = [corner for (x, y), end in zip(points, ends, strict=True) for corner in ((x, y), (end, y))]
-    (width, height), top = _CHART, max(y for _, y in points) or 1
-    scaled = [(2 + (x - 1) / max(last_x - 1, 1) * (width - 4), height - 2 - y / top * (height - 6)) for x, y in points]
-    return " ".join(f"{x:.1f},{y:.1f}" for x, y in [*scaled, scaled[-1]])
-
-
-def _skyline(digits: str) -> str:
-    """An outline as high as each digit, and two pixels wide for each."""
-    steps = [f"V-{digit}h{2 * len(list(run))}" for digit, run in itertools.groupby(digits)]
-    return f"M0 0{''.join(steps)}V0Z"
 
 
 def _junit_kind(case: CaseResult) -> str | None:
