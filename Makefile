@@ -29,7 +29,7 @@ test test-slow: $(VENV)/.installed-test
 
 # MindSpore needs NumPy 1, so it has an environment of its own, which also shows that an export needs no Veritune.
 test-mindspore: $(VENV)/.installed $(VENV)-mindspore/.installed
-	$(VENV)-mindspore/bin/python tests/kernels/in_mindspore.py $(BIN)/veritune
+	$(VENV)-mindspore/bin/python tests/exports/in_mindspore.py $(BIN)/veritune
 
 $(VENV)-mindspore/.installed:
 	$(PYTHON) -m venv $(@D)

@@ -11,7 +11,8 @@ from support import ROOT
 PACKAGE = ROOT / "harness" / "veritune"
 LAYERS = [
     *("errors", "reference", "support", "lang", "workloads", "aten", "search", "workers", "checking", "forms"),
-    *("targets", "lifting", "measure", "store", "tuning", "kernels", "api", "torch", "nightly", "cli", "__main__"),
+    *("targets", "lifting", "measure", "store", "tuning", "kernels", "exports", "api", "torch", "nightly", "cli"),
+    "__main__",
 ]
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 

@@ -10,9 +10,8 @@ from veritune.cli import flags
 from veritune.cli.output import console, print_json
 from veritune.cli.verify import report, verify_with_flags
 from veritune.errors import InputError
+from veritune.exports import for_mindspore, for_torch
 from veritune.kernels import backward as backwards
-from veritune.kernels.mindspore import package as for_mindspore
-from veritune.kernels.pytorch import package as for_torch
 from veritune.lifting.lift import workload_for
 from veritune.support import parsing
 from veritune.support.files import write_together

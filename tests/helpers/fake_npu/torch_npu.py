@@ -14,6 +14,7 @@ aten = torch.ops.aten
 acl = ctypes.CDLL(f"{os.environ['ASCEND_HOME_PATH']}/lib64/libascendcl.so", ctypes.RTLD_GLOBAL)
 assert acl.aclInit(None) == acl.aclrtSetDevice(0) == 0
 allocated = []  # the bytes of each allocation
+may_wait = False  # whether copies to and from the host are allowed
 tiled = {}  # the plain form of each tensor in a tiled format, by its address
 
 
@@ -58,9 +59,13 @@ class NpuTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
-        if op.namespace == "veritune":
+        if op.namespace != "aten":
             return op._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
         device = kwargs.pop("device", None)
+        if may_wait and device and device.type == "cpu":
+            return args[0].host.clone()
+        if may_wait and op is aten.copy_.default:
+            args = (args[0], args[1] if isinstance(args[1], cls) else to_npu(args[1]))
         waits = op in (aten._local_scalar_dense.default, aten.nonzero.default) or (device and device.type != "npu")
         assert not waits, f"{op} would wait for the card"
         given = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]

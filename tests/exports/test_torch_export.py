@@ -1,5 +1,6 @@
 """`export --for torch`: for real on the CPU, and against the stand-in CANN and torch_npu for Ascend."""
 
+import ast
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from fake_cann.fixtures import acl_calls, card, toolkit  # noqa: F401
 from support import ROOT, veritune_cli, write
 from veritune.cli.export import export
 from veritune.errors import InputError
+from veritune.exports.pruning import without_unused
 
 SCALED = """import numpy as np, veritune as vt
 scaled = vt.Op(program=lambda x, weight: vt.tanh(x) * weight, reference=lambda x, weight: np.tanh(x) * weight,
@@ -20,9 +22,13 @@ def exported(op, *flags):
     assert export.main(arguments, standalone_mode=False) == 0
 
 
-def trained(*arguments):
+def python(*arguments):
     env = {"PYTHONPATH": str(ROOT / "tests/helpers/fake_npu"), "TORCH_EXTENSIONS_DIR": "built"}
-    return veritune_cli(ROOT / "tests/kernels/in_torch.py", *arguments, command=[sys.executable], env=env).stdout
+    return veritune_cli(*arguments, command=[sys.executable], env=env).stdout
+
+
+def trained(*arguments):
+    return python(ROOT / "tests/exports/in_torch.py", *arguments)
 
 
 def test_a_loss_trains_on_the_cpu_without_veritune():
@@ -36,6 +42,27 @@ def test_a_users_op_gets_a_derived_backward_and_trains_on_a_card():
     assert trained("npu", "scaled") == "matched\n"
     assert len(list(Path("built").iterdir())) == 3  # the forward, the backward, and its sum over the rows
     assert len({stream for name, stream in acl_calls() if name == "launch"}) == 1
+
+
+@pytest.mark.usefixtures("card")
+def test_an_export_that_was_built_ahead_of_time_runs_no_compiler(monkeypatch):
+    exported("softmax_xent", "--target", "ascend-sim", "--chip", "910B2", "--labels", "index", "--label-dtype", "int64")
+    python("out/softmax_xent.py")
+    monkeypatch.setenv("FAKE_ACL_SOC", "Ascend910B2")
+    monkeypatch.setenv("FAKE_CCEC_FAILS", "1")
+    assert trained("npu", "softmax_xent") == "matched\n"
+    assert not Path("built").exists()
+
+
+def test_what_a_module_does_not_use_is_dropped():
+    source = (
+        '"""Doc."""\nimport os\nA, B = 1, 2\nC = 3\nimport re\n# So.\ndef f(): return g(A)\ndef g(): return re\n'
+    )
+    pruned = without_unused(source + "def h(): return os, C\nprint(f)\n", "f")
+    assert ast.dump(ast.parse(pruned)) == ast.dump(
+        ast.parse('"""Doc."""\nimport re\nA, B = 1, 2\ndef f(): return g(A)\ndef g(): return re\nprint(f)')
+    )
+    assert "# So." in pruned
 
 
 def test_a_derived_backward_must_be_the_slope_of_the_reference():

@@ -1,6 +1,6 @@
 """Train in real MindSpore with exported operators, and hold them to its own formulas. `make test-mindspore` runs this.
 
-    python tests/kernels/in_mindspore.py VERITUNE
+    python tests/exports/in_mindspore.py VERITUNE
 
 It runs in an environment that has MindSpore and not Veritune, whose command is its argument.
 """

@@ -1,13 +1,14 @@
 """Write the files of a MindSpore export. docs/mindspore.md lists them."""
 
 import io
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from veritune.errors import InputError, ToolchainError
+from veritune.exports import parts
+from veritune.exports.parts import Files, render
+from veritune.exports.pruning import without_unused
 from veritune.kernels.backward import Backward
 from veritune.kernels.verifier import VerifyResult
 from veritune.lang.operations import Extent
@@ -16,14 +17,12 @@ from veritune.targets.ascend import program
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.cce import entry_point
 from veritune.workloads.op import Tensor
-from veritune.workloads.workload import Workload
-
-Files = dict[str, str | bytes]
-_HERE = Path(__file__).parent
 
 
 def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> Files:
     workload = forward.suite.workload
+    if len(workload.signature.outputs) > 1:
+        raise InputError(f"a MindSpore export needs an op with one output, and {workload.op.name} has more")
     name = workload.op.symbol
     inputs = workload.signature.inputs
     context = {
@@ -34,13 +33,14 @@ def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> F
         # The suffix keeps an input called `out` or `ops` clear of the module's own names.
         "parameters": [f"{tensor.name}_" for tensor in inputs],
         "inputs": inputs,
+        "class_ids": parts.class_ids(workload),
         "gradient_of": {position: output for output, position in enumerate(pairing.inputs)},
     }
     results = {"forward": forward, "backward": backward}
     if isinstance(forward.target, AscendTarget):
         if workload.any_rows:
             raise InputError("a MindSpore export for Ascend is for one shape: give its rows, and no --any-rows")
-        return _for_ascend(name, results, context | {"arch": forward.target.chip.arch})
+        return _for_ascend(name, results, context | parts.for_card(forward.target.chip))
     return _for_cpu(name, results, context)
 
 
@@ -50,20 +50,18 @@ def _for_cpu(name: str, results: dict[str, VerifyResult], context: dict[str, Any
     directions = {}
     for direction, result in results.items():
         workload = result.suite.workload
-        assert result.outcome.built is not None
-        exported = result.target.export(workload, result.config, result.outcome.built)
-        kernels[f"{name}_{direction}.so"] = next(data for file, data in exported.items() if file.endswith(".so"))
+        kernels[f"{name}_{direction}.so"], function = parts.cpu_library(result)
         directions[direction] = {
-            "function": f"{workload.op.symbol}_run",
-            "tensors": [_described(workload, tensor) for tensor in workload.signature.tensors],
+            "function": function,
+            "tensors": [_described(tensor) for tensor in workload.signature.tensors],
             "input_count": len(workload.signature.inputs),
         }
     context = context | {"directions": directions}
-    source: Files = {"main.cc": _render("cpu.cc.j2", context)}
+    source: Files = {"main.cc": render("mindspore_cpu.cc.j2", context)}
     library = native.compile_shared(source, ["-std=c++17", "-O2", "main.cc", "-ldl"])
     if isinstance(library, str):
         raise ToolchainError(f"cannot build MindSpore's entry points:\n{library[:800]}")
-    return {f"{name}.py": _render("cpu.py.j2", context), f"{name}_aot.so": library, **kernels}
+    return {f"{name}.py": render("mindspore_cpu.py.j2", context), f"{name}_aot.so": library, **kernels}
 
 
 def _for_ascend(name: str, results: dict[str, VerifyResult], context: dict[str, Any]) -> Files:
@@ -95,30 +93,18 @@ def _for_ascend(name: str, results: dict[str, VerifyResult], context: dict[str, 
     np.savez(archive, **constants)
     context = context | {"directions": directions}
     return sources | {
-        f"{name}.py": _render("ascend.py.j2", context),
-        f"{name}_build.sh": _render("ascend.sh.j2", context),
+        f"{name}.py": without_unused(render("mindspore_ascend.py.j2", context), name),
+        f"{name}_build.sh": render("mindspore_ascend.sh.j2", context),
         f"{name}_constants.npz": archive.getvalue(),
-        "launch.cc": (_HERE / "launch.cc").read_text(encoding="utf-8"),
+        "launch.cc": render("mindspore_launch.cc", {}),
     }
 
 
-def _described(workload: Workload, tensor: Tensor) -> dict[str, Any]:
+def _described(tensor: Tensor) -> dict[str, Any]:
     extent = tensor.extent or Extent.FULL
-    are_ids = workload.labels == "index" and tensor.name == workload.op.labels
     return {
         "name": tensor.name,
         "dtype": tensor.dtype,
         "has_rows": Extent.ROWS in extent,
         "has_classes": Extent.CLASSES in extent,
-        "lowest_id": (-1 if workload.op.arguments[tensor.name].sliced else 0) if are_ids else None,
     }
-
-
-def _render(template: str, context: dict[str, Any]) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_HERE),
-        trim_blocks=True,
-        keep_trailing_newline=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return templates.get_template(template).render(context, repr=repr)

@@ -2,64 +2,65 @@
 
 import keyword
 from dataclasses import asdict
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-import jinja2
+import numpy as np
 
+from veritune.checking.input_set import InputSet
+from veritune.exports import parts
+from veritune.exports.parts import Files
+from veritune.exports.pruning import without_unused
 from veritune.kernels.backward import Backward
 from veritune.kernels.verifier import VerifyResult
 from veritune.lang.operations import Extent
-from veritune.targets.ascend import program, sharing
+from veritune.support.files import digest
+from veritune.targets.ascend import program
 from veritune.targets.ascend.base import AscendTarget
-from veritune.targets.ascend.card import cann
 from veritune.targets.ascend.cce import entry_point
 from veritune.workloads.op import Tensor
-from veritune.workloads.workload import Workload
 
-Files = dict[str, str | bytes]
 _AXES = {Extent.FULL: ("rows", "classes"), Extent.ROWS: ("rows",), Extent.CLASSES: ("classes",), Extent.SCALAR: ()}
+# The stored case is small, but has rows for several cores and a tail where they are narrow.
+_CASE_ELEMENTS, _CASE_FEWEST_ROWS, _CASE_MOST_ROWS = 2**13, 2, 301
 
 
 def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> Files:
     workload, target = forward.suite.workload, forward.target
     name = workload.op.symbol
+    case_rows = int(np.clip(_CASE_ELEMENTS // workload.classes, _CASE_FEWEST_ROWS, _CASE_MOST_ROWS))
     written: Files = {}
     passes = {}
     for direction, result in (("forward", forward), ("backward", backward)):
-        signature = result.suite.workload.signature
-        package = _for_ascend if isinstance(target, AscendTarget) else _for_cpu
-        kernels, launch = package(f"{name}_{direction}", result)
-        written |= kernels
+        stem, signature = f"{name}_{direction}", result.suite.workload.signature
+        kernels, launch = (_for_ascend if isinstance(target, AscendTarget) else _for_cpu)(stem, result)
+        written |= kernels | {f"{stem}.case": _stored_case(result, case_rows)}
         passes[direction] = launch | {
             "inputs": [_described(tensor) for tensor in signature.inputs],
             "outputs": [_described(tensor) for tensor in signature.outputs],
+            "case": f"{stem}.case",
         }
     context = {
         "name": name,
+        "namespace": f"{name}_{digest(written)[:8]}",  # a job may import two exports of one op
         "workload": workload,
         "device": target.device,
         "passes": passes,
         "parameters": [f"{t.name}_" if keyword.iskeyword(t.name) else t.name for t in workload.signature.inputs],
         "gradient_of": pairing.inputs,
-        "class_ids": _class_ids(workload),
+        "class_ids": parts.class_ids(workload),
+        "case_rows": case_rows,
+        "full_input": [tensor.extent for tensor in workload.signature.inputs].index(Extent.FULL),
     }
+    template = "torch_cpu.py.j2"
     if isinstance(target, AscendTarget):
-        context |= {"chip": target.chip, "embedded": [_without_docstring(module) for module in (sharing, cann)]}
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent), trim_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    template = templates.get_template("ascend.py.j2" if isinstance(target, AscendTarget) else "cpu.py.j2")
-    return {f"{name}.py": template.render(context, repr=repr) + "\n"} | written
+        template = "torch_ascend.py.j2"
+        context |= parts.for_card(target.chip)
+    return {f"{name}.py": without_unused(parts.render(template, context), name)} | written
 
 
 def _for_cpu(stem: str, result: VerifyResult) -> tuple[Files, dict[str, Any]]:
-    workload = result.suite.workload
-    assert result.outcome.built is not None
-    exported = result.target.export(workload, result.config, result.outcome.built)
-    library = next(data for file, data in exported.items() if file.endswith(".so"))
-    return {f"lib{stem}.so": library}, {"file": f"lib{stem}.so", "function": f"{workload.op.symbol}_run"}
+    library, function = parts.cpu_library(result)
+    return {f"lib{stem}.so": library}, {"file": f"lib{stem}.so", "function": function}
 
 
 def _for_ascend(stem: str, result: VerifyResult) -> tuple[Files, dict[str, Any]]:
@@ -83,18 +84,18 @@ def _for_ascend(stem: str, result: VerifyResult) -> tuple[Files, dict[str, Any]]
     return sources, {"kernels": kernels, "sums_by_row": plan.sums_by_row}
 
 
+def _stored_case(result: VerifyResult, rows: int) -> bytes:
+    """As float32: each input, and then each output's right values and the error that the check allows them."""
+    suite = result.suite
+    case = InputSet.of_rows(suite.workload, suite.typical_sample(rows), suite.tolerance)
+    case.look_everywhere()
+    arrays = list(case.inputs)
+    for expected, allowed in zip(case.expected, case.allowed, strict=True):
+        rounded = expected.astype(np.float32)
+        arrays += [rounded, allowed + np.abs(rounded - expected)]
+    return b"".join(np.asarray(array, np.float32).tobytes() for array in arrays)
+
+
 def _described(tensor: Tensor) -> tuple[str, tuple[str, ...], str]:
     assert tensor.extent is not None
     return tensor.name, _AXES[tensor.extent], tensor.dtype
-
-
-def _class_ids(workload: Workload) -> dict[str, Any] | None:
-    op = workload.op
-    if workload.labels != "index" or op.labels is None:
-        return None
-    lowest = -1 if op.arguments[op.labels].sliced else 0
-    return {"position": list(op.arguments).index(op.labels), "lowest": lowest, "ignored": workload.ignore_index}
-
-
-def _without_docstring(module: ModuleType) -> str:
-    return Path(str(module.__file__)).read_text(encoding="utf-8").partition("\n\n")[2]

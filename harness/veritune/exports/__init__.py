@@ -1,0 +1,1 @@
+"""Modules that PyTorch and MindSpore jobs import without Veritune."""

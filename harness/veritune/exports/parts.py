@@ -1,0 +1,59 @@
+"""What the exports for every framework are made of."""
+
+import inspect
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from veritune.kernels.verifier import VerifyResult
+from veritune.targets.ascend import sharing
+from veritune.targets.ascend.card import cann
+from veritune.targets.ascend.chips.chip import Chip, chips
+from veritune.workloads.workload import Workload
+
+Files = dict[str, str | bytes]
+
+
+class ClassIds(NamedTuple):
+    """The input at `position` holds class ids, which run from `lowest` or are `ignored`."""
+
+    position: int
+    lowest: int
+    ignored: int | None
+
+
+def render(template: str, context: dict[str, Any]) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return templates.get_template(template).render(context, repr=repr)
+
+
+def class_ids(workload: Workload) -> ClassIds | None:
+    op = workload.op
+    if workload.labels != "index" or op.labels is None:
+        return None
+    lowest = -1 if op.arguments[op.labels].sliced else 0
+    return ClassIds(list(op.arguments).index(op.labels), lowest, workload.ignore_index)
+
+
+def cpu_library(result: VerifyResult) -> tuple[bytes, str]:
+    """The shared library of a CPU kernel's plain export, and the name of its function."""
+    workload = result.suite.workload
+    assert result.outcome.built is not None
+    exported = result.target.export(workload, result.config, result.outcome.built)
+    [library] = [data for data in exported.values() if isinstance(data, bytes)]
+    return library, f"{workload.op.symbol}_run"
+
+
+def for_card(chip: Chip) -> dict[str, Any]:
+    """What a template needs to compile and launch kernels: the chips that can run them, and source to embed."""
+    return {
+        "chip": chip,
+        "socs": [name for other in chips().values() if other.arch == chip.arch for name in other.soc_names],
+        "embedded": [inspect.getsource(module).partition("\n\n")[2] for module in (sharing, cann)],  # no docstring
+    }

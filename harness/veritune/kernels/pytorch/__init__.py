@@ -1,1 +1,0 @@
-"""An export that a PyTorch job imports without Veritune."""
