@@ -55,9 +55,7 @@ def test_an_export_that_was_built_ahead_of_time_runs_no_compiler(monkeypatch):
 
 
 def test_what_a_module_does_not_use_is_dropped():
-    source = (
-        '"""Doc."""\nimport os\nA, B = 1, 2\nC = 3\nimport re\n# So.\ndef f(): return g(A)\ndef g(): return re\n'
-    )
+    source = '"""Doc."""\nimport os\nA, B = 1, 2\nC = 3\nimport re\n# So.\ndef f(): return g(A)\ndef g(): return re\n'
     pruned = without_unused(source + "def h(): return os, C\nprint(f)\n", "f")
     assert ast.dump(ast.parse(pruned)) == ast.dump(
         ast.parse('"""Doc."""\nimport re\nA, B = 1, 2\ndef f(): return g(A)\ndef g(): return re\nprint(f)')

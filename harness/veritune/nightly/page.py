@@ -51,7 +51,7 @@ def html(cases: Sequence[CaseResult], results: Results, history: History) -> str
 def _cores(record: Record) -> str:
     """The threads of a CPU kernel, or the simulated cores that a kernel's widest launch keeps busy."""
     if record.estimate is None:
-        return str(record.config.get("threads", "-"))
+        return str(record.config.get("threads", "-") or "all")
     estimate = cast(CycleEstimate, record.estimate)
     available = chip.find(estimate.get("chip")).cores
     return f"{min(max(estimate['blocks']), available)} of {available}"
