@@ -25,7 +25,7 @@ def new_output(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     size = math.prod(shape) * kind.itemsize
     if size < _LARGE_BYTES:
         return np.empty(shape, kind)
-    array = np.asarray(_Loan(_block(size + _PAGE), shape, kind))
+    array = np.asarray(_Allocation(_block(size + _PAGE), shape, kind))
     return array if array.dtype == kind else array.view(kind)  # the array interface has no name for bfloat16
 
 
@@ -52,7 +52,7 @@ def _block(size: int) -> np.ndarray:
     return np.empty(size, np.uint8)
 
 
-class _Loan:
+class _Allocation:
     """The base of a result and, through it, of every view. It dies with the last of them."""
 
     def __init__(self, block: np.ndarray, shape: tuple[int, ...], kind: np.dtype) -> None:

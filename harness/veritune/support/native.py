@@ -73,13 +73,13 @@ def cached_library(name: str, sources: Sequence[Path], flags: Sequence[str]) -> 
 
 def load_bytes(library: bytes) -> ctypes.CDLL:
     """Load from memory, which needs no folder that is writable or may hold programs."""
-    # The loader knows a library by its path, and descriptors are used again. So each load spells its number into the
+    # The loader knows a library by its path, and descriptors are used again. So each load writes its number into the
     # path, in binary, with "./" and "/", neither of which changes where the path leads.
-    spelling = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
+    prefix = f"{next(_loads):b}".replace("0", "/").replace("1", "./")
     with os.fdopen(os.memfd_create("veritune-kernel"), "wb") as file:
         file.write(library)
         file.flush()
-        return ctypes.CDLL(f"/proc/self/fd/{spelling}{file.fileno()}")
+        return ctypes.CDLL(f"/proc/self/fd/{prefix}{file.fileno()}")
 
 
 @cache

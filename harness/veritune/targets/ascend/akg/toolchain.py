@@ -82,21 +82,12 @@ def _is_complete(root: Path) -> bool:
 
 
 def _is_intact(root: Path) -> bool:
-    """Whether every file that was fetched still has its size. A copy with no list of sizes is judged by its library."""
+    """Whether every file that was fetched still has its size."""
     try:
-        if not (root / _SIZES).exists():
-            return _is_complete(root) and _ends_with_its_sections(root / LIBRARY)
         sizes = json.loads((root / _SIZES).read_bytes())
         return all((root / name).stat().st_size == size for name, size in sizes.items())
     except (OSError, ValueError):
         return False
-
-
-def _ends_with_its_sections(library: Path) -> bool:
-    """An ELF file's table of sections comes last, so a file that has been cut short lacks it."""
-    with library.open("rb") as file:
-        header = file.read(64)
-    return len(header) == 64 and int.from_bytes(header[40:48], "little") < library.stat().st_size
 
 
 def _fetch(wheel: Wheel, root: Path) -> None:
