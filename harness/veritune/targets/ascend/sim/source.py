@@ -1,9 +1,25 @@
 """Compile CCE source for the simulator, refusing what the chip lacks. Line numbers are kept throughout."""
 
+import platform
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from filelock import FileLock
+
+from veritune.errors import ToolchainError
 from veritune.support import native
+from veritune.support.disk_cache import CacheEntry
+from veritune.support.files import (
+    cache_folder,
+    cache_root,
+    digest,
+    is_read_only,
+    read_sealed,
+    source_digest,
+    write_sealed,
+    writing,
+)
 from veritune.targets.ascend.cce import (
     blank,
     entry_point,
@@ -17,6 +33,9 @@ from veritune.workers.job import CandidateError
 
 RUNTIME = Path(__file__).with_name("runtime")
 ENTRY = "vt_entry"
+_FLAGS = ["-std=c++17", "-O0", "-w", "-fmax-errors=1", f"-I{RUNTIME}"]
+# The runtime has loaded the standard libraries, so a kernel need not be linked with them.
+_LINK_FLAGS = ["-s", "-Wl,-Bsymbolic", "-nodefaultlibs", "-lgcc"]
 # In the order of the runtime's `Type`: each dtype's name in a conversion, and in C++.
 _TYPES = {
     "float16": ("f16", "half"),
@@ -61,30 +80,59 @@ def compile_kernel(cce: str, chip: Chip | None = None) -> bytes:
         for number, (_, kind, is_scalar) in enumerate(parameters(cce))
     )
     unit = (
-        f'{_declarations(chip, text)}#line 1 "kernel.cce"\n{_IGNORED.sub("", text)}\n'
+        f'#line 1 "kernel.cce"\n{_IGNORED.sub("", text)}\n'
         f'extern "C" void {ENTRY}(const int64_t* at) {{ {name}({arguments}); }}\n'
     )
-    flags = ["-std=c++17", "-O0", "-w", "-s", "-fmax-errors=1", "-Wl,-Bsymbolic", f"-I{RUNTIME}"]
-    library = native.compile_shared({"kernel.cc": unit}, [*flags, "kernel.cc"])
+    library = compile_unit(f'{declarations(chip)}#include "loops.h"\n', unit)
     if isinstance(library, str):
         raise CandidateError(_compile_error(library, cce, chip))
     return library
 
 
-def _declarations(chip: Chip, text: str) -> str:
-    """The chip's intrinsics: the types that each takes, its header, and those of its conversions that `text` calls."""
+def compile_unit(header: str, unit: str, flags: Sequence[str] = ()) -> bytes | str:
+    """Return the library of `unit`, or the compiler's complaints. Libraries and the precompiled header are cached."""
+    flags, compiler = [*_FLAGS, *flags], native.compiler()
+    headers = source_digest("targets/ascend/**/*.h")
+    name = (
+        f"simulator-{digest(header, headers, flags, compiler, Path(compiler[0]).stat().st_mtime, platform.machine())}.h"
+    )
+    entry = CacheEntry("simulated-kernels", digest(name, unit))
+    library: bytes | str | None = entry.read()
+    if library is None:
+        # The compiler takes the precompiled header from the first folder if it can, and else the text from the second.
+        folders = [f"-I{_precompile(name, header, flags)}", "-I."]
+        files: dict[str, str | bytes] = {name: header, "kernel.cc": f"#include <{name}>\n{unit}"}
+        library = native.compile_shared(files, [*flags, *folders, "kernel.cc", *_LINK_FLAGS])
+        if isinstance(library, bytes):
+            entry.write(library)
+    return library
+
+
+def _precompile(name: str, header: str, flags: Sequence[str]) -> Path:
+    """Return the folder that has the precompiled header, unless the cache is read-only."""
+    path = cache_folder("native") / f"{name}.gch"
+    if not is_read_only(cache_root()):
+        with writing(path), FileLock(path.with_suffix(".lock")):
+            if read_sealed(path) is None:
+                built = native.compile_shared({name: header}, [*flags, "-c", "-xc++-header", name])
+                if isinstance(built, str):
+                    raise ToolchainError(f"cannot compile the simulator's header; use g++ 12 or newer:\n{built[:2000]}")
+                write_sealed(path, built)
+    return path.parent
+
+
+def declarations(chip: Chip) -> str:
+    """Declare the chip's intrinsics: the types that each takes, its header, and its conversions."""
     typed = {name for other in chips().values() for name, dtypes in other.instructions.items() if dtypes}
     lines = ["namespace vt {"]
     for name in sorted(typed):
         taken = sum(1 << number for number, dtype in enumerate(_TYPES) if chip.has(name, dtype))
         lines.append(f"constexpr unsigned types_of_{name} = {taken};")
-    lines += ["}", f'#include "{chip.arch}.h"']
+    lines += ["}", f'#include "{chip.arch}.h"', "#define VT_CONVERSIONS(X) \\"]
     c_types = dict(_TYPES.values())
-    for name, source, target, suffix in sorted(set(_CONVERSION.findall(text))):
-        if chip.has(name):
-            rounding = _ROUNDINGS.get(suffix, "kNearestEven")
-            lines.append(f"VT_CONVERSION({name}, {c_types[source]}, {c_types[target]}, {rounding})")
-    return "\n".join(lines) + "\n"
+    for name, source, target, suffix in _CONVERSION.findall(" ".join(chip.instructions)):
+        lines.append(f"X({name}, {c_types[source]}, {c_types[target]}, {_ROUNDINGS.get(suffix, 'kNearestEven')}) \\")
+    return "\n".join(lines) + "\n\nVT_CONVERSIONS(VT_CONVERSION)\n"
 
 
 def _pointer_type(match: re.Match[str]) -> str:

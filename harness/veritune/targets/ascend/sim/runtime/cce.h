@@ -106,6 +106,3 @@ template <class A, class B> auto min(A a, B b) { auto x = vt::value_of(a); auto 
 
 #define block_idx get_block_idx()
 #define block_num get_block_num()
-// Each turn of a loop costs scalar time, and a loop that never ends runs out of turns.
-#define for(...) for (__VA_ARGS__) if (vt_loop(__LINE__), false) {} else
-#define while(...) while (vt_loop(__LINE__), (__VA_ARGS__))
