@@ -8,6 +8,7 @@ import numpy as np
 
 from veritune.lang.operations import Extent
 from veritune.targets.ascend.cce import Parameter, parameters
+from veritune.targets.ascend.listing import Listing
 from veritune.targets.ascend.sharing import Sharing
 from veritune.workloads.op import Tensor
 from veritune.workloads.workload import Workload
@@ -32,6 +33,9 @@ class Step:
     stays_inside: bool = False  # whether it promises to touch no byte past a buffer of at least one block
     scalars: dict[str, float] = field(default_factory=dict)
     sharing: Sharing | None = None
+    listing: Listing | None = None  # only for Ascend C, whose `cce` is the user's files after the preprocessor
+    auto_sync: bool = False
+    preset: list[str] = field(default_factory=list)  # those of `written` that the kernel need not write whole
 
     @property
     def byte_offsets(self) -> list[int]:
@@ -72,6 +76,8 @@ class AscendPlan:
     extra_buffers: dict[str, int] = field(default_factory=dict)
     narrows_ids: bool = True  # whether int64 class ids are made int32 on the host
     sums_by_row: bool = False
+    constants: dict[str, bytes] = field(default_factory=dict)  # inputs that the host made, such as a tiling
+    initial: dict[str, float | str] = field(default_factory=dict)  # outputs that start as a number, or as an input
 
     @cached_property
     def sharing(self) -> Sharing | None:
@@ -101,11 +107,13 @@ def bind(workload: Workload, plan: AscendPlan, arrays: Sequence[np.ndarray]) -> 
         tensor.name: array.astype(np.int32) if plan.narrows_ids and is_wide_ids(tensor) else array
         for tensor, array in zip(workload.signature.tensors, arrays, strict=True)
     }
+    for name, start in plan.initial.items():
+        buffers[name][...] = buffers[start].reshape(buffers[name].shape) if isinstance(start, str) else start
     return buffers | extra_arrays(plan)
 
 
 def extra_arrays(plan: AscendPlan) -> dict[str, np.ndarray]:
-    buffers = {}
+    buffers: dict[str, np.ndarray] = {name: np.frombuffer(data, np.uint8) for name, data in plan.constants.items()}
     for name, elements in plan.extra_buffers.items():
         if name.startswith(CLASS_NUMBERS):
             buffers[name] = np.arange(elements, dtype=np.float32) * int(name.split()[-1])
