@@ -1,6 +1,6 @@
 # Ops written in the op language, on both Ascend targets. docs/tuning.md explains the format and docs/ascend.md the knobs.
 # Facts: rows, any_rows, planar, classes, ub_bytes, has_softmax, has_row_max, has_select, can_schedule, has_class_input,
-# has_wide_types (any that is not float16), and those of `facts` in targets/ascend/akg/explicit/space.py.
+# has_wide_types (any that is not float16), and those of `facts` in targets/ascend/lower/space.py.
 # A knob's first value is the one that it rests at, and that a config saved before the knob existed has.
 version: 2
 knobs:

@@ -9,7 +9,7 @@ from benchmarks.common import RESULTS, ROOT, shape_text, table_header, table_row
 from veritune import targets
 from veritune.nightly import shape_list
 from veritune.store.results import Results
-from veritune.targets.ascend.akg.explicit.kernels import is_explicit
+from veritune.targets.ascend.lower.kernels import is_explicit
 
 COUNTED = ("repeats", "dmas", "scalar_accesses")
 

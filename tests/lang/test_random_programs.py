@@ -6,7 +6,7 @@ import veritune as vt
 from benchmarks.language import random_programs
 from support import ROOT
 from veritune.lang.autodiff import resolve_gradients
-from veritune.targets.ascend.akg.explicit.kernels import kernels
+from veritune.targets.ascend.lower.kernels import kernels
 from veritune.workloads.workload import Workload
 
 OPS = ROOT / "tests" / "lang" / "once_miscompiled.py"

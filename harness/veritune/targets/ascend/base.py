@@ -11,9 +11,9 @@ from veritune.lang.rules.rule import Pricing
 from veritune.search.space import Config, Space
 from veritune.support.files import digest
 from veritune.targets.ascend.akg import export, toolchain
-from veritune.targets.ascend.akg.explicit.kernels import pricing
 from veritune.targets.ascend.cce import numbered_lines
 from veritune.targets.ascend.chips.chip import DEFAULT, Chip, chips, find
+from veritune.targets.ascend.lower.kernels import pricing
 from veritune.targets.ascend.program import AscendPlan, titled
 from veritune.targets.ascend.sources.akg_function import AkgFunctionSource
 from veritune.targets.ascend.sources.base import KernelSource

@@ -12,7 +12,7 @@ import pytest
 import veritune
 from support import ROOT, cli_json, records, veritune_cli, write
 from veritune.targets.ascend.akg import toolchain
-from veritune.targets.ascend.akg.explicit.kernels import is_explicit
+from veritune.targets.ascend.lower.kernels import is_explicit
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 

@@ -16,9 +16,9 @@ from support import ROOT, write
 from veritune.checking.domain import Domain
 from veritune.kernels import loader
 from veritune.store.results import Results
-from veritune.targets.ascend.akg.explicit import banks
-from veritune.targets.ascend.akg.explicit.over_classes import even_chunks
-from veritune.targets.ascend.akg.explicit.pieces import Shares
+from veritune.targets.ascend.lower import banks
+from veritune.targets.ascend.lower.over_classes import even_chunks
+from veritune.targets.ascend.lower.pieces import Shares
 from veritune.targets.ascend.sharing import Sharing
 from veritune.workloads.workload import Workload
 

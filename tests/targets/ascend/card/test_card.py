@@ -18,11 +18,11 @@ from support import cli_json, records, veritune_cli
 from veritune import targets
 from veritune.cli.card import check_card as command
 from veritune.kernels import card_check
-from veritune.targets.ascend.akg.explicit.kernels import LAYOUTS
 from veritune.targets.ascend.card import questions, session
 from veritune.targets.ascend.card import toolkit as cann
 from veritune.targets.ascend.card.cann import find_compilers
 from veritune.targets.ascend.chips.chip import find
+from veritune.targets.ascend.lower.kernels import LAYOUTS
 from veritune.targets.ascend.program import Step
 from veritune.targets.ascend.sim import simulator, source
 from veritune.tuning import cluster

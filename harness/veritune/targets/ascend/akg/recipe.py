@@ -7,11 +7,11 @@ from typing import Any
 from veritune.lang.operations import Extent
 from veritune.search.space import Config
 from veritune.targets.ascend.akg.attrs import scheduling_attrs
-from veritune.targets.ascend.akg.explicit import kernels as explicit
-from veritune.targets.ascend.akg.explicit.code import akg_type
 from veritune.targets.ascend.akg.scheduled import dsl, stages
 from veritune.targets.ascend.akg.scheduled.machine import legalised
 from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.lower import kernels as explicit
+from veritune.targets.ascend.lower.code import akg_type
 from veritune.targets.ascend.sharing import Sharing
 from veritune.targets.graphs import graph_of
 from veritune.workloads.workload import Workload

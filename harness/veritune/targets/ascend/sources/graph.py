@@ -15,14 +15,14 @@ from veritune.search import space_file
 from veritune.search.space import Config, Space
 from veritune.targets.ascend import program
 from veritune.targets.ascend.akg import compiler, export
-from veritune.targets.ascend.akg.explicit import purposes
-from veritune.targets.ascend.akg.explicit import space as explicit_space
-from veritune.targets.ascend.akg.explicit.kernels import is_explicit, kernels
 from veritune.targets.ascend.akg.finish import finish
 from veritune.targets.ascend.akg.recipe import recipes
 from veritune.targets.ascend.akg.scheduled.machine import can_schedule, has_select
 from veritune.targets.ascend.akg.users import replacement
 from veritune.targets.ascend.cce import parameters
+from veritune.targets.ascend.lower import purposes
+from veritune.targets.ascend.lower import space as explicit_space
+from veritune.targets.ascend.lower.kernels import is_explicit, kernels
 from veritune.targets.ascend.program import AscendPlan, Step
 from veritune.targets.ascend.sources.base import KernelSource
 from veritune.targets.graphs import taking_formulas

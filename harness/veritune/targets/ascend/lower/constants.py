@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from veritune.targets.ascend.akg.explicit import dma, vector
-from veritune.targets.ascend.akg.explicit.code import BLOCK, LANES, Code, Place, constant
+from veritune.targets.ascend.lower import dma, vector
+from veritune.targets.ascend.lower.code import BLOCK, LANES, Code, Place, constant
 
 _REPEAT_BYTES = 4 * LANES
 

@@ -7,14 +7,14 @@ from functools import partial
 
 from veritune.lang.graph import CLASS_NUMBERS, Value, places
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.akg.explicit import constants, dma, vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, constant, size_of
-from veritune.targets.ascend.akg.explicit.numbers import Number, greater, less, lesser, rounded_up
-from veritune.targets.ascend.akg.explicit.pieces import OpenWalk, Piece, Pieces, Shares, walk_over
-from veritune.targets.ascend.akg.explicit.stage import Stage, address, parameter, words
-from veritune.targets.ascend.akg.explicit.tile import COMBINES, KINDS, Sink, Tile
-from veritune.targets.ascend.akg.explicit.transpose import Transpose, granule
-from veritune.targets.ascend.akg.explicit.vector import View
+from veritune.targets.ascend.lower import constants, dma, vector
+from veritune.targets.ascend.lower.code import LANES, Code, Place, constant, size_of
+from veritune.targets.ascend.lower.numbers import Number, greater, less, lesser, rounded_up
+from veritune.targets.ascend.lower.pieces import OpenWalk, Piece, Pieces, Shares, walk_over
+from veritune.targets.ascend.lower.stage import Stage, address, parameter, words
+from veritune.targets.ascend.lower.tile import COMBINES, KINDS, Sink, Tile
+from veritune.targets.ascend.lower.transpose import Transpose, granule
+from veritune.targets.ascend.lower.vector import View
 from veritune.targets.ascend.sharing import Sharing
 from veritune.workloads.op import Tensor
 

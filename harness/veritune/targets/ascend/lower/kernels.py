@@ -14,18 +14,18 @@ from veritune.lang.passes import passes
 from veritune.lang.program import Program
 from veritune.lang.rules.rule import Machine, Pricing
 from veritune.search.space import Config
-from veritune.targets.ascend.akg.explicit import columns, running
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, akg_type
-from veritune.targets.ascend.akg.explicit.dense import Dense
-from veritune.targets.ascend.akg.explicit.machine import machine
-from veritune.targets.ascend.akg.explicit.numbers import Number, argument, most
-from veritune.targets.ascend.akg.explicit.over_classes import OverClasses
-from veritune.targets.ascend.akg.explicit.over_planes import OverPlanes
-from veritune.targets.ascend.akg.explicit.over_rows import OverRows
-from veritune.targets.ascend.akg.explicit.select import select, with_scalar_bounds
-from veritune.targets.ascend.akg.explicit.stage import Stage, address, parameter, workspace
-from veritune.targets.ascend.akg.explicit.strip import Form
 from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.lower import columns, running
+from veritune.targets.ascend.lower.code import LANES, Code, akg_type
+from veritune.targets.ascend.lower.dense import Dense
+from veritune.targets.ascend.lower.machine import machine
+from veritune.targets.ascend.lower.numbers import Number, argument, most
+from veritune.targets.ascend.lower.over_classes import OverClasses
+from veritune.targets.ascend.lower.over_planes import OverPlanes
+from veritune.targets.ascend.lower.over_rows import OverRows
+from veritune.targets.ascend.lower.select import select, with_scalar_bounds
+from veritune.targets.ascend.lower.stage import Stage, address, parameter, workspace
+from veritune.targets.ascend.lower.strip import Form
 from veritune.targets.ascend.sharing import Sharing
 from veritune.targets.graphs import graph_of
 from veritune.workloads.op import Tensor

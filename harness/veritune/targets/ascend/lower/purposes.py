@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from veritune.targets.ascend.akg.explicit.code import Line
-from veritune.targets.ascend.akg.explicit.kernels import ExplicitKernel
 from veritune.targets.ascend.akg.recipe import Recipe
+from veritune.targets.ascend.lower.code import Line
+from veritune.targets.ascend.lower.kernels import ExplicitKernel
 
 _MARK = re.compile(r"/\*@(\d+)\*/")
 # Every address goes through `opaque`. Its name is only text to AKG, so a comment in it comes out in the source.

@@ -1,12 +1,12 @@
 """The per-row tensors of a kernel with lanes over classes. A block moves its whole share of each at once."""
 
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.akg.explicit import dma, vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, per_block
-from veritune.targets.ascend.akg.explicit.numbers import Number, greater, less, most, rounded_up
-from veritune.targets.ascend.akg.explicit.pieces import Piece
-from veritune.targets.ascend.akg.explicit.stage import Stage, address, words
-from veritune.targets.ascend.akg.explicit.transpose import Transpose, granule
+from veritune.targets.ascend.lower import dma, vector
+from veritune.targets.ascend.lower.code import LANES, Code, Place, per_block
+from veritune.targets.ascend.lower.numbers import Number, greater, less, most, rounded_up
+from veritune.targets.ascend.lower.pieces import Piece
+from veritune.targets.ascend.lower.stage import Stage, address, words
+from veritune.targets.ascend.lower.transpose import Transpose, granule
 from veritune.workloads.op import Tensor
 
 _ROWS_WORTH_A_TRANSPOSE = 12

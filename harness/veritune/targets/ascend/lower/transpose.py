@@ -9,10 +9,10 @@ halves of a 32-bit value.
 
 from dataclasses import dataclass, replace
 
-from veritune.targets.ascend.akg.explicit import vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, size_of
-from veritune.targets.ascend.akg.explicit.numbers import Number, most
-from veritune.targets.ascend.akg.explicit.vector import MAX_FIELD, Grid, View
+from veritune.targets.ascend.lower import vector
+from veritune.targets.ascend.lower.code import LANES, Code, Place, size_of
+from veritune.targets.ascend.lower.numbers import Number, most
+from veritune.targets.ascend.lower.vector import MAX_FIELD, Grid, View
 
 _SQUARE = 16  # blocks
 

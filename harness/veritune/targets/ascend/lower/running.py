@@ -6,10 +6,10 @@ from functools import partial
 
 from veritune.lang.graph import Value, instruction, leaf, node, rewrite
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.akg.explicit import vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Place
-from veritune.targets.ascend.akg.explicit.strip import Strip
-from veritune.targets.ascend.akg.explicit.tile import Sink
+from veritune.targets.ascend.lower import vector
+from veritune.targets.ascend.lower.code import LANES, Place
+from veritune.targets.ascend.lower.strip import Strip
+from veritune.targets.ascend.lower.tile import Sink
 
 
 def in_one_pass(outputs: dict[str, Value]) -> dict[str, Value]:

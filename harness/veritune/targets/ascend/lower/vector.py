@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from veritune.targets.ascend.akg.explicit.code import LANES, REPEAT, Code, Place, constant, size_of
-from veritune.targets.ascend.akg.explicit.numbers import Number, ceil_div, most
+from veritune.targets.ascend.lower.code import LANES, REPEAT, Code, Place, constant, size_of
+from veritune.targets.ascend.lower.numbers import Number, ceil_div, most
 
 MAX_FIELD = 255  # of a repeat count, and of a stride
 _WHOLE_BLOCKS = 248  # the most repeats whose sums fill whole blocks

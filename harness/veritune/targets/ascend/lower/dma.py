@@ -2,8 +2,8 @@
 
 import math
 
-from veritune.targets.ascend.akg.explicit.code import BLOCK, Code, Place, per_block, size_of
-from veritune.targets.ascend.akg.explicit.numbers import Number, ceil_div, greater, less, lesser, most
+from veritune.targets.ascend.lower.code import BLOCK, Code, Place, per_block, size_of
+from veritune.targets.ascend.lower.numbers import Number, ceil_div, greater, less, lesser, most
 
 _MAX_BURSTS, MAX_GAP = 4095, 65535
 

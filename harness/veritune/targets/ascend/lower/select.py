@@ -12,7 +12,7 @@ import numpy as np
 from veritune.lang.graph import Value, as_value, instruction, node, rewrite, topological_order
 from veritune.lang.operations import OPERATIONS, Extent
 from veritune.lang.tracing import made_from
-from veritune.targets.ascend.akg.explicit.machine import INSTRUCTIONS
+from veritune.targets.ascend.lower.machine import INSTRUCTIONS
 
 _LARGEST_WAITING = 256
 

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 from veritune.lang.graph import Value, node
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.akg.explicit import vector
-from veritune.targets.ascend.akg.explicit.code import LANES, REPEAT, Place
-from veritune.targets.ascend.akg.explicit.numbers import Number, ceil_div
-from veritune.targets.ascend.akg.explicit.over_rows import OverRows, Planes
-from veritune.targets.ascend.akg.explicit.pieces import Piece
-from veritune.targets.ascend.akg.explicit.stage import Stage
-from veritune.targets.ascend.akg.explicit.strip import row_blocks
-from veritune.targets.ascend.akg.explicit.tile import KINDS
-from veritune.targets.ascend.akg.explicit.transpose import Transpose
-from veritune.targets.ascend.akg.explicit.vector import View
+from veritune.targets.ascend.lower import vector
+from veritune.targets.ascend.lower.code import LANES, REPEAT, Place
+from veritune.targets.ascend.lower.numbers import Number, ceil_div
+from veritune.targets.ascend.lower.over_rows import OverRows, Planes
+from veritune.targets.ascend.lower.pieces import Piece
+from veritune.targets.ascend.lower.stage import Stage
+from veritune.targets.ascend.lower.strip import row_blocks
+from veritune.targets.ascend.lower.tile import KINDS
+from veritune.targets.ascend.lower.transpose import Transpose
+from veritune.targets.ascend.lower.vector import View
 from veritune.workloads.op import Tensor
 
 _PACK = 8  # rows, and also the float32 values in a block

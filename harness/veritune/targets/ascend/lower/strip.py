@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from veritune.lang.graph import Value, as_value, instruction
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.akg.explicit import constants, dma, vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place
-from veritune.targets.ascend.akg.explicit.numbers import Number, ceil_div, most, rounded_up
-from veritune.targets.ascend.akg.explicit.tile import COMBINES, Tile
-from veritune.targets.ascend.akg.explicit.transpose import Transpose
-from veritune.targets.ascend.akg.explicit.vector import View
+from veritune.targets.ascend.lower import constants, dma, vector
+from veritune.targets.ascend.lower.code import LANES, Code, Place
+from veritune.targets.ascend.lower.numbers import Number, ceil_div, most, rounded_up
+from veritune.targets.ascend.lower.tile import COMBINES, Tile
+from veritune.targets.ascend.lower.transpose import Transpose
+from veritune.targets.ascend.lower.vector import View
 
 _TRANSPOSED_ROWS = 128
 _ROWS_WORTH_A_TRANSPOSE = 24  # fewer are quicker to fill one by one

@@ -6,16 +6,16 @@ from functools import partial
 from veritune.lang.class_passes import ClassPass, class_passes, per_class
 from veritune.lang.graph import CLASS_NUMBERS, Value
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.akg.explicit import constants, strip, vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place, size_of
-from veritune.targets.ascend.akg.explicit.numbers import Number, Size, greater, less, most, negated, rounded_up
-from veritune.targets.ascend.akg.explicit.per_row import PerRow
-from veritune.targets.ascend.akg.explicit.pieces import Piece, Shares, Walk, walk_over
-from veritune.targets.ascend.akg.explicit.running import Totals
-from veritune.targets.ascend.akg.explicit.stage import Stage, address, parameter
-from veritune.targets.ascend.akg.explicit.strip import Form, Strip
-from veritune.targets.ascend.akg.explicit.tile import Sink
-from veritune.targets.ascend.akg.explicit.vector import View
+from veritune.targets.ascend.lower import constants, strip, vector
+from veritune.targets.ascend.lower.code import LANES, Code, Place, size_of
+from veritune.targets.ascend.lower.numbers import Number, Size, greater, less, most, negated, rounded_up
+from veritune.targets.ascend.lower.per_row import PerRow
+from veritune.targets.ascend.lower.pieces import Piece, Shares, Walk, walk_over
+from veritune.targets.ascend.lower.running import Totals
+from veritune.targets.ascend.lower.stage import Stage, address, parameter
+from veritune.targets.ascend.lower.strip import Form, Strip
+from veritune.targets.ascend.lower.tile import Sink
+from veritune.targets.ascend.lower.vector import View
 from veritune.targets.ascend.sharing import Sharing
 from veritune.workloads.op import Tensor
 

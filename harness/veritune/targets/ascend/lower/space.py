@@ -4,10 +4,10 @@ from veritune.lang.graph import topological_order
 from veritune.lang.operations import REDUCTIONS, Extent
 from veritune.lang.passes import OVER_ROWS
 from veritune.search.space import Config, Requirement
-from veritune.targets.ascend.akg.explicit import kernels
-from veritune.targets.ascend.akg.explicit.code import LANES, size_of
-from veritune.targets.ascend.akg.explicit.numbers import rounded_up
 from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.lower import kernels
+from veritune.targets.ascend.lower.code import LANES, size_of
+from veritune.targets.ascend.lower.numbers import rounded_up
 from veritune.targets.graphs import graph_of
 from veritune.workloads.op import Program
 from veritune.workloads.workload import Workload

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from veritune.targets.ascend.akg.explicit.code import Code
-from veritune.targets.ascend.akg.explicit.numbers import (
+from veritune.targets.ascend.lower.code import Code
+from veritune.targets.ascend.lower.numbers import (
     Condition,
     Number,
     Size,

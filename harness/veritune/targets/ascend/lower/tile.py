@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from veritune.lang.graph import Value
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.akg.explicit import constants, vector
-from veritune.targets.ascend.akg.explicit.code import REPEAT, Code, Place, constant
-from veritune.targets.ascend.akg.explicit.numbers import Number, most
-from veritune.targets.ascend.akg.explicit.order import in_order
-from veritune.targets.ascend.akg.explicit.vector import Grid, View
+from veritune.targets.ascend.lower import constants, vector
+from veritune.targets.ascend.lower.code import REPEAT, Code, Place, constant
+from veritune.targets.ascend.lower.numbers import Number, most
+from veritune.targets.ascend.lower.order import in_order
+from veritune.targets.ascend.lower.vector import Grid, View
 
 KINDS = {Extent.FULL: "full", Extent.ROWS: "rows", Extent.CLASSES: "classes", Extent.SCALAR: "scalar"}
 COMBINES = {"sum": "vadd", "max": "vmax"}

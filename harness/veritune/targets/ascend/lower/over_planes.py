@@ -6,14 +6,14 @@ A tile is some positions of one image. Every tile is as long as the others, so a
 from collections.abc import Iterator
 
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.akg.explicit import dma
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, per_block
-from veritune.targets.ascend.akg.explicit.numbers import Number, Size, argument, count_of, less, lesser, rounded_up
-from veritune.targets.ascend.akg.explicit.over_rows import OverRows
-from veritune.targets.ascend.akg.explicit.pieces import Piece
-from veritune.targets.ascend.akg.explicit.stage import address, words
-from veritune.targets.ascend.akg.explicit.tile import KINDS
-from veritune.targets.ascend.akg.explicit.transpose import Transpose, granule
+from veritune.targets.ascend.lower import dma
+from veritune.targets.ascend.lower.code import LANES, Code, per_block
+from veritune.targets.ascend.lower.numbers import Number, Size, argument, count_of, less, lesser, rounded_up
+from veritune.targets.ascend.lower.over_rows import OverRows
+from veritune.targets.ascend.lower.pieces import Piece
+from veritune.targets.ascend.lower.stage import address, words
+from veritune.targets.ascend.lower.tile import KINDS
+from veritune.targets.ascend.lower.transpose import Transpose, granule
 from veritune.targets.ascend.sharing import MOST_BLOCKS, SMALLEST_PLANE, Sharing
 from veritune.workloads.op import Tensor
 

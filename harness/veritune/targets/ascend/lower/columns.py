@@ -1,11 +1,11 @@
 """The kernel that finishes a `column_sum`: it adds up the rows of partial sums, always in the same order."""
 
-from veritune.targets.ascend.akg.explicit import dma, vector
-from veritune.targets.ascend.akg.explicit.code import LANES, Code, Place
-from veritune.targets.ascend.akg.explicit.numbers import Number, most, rounded_up
-from veritune.targets.ascend.akg.explicit.pieces import Shares, walk_over
-from veritune.targets.ascend.akg.explicit.stage import address
-from veritune.targets.ascend.akg.explicit.vector import View
+from veritune.targets.ascend.lower import dma, vector
+from veritune.targets.ascend.lower.code import LANES, Code, Place
+from veritune.targets.ascend.lower.numbers import Number, most, rounded_up
+from veritune.targets.ascend.lower.pieces import Shares, walk_over
+from veritune.targets.ascend.lower.stage import address
+from veritune.targets.ascend.lower.vector import View
 from veritune.workloads.op import Tensor
 
 _MOST_CLASSES, _ROWS_AT_ONCE = 512, 64

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from veritune.lang.graph import Value, topological_order
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.akg.explicit.code import Place
-from veritune.targets.ascend.akg.explicit.numbers import Number
+from veritune.targets.ascend.lower.code import Place
+from veritune.targets.ascend.lower.numbers import Number
 from veritune.workloads.op import Tensor
 
 

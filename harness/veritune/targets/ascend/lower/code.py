@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from veritune.targets.ascend.akg.explicit import banks
-from veritune.targets.ascend.akg.explicit.numbers import (
+from veritune.targets.ascend.lower import banks
+from veritune.targets.ascend.lower.numbers import (
     Condition,
     Number,
     Runtime,
