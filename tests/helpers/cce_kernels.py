@@ -43,7 +43,9 @@ def run(body, chip="910", a=(0,), b=(0,), dtype="f4", out=None, start=True, **op
     arrays = [np.resize(np.asarray(values, dtype), SIZE // np.dtype(dtype).itemsize) for values in (a, b)]
     y = np.zeros(SIZE, np.uint8)
     report = kernel.launch([*arrays, y], [False, False, True], analyse=True, timeline=False)
-    return Result(list(map(str, report.faults)), list(map(str, report.warnings)), y.view(out or dtype), report)
+    # The last line stores all of y, however little of it the body has written.
+    warnings = [str(warning) for warning in report.warnings if warning.line < cce.count("\n")]
+    return Result(list(map(str, report.faults)), warnings, y.view(out or dtype), report)
 
 
 def values(body, chip="910", **given):

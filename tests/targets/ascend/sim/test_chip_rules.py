@@ -136,7 +136,7 @@ def test_overflow_is_the_chips_own(chip, squares, halves):
 
 def test_saturation_does_not_hide_a_lane_that_was_never_written():
     body = f"vexp(fa, fy, {ONE}); | vconv_f322f16(hb, fa, {ONE}); | vmuls(hy, hb, 0, {ONE});"
-    assert np.isnan(values(body, out="f2")[0])
+    assert np.isnan(run(body, out="f2").y[0])
 
 
 def test_the_reciprocals_give_the_manuals_examples():

@@ -33,10 +33,11 @@ parts:
 # From INI, and the calls in DOC's impl/basic_api/dav_c220. A name fixes the types of those that have none here.
 instructions:
   - {ops: [vadd, vsub, vmul, vmax, vmin, vadds, vmuls, vmaxs, vmins], types: [float16, float32, int16, int32]}
-  - ops: [vdiv, vmadd, vmaddrelu, vmla, vaxpy, vexp, vln, vrec, vrsqrt, vsqrt, vabs, vsel,
+  - ops: [vdiv, vmadd, vmaddrelu, vmla, vaxpy, vlrelu, vexp, vln, vrec, vrsqrt, vsqrt, vabs, vsel,
           vcadd, vcmax, vcmin, vcgadd, vcgmax, vcgmin, vcpadd, vcmp_eq, vcmp_ne, vcmp_lt, vcmp_le, vcmp_gt, vcmp_ge,
           vcmpv_ne, vcmpv_lt, vcmpv_le, vcmpv_gt, vcmpv_ge, vcmpvs_ne, vcmpvs_lt, vcmpvs_le, vcmpvs_gt, vcmpvs_ge]
     types: [float16, float32]
+  - {ops: [vaddrelu, vsubrelu], types: [float16, float32, int16]}
   - {ops: [vrelu, vcmpv_eq, vcmpvs_eq], types: [float16, float32, int32]}
   - {ops: [vand, vor, vnot], types: [int16, uint16]}
   - {ops: [vshl, vshr, vcopy], types: [int16, uint16, int32, uint32]}
@@ -46,7 +47,7 @@ instructions:
   - ops: [copy_gm_to_ubuf, copy_ubuf_to_gm, copy_ubuf_to_ubuf, set_va_reg_sb, scatter_vnchwconv_b16, scatter_vnchwconv_b32,
           copy_gm_to_ubuf_align_b8, copy_gm_to_ubuf_align_b16, copy_gm_to_ubuf_align_b32, set_mov_pad_val,
           copy_ubuf_to_gm_align_b8, copy_ubuf_to_gm_align_b16, copy_ubuf_to_gm_align_b32,
-          set_mask_count, set_mask_norm, bfloat16_t]
+          set_mask_count, set_mask_norm, bfloat16_t, get_acc_val, get_rsvd_cnt, ffts_cross_core_sync, wait_flag_dev]
 
 # Each conversion's rounding suffixes. `_` is the form with none.
 conversions:
@@ -89,7 +90,8 @@ constants:
 # Cycles a repeat with no bank conflict: [32-bit lanes, narrower lanes].
 per_repeat:
   - ops: [vadd, vsub, vmul, vmax, vmin, vand, vor, vnot, vadds, vmuls, vaxpy, vabs, vrelu, vrec, vrsqrt, vector_dup,
-          vconv, vcmp, vcmpv, vsel, vcpadd, cmpmask, vmaxs, vmins, vshl, vshr, vcmpvs, vbrcb]
+          vconv, vcmp, vcmpv, vsel, vcpadd, cmpmask, vmaxs, vmins, vshl, vshr, vcmpvs, vbrcb, vlrelu,
+          vaddrelu, vsubrelu]
     value: [1, 1]
     source: DOC
   - {ops: [vexp, vln, vsqrt], value: [2, 4], source: DOC}

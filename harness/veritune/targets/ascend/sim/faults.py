@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from veritune.targets.ascend.cce import statement
 
-_ARGUMENT_SHIFT = 40
+_ARGUMENT_SHIFT = 36
 _UB_BUFFER = re.compile(r"__ubuf__\s+\w+\s*\*\s*(\w+)\s*=\s*\([^()]*\)\s*(?:get_imm)?\s*\(?\s*(0x[0-9a-fA-F]+|\d+)")
 
 
@@ -28,7 +28,7 @@ class Fault:
 
     @classmethod
     def worded(cls, found: Sequence[Any], cce: str, arguments: Sequence[str]) -> Self:
-        kind, detail, line, address, other_line, pipe, block, time = found
+        kind, detail, line, address, other_line, pipe, block, time, _ = found
         own = statement(cce, line)
         places = [f"line {line}"] if line else []
         places += [_place(address, own, cce, arguments)] if address != -1 else []

@@ -24,7 +24,7 @@ _EXACT_MATHS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-
 
 
 class _Buffer(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), *((name, ctypes.c_int64) for name in ("size", "is_output", "is_cached")))
+    _fields_ = (("data", ctypes.c_void_p), *((name, ctypes.c_int64) for name in ("size", "is_output", "is_cached", "is_preset")))
 
 
 class _Launch(ctypes.Structure):
@@ -108,15 +108,16 @@ class SimulatedKernel:
         analyse: bool,
         timeline: bool,
         cached: Collection[str] = (),
+        preset: Collection[str] = (),
     ) -> Report:
         """An integer is a scalar's bits. `analyse` adds the hazard and overlap checks, and the cycle model.
 
-        `cached` names the arguments that start in the L2 cache.
+        `cached` names the arguments that start in the L2 cache, and `preset` the written ones that already have values.
         """
         buffers = [
             _Buffer(given)
             if isinstance(given, int)
-            else _Buffer(given.ctypes.data, given.nbytes, is_written, name in cached)
+            else _Buffer(given.ctypes.data, given.nbytes, is_written, name in cached, name in preset)
             for given, is_written, name in zip(arguments, written, self._arguments, strict=True)
         ]
         numbers = chip_numbers(self._chip, self._block_dim)

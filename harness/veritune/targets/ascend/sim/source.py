@@ -33,7 +33,7 @@ from veritune.workers.job import CandidateError
 
 RUNTIME = Path(__file__).with_name("runtime")
 ENTRY = "vt_entry"
-_FLAGS = ["-std=c++17", "-O0", "-w", "-fmax-errors=1", f"-I{RUNTIME}"]
+_FLAGS = ["-std=c++17", "-O0", "-w", "-fmax-errors=1", "-fno-exceptions", f"-I{RUNTIME}"]
 # The runtime has loaded the standard libraries, so a kernel need not be linked with them.
 _LINK_FLAGS = ["-s", "-Wl,-Bsymbolic", "-nodefaultlibs", "-lgcc"]
 # In the order of the runtime's `Type`: each dtype's name in a conversion, and in C++.

@@ -3,9 +3,10 @@
 #include <stdint.h>
 
 // clang-format off
-#define VT_BINARY(X) X(vadd) X(vsub) X(vmul) X(vmax) X(vmin) X(vdiv) X(vmadd) X(vmaddrelu) X(vmla) X(vand) X(vor) X(vsel)
+#define VT_BINARY(X) X(vadd) X(vsub) X(vmul) X(vmax) X(vmin) X(vdiv) X(vmadd) X(vmaddrelu) X(vmla) X(vaddrelu) X(vsubrelu) \
+  X(vand) X(vor) X(vsel)
 #define VT_UNARY(X) X(vexp) X(vln) X(vrec) X(vrsqrt) X(vsqrt) X(vabs) X(vrelu) X(vnot) X(vcopy)
-#define VT_WITH_SCALAR(X) X(vadds) X(vmuls) X(vmaxs) X(vmins) X(vaxpy) X(vshl)
+#define VT_WITH_SCALAR(X) X(vadds) X(vmuls) X(vmaxs) X(vmins) X(vaxpy) X(vlrelu) X(vshl)
 #define VT_GROUP_REDUCTION(X) X(vcgadd) X(vcgmax) X(vcgmin) X(vcpadd)
 #define VT_OTHER(X) X(vcadd) X(vcmax) X(vcmin) X(vshr) X(vector_dup) X(vconv) X(vcmp) X(vcmpv) X(vcmpvs) X(cmpmask) \
   X(vtranspose) X(vnchwconv) X(vbrcb) X(vgather) X(vreducev2) X(copy_ubuf_to_ubuf) X(copy_gm_to_ubuf) X(copy_ubuf_to_gm)
@@ -28,6 +29,8 @@ enum class Op { VT_OPCODES(VT_ENUMERATOR) count };
 enum class Type { float16, bfloat16, float32, int8, uint8, int16, uint16, int32, uint32, int64 };
 enum Rounding { kNearestEven, kNearestAway, kFloor, kCeil, kTruncate, kOdd };
 enum Comparison { kEq, kNe, kLt, kLe, kGt, kGe };
+enum Atomic { kNotAtomic, kAtomicAdd, kAtomicMax, kAtomicMin };
+enum Result { kAccumulator, kLanesPicked };
 enum Selection { kByRegister, kTensorOrScalar, kTensorOrTensor };
 
 // Strides count 32-byte blocks. An address is an offset into UB; in global memory its top bits name the argument.
@@ -54,7 +57,7 @@ struct Copy {
   int64_t unit, left_padding, right_padding;
 };
 
-constexpr int kArgumentShift = 40;
+constexpr int kArgumentShift = 36;
 
 }  // namespace vt
 
@@ -71,4 +74,13 @@ void* vt_scalar(bool global, int64_t address, int size, bool write, int line);
 void vt_loop(int line);
 int64_t vt_block(bool count);
 const void* vt_scalar_argument(int number);
+void vt_atomic(int operation, int type, int line);  // -1 leaves either as it is
+void vt_cross_core(bool set, int pipe, int64_t mode, int64_t flag, int line);
+int64_t vt_result(vt::Result which);
+// For Ascend C. The first returns the host's address of simulated address 0.
+uint8_t* vt_use_plain_pointers(bool auto_sync);
+void vt_read_argument(void* to, int64_t address, int64_t size);
+int64_t vt_argument_size(int number);
+void vt_allocation(int64_t address, int64_t bytes, int count, int line);
+void vt_report(bool fatal, const char* kind, const char* detail, int64_t address, int line);
 }

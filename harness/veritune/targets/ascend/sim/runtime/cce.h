@@ -5,8 +5,10 @@
 
 using vt::half;
 
-#define __CCE_KT_TEST__
 #define __global__
+#ifndef VT_PLAIN_POINTERS
+#define __CCE_KT_TEST__
+#endif
 
 #define VT_REQUIRE(name, T) \
   static_assert(vt::types_of_##name >> int(vt::TypeOf<T>::id) & 1, "the chip has no such type of " #name)
@@ -17,9 +19,9 @@ using vt::half;
 #define VT_REDUCTION_STRIDES vt::Int n, vt::Int d_rs, vt::Int a_bs, vt::Int a_rs
 #define VT_ISSUE(op, To, From, ...) vt_vector({vt::Op::op, int(line), vt::TypeOf<To>::id, vt::TypeOf<From>::id, n, __VA_ARGS__})
 #define VT_CHECKED(op, T, ...) VT_REQUIRE(op, T); VT_ISSUE(op, T, T, __VA_ARGS__)
-#define VT_D {d.at, d_bs, d_rs}
-#define VT_A {a.at, a_bs, a_rs}
-#define VT_B {b.at, b_bs, b_rs}
+#define VT_D {vt::at(d), d_bs, d_rs}
+#define VT_A {vt::at(a), a_bs, a_rs}
+#define VT_B {vt::at(b), b_bs, b_rs}
 #define VT_SCALAR(T) double(T(vt::value_of(scalar)))
 
 #define VT_DEFINE_BINARY(op)                                                                      \
@@ -34,7 +36,7 @@ using vt::half;
   }
 #define VT_DEFINE_REDUCTION(op)                                                         \
   template <class T> void op(vt::Ub<T> d, vt::Ub<T> a, VT_REDUCTION_STRIDES, VT_LINE) { \
-    VT_CHECKED(op, T, {d.at, 0, d_rs}, VT_A);                                           \
+    VT_CHECKED(op, T, {vt::at(d), 0, d_rs}, VT_A);                                           \
   }
 VT_BINARY(VT_DEFINE_BINARY)
 VT_UNARY(VT_DEFINE_UNARY)
@@ -67,11 +69,11 @@ inline void vconv_deq(vt::Ub<half> d, vt::Ub<int32_t> a, VT_UNARY_STRIDES, VT_LI
   }
 VT_COMPARISONS(VT_DEFINE_COMPARISON)
 
-template <class T> void set_cmpmask(vt::Ub<T> a, VT_LINE) { vt_vector({vt::Op::cmpmask, int(line), {}, {}, 1, {}, {a.at}, {}, 0, 0}); }
-template <class T> void get_cmpmask(vt::Ub<T> d, VT_LINE) { vt_vector({vt::Op::cmpmask, int(line), {}, {}, 1, {d.at}, {}, {}, 0, 1}); }
+template <class T> void set_cmpmask(vt::Ub<T> a, VT_LINE) { vt_vector({vt::Op::cmpmask, int(line), {}, {}, 1, {}, {vt::at(a)}, {}, 0, 0}); }
+template <class T> void get_cmpmask(vt::Ub<T> d, VT_LINE) { vt_vector({vt::Op::cmpmask, int(line), {}, {}, 1, {vt::at(d)}, {}, {}, 0, 1}); }
 template <class T> void vtranspose(vt::Ub<T> d, vt::Ub<T> a, VT_LINE) {
   const vt::Int n = 1;
-  VT_CHECKED(vtranspose, T, {d.at}, {a.at});
+  VT_CHECKED(vtranspose, T, {vt::at(d)}, {vt::at(a)});
 }
 
 // Each register holds eight addresses, and an operand takes two registers.
@@ -86,7 +88,7 @@ VT_DEFINE_SCATTER(scatter_vnchwconv_b16, uint16_t)
 #define VT_DEFINE_COPY(op, To, From)                                                                                           \
   template <class T, class U>                                                                                                  \
   void op(vt::To<T> d, vt::From<U> s, vt::Int, vt::Int bursts, vt::Int length, vt::Int s_gap, vt::Int d_gap, VT_LINE) {        \
-    vt_copy({vt::Op::op, int(line), d.at, s.at, bursts, length, s_gap, d_gap});                                                \
+    vt_copy({vt::Op::op, int(line), vt::at(d), vt::at(s), bursts, length, s_gap, d_gap});                                                \
   }
 VT_DEFINE_COPY(copy_gm_to_ubuf, Ub, Gm)
 VT_DEFINE_COPY(copy_ubuf_to_gm, Gm, Ub)
@@ -96,7 +98,7 @@ inline void set_vector_mask(uint64_t high, uint64_t low, VT_LINE) { vt_mask(high
 inline void set_flag(pipe_t from, pipe_t to, vt::Int event, VT_LINE) { vt_flag(true, from, to, event, int(line)); }
 inline void wait_flag(pipe_t from, pipe_t to, vt::Int event, VT_LINE) { vt_flag(false, from, to, event, int(line)); }
 inline void pipe_barrier(pipe_t pipe, VT_LINE) { vt_barrier(pipe, int(line)); }
-inline void set_atomic_none() {}
+inline void set_atomic_none(VT_LINE) { vt_atomic(vt::kNotAtomic, -1, int(line)); }
 inline uint64_t get_status() { return 0; }
 inline uint64_t get_imm(uint64_t value) { return value; }
 inline int64_t get_block_idx() { return vt_block(false); }

@@ -18,14 +18,14 @@ struct Span {
 
 class Cycles {
  public:
-  Cycles(const Chip& chip, int cores, bool timeline) : profile(cores, timeline), chip_(chip), recording_(timeline) {}
+  Cycles(const Chip& chip, int cores, bool timeline) : profile(cores, timeline), chip_(&chip), recording_(timeline) {}
 
   void start_block(int block) {
     block_ = block;
     free_ = drained_ = busy = {};
     for (auto& queue : queues_) queue.clear();
     stall_ = {};
-    profile.start_block();
+    profile.start_block(block);
   }
 
   void end_block() { profile.end_block(end(), last_pipe()); }
@@ -35,16 +35,16 @@ class Cycles {
   // The pipe is held for `cycles`; the result is there `latency` later, which only a flag or a barrier waits for.
   // Returns when it starts. `conflicts` are those of the cycles that UB's banks add.
   double instruction(int pipe, double cycles, double latency, double conflicts, const char* name, int line) {
-    const double start = enqueue(pipe, chip_.issue, line);
+    const double start = enqueue(pipe, chip_->issue, line);
     occupy(pipe, start, cycles, latency, conflicts, name, line);
     return start;
   }
 
   // Returns when the flag is raised.
-  double signal(int pipe, int line) { return std::max(enqueue(pipe, chip_.sync, line), drained_[pipe]); }
+  double signal(int pipe, int line) { return std::max(enqueue(pipe, chip_->sync, line), drained_[pipe]); }
 
   void wait(int pipe, const Hold& hold) {
-    const double start = enqueue(pipe, chip_.sync, hold.line);
+    const double start = enqueue(pipe, chip_->sync, hold.line);
     free_[pipe] = std::max(start, hold.until);
     if (hold.until > start) note(pipe, hold);
   }
@@ -61,7 +61,7 @@ class Cycles {
   }
 
   std::array<double, kPipes> busy;  // while any instruction is under way, which is how Huawei's profiler counts
-  std::vector<Span> timeline;
+  std::shared_ptr<std::vector<Span>> spans = std::make_shared<std::vector<Span>>();  // of all blocks
   Profile profile;
 
  private:
@@ -77,7 +77,7 @@ class Cycles {
   // Returns when the pipe can start on the new entry. A full queue stalls the scalar unit.
   double enqueue(int pipe, double issue_cycles, int line) {
     auto& queue = queues_[pipe];
-    if (queue.size() >= chip_.queue_depth) {
+    if (queue.size() >= chip_->queue_depth) {
       if (queue.front() > free_[PIPE_S]) note(PIPE_S, {queue.front(), pipe, "queue", line});
       free_[PIPE_S] = std::max(free_[PIPE_S], queue.front());
       queue.pop_front();
@@ -97,6 +97,7 @@ class Cycles {
     profile.work(pipe, std::max(start, drained_[pipe]), done, conflicts, name, line);
     drained_[pipe] = done;
     if (!recording_) return;
+    std::vector<Span>& timeline = *spans;
     if (pipe == PIPE_S && last_scalar_ < timeline.size() && timeline[last_scalar_].block == block_ &&
         timeline[last_scalar_].end == start) {
       timeline[last_scalar_].end = free_[pipe];
@@ -106,7 +107,7 @@ class Cycles {
     }
   }
 
-  const Chip& chip_;
+  const Chip* chip_;
   std::array<double, kPipes> free_, drained_;
   std::array<std::deque<double>, kPipes> queues_;
   bool recording_;

@@ -1,6 +1,6 @@
 // Copies between global memory and UB, and within UB.
 #pragma once
-#include "overlap.h"
+#include "elementwise.h"
 
 namespace vt {
 namespace {
@@ -53,6 +53,23 @@ void load_burst(const Copy& copy, int64_t from, int64_t size, uint8_t* to, int64
   for (int64_t at = left + size; at < filled; at += copy.unit) std::memcpy(to + at, filler, copy.unit);
 }
 
+void store_burst(const Copy& copy, int64_t address, const uint8_t* from, int64_t size) {
+  const Registers& registers = machine->registers;
+  const auto [to, inside] = machine->global.write(PIPE_MTE3, address, from, size, registers.atomic, copy.line);
+  if (!registers.atomic) return void(std::memcpy(to, from, inside));
+  const Op op = registers.atomic == kAtomicAdd ? Op::vadd : registers.atomic == kAtomicMax ? Op::vmax : Op::vmin;
+  const Instruction in{op, copy.line, registers.atomic_type, registers.atomic_type};
+  if (size_of(in.to) == 1) not_simulated(in, "as an atomic store of int8");
+  Repeat r{in, lanes_of(in), false};
+  for (int64_t at = 0; at < inside; at += kRepeatBytes) {
+    const int64_t bytes = std::min<int64_t>(kRepeatBytes, inside - at);
+    std::memcpy(&r.a, to + at, bytes);
+    std::memcpy(&r.b, from + at, bytes);
+    compute(r);
+    std::memcpy(to + at, &r.dst, bytes);
+  }
+}
+
 // A store ends in the cache. Writing it back later takes the memory's time, which estimate.py adds up for the whole chip.
 double burst_cycles(bool load, int64_t address, int64_t size, int line) {
   Machine& m = *machine;
@@ -80,9 +97,9 @@ void between_memories(const Copy& copy) {
     held += burst_cycles(load, (load ? copy.from : copy.to) + burst * global_step, size, copy.line);
   m.issue(pipe, held, load ? chip.load_latency : chip.store_latency, copy.op, copy.line);
   for (int64_t burst = 0; burst < copy.bursts; ++burst) {
-    uint8_t* in_ub = m.access(pipe, (load ? copy.to : copy.from) + burst * ub_step, filled, load, copy.line);
+    uint8_t* in_ub = m.access(pipe, (load ? copy.to : copy.from) + burst * ub_step, load ? filled : size, load, copy.line);
     if (load) load_burst(copy, copy.from + burst * global_step, size, in_ub, filled);
-    else m.global.write(copy.to + burst * global_step, in_ub, size, copy.line);
+    else store_burst(copy, copy.to + burst * global_step, in_ub, size);
   }
 }
 

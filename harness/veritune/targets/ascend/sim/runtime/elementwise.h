@@ -35,6 +35,8 @@ void compute_floats(Repeat& r) {
   switch (op) {
     case Op::vadd: LANES(a[i] + b[i]); break;
     case Op::vsub: LANES(a[i] - b[i]); break;
+    case Op::vaddrelu: LANES(larger(a[i] + b[i], 0)); break;
+    case Op::vsubrelu: LANES(larger(a[i] - b[i], 0)); break;
     case Op::vmla:
     case Op::vmul: LANES(a[i] * b[i]); break;
     case Op::vdiv: LANES(a[i] / b[i]); break;
@@ -49,6 +51,7 @@ void compute_floats(Repeat& r) {
     case Op::vsqrt: LANES(std::sqrt(a[i])); break;
     case Op::vabs: LANES(std::abs(a[i])); break;
     case Op::vrelu: LANES(larger(a[i], 0)); break;
+    case Op::vlrelu: LANES(a[i] < 0 ? a[i] * s : a[i]); break;
     case Op::vadds: LANES(a[i] + s); break;
     case Op::vaxpy:
     case Op::vmuls: LANES(a[i] * s); break;
@@ -77,6 +80,8 @@ template <class T> void compute_integers(const Repeat& r, const T* first, const 
   switch (r.in.op) {
     case Op::vadd: INTEGERS(a + b);
     case Op::vsub: INTEGERS(a - b);
+    case Op::vaddrelu: INTEGERS(std::max<int64_t>(a + b, 0));
+    case Op::vsubrelu: INTEGERS(std::max<int64_t>(a - b, 0));
     case Op::vmul: INTEGERS(a * b);
     case Op::vmax: INTEGERS(std::max(a, b));
     case Op::vmin: INTEGERS(std::min(a, b));
@@ -145,7 +150,6 @@ void select(Repeat& r, int lanes, int64_t repeat) {
 }
 
 void require_known_form(const Instruction& in) {
-  if (in.op == Op::vcopy && machine->registers.counting) not_simulated(in, "under a counting mask");
   if ((in.op == Op::vmaxs || in.op == Op::vmins) && in.mode) not_simulated(in, "with a stride mode");
   if (in.op == Op::vsel && (in.mode < kByRegister || in.mode > kTensorOrTensor)) not_simulated(in, "with a mode other than 0, 1 or 2");
 }

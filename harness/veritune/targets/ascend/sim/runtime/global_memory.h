@@ -1,123 +1,172 @@
-// A kernel's arguments: their bounds, and who wrote each byte.
+// A kernel's arguments: their bounds, and who wrote and read each byte.
 #pragma once
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "hazards.h"
 
 namespace vt {
 
-// A scalar argument has its bits in `data`, and no size.
+// A scalar argument has its bits in `data`, and no size. An output that `is_preset` has values before the launch.
 struct Buffer {
   uint8_t* data;
-  int64_t size, is_output, is_cached;
+  int64_t size, is_output, is_cached, is_preset;
 };
+
+constexpr int64_t kDataCacheLine = 64;  // of the scalar unit
 
 class GlobalMemory {
  public:
   // `hazards` is null in a run without analysis.
-  GlobalMemory(const Buffer* buffers, int count, bool stays_inside, const Hazards* hazards, Faults& faults)
-      : buffers_(buffers, buffers + count), stores_(count), stays_inside_(stays_inside), hazards_(hazards), faults_(faults) {
+  GlobalMemory(const Buffer* given, int count, bool stays_inside, Hazards* hazards, Faults& faults, Faults& warnings)
+      : buffers(given, given + count), history_(count), stays_inside_(stays_inside), hazards_(hazards), faults_(faults), warnings_(warnings) {
     for (int i = 0; i < count; ++i)
-      if (buffers[i].is_output) stores_[i].resize((buffers[i].size + kBlockBytes - 1) / kBlockBytes);
+      if (buffers[i].is_output) history_[i].resize((buffers[i].size + kBlockBytes - 1) / kBlockBytes);
   }
 
   static int64_t address_of(int argument) { return int64_t(argument + 1) << kArgumentShift; }
 
   void read(int pipe, int64_t address, uint8_t* to, int64_t size, int line) {
     const auto [argument, offset] = locate(address, size, line);
-    const int64_t inside = std::min(size, buffers_[argument].size - offset);
-    std::memcpy(to, buffers_[argument].data + offset, inside);
+    const int64_t inside = std::min(size, buffers[argument].size - offset);
+    std::memcpy(to, buffers[argument].data + offset, inside);
     std::memset(to + inside, 0xFF, size - inside);
-    if (!hazards_ || !buffers_[argument].is_output) return;
-    each_piece(argument, offset, inside, [&](Stores& stores, int64_t start, uint32_t bytes) {
-      if ((stores.own & bytes) && stores.block == faults_.block && stores.number > hazards_->finished(PIPE_MTE3, pipe))
-        report_hazard(pipe, " reads", stores, address_of(argument) + start + __builtin_ctz(stores.own & bytes), line);
+    if (!hazards_ || !buffers[argument].is_output) return;
+    each_piece(argument, offset, inside, [&](History& past, int64_t start, uint32_t bytes) {
+      if ((past.own & bytes) && past.number > hazards_->finished(PIPE_MTE3, pipe))
+        report_hazard(pipe, " reads", past, start + __builtin_ctz(past.own & bytes), line);
+      if (past.others & bytes) report_race(pipe, text("reads what block ", past.earlier_block, " writes"), start + __builtin_ctz(past.others & bytes), line);
+      past.own_reads |= bytes;
     });
   }
 
-  void write(int64_t address, const uint8_t* from, int64_t size, int line) {
+  // Records a store, and returns where its bytes go and how many lie inside. The scalar unit's `values` are not known.
+  std::pair<uint8_t*, int64_t> write(int pipe, int64_t address, const uint8_t* values, int64_t size, bool atomic, int line) {
     const auto [argument, offset] = locate(address, size, line);
-    const Buffer& buffer = buffers_[argument];
+    const Buffer& buffer = buffers[argument];
     if (!buffer.is_output) throw Fault{"input changed", "the kernel writes to an input", line, address};
     const int64_t inside = std::min(size, buffer.size - offset);
-    const uint32_t number = hazards_ ? hazards_->latest(PIPE_MTE3) : 0;
-    const uint32_t finished = hazards_ ? hazards_->finished(PIPE_MTE3, PIPE_MTE3) : 0;
-    each_piece(argument, offset, inside, [&, argument = argument, offset = offset](Stores& stores, int64_t start, uint32_t bytes) {
-      if (stores.block != faults_.block) {
-        if (stores.own) stores.earlier_block = stores.block;
-        stores.others |= stores.own;
-        stores.own = 0;
-        stores.block = faults_.block;
-      }
-      if (!stores.own || stores.number <= finished) stores.unfinished = 0;
-      // Two stores of the same value leave it there, whichever comes last.
-      const uint32_t contested = bytes & (stores.others | (stores.number != number ? stores.unfinished : 0));
+    uint8_t* const to = buffer.data + offset;
+    const uint32_t number = hazards_ && pipe == PIPE_MTE3 ? hazards_->latest(PIPE_MTE3) : 0;
+    each_piece(argument, offset, inside, [&](History& past, int64_t start, uint32_t bytes) {
+      if (!past.own || !hazards_ || past.number <= hazards_->finished(PIPE_MTE3, pipe)) past.unfinished = 0;
+      if (atomic && (bytes & ~past.written) && !buffer.is_preset && faults_.is_new("uncleared output", line, 0))
+        faults_.add({"uncleared output", "an atomic store combines with bytes that nothing has written", line, start, 0, pipe});
+      const uint32_t concurrent = past.others | past.others_reads | (past.number != number ? past.unfinished : 0);
+      const uint32_t contested = bytes & (atomic ? past.others_reads | (concurrent & past.not_atomic) : concurrent);
       for (int i = 0; contested && i < kBlockBytes; ++i) {
-        if (!(contested >> i & 1) || buffer.data[start + i] == from[start + i - offset]) continue;
-        const int64_t place = address_of(argument) + start + i;
-        if (!(stores.others >> i & 1)) report_hazard(PIPE_MTE3, " changes", stores, place, line);
-        else if (faults_.is_new("race", line, 0))
-          faults_.add({"race", text("blocks ", stores.earlier_block, " and ", faults_.block, " write different values"), line, place, 0, PIPE_MTE3});
+        const int64_t at = start + i - address;
+        // Two stores of the same value leave it there, whichever comes last.
+        if (contested >> i & 1) report_conflict(pipe, past, i, values && !atomic && values[at] == to[at], start + i, line);
       }
-      stores.own |= bytes;
-      stores.unfinished |= bytes;
-      stores.number = number;
+      past.written |= bytes;
+      past.own |= bytes;
+      past.not_atomic |= atomic ? 0 : bytes;
+      if (number) past.unfinished |= bytes, past.number = number;
     });
-    std::memcpy(buffer.data + offset, from, inside);
+    if (pipe == PIPE_S) check_cache_line(argument, offset, line);
+    return {to, inside};
   }
 
   void report_unwritten() {
-    for (size_t argument = 0; argument < buffers_.size(); ++argument) {
-      if (!buffers_[argument].is_output) continue;
+    for (size_t argument = 0; argument < buffers.size(); ++argument) {
+      if (!buffers[argument].is_output || buffers[argument].is_preset) continue;
       int64_t count = 0, first = 0;
-      each_piece(argument, 0, buffers_[argument].size, [&](Stores& stores, int64_t start, uint32_t bytes) {
-        const uint32_t missed = bytes & ~(stores.own | stores.others);
+      each_piece(argument, 0, buffers[argument].size, [&](History& past, int64_t start, uint32_t bytes) {
+        const uint32_t missed = bytes & ~past.written;
         if (missed && !count) first = start + __builtin_ctz(missed);
         count += __builtin_popcount(missed);
       });
-      if (count) faults_.add({"unwritten output", text(count, " bytes are never written"), 0, address_of(argument) + first});
+      if (count) faults_.add({"unwritten output", text(count, " bytes are never written"), 0, first});
     }
   }
 
   // A kernel that moves whole blocks may touch less than one block past a buffer's end, unless it has promised not to.
   std::pair<int, int64_t> locate(int64_t address, int64_t size, int line) const {
     const int64_t argument = ((address + (int64_t(1) << (kArgumentShift - 1))) >> kArgumentShift) - 1;
-    if (argument < 0 || argument >= int64_t(buffers_.size()))
+    if (argument < 0 || argument >= int64_t(buffers.size()))
       throw Fault{"out of range", "a global address outside every argument", line};
-    const int64_t offset = address - address_of(argument), limit = buffers_[argument].size;
+    const int64_t offset = address - address_of(argument), limit = buffers[argument].size;
     const int64_t slack = stays_inside_ && limit >= kBlockBytes ? 0 : kBlockBytes;
     if (offset < 0 || offset > limit || offset + size > limit + slack)
       throw Fault{"out of range", text(size, " bytes at offset ", offset, " of ", limit), line, address_of(argument)};
     return {argument, offset};
   }
 
+  // How often the running block has signalled to all cores, and waited for them. What another block did before its
+  // n-th signal is over once this one has waited n times.
+  struct Phase {
+    uint16_t signals, waits;
+  } phase{};
+  std::vector<Buffer> buffers;
+
  private:
-  // The stores to 32 bytes, with a bit for each byte. `own` is what the latest `block` wrote, `number` its latest store.
-  struct Stores {
-    uint32_t own, others, unfinished, number;
-    uint16_t block, earlier_block;
+  // The accesses to 32 bytes, with a bit for each byte. `own` is what the latest `block` wrote, and `number` its latest
+  // store. Only `written` outlasts a wait for all cores.
+  struct History {
+    uint32_t written, own, others, own_reads, others_reads, not_atomic, unfinished, number;
+    uint16_t block, earlier_block, signals;
   };
 
+  // Calls f with the history, the address and the touched bytes of each block of 32.
   template <class F> void each_piece(int argument, int64_t offset, int64_t size, F f) {
     for (int64_t start = offset / kBlockBytes * kBlockBytes; start < offset + size; start += kBlockBytes) {
       const int64_t first = std::max<int64_t>(offset - start, 0), end = std::min<int64_t>(offset + size - start, kBlockBytes);
-      f(stores_[argument][start / kBlockBytes], start, uint32_t((uint64_t(1) << end) - (uint64_t(1) << first)));
+      History& past = history_[argument][start / kBlockBytes];
+      if (past.signals < phase.waits) past = {past.written};
+      if (past.block != faults_.block) {
+        if (past.own | past.own_reads) past.earlier_block = past.block;
+        past.others |= std::exchange(past.own, 0);
+        past.others_reads |= std::exchange(past.own_reads, 0);
+        past.block = faults_.block;
+        past.number = 0;
+      }
+      past.signals = std::max(past.signals, phase.signals);
+      f(past, address_of(argument) + start, uint32_t((uint64_t(1) << end) - (uint64_t(1) << first)));
     }
   }
 
-  void report_hazard(int pipe, const char* does, const Stores& stores, int64_t address, int line) {
-    const int other_line = hazards_->line_of(PIPE_MTE3, stores.number);
-    if (!faults_.is_new("hazard", line, other_line)) return;
+  void report_conflict(int pipe, const History& past, int byte, bool same_value, int64_t address, int line) {
+    const bool overlaps = past.others >> byte & 1;
+    if (same_value) {
+      if (overlaps && hazards_ && warnings_.is_first("overlapping cores"))
+        warnings_.add({"overlapping cores", text("blocks ", past.earlier_block, " and ", faults_.block, " write the same bytes, with equal values"),
+                       line, address, 0, pipe});
+    } else if (overlaps) {
+      if (faults_.is_new("race", line, 0))
+        faults_.add({"race", text("blocks ", past.earlier_block, " and ", faults_.block, " write different values"), line, address, 0, pipe});
+    } else if (past.others_reads >> byte & 1) {
+      report_race(pipe, text("changes what block ", past.earlier_block, " reads"), address, line);
+    } else {
+      report_hazard(pipe, " changes", past, address, line);
+    }
+  }
+
+  // The data cache writes a scalar store back as a whole line, over whatever another core has put there.
+  void check_cache_line(int argument, int64_t offset, int line) {
+    const int64_t first = offset / kDataCacheLine * kDataCacheLine;
+    each_piece(argument, first, std::min(kDataCacheLine, buffers[argument].size - first), [&](History& past, int64_t, uint32_t) {
+      if (past.others) report_race(PIPE_S, text("stores a scalar in a 64-byte cache line that block ", past.earlier_block, " writes"),
+                                   address_of(argument) + offset, line);
+    });
+  }
+
+  void report_race(int pipe, const std::string& does, int64_t address, int line) {
+    if (faults_.is_new("race", line, 0)) faults_.add({"race", text("it ", does, ", and nothing orders them"), line, address, 0, pipe});
+  }
+
+  void report_hazard(int pipe, const char* does, const History& past, int64_t address, int line) {
+    const int other_line = hazards_->line_of(PIPE_MTE3, past.number);
+    if (hazards_->adds_sync(pipe, PIPE_MTE3) || !faults_.is_new("hazard", line, other_line)) return;
     faults_.add({"hazard", text(kPipeNames[pipe], does, " what MTE3 writes on line ", other_line, ", and no flag or barrier orders them"),
                  line, address, other_line, pipe});
   }
 
-  std::vector<Buffer> buffers_;
-  std::vector<std::vector<Stores>> stores_;
+  std::vector<std::vector<History>> history_;
   bool stays_inside_;
-  const Hazards* hazards_;
-  Faults& faults_;
+  Hazards* hazards_;
+  Faults &faults_, &warnings_;
 };
 
 }  // namespace vt

@@ -3,11 +3,12 @@
 // A pipe starts its instructions in order but may overlap them, so even two on one pipe need a barrier; only the
 // scalar unit finishes each access before its next. What the scalar unit has waited for holds for all it issues later.
 // Two pipes conflict anywhere in a 32-byte block. Two vector instructions conflict only on the bytes that they touch.
+// With `auto_sync`, a conflict that Huawei's compiler would order gets its flag or barrier, and is not reported.
 #pragma once
 #include <algorithm>
 #include <array>
 
-#include "report.h"
+#include "written.h"
 
 namespace vt {
 
@@ -16,16 +17,19 @@ using Clock = std::array<uint32_t, kPipes>;
 
 class Hazards {
  public:
-  Hazards(int64_t ub_bytes, Faults& faults) : latest_(ub_bytes / kBlockBytes), partial_(latest_.size()), faults_(faults) {}
+  Hazards(int64_t ub_bytes, Faults& faults, Faults& warnings)
+      : latest_(ub_bytes / kBlockBytes), partial_(latest_.size()), written_(latest_.size()), faults_(&faults), warnings_(&warnings) {}
 
   // Numbers go on rising from block to block, so there is nothing to clear.
   void start_block() {
     barrier(PIPE_ALL);
     for (auto& lines : lines_) lines.clear();
+    written_.clear();
   }
 
   void issue(int pipe, int line) {
     works_in_place = false;
+    written_.next_instruction();
     if (pipe == PIPE_S && line == scalar_line_) return;
     // An instruction cannot issue before its scalar operand has been read, which the line that they share shows.
     if (line == scalar_line_) scalar_reads_done_ = issued_[PIPE_S];
@@ -49,6 +53,15 @@ class Hazards {
     if (pipe == PIPE_ALL) finished_.fill(issued_);
     else finished_[pipe][pipe] = issued_[pipe];
     scalar_line_ = -1;
+  }
+
+  // Orders the latest instruction of `pipe` after what `other` has been given, if auto-sync does. Returns whether it does.
+  bool adds_sync(int pipe, int other) {
+    if (!auto_sync || !(pipe == PIPE_S || other == PIPE_S || (pipe == PIPE_V && other == PIPE_V))) return false;
+    if (pipe == other) finished_[pipe][pipe] = issued_[pipe] - 1;
+    else receive(pipe, signal(other));
+    added_waits[other] = true;
+    return true;
   }
 
   // The bytes of UB that any block has touched, in whole blocks of 32.
@@ -83,15 +96,19 @@ class Hazards {
     if (any) each_block([&](int64_t block) { examine(pipe, write, block, kWhole); });
     uint32_t* numbers = reinterpret_cast<uint32_t*>(latest_.data()) + slot(pipe, write);
     each_block([numbers, number = issued_[pipe]](int64_t block) { numbers[block * 2 * kPipes] = number; });
+    each_block([&](int64_t block) { check_written(pipe, write, block, kWhole); });
   }
 
   // The same for the `bytes`, a bit each, of one block.
   void touch_bytes(int pipe, bool write, int64_t block, uint32_t bytes) {
     examine(pipe, write, block, bytes);
+    check_written(pipe, write, block, bytes);
     if (pipe == PIPE_V && bytes != kWhole) note_partial(write, block, bytes);
     latest_[block][slot(pipe, write)] = issued_[pipe];
   }
 
+  bool auto_sync = false;
+  std::array<bool, kPipes> added_waits = {};  // the pipes that auto-sync makes the latest instruction wait for
   bool works_in_place = false;  // whether the latest instruction reads what it writes, which is then the thing to report
 
  private:
@@ -156,10 +173,18 @@ class Hazards {
     accesses.push_back({bytes, issued_[PIPE_V], write});
   }
 
+  void check_written(int pipe, bool write, int64_t block, uint32_t bytes) {
+    const uint32_t unwritten = written_.touch(write, block, bytes);
+    if (unwritten && warnings_->is_first("unwritten read"))
+      warnings_->add({"unwritten read", text(kPipeNames[pipe], " reads UB that nothing has written"), lines_[pipe].back().second,
+                      block * kBlockBytes + __builtin_ctz(unwritten), 0, pipe});
+  }
+
   void report(int pipe, bool write, int other, bool wrote, uint32_t number, int64_t block, uint32_t bytes) {
+    if (adds_sync(pipe, other)) return;
     const int line = lines_[pipe].back().second, other_line = line_of(other, number);
-    if (!faults_.is_new("hazard", line, other_line)) return;
-    faults_.add({"hazard",
+    if (!faults_->is_new("hazard", line, other_line)) return;
+    faults_->add({"hazard",
                  text(kPipeNames[pipe], write && !(wrote && works_in_place) ? " writes" : " reads", " what ", kPipeNames[other],
                       wrote ? " writes" : " reads", " on line ", other_line, ", and no flag or barrier orders them"),
                  line, block * kBlockBytes + __builtin_ctz(bytes), other_line, pipe});
@@ -167,12 +192,13 @@ class Hazards {
 
   std::vector<Slots> latest_;
   std::vector<std::vector<Partial>> partial_;                       // vector accesses to part of a block, until they finish
+  WrittenBytes written_;
   std::array<std::vector<std::pair<uint32_t, int>>, kPipes> lines_;  // the first number of each run of one line
   std::array<Clock, kPipes> finished_ = {};
   Clock issued_ = {};
   int scalar_line_ = -1;  // scalar accesses in a row on one line share a number
   uint32_t scalar_reads_done_ = 0;
-  Faults& faults_;
+  Faults *faults_, *warnings_;
 };
 
 }  // namespace vt

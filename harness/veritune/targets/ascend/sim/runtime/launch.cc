@@ -1,8 +1,11 @@
 // Launching a kernel, and what its scalar unit does: loops, registers, flags, barriers and issuing vector instructions.
+#include <iomanip>
 #include <sstream>
 #include <utility>
 
 // The runtime is one unit, which compiles in half the time of several.
+#include "address_space.h"
+#include "blocks.h"
 #include "dma.h"
 #include "elementwise.h"
 #include "rearrange.h"
@@ -18,61 +21,48 @@ void require_pipe(int pipe, int line) {
   if (pipe >= kPipes) throw Fault{"cube unit", "PIPE_M and PIPE_MTE1 serve the cube unit, which is not simulated", line};
 }
 
-std::string flag_name(const std::array<int, 3>& key) {
-  return text("(PIPE_", kPipeNames[key[0]], ", PIPE_", kPipeNames[key[1]], ", EVENT_ID", key[2], ")");
-}
-
-void run_block(Machine& m, int block, const int64_t* addresses) {
-  m.faults.block = m.warnings.block = block;
-  std::fill_n(m.faults.started, kPipes, 0);
-  // NaN, so that a lane which was never written spoils what uses it.
-  std::memset(m.ub.data(), 0xFF, std::exchange(m.ub_used, 0));
-  m.registers = {};
-  m.flags.clear();
-  m.hazards.start_block();
-  m.cycles.start_block(block);
-  m.launch.entry(addresses);
-  m.cycles.end_block();
-  for (const auto& [key, flag] : m.flags)
-    if (m.faults.is_new("flag left set", flag.line, 0))
-      m.faults.add({"flag left set", text("nothing waits for ", flag_name(key)), flag.line});
-}
-
-void write_block(std::ostream& json, const Machine& m) {
-  json << (m.faults.block ? "," : "") << "[" << m.cycles.end();
-  for (double busy : m.cycles.busy) json << "," << busy;
-  json << "]";
+// Huawei's sanitizer warns of a pipe that sets or waits for one flag twice running. Barriers do not come between.
+void check_redundant(Machine& m, bool set, const std::array<int, 3>& key, int line) {
+  const int pipe = key[!set], code = 1 + set + 2 * (key[set] + kPipes * key[2]);
+  if (std::exchange(m.registers.latest_flag[pipe], code) == code && m.warnings.is_first("redundant flag"))
+    m.warnings.add({"redundant flag", text(kPipeNames[pipe], set ? " sets " : " waits for ", flag_name(key), " again, with no work between"),
+                    line, -1, 0, pipe});
 }
 
 void write_faults(std::ostream& json, const char* name, const Faults& faults) {
   json << ", \"" << name << "\": [";
   const char* comma = "";
-  for (const Fault& f : faults.list)
-    json << std::exchange(comma, ",") << "[\"" << f.kind << "\",\"" << f.detail << "\"," << f.line << "," << f.address << ","
-         << f.other_line << "," << f.pipe << "," << f.block << "," << f.time << "]";
+  for (const Fault& f : faults.list) {
+    json << std::exchange(comma, ",") << "[\"" << f.kind << "\"," << std::quoted(f.detail) << "," << f.line << "," << f.address << ","
+         << f.other_line << "," << f.pipe << "," << f.block << "," << f.time << ",[";
+    for (const Allocation& a : f.allocations)
+      json << (&a == f.allocations.data() ? "[" : ",[") << a.address << "," << a.bytes << "," << a.count << "," << a.line << "]";
+    json << "]]";
+  }
   json << "]";
 }
 
 std::string run(Machine& m) {
-  std::vector<int64_t> addresses;
-  for (int i = 0; i < m.launch.buffer_count; ++i) addresses.push_back(GlobalMemory::address_of(i));
+  Blocks blocks(m);
+  m.blocks = &blocks;
+  bool stopped = false;
+  try {
+    blocks.run();
+    m.global.report_unwritten();
+  } catch (const Fault& fatal) {
+    stopped = true;
+    m.faults.started[PIPE_S] = m.cycles.scalar_time();
+    m.faults.add(fatal);
+    std::rotate(m.faults.list.begin(), m.faults.list.end() - 1, m.faults.list.end());
+  }
+  m.space.reset();
   std::ostringstream json;
   json.imbue(std::locale::classic());
   json.precision(15);
   json << "{\"blocks\": [";
-  bool stopped = false;
-  try {
-    for (int block = 0; block < m.launch.blocks; ++block) {
-      run_block(m, block, addresses.data());
-      write_block(json, m);
-    }
-    m.global.report_unwritten();
-  } catch (const Fault& fatal) {
-    stopped = true;
-    write_block(json, m);
-    m.faults.started[PIPE_S] = m.cycles.scalar_time();
-    m.faults.add(fatal);
-    std::rotate(m.faults.list.begin(), m.faults.list.end() - 1, m.faults.list.end());
+  for (const auto& times : blocks.times) {
+    for (size_t i = 0; i < times.size(); ++i) json << (i ? "," : &times == blocks.times.data() ? "[" : ",[") << times[i];
+    json << "]";
   }
   const Counts& c = m.counts;
   json << "], \"counts\": {\"vector_instructions\": " << c.vector_instructions << ", \"repeats\": " << c.repeats
@@ -87,7 +77,7 @@ std::string run(Machine& m) {
   write_faults(json, "warnings", m.warnings);
   json << ", \"timeline\": [";
   const char* comma = "";
-  for (const Span& s : m.cycles.timeline)
+  for (const Span& s : *m.cycles.spans)
     json << std::exchange(comma, ",") << "[" << s.block << "," << s.pipe << "," << s.line << ",\"" << s.name << "\"," << s.start
          << "," << s.end << "]";
   json << "]}";
@@ -105,6 +95,7 @@ extern "C" const char* vt_launch(const Launch* launch) {
   Machine state(*launch);
   machine = &state;
   report = run(state);
+  machine = nullptr;
   return report.c_str();
 }
 
@@ -127,22 +118,31 @@ void vt_loop(int line) {
 void* vt_scalar(bool global, int64_t address, int size, bool write, int line) {
   Machine& m = *machine;
   if (global && !m.chip.scalar_reads_global) throw Fault{"scalar access to global memory", "only DMA reaches it on this chip", line, address};
-  if (global && write) throw Fault{"scalar access to global memory", "a write stays in the data cache, which is not simulated", line, address};
   if (address & (size - 1)) throw Fault{"misaligned", text("a scalar access of ", size, " bytes"), line, address};
   ++m.counts.scalar_accesses;
-  m.scalar_work(global ? m.chip.load_latency : m.chip.scalar_access, line);
+  m.registers.latest_flag[PIPE_S] = 0;
+  m.faults.started[PIPE_S] = m.cycles.scalar_time();
   if (m.launch.analyse) m.hazards.issue(PIPE_S, line);
-  if (!global) return m.access(PIPE_S, address, size, write, line);
-  static thread_local uint64_t loaded;
-  m.global.read(PIPE_S, address, reinterpret_cast<uint8_t*>(&loaded), size, line);
-  return &loaded;
+  static thread_local uint64_t outside;  // what is read, or written past an argument's end
+  void* place = global ? &outside : static_cast<void*>(m.access(PIPE_S, address, size, write, line));
+  if (global && !write) m.global.read(PIPE_S, address, static_cast<uint8_t*>(place), size, line);
+  if (global && write) {
+    const auto [to, inside] = m.global.write(PIPE_S, address, nullptr, size, false, line);
+    if (inside == size) place = to;
+  }
+  const bool misses = global && m.launch.analyse && m.registers.data_cache.insert(address / kDataCacheLine).second;
+  m.charge_auto_sync(PIPE_S, line);
+  m.scalar_work(misses ? m.chip.load_latency : m.chip.scalar_access, line);
+  return place;
 }
 
 void vt_vector(const Instruction& in) {
-  if (in.op >= Op::vcgadd && in.op <= Op::vcmin) return run_reduction(in);
-  if (in.op >= Op::vcmp && in.op <= Op::vcmpvs) return run_comparison(in);
-  if (in.op >= Op::cmpmask) return run_rearrangement(in);
-  run_elementwise(in);
+  machine->latest_line = in.line;
+  if (in.op >= Op::vcgadd && in.op <= Op::vcmin) run_reduction(in);
+  else if (in.op >= Op::vcmp && in.op <= Op::vcmpvs) run_comparison(in);
+  else if (in.op >= Op::cmpmask) run_rearrangement(in);
+  else run_elementwise(in);
+  machine->retire();
 }
 
 void vt_copy(const Copy& copy) {
@@ -150,6 +150,7 @@ void vt_copy(const Copy& copy) {
   if (!has_work("burst count", copy.bursts, copy.op, copy.line, copy.to)) return;
   if (!has_work("burst length", copy.length, copy.op, copy.line, copy.to)) return;
   copy.op == Op::copy_ubuf_to_ubuf ? within_ub(copy) : between_memories(copy);
+  machine->retire();
 }
 
 void vt_mask(uint64_t high, uint64_t low, int line) {
@@ -187,6 +188,8 @@ void vt_flag(bool set, int from, int to, int64_t event, int line) {
   const std::array<int, 3> key{from, to, int(event)};
   const auto found = m.flags.find(key);
   ++m.counts.syncs;
+  m.latest_line = line;
+  if (m.launch.analyse) check_redundant(m, set, key, line);
   if (set) {
     // A flag is one bit, so the second of two signals can be lost.
     if (found != m.flags.end() && m.faults.is_new("flag set twice", line, 0))
@@ -209,4 +212,43 @@ void vt_barrier(int pipe, int line) {
   if (!m.launch.analyse) return;
   m.hazards.barrier(pipe);
   m.cycles.barrier(pipe, line);
+}
+
+void vt_atomic(int operation, int type, int line) {
+  if (operation >= 0) machine->registers.atomic = operation;
+  if (type >= 0) machine->registers.atomic_type = Type(type);
+  if (operation != kNotAtomic) machine->scalar_work(machine->chip.sync, line);
+}
+
+void vt_cross_core(bool set, int pipe, int64_t mode, int64_t flag, int line) {
+  if (mode) throw Fault{"not simulated", "a flag between cores in any mode but 0, which is for all vector cores", line};
+  require_pipe(pipe, line);
+  ++machine->counts.syncs;
+  machine->registers.latest_flag[pipe] = 0;
+  set ? machine->blocks->signal(pipe, flag, line) : machine->blocks->wait(flag, line);
+}
+
+int64_t vt_result(Result which) { return machine->registers.results[which]; }
+
+uint8_t* vt_use_plain_pointers(bool auto_sync) {
+  Machine& m = *machine;
+  m.hazards.auto_sync = auto_sync;
+  if (!m.space) m.space = std::make_shared<AddressSpace>(m);
+  return m.space->base;
+}
+
+void vt_read_argument(void* to, int64_t address, int64_t size) {
+  machine->global.read(PIPE_S, address, static_cast<uint8_t*>(to), size, machine->latest_line);
+}
+
+int64_t vt_argument_size(int number) { return machine->launch.buffers[number].size; }
+
+void vt_allocation(int64_t address, int64_t bytes, int count, int line) {
+  if (!address) machine->registers.allocations.clear();
+  machine->registers.allocations.push_back({address, bytes, count, line});
+}
+
+void vt_report(bool fatal, const char* kind, const char* detail, int64_t address, int line) {
+  if (fatal) throw Fault{kind, detail, line, address};
+  if (machine->warnings.is_first(kind)) machine->warnings.add({kind, detail, line, address});
 }

@@ -1,6 +1,7 @@
-// The state of the simulated chip during one launch. Blocks run one after another, each on a fresh core.
+// The state of the simulated chip during one launch. Each block starts on a fresh core.
 #pragma once
 #include <map>
+#include <unordered_set>
 
 #include "cache.h"
 #include "cycles.h"
@@ -34,37 +35,87 @@ struct Registers {
   uint64_t padding = ~uint64_t(0);
   int64_t addresses[8][8] = {};
   unsigned addresses_set = 0;
+  int atomic = kNotAtomic;
+  Type atomic_type = Type::float32;
+  int64_t results[2] = {};                      // by `Result`
+  std::array<int, kPipes> latest_flag = {};     // each pipe's set or wait, if it has done nothing since
+  std::unordered_set<int64_t> data_cache;       // the lines of global memory that the scalar unit holds
+  std::vector<Allocation> allocations;
 };
+
+class AddressSpace;
+class Blocks;
+
+inline std::string flag_name(const std::array<int, 3>& key) {
+  return text("(PIPE_", kPipeNames[key[0]], ", PIPE_", kPipeNames[key[1]], ", EVENT_ID", key[2], ")");
+}
 
 struct Machine {
   explicit Machine(const Launch& launch)
       : launch(launch),
         chip(*launch.chip),
-        hazards(chip.ub_bytes, faults),
-        global(launch.buffers, launch.buffer_count, launch.stays_inside, launch.analyse ? &hazards : nullptr, faults),
+        hazards(chip.ub_bytes, faults, warnings),
+        global(launch.buffers, launch.buffer_count, launch.stays_inside, launch.analyse ? &hazards : nullptr, faults, warnings),
         cache(chip, launch.buffers, launch.analyse ? launch.buffer_count : 0),
         cycles(chip, launch.analyse ? std::min<int64_t>(chip.cores, launch.blocks) : 1, launch.timeline),
-        ub(chip.ub_bytes),
-        ub_used(ub.size()),
-        overlap_marks(ub.size() / kBlockBytes) {}
+        overlap_marks(ub_bytes / kBlockBytes) {
+    for (int i = 0; i < launch.buffer_count; ++i) addresses.push_back(GlobalMemory::address_of(i));
+  }
+
+  void start_block(int block) {
+    faults.block = warnings.block = block;
+    std::fill_n(faults.started, kPipes, 0);
+    // NaN, so that a lane which was never written spoils what uses it.
+    std::memset(ub, 0xFF, std::exchange(ub_used, 0));
+    registers = {};
+    global.phase = {};
+    flags.clear();
+    if (launch.analyse) hazards.start_block();
+    cycles.start_block(block);
+  }
+
+  void end_block() {
+    cycles.end_block();
+    for (const auto& [key, flag] : flags)
+      if (faults.is_new("flag left set", flag.line, 0)) faults.add({"flag left set", text("nothing waits for ", flag_name(key)), flag.line});
+  }
 
   // Returns `size` bytes of UB, after checking their bounds and noting the access.
   uint8_t* access(int pipe, int64_t address, int64_t size, bool write, int line) {
     require_in_ub(address, size, line, address);
     if (launch.analyse) touch(pipe, address, address + size, write);
-    return ub.data() + address;
+    return ub + address;
   }
 
   void require_in_ub(int64_t address, int64_t size, int line, int64_t operand) {
-    if (address < 0 || address > int64_t(ub.size()) - size)
-      throw Fault{"out of range", text(size, " bytes at ", address, " of UB, which has ", ub.size()), line, operand};
+    if (address < 0 || address > ub_bytes - size)
+      throw Fault{"out of range", text(size, " bytes at ", address, " of UB, which has ", ub_bytes), line, operand};
     ub_used = std::max(ub_used, address + size);
   }
 
+  // The cycle model gets the instruction at `retire`, once its accesses have shown what auto-sync puts before it.
   void issue(int pipe, double held, double latency, Op op, int line, double conflicts = 0) {
     if (!launch.analyse) return;
     hazards.issue(pipe, line);
-    faults.started[pipe] = cycles.instruction(pipe, held, latency, conflicts, kOpNames[int(op)], line);
+    registers.latest_flag[pipe] = 0;
+    issued_ = {pipe, line, op, held, latency, conflicts, faults.list.size()};
+  }
+
+  void retire() {
+    const Issued in = std::exchange(issued_, {});
+    if (in.pipe == PIPE_S) return;
+    charge_auto_sync(in.pipe, in.line);
+    faults.started[in.pipe] = cycles.instruction(in.pipe, in.held, in.latency, in.conflicts, kOpNames[int(in.op)], in.line);
+    for (size_t i = in.earlier_faults; i < faults.list.size(); ++i) faults.list[i].time = faults.started[in.pipe];
+  }
+
+  void charge_auto_sync(int pipe, int line) {
+    for (int other = 0; other < kPipes; ++other) {
+      if (!std::exchange(hazards.added_waits[other], false)) continue;
+      ++counts.syncs;
+      if (other == pipe) cycles.barrier(pipe, line);
+      else cycles.wait(pipe, {cycles.signal(other, line), other, "flag", line});
+    }
   }
 
   // `bank_cycles` is what a repeat needs for UB's banks alone.
@@ -78,6 +129,7 @@ struct Machine {
   }
 
   void scalar_work(double cost, int line) {
+    latest_line = line;
     if (!launch.analyse) return;
     faults.started[PIPE_S] = cycles.scalar_time();
     cycles.scalar(cost, line);
@@ -85,20 +137,33 @@ struct Machine {
 
   const Launch& launch;
   const Chip& chip;
-  Faults faults, warnings;
+  Registers registers;
+  Faults faults{registers.allocations}, warnings{registers.allocations};
   Hazards hazards;
   GlobalMemory global;
   Cache cache;
   Cycles cycles;
   Counts counts{};
-  std::vector<uint8_t> ub;
-  int64_t ub_used;  // how much of UB the next block must find spoiled again
-  Registers registers;
+  const int64_t ub_bytes = chip.ub_bytes;
+  std::vector<uint8_t> own_ub = std::vector<uint8_t>(ub_bytes);
+  uint8_t* ub = own_ub.data();
+  int64_t ub_used = ub_bytes;  // how much of UB the next block must find spoiled again
+  std::vector<int64_t> addresses;  // of the arguments
+  Blocks* blocks = nullptr;
+  std::shared_ptr<AddressSpace> space;  // only for a kernel with plain pointers
+  int latest_line = 0;
   std::map<std::array<int, 3>, Flag> flags;
   std::vector<int64_t> overlap_marks;  // for each block of UB, the `overlap_clock` of the last repeat that wrote it
   int64_t overlap_clock = 0;
 
  private:
+  struct Issued {
+    int pipe, line;
+    Op op;
+    double held, latency, conflicts;
+    size_t earlier_faults;
+  } issued_{};
+
   void touch(int pipe, int64_t start, int64_t end, bool write) {
     const int64_t first = (start + kBlockBytes - 1) / kBlockBytes, last = end / kBlockBytes;
     const auto touch_part = [&](int64_t from, int64_t to) {

@@ -1,5 +1,5 @@
 // source.py rewrites `__ubuf__ T*` and `__gm__ T*` into these pointer types, so that every access, scalar ones
-// included, reaches the runtime with its line.
+// included, reaches the runtime with its line. Ascend C keeps plain pointers instead: see address_space.h.
 #pragma once
 #include "abi.h"
 
@@ -14,24 +14,16 @@ enum class Line : int {};
 struct half {
   Float16 value;
   half() = default;
-  half(double number) : value(number) {}
-  operator float() const { return value; }
+  constexpr half(double number) : value(number) {}
+  constexpr operator float() const { return value; }
 };
 
 struct bfloat16_t {
   uint16_t bits;
   bfloat16_t() = default;
-  bfloat16_t(float value) {
-    uint32_t wide;
-    __builtin_memcpy(&wide, &value, sizeof wide);
-    bits = value != value ? 0x7FC0 : (wide + 0x7FFF + (wide >> 16 & 1)) >> 16;
-  }
-  explicit operator double() const {
-    const uint32_t wide = uint32_t(bits) << 16;
-    float value;
-    __builtin_memcpy(&value, &wide, sizeof value);
-    return value;
-  }
+  constexpr bfloat16_t(float value) : bits(value != value ? 0x7FC0 : rounded(__builtin_bit_cast(uint32_t, value))) {}
+  constexpr operator float() const { return __builtin_bit_cast(float, uint32_t(bits) << 16); }
+  static constexpr uint16_t rounded(uint32_t wide) { return (wide + 0x7FFF + (wide >> 16 & 1)) >> 16; }
 };
 
 template <class T> struct TypeOf;
@@ -49,16 +41,19 @@ template <class T> constexpr int64_t kSize = sizeof(T);
 template <> inline constexpr int64_t kSize<void> = 1;
 using Int = int64_t;
 
-// An operator cannot have a default argument, so the caller's line comes in with the conversion to this.
-struct Index {
+template <class T, bool kGlobal> struct Element;
+
+// The index of `u[i]`. An operator cannot have a default argument, so the line comes in with the conversion to this.
+// It lives until its statement ends. An element that outlives it, as in `auto old = u[i]`, is a copy, and is read then.
+struct Subscript {
+  Subscript(Int number, VT_LINE) : value(number), where(int(line)) {}
+  template <class Stored, class = decltype(Stored::address)> Subscript(const Stored& stored, VT_LINE) : Subscript(Int(stored), line) {}
+  ~Subscript() { if (element) detach(element); }
   Int value;
   int where;
-  Index(Int number, VT_LINE) : value(number), where(int(line)) {}
-  template <class Stored, class = decltype(Stored::address)>
-  Index(const Stored& stored, VT_LINE) : value(stored), where(int(line)) {}
+  mutable void* element = nullptr;
+  mutable void (*detach)(void*) = nullptr;
 };
-
-template <class T, bool kGlobal> struct Element;
 
 template <bool> struct Enabled {};
 template <> struct Enabled<true> { using Type = void; };
@@ -76,47 +71,83 @@ VT_REFUSE(+) VT_REFUSE(-) VT_REFUSE(*) VT_REFUSE(/)
 
 template <class T, bool kGlobal> struct Pointer {
   Int at;
-  int made_on;  // the line that a bare `*` reports, since an operator cannot learn its own
-  Pointer() : at(0), made_on(0) {}
-  explicit Pointer(Int address) : at(address), made_on(0) {}
-  template <class Other> explicit Pointer(Pointer<Other, kGlobal> other, VT_LINE) : at(other.at), made_on(int(line)) {}
+  Pointer() : at(0) {}
+  explicit Pointer(Int address) : at(address) {}
+  template <class Other> explicit Pointer(Pointer<Other, kGlobal> other) : at(other.at) {}
   template <class Whole, class = decltype(Whole() % 1)> explicit operator Whole() const { return Whole(at); }
-  Pointer operator+(Index count) const {
-    Pointer moved(at + count.value * kSize<T>);
-    moved.made_on = count.where;
-    return moved;
-  }
+  Pointer operator+(Int count) const { return Pointer(at + count * kSize<T>); }
   Pointer operator-(Int count) const { return *this + -count; }
   Pointer& operator+=(Int count) { return *this = *this + count; }
   Pointer& operator-=(Int count) { return *this = *this - count; }
   Pointer& operator++() { return *this += 1; }
   Pointer operator++(int) { return (*this += 1) - 1; }
-  Element<T, kGlobal> operator[](Index index) const { return {at + index.value * kSize<T>, index.where}; }
-  Element<T, kGlobal> operator*() const { return {at, made_on}; }
+  Element<T, kGlobal> operator[](const Subscript& index) const { return {at + index.value * kSize<T>, index}; }
+
+  struct Dereference : Subscript {
+    Dereference(Pointer pointer, VT_LINE) : Subscript(pointer.at, line) {}
+  };
+  friend Element<T, kGlobal> operator*(const Dereference& address) { return {address.value, address}; }
 };
+
+template <class T> T value_of(T value) { return value; }
+template <class T, bool kGlobal> T value_of(const Element<T, kGlobal>& element) { return element; }
+
+// A nameless element stands for the memory. One with a name is a variable of its own.
+#define VT_UPDATE(changed, result, ...)                                                          \
+  __VA_ARGS__ && { const T old = *this; const T now = store(changed); return result; } \
+  __VA_ARGS__ & { detach(); const T old = *this; const T now = store(changed); return result; }
+#define VT_COMPOUND(op) VT_UPDATE(T(old op value_of(value)), now, template <class V> T operator op##=(const V& value))
 
 template <class T, bool kGlobal> struct Element {
-  Int address;
-  int line;
-  operator T() const { return *static_cast<T*>(vt_scalar(kGlobal, address, sizeof(T), false, line)); }
+  Element(Int address, const Subscript& index) : address(address), line_(index.where), index_(&index) {
+    index.element = this;
+    index.detach = [](void* element) { static_cast<Element*>(element)->detach(); };
+  }
+  Element(const Element& other) : address(other.address), copy_(other) {}
+  ~Element() { if (index_) index_->element = nullptr; }
+
+  operator T() const { return index_ ? *static_cast<T*>(vt_scalar(kGlobal, address, sizeof(T), false, line_)) : copy_; }
   template <class Wide, class = If<kIsHalf<T> && !kIsHalf<Wide>>> explicit operator Wide() const { return Wide(operator T()); }
-  T operator=(T value) const { return *static_cast<T*>(vt_scalar(kGlobal, address, sizeof(T), true, line)) = value; }
-  T operator=(const Element& other) const { return *this = T(other); }
-  T operator+=(T value) const { return *this = T(T(*this) + value); }
-  T operator-=(T value) const { return *this = T(T(*this) - value); }
-  T operator*=(T value) const { return *this = T(T(*this) * value); }
-  Pointer<T, kGlobal> operator&() const { return Pointer<T, kGlobal>(address); }
+  T operator=(T value) && { return store(value); }
+  T operator=(T value) & { return detach(), store(value); }
+  T operator=(const Element& other) && { return store(other); }
+  T operator=(const Element& other) & { return detach(), store(other); }
+  VT_COMPOUND(+) VT_COMPOUND(-) VT_COMPOUND(*) VT_COMPOUND(/) VT_COMPOUND(%)
+  VT_COMPOUND(&) VT_COMPOUND(|) VT_COMPOUND(^) VT_COMPOUND(<<) VT_COMPOUND(>>)
+  VT_UPDATE(old + 1, now, T operator++()) VT_UPDATE(old + 1, old, T operator++(int))
+  VT_UPDATE(old - 1, now, T operator--()) VT_UPDATE(old - 1, old, T operator--(int))
+  Pointer<T, kGlobal> operator&() && { return Pointer<T, kGlobal>(address); }
+
+  Int address;
+
+ private:
+  T store(T value) { return (index_ ? *static_cast<T*>(vt_scalar(kGlobal, address, sizeof(T), true, line_)) : copy_) = value; }
+  void detach() {
+    copy_ = operator T();
+    if (index_) index_->element = nullptr;
+    index_ = nullptr;
+  }
+
+  int line_ = 0;
+  const Subscript* index_ = nullptr;  // null for a copy
+  T copy_{};
 };
 
+#ifdef VT_PLAIN_POINTERS
+template <class T> using Ub = T*;
+template <class T> using Gm = T*;
+inline thread_local uint8_t* base;  // the host's address of simulated address 0
+// A pointer that was made from a small number is an offset into UB.
+inline Int at(const volatile void* pointer) { return uintptr_t(pointer) >> 32 ? Int(pointer) - Int(base) : Int(pointer); }
+#else
 template <class T> using Ub = Pointer<T, false>;
 template <class T> using Gm = Pointer<T, true>;
+template <class T, bool kGlobal> Int at(Pointer<T, kGlobal> pointer) { return pointer.at; }
 
 struct Argument {
   Int at;
   template <class T> operator Gm<T>() const { return Gm<T>(at); }
 };
-
-template <class T> T value_of(T value) { return value; }
-template <class T, bool kGlobal> T value_of(Element<T, kGlobal> element) { return element; }
+#endif
 
 }  // namespace vt

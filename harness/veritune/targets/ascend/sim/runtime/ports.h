@@ -29,7 +29,7 @@ struct Sweep {
     if (repeats == 1) mask = last_mask;
     if (!has_work("repeat", repeats, in.op, in.line, place) || !mask) repeats = 0;
     const bool mask_is_known = m.chip.mask_starts_full || (registers.mask_is_set && registers.mask_mode_is_set);
-    if (masking == kMasked && !mask_is_known && m.warnings.is_new("mask not set", 0, 0))
+    if (masking == kMasked && !mask_is_known && m.warnings.is_first("mask not set"))
       m.warnings.add({"mask not set", "this chip keeps the mask of the kernel before, so begin with set_mask_norm() and set_vector_mask()",
                       in.line, -1, 0, PIPE_V});
   }
@@ -61,7 +61,7 @@ inline StrideBits one_source() { return {16, int(machine->chip.repeat_stride_bit
 class Port {
  public:
   Port(const Sweep& sweep, const Operand& operand, Type type, StrideBits bits)
-      : operand(operand), size(size_of(type)), sweep_(sweep), ub_(machine->ub.data()) {
+      : operand(operand), size(size_of(type)), sweep_(sweep), ub_(machine->ub) {
     const Instruction& in = sweep.in;
     require_aligned(operand.address, kBlockBytes, in.op, in.line);
     require_field("block stride", operand.block_stride, bits.block, in.op, in.line, operand.address);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <memory>
 #include <ostream>
 #include <utility>
 
@@ -10,7 +11,7 @@
 
 namespace vt {
 
-// A pipe cannot go on `until` then, because of the pipe `on`. `how` is "flag", "barrier", "queue", "issue" or "end".
+// A pipe cannot go on `until` then, because of the pipe `on`. `how` is "flag", "barrier", "queue", "issue", "cores" or "end".
 struct Hold {
   double until = 0;
   int on = PIPE_S;
@@ -52,11 +53,11 @@ class Activity {
 class Profile {
  public:
   // Only the activity is kept unless `detailed`.
-  Profile(int cores, bool detailed) : cores_(cores), detailed_(detailed) {}
+  Profile(int cores, bool detailed) : cores_(std::make_shared<std::vector<Core>>(cores)), detailed_(detailed) {}
 
   // A block goes to the core that is free first, as in estimate.py.
-  void start_block() {
-    core_ = &*std::min_element(cores_.begin(), cores_.end(), is_earlier);
+  void start_block(size_t block) {
+    core_ = block < cores_->size() ? &(*cores_)[block] : &*std::min_element(cores_->begin(), cores_->end(), is_earlier);
     accounted_ = {};
     for (auto& holds : holds_) holds.clear();
   }
@@ -83,7 +84,7 @@ class Profile {
   }
 
   void write_slowest_core(std::ostream& json) const {
-    const Core& core = *std::max_element(cores_.begin(), cores_.end(), is_earlier);
+    const Core& core = *std::max_element(cores_->begin(), cores_->end(), is_earlier);
     json << "{\"cycles\": " << core.end << ", ";
     core.activity.write(json);
     const char* comma = "";
@@ -125,7 +126,7 @@ class Profile {
     accounted_[pipe] = until;
   }
 
-  std::vector<Core> cores_;
+  std::shared_ptr<std::vector<Core>> cores_;  // shared with the copy that a paused block keeps
   Core* core_ = nullptr;
   bool detailed_;
   std::array<double, kPipes> accounted_ = {};

@@ -14,7 +14,7 @@ bool share_bytes(int64_t first, int64_t first_size, int64_t second, int64_t seco
 // 16-bit values form one square. 32-bit values form 16 rows of 8, and each column fills two blocks.
 template <class T> void transpose_blocks(const int64_t* to, const int64_t* from) {
   constexpr int kPerBlock = kBlockBytes / sizeof(T);
-  uint8_t* ub = machine->ub.data();
+  uint8_t* ub = machine->ub;
   T rows[kSide][kPerBlock], columns[kPerBlock][kSide];
   for (int i = 0; i < kSide; ++i) std::memcpy(rows[i], ub + from[i], kBlockBytes);
   for (int j = 0; j < kPerBlock; ++j)
@@ -137,24 +137,40 @@ void gather(const Instruction& in) {
   }
 }
 
-// Packs every second lane (patterns 1 and 2), every fourth (3 to 6) or all of them (7).
+// Packs every second lane (patterns 1 and 2), every fourth (3 to 6), all of them (7), or those whose bits are set at
+// `b` (0). Under a counting mask, each repeat is that many lanes long.
 void pick_by_pattern(const Instruction& in) {
-  if (in.mode < 1 || in.mode > 7) not_simulated(in, "with a pattern in UB");
-  if (machine->registers.counting) not_simulated(in, "under a counting mask");
-  const int every = in.mode <= 2 ? 2 : in.mode <= 6 ? 4 : 1, first = in.mode - (in.mode <= 2 ? 1 : in.mode <= 6 ? 3 : 7);
-  const Sweep sweep(in, lanes_of(in), Sweep::kUnmasked);
-  const Port a(sweep, in.a, in.to, {8, 16});
-  const int bytes = kRepeatBytes / every;
-  require_aligned(in.dst.address, kBlockBytes, in.op, in.line);
-  sweep.issue(1);
-  uint8_t* to = machine->access(PIPE_V, in.dst.address, sweep.repeats * bytes, true, in.line);
-  a.touch(false);
-  check_packed_overlap(sweep, a, in.dst.address, bytes, bytes);
-  Lanes lanes;
-  for (int64_t repeat = 0; repeat < sweep.repeats; ++repeat) {
-    a.read(repeat, lanes);
-    for (int lane = first; lane < sweep.lanes; lane += every, to += a.size) std::memcpy(to, lanes.u8 + lane * a.size, a.size);
-  }
+  constexpr uint16_t kPatterns[] = {0, 0x5555, 0xAAAA, 0x1111, 0x2222, 0x4444, 0x8888, 0xFFFF};
+  Machine& m = *machine;
+  require_field("pattern", in.mode, 3, in.op, in.line, in.dst.address);
+  require_field("repeat", in.repeat, 16, in.op, in.line, in.dst.address);
+  require_field("block stride", in.a.block_stride, 8, in.op, in.line, in.a.address);
+  require_field("repeat stride", in.a.repeat_stride, 16, in.op, in.line, in.a.address);
+  for (int64_t address : {in.dst.address, in.a.address}) require_aligned(address, kBlockBytes, in.op, in.line);
+  const int64_t size = size_of(in.to), per_block = kBlockBytes / size, lanes = m.registers.counting ? uint32_t(m.registers.mask) : lanes_of(in);
+  // Calls f with each block's address, its lanes and the address of its bits.
+  const auto each_block = [&](auto f) {
+    for (int64_t repeat = 0; repeat < in.repeat; ++repeat)
+      for (int64_t lane = 0; lane < lanes; lane += per_block)
+        f(in.a.address + (repeat * in.a.repeat_stride + lane / per_block * in.a.block_stride) * kBlockBytes,
+          std::min(per_block, lanes - lane), in.b.address + repeat * in.b.repeat_stride * kBlockBytes + lane / 8);
+  };
+  std::vector<uint8_t> picked;
+  each_block([&](int64_t address, int64_t count, int64_t bits_address) {
+    uint16_t bits = kPatterns[in.mode];
+    m.require_in_ub(address, kBlockBytes, in.line, in.a.address);
+    if (!in.mode) m.require_in_ub(bits_address, per_block / 8, in.line, in.b.address), std::memcpy(&bits, m.ub + bits_address, per_block / 8);
+    if (address >= in.dst.address && address < in.dst.address + int64_t(picked.size())) report_overlap(in, kReadsEarlierOutput, address);
+    for (int lane = 0; lane < count; ++lane)
+      if (bits >> lane & 1) picked.insert(picked.end(), m.ub + address + lane * size, m.ub + address + (lane + 1) * size);
+  });
+  m.issue_vector(in.op, in.line, in.repeat * ((lanes + lanes_of(in) - 1) / lanes_of(in)), size == 2, 1);
+  std::copy(picked.begin(), picked.end(), m.access(PIPE_V, in.dst.address, picked.size(), true, in.line));
+  each_block([&](int64_t address, int64_t count, int64_t bits_address) {
+    m.access(PIPE_V, address, count * size, false, in.line);
+    if (!in.mode) m.access(PIPE_V, bits_address, (count + 7) / 8, false, in.line);
+  });
+  m.registers.results[kLanesPicked] = picked.size() / size;
 }
 
 void move_compare_mask(const Instruction& in) {

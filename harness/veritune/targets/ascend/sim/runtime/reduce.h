@@ -56,7 +56,7 @@ Bits compare_lanes(const Instruction& in, const Lanes& a, const Lanes& b, int la
 
 inline void run_reduction(const Instruction& in) {
   Machine& m = *machine;
-  if (in.op == Op::vcadd && in.mode) not_simulated(in, "into the accumulator register");
+  const bool accumulates = in.op == Op::vcadd && in.mode;
   const Sweep sweep(in, lanes_of(in));
   const bool is_extreme = in.op == Op::vcmax || in.op == Op::vcmin, with_index = is_extreme && in.mode != ONLY_VALUE;
   const int size = size_of(in.to), results = is_extreme || in.op == Op::vcadd ? 1 : in.op == Op::vcpadd ? sweep.lanes / 2 : 8;
@@ -69,16 +69,18 @@ inline void run_reduction(const Instruction& in) {
   const Port a(sweep, in.a, in.to, kReduction);
   const Port* read = &a;
   sweep.issue(bank_cycles(sweep, nullptr, &read, 1));
-  check_packed_overlap(sweep, a, in.dst.address, step, bytes);
+  if (!accumulates) check_packed_overlap(sweep, a, in.dst.address, step, bytes);
 
   Lanes lanes = {}, out;
-  Floats spare, tree;
+  Floats spare, tree, total = {};
   for (int64_t repeat = 0; repeat < sweep.repeats; ++repeat) {
     const Bits mask = sweep.mask_of(repeat);
     a.read(repeat, lanes);
     const float* values = as_floats(in.to, lanes, sweep.lanes, spare);
     combine(in, values, mask, sweep.lanes, results, tree);
     const float extreme = tree.value[0];
+    total.value[0] += tree.value[0];
+    if (accumulates) continue;
     store_floats(in.to, m.chip.saturates, tree, results, out);
     if (with_index) add_index(in, values, mask, sweep.lanes, extreme, out);
     // A group with no active lane leaves its result as it was.
@@ -90,6 +92,9 @@ inline void run_reduction(const Instruction& in) {
     }
   }
   a.touch(false);
+  if (!accumulates) return;
+  store_floats(in.to, false, total, 1, out);
+  m.registers.results[kAccumulator] = size == 2 ? out.u16[0] : out.u32[0];
 }
 
 // A comparison ignores the mask.

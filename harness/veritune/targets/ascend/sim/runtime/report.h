@@ -15,6 +15,11 @@ inline const char* const kPipeNames[kPipes] = {"S", "V", "MTE2", "MTE3"};
 #define VT_NAME(name) #name,
 inline const char* const kOpNames[] = {VT_OPCODES(VT_NAME)};
 
+// Buffers of UB that one line of Ascend C has set aside: `count` of `bytes` each.
+struct Allocation {
+  int64_t address, bytes, count, line;
+};
+
 // `address` is in UB, or in an argument if its top bits are set, or -1.
 struct Fault {
   std::string kind, detail;
@@ -24,10 +29,13 @@ struct Fault {
   int pipe = PIPE_S;
   int block = 0;
   double time = 0;  // in cycles since its block began
+  std::vector<Allocation> allocations = {};
 };
 
 class Faults {
  public:
+  explicit Faults(const std::vector<Allocation>& allocations) : allocations_(allocations) {}
+
   // Keeps one fault per place: a loop would otherwise repeat it thousands of times.
   bool is_new(const char* kind, int line, int other_line) {
     return list.size() < kLimit && seen_.emplace(kind, line, other_line).second;
@@ -35,8 +43,10 @@ class Faults {
   void add(Fault fault) {
     fault.block = block;
     fault.time = started[fault.pipe];
+    fault.allocations = allocations_;
     list.push_back(fault);
   }
+  bool is_first(const char* kind) { return is_new(kind, 0, 0); }
 
   std::vector<Fault> list;
   int block = 0;
@@ -44,7 +54,8 @@ class Faults {
 
  private:
   static constexpr size_t kLimit = 20;
-  std::set<std::tuple<std::string, int, int>> seen_;
+  const std::vector<Allocation>& allocations_;
+  std::set<std::tuple<std::string_view, int, int>> seen_;  // kinds are literals
 };
 
 template <class... Parts> std::string text(const Parts&... parts) {
