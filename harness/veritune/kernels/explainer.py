@@ -22,6 +22,7 @@ _HOW = {
     "barrier": "a barrier, for {}",
     "queue": "room in the queue of {}",
     "issue": "the scalar unit to issue its work",
+    "cores": "the other cores",
     "end": "nothing more: {} ends the block",
     "launch": "the next kernel's launch",
     "memory": "the memory, whose bandwidth all cores share",

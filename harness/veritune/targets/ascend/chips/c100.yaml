@@ -44,6 +44,7 @@ conversions:
 
 rules:
   events: {value: 4, source: DOC, note: SetFlag-WaitFlag}
+  reserved_events: {value: 0, source: DOC}
   repeat_stride_bits: {value: 8, source: AKG, note: of an instruction with one source}
   skips_empty: {value: 0, source: DOC, note: only later chips are said to skip a repeat count or a length of 0}
   zero_reduction_stride: {value: 0, source: DOC, note: ReduceRepeat and ReduceDataBlock}

@@ -56,7 +56,8 @@ conversions:
    bf162s32: rafcz, s162f16: _rafcz, s162f32: _, s322f32: _rafcz, s642f32: rafcz, s322s16: _, s322s64: _, s642s32: _}
 
 rules:
-  events: {value: 8, source: DOC, note: SetFlag-WaitFlag}
+  events: {value: 6, source: DOC, note: "SetFlag-WaitFlag has 8, and the page on architecture 2201 forbids the last two"}
+  reserved_events: {value: 2, source: DOC}
   repeat_stride_bits: {value: 12, source: DOC, note: "of an instruction with one source, as Copy has it"}
   skips_empty: {value: 1, source: DOC}
   zero_reduction_stride: {value: 1, source: DOC, note: ReduceRepeat and ReduceDataBlock}

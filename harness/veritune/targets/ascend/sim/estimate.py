@@ -10,7 +10,8 @@ import numpy as np
 
 from veritune.support import formatting
 from veritune.targets.ascend.chips.chip import Chip, find
-from veritune.targets.ascend.sim.simulator import PIPES, Report
+from veritune.targets.ascend.sim.faults import PIPES
+from veritune.targets.ascend.sim.simulator import Report
 from veritune.targets.base import Estimate
 
 PIPE_WORDS = {"S": "the scalar unit", "V": "the vector pipe", "MTE2": "the load pipe", "MTE3": "the store pipe"}

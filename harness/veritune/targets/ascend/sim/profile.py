@@ -7,7 +7,8 @@ import numpy as np
 
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.sim import estimate
-from veritune.targets.ascend.sim.simulator import PIPES, Report
+from veritune.targets.ascend.sim.faults import PIPES
+from veritune.targets.ascend.sim.simulator import Report
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,20 @@ import numpy as np
 
 from veritune.support import native
 from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.listing import Listing
 from veritune.targets.ascend.sim import source
 from veritune.targets.ascend.sim.faults import Fault
 
-PIPES = ("S", "V", "MTE2", "MTE3")
 # No kernel that ends has come near this many loop turns.
 _SPARE_TURNS, _TURNS_PER_BYTE = 20_000_000, 50
 _EXACT_MATHS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fno-strict-aliasing"]
 
 
 class _Buffer(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), *((name, ctypes.c_int64) for name in ("size", "is_output", "is_cached", "is_preset")))
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        *((name, ctypes.c_int64) for name in ("size", "is_output", "is_cached", "is_preset")),
+    )
 
 
 class _Launch(ctypes.Structure):
@@ -87,12 +90,20 @@ def chip_numbers(chip: Chip, block_dim: int) -> list[float]:
 
 
 class SimulatedKernel:
-    """`arguments` names the kernel's arguments, for faults."""
+    """`arguments` names the kernel's arguments, for faults. Only Ascend C has a `listing`."""
 
     def __init__(
-        self, library: bytes, cce: str, block_dim: int, arguments: Sequence[str], chip: Chip, stays_inside: bool = False
+        self,
+        library: bytes,
+        cce: str,
+        block_dim: int,
+        arguments: Sequence[str],
+        chip: Chip,
+        stays_inside: bool = False,
+        listing: Listing | None = None,
     ) -> None:
         self._cce, self._block_dim, self._arguments, self._stays_inside = cce, block_dim, arguments, stays_inside
+        self._listing = listing
         runtime()  # which the kernel calls into
         self._chip, self.library = chip, native.load_bytes(library)
 
@@ -134,5 +145,5 @@ class SimulatedKernel:
         )
         report = json.loads(runtime().vt_launch(ctypes.byref(launch)))
         for kind in ("faults", "warnings"):
-            report[kind] = [Fault.worded(found, self._cce, self._arguments) for found in report[kind]]
+            report[kind] = [Fault.worded(found, self._cce, self._arguments, self._listing) for found in report[kind]]
         return Report(**report)

@@ -7,7 +7,7 @@ from typing import Self, cast
 import numpy as np
 
 from veritune.checking.buffers import Guarded
-from veritune.errors import VerificationError
+from veritune.errors import InputError, VerificationError
 from veritune.search.space import Config
 from veritune.targets.ascend import program
 from veritune.targets.ascend.akg import toolchain
@@ -17,6 +17,8 @@ from veritune.targets.ascend.launcher import AscendLauncher
 from veritune.targets.ascend.sim import estimate, profile, simulator, source, trace
 from veritune.targets.base import Built, Estimate, Launcher, Run
 from veritune.workloads.workload import Workload
+
+_BEYOND_THE_SIMULATOR = ("not simulated", "cube unit")
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,9 @@ class _SimulatedProgram(AscendLauncher):
         super().__init__(workload, built.plan)
         self._chip = chip
         self._kernels = [
-            simulator.SimulatedKernel(binary, kernel.cce, kernel.block_dim, kernel.arguments, chip, kernel.stays_inside)
+            simulator.SimulatedKernel(
+                binary, kernel.cce, kernel.block_dim, kernel.arguments, chip, kernel.stays_inside, kernel.listing
+            )
             for binary, kernel in zip(built.binaries, built.plan.steps, strict=True)
         ]
 
@@ -66,7 +70,10 @@ class _SimulatedProgram(AscendLauncher):
             kernel = loaded.with_blocks(step.block_dim)
             written = [name in step.written for name in step.arguments]
             all_fit = sum(buffers[name].nbytes for name in touched) <= self._chip.constants["l2_mib"] * 2**20
-            reports.append(kernel.launch(step.given(buffers), written, analyse, timeline, touched if all_fit else ()))
+            cached = touched if all_fit else ()
+            reports.append(kernel.launch(step.given(buffers), written, analyse, timeline, cached, step.preset))
+            if step.listing and reports[-1].stopped and reports[-1].faults[0].kind in _BEYOND_THE_SIMULATOR:
+                raise InputError(f"the simulator cannot judge this kernel: {reports[-1].faults[0]}")
             touched |= buffers.keys() & step.arguments
             which = f", in kernel {number}" if len(self._kernels) > 1 else ""
             run.faults += [fault.text + which for fault in reports[-1].faults]
@@ -74,7 +81,7 @@ class _SimulatedProgram(AscendLauncher):
             if reports[-1].stopped:
                 break
         if analyse and timeline:
-            run.timeline = trace.events(reports, self._chip)
+            run.timeline = trace.events(reports, self._chip, plan.steps[0].listing)
         if analyse and not reports[-1].stopped:
             argument_bytes = sum(buffers[tensor.name].nbytes for tensor in self.workload.signature.tensors)
             run.estimate = estimate.summarise(reports, self._chip, argument_bytes)

@@ -57,6 +57,12 @@ struct Copy {
   int64_t unit, left_padding, right_padding;
 };
 
+// The buffers of one InitBuffer of Ascend C: `count` of `bytes` each, which a queue passes from one pipe to another.
+struct Allocation {
+  int64_t address, bytes, count;
+  int producer, consumer, line;
+};
+
 constexpr int kArgumentShift = 36;
 
 }  // namespace vt
@@ -81,6 +87,6 @@ int64_t vt_result(vt::Result which);
 uint8_t* vt_use_plain_pointers(bool auto_sync);
 void vt_read_argument(void* to, int64_t address, int64_t size);
 int64_t vt_argument_size(int number);
-void vt_allocation(int64_t address, int64_t bytes, int count, int line);
+void vt_allocation(const vt::Allocation& allocation);
 void vt_report(bool fatal, const char* kind, const char* detail, int64_t address, int line);
 }

@@ -4,7 +4,7 @@
 
 // clang-format off
 #define VT_CHIP_FACTS(X) \
-  X(cores) X(ub_bytes) X(saturates) X(events) X(repeat_stride_bits) X(skips_empty) X(zero_reduction_stride) \
+  X(cores) X(ub_bytes) X(saturates) X(events) X(reserved_events) X(repeat_stride_bits) X(skips_empty) X(zero_reduction_stride) \
   X(scalar_reads_global) X(mask_starts_full) X(mask_is_barrier) \
   X(issue) X(sync) X(loop) X(scalar_access) X(queue_depth) X(vector_minimum) X(vector_latency) X(read_write_conflict) \
   X(dma_issue) X(dma_burst) X(load_latency) X(store_latency) X(load_bytes_per_cycle) X(store_bytes_per_cycle) \

@@ -36,7 +36,8 @@ void write_faults(std::ostream& json, const char* name, const Faults& faults) {
     json << std::exchange(comma, ",") << "[\"" << f.kind << "\"," << std::quoted(f.detail) << "," << f.line << "," << f.address << ","
          << f.other_line << "," << f.pipe << "," << f.block << "," << f.time << ",[";
     for (const Allocation& a : f.allocations)
-      json << (&a == f.allocations.data() ? "[" : ",[") << a.address << "," << a.bytes << "," << a.count << "," << a.line << "]";
+      json << (&a == f.allocations.data() ? "[" : ",[") << a.address << "," << a.bytes << "," << a.count << "," << a.producer << ","
+           << a.consumer << "," << a.line << "]";
     json << "]]";
   }
   json << "]";
@@ -183,8 +184,11 @@ void vt_padding(uint64_t bits, int line) {
 void vt_flag(bool set, int from, int to, int64_t event, int line) {
   Machine& m = *machine;
   require_pipe(std::max(from, to), line);
-  if (event < 0 || event >= m.chip.events)
-    throw Fault{"not on this chip", text("event ", event, "; it has events 0 to ", int(m.chip.events) - 1), line};
+  const int events = m.chip.events + m.chip.reserved_events;
+  if (event < 0 || event >= events) throw Fault{"not on this chip", text("event ", event, "; it has events 0 to ", events - 1), line};
+  // Ascend C's own queues do take them.
+  if (event >= m.chip.events && !m.space && m.warnings.is_first("reserved event"))
+    m.warnings.add({"reserved event", text("Huawei keeps event ", event, " for itself; use 0 to ", int(m.chip.events) - 1), line});
   const std::array<int, 3> key{from, to, int(event)};
   const auto found = m.flags.find(key);
   ++m.counts.syncs;
@@ -243,9 +247,9 @@ void vt_read_argument(void* to, int64_t address, int64_t size) {
 
 int64_t vt_argument_size(int number) { return machine->launch.buffers[number].size; }
 
-void vt_allocation(int64_t address, int64_t bytes, int count, int line) {
-  if (!address) machine->registers.allocations.clear();
-  machine->registers.allocations.push_back({address, bytes, count, line});
+void vt_allocation(const Allocation& allocation) {
+  if (!allocation.address) machine->registers.allocations.clear();
+  machine->registers.allocations.push_back(allocation);
 }
 
 void vt_report(bool fatal, const char* kind, const char* detail, int64_t address, int line) {

@@ -15,11 +15,6 @@ inline const char* const kPipeNames[kPipes] = {"S", "V", "MTE2", "MTE3"};
 #define VT_NAME(name) #name,
 inline const char* const kOpNames[] = {VT_OPCODES(VT_NAME)};
 
-// Buffers of UB that one line of Ascend C has set aside: `count` of `bytes` each.
-struct Allocation {
-  int64_t address, bytes, count, line;
-};
-
 // `address` is in UB, or in an argument if its top bits are set, or -1.
 struct Fault {
   std::string kind, detail;
