@@ -22,13 +22,16 @@ def cross_entropy(x: Value, y: Value) -> tuple[Value, Value]:
 
 
 def miss_power(x: Value, y: Value, exponent: Value | float) -> Value:
-    """`(1 - p_t) ** exponent`."""
+    """`(1 - p_t) ** exponent`. A label outside [0, 1] can make the base negative, which has only whole powers."""
     if not isinstance(exponent, Value):
-        return (vt.sigmoid(x) * (1 - y) + vt.sigmoid(-x) * y) ** exponent
+        miss = vt.sigmoid(x) * (1 - y) + vt.sigmoid(-x) * y
+        return miss**exponent if exponent % 1 == 0 else vt.nan_where(vt.sqrt(miss), miss**exponent)
     # That sum cancels a little for a label far outside [0, 1], which the highest exponents would magnify.
     gap = -vt.expm1(-abs(x)) / (1 + vt.exp(-abs(x)))  # between the two sigmoids
     miss = vt.exp(-abs(x)) / (1 + vt.exp(-abs(x))) + gap * vt.where(x > 0, 1 - y, y)
-    return vt.exp(vt.log(vt.maximum(miss, 1e-37)) * exponent)
+    is_odd, nan_unless_whole = exponent - 2 * vt.floor(exponent / 2), vt.sqrt(vt.floor(exponent) - exponent)
+    sign = vt.where(miss < 0, 1 - 2 * is_odd + nan_unless_whole, 1.0)
+    return sign * vt.exp(vt.log(vt.maximum(abs(miss), 1e-37)) * exponent)
 
 
 def balance(y: Value, alpha: Value | float) -> Value | float:
@@ -58,8 +61,6 @@ def exact(x: np.ndarray, y: np.ndarray, alpha: float, gamma: float) -> tuple[np.
     entropy, miss = -(y * log_p + (1 - y) * log_q), p * (1 - y) + q * y
     factor = miss**gamma * (alpha * y + (1 - alpha) * (1 - y) if np.all(alpha >= 0) else 1)
     factor = np.where(np.abs(miss) ** gamma > LARGEST_FACTOR, np.nan, factor)
-    if np.ndim(gamma):  # a gamma that is an input has no case for whole numbers, which a negative base would need
-        factor = np.where(miss < 0, np.nan, factor)
     miss_slope = np.where(miss != 0, p * q * (1 - 2 * y) / miss, 0)
     return factor * entropy, factor * (p * (1 - y) - q * y + gamma * entropy * miss_slope)
 

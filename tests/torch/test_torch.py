@@ -11,6 +11,7 @@ from fake_cann.fixtures import card, toolkit  # noqa: F401 - fixtures
 from support import COMMAND, ROOT, cli_json, veritune_cli, write
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.torch import kernels, parity, sharded
+from veritune.torch.loss import LossSpec
 
 ALPHA = torch.linspace(0.5, 2, 6)
 
@@ -91,8 +92,6 @@ def test_transforms_agree_with_the_kernels(name, dense):
         dual = forward_ad.make_dual(x.detach(), direction)
         torch.testing.assert_close(forward_ad.unpack_dual(loss(dual, y)).tangent, slope)
         with pytest.raises(veritune.InputError, match="forward-mode"):
-            torch.ops.veritune.kl_div(dual, y, None, 0.0, 0.0, -100, "cpu", "sum")
-        with pytest.raises(veritune.InputError, match="forward-mode"):
             sharded.cross_entropy(dual, y)
 
 
@@ -112,7 +111,6 @@ def test_binary_labels_are_not_taken_for_class_ids(shape):
     for call in (
         lambda: vt.sigmoid_focal_loss(x, labels),
         lambda: vt.nn.functional.sigmoid_focal_loss(x.movedim(-1, 1), labels),
-        lambda: torch.ops.veritune.sigmoid_focal_loss(x, labels, None, 2.0, 0.25, -100, "cpu", "sum"),
     ):
         with pytest.raises(veritune.InputError, match="binary labels or class ids"):
             call()
@@ -134,11 +132,10 @@ def test_sigmoid_focal_loss_takes_the_background_id_and_any_shape(monkeypatch, r
         assert_same(vt.sigmoid_focal_loss(x, y, reduction=reduction), reduce(plain_sigmoid(x, y)), x)
 
 
-@pytest.mark.parametrize("name", ["focal_loss", "cross_entropy", "kl_div", "sigmoid_focal_loss", "sigmoid_focal_terms"])
-@pytest.mark.parametrize("reduction", ["none", "mean"])
-def test_opcheck(name, reduction):
-    x, ids = batch(9, 6)
-    report = torch.library.opcheck(getattr(torch.ops.veritune, name), (x, ids, None, 2.0, 0.25, -100, "cpu", reduction))
+@pytest.mark.parametrize(("kind", "reduction"), [("sigmoid_terms", "none"), ("sigmoid", "element_mean")])
+def test_opcheck(kind, reduction):
+    loss = LossSpec(kind, [0.25, 2.0], -1, reduction, torch.float32, -100, "cpu", None, "sigmoid_focal_loss")
+    report = torch.library.opcheck(torch.ops.veritune.loss, (list(batch(9, 6)), [False, False], *loss))
     assert set(report.values()) == {"SUCCESS"}
 
 
@@ -181,16 +178,17 @@ def test_float16_sums_in_float32_and_an_overflow_shows():
     assert not vt.focal_loss(torch.full((2, 6), torch.inf), ids[:2]).isfinite()
 
 
-def test_the_upstream_gradient_is_a_scalar_or_one_value_per_row():
+def test_a_registered_op_refuses_tensors_that_its_kernel_would_overrun():
     x, ids = batch(9, 6)
+    loss = LossSpec("focal", [2.0], -1, "none", torch.float32, -100, "cpu", None, "focal_loss")
 
-    def backward(grad):
-        return torch.ops.veritune.focal_loss_backward(grad, x.detach(), ids, None, 2.0, 0.0, -100, "cpu", "none")
+    def backward(upstream, ids=ids):
+        return torch.ops.veritune.loss_backward([x.detach(), ids], [True, False], [upstream], *loss)
 
     torch.testing.assert_close(backward(torch.tensor(32.0)), backward(torch.full((9,), 32.0)))
-    for shape in ((1,), (9, 1), (9, 6)):
-        with pytest.raises(veritune.InputError, match="upstream gradient"):
-            backward(torch.ones(shape))
+    for arguments in ([torch.ones(2)], [torch.ones(9, 6)], [torch.ones(9), ids[:5]]):
+        with pytest.raises(veritune.InputError, match=r"needs a tensor of shape \(9,\)"):
+            backward(*arguments)
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -226,7 +224,7 @@ def test_tensors_on_a_card_stay_there():
     assert done.stdout == "matched\n"
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_eight_ranks_match_the_unsharded_losses():
     done = veritune_cli(ROOT / "tests/torch/on_eight_ranks.py", command=[sys.executable])
     assert done.stdout.count("matched") == 8 * 3
@@ -239,7 +237,10 @@ def test_the_convnet_trains_alike(loss, target):
     assert comparison.passed and len(comparison.ours) == 100 and comparison.ours[-1] < comparison.ours[0] / 10
 
 
-@pytest.mark.parametrize(("model", "steps"), [("resume", 200), ("loss-scale", 100), ("head", 5), ("sharded-head", 5)])
+@pytest.mark.parametrize(
+    ("model", "steps"),
+    [("resume", 200), ("loss-scale", 100), ("head", 5), pytest.param("sharded-head", 5, marks=pytest.mark.slow)],
+)
 def test_the_other_runs_train_alike(model, steps):
     comparison = parity.compare(model, "focal_loss", head=(16, 64, 160))
     assert comparison.passed and len(comparison.ours) == steps

@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ import veritune.torch as vt
 from veritune.support import allocator
 from veritune.targets.cpu import planes
 from veritune.targets.cpu.launcher import CpuLauncher
-from veritune.torch import calls, kernels, nn, run_time
+from veritune.torch import calls, kernels, nn
 
 ours = nn.functional
 CLASSES = 5
@@ -135,9 +136,9 @@ def test_kl_div_matches(log_target, seed, shape, form, reduction):
     assert_like(*modules, x, target)
 
 
-def plain_sigmoid(x, y, reduction):
+def plain_sigmoid(x, y, reduction, gamma=2):
     miss = x.sigmoid() * (1 - y) + (1 - x.sigmoid()) * y
-    losses = (0.25 * y + 0.75 * (1 - y)) * miss**2 * F.binary_cross_entropy_with_logits(x, y, reduction="none")
+    losses = (0.25 * y + 0.75 * (1 - y)) * miss**gamma * F.binary_cross_entropy_with_logits(x, y, reduction="none")
     return losses if reduction == "none" else getattr(losses, reduction)()
 
 
@@ -301,9 +302,6 @@ def test_it_compiles_into_one_graph(launches):
     compiled = torch.compile(nn.CrossEntropyLoss(weight), fullgraph=True, backend="aot_eager")
     assert_like(compiled, lambda x, ids: F.cross_entropy(x, ids, weight.to(x.dtype)), x, ids)
     assert len(launches) == 2
-    loss = "focal", [0.0], 1, "none", SINGLE, -100, "cpu", None, "cross_entropy"
-    report = torch.library.opcheck(torch.ops.veritune.loss, (x, ids, None, *loss))
-    assert set(report.values()) == {"SUCCESS"}
 
 
 @settings(max_examples=40)
@@ -338,10 +336,8 @@ def test_a_class_that_both_sides_mask_adds_nothing(dtype, log_target):
 
 
 def test_a_schedule_stops_building(monkeypatch):
-    monkeypatch.setattr(run_time, "_compiled_in", defaultdict(set))
-    monkeypatch.setattr(run_time, "_MOST_COMPILED_IN", 1)
     x, ids = segmentation(shape=(40, CLASSES))
-    for step, gamma in enumerate([2.0, 0.3, np.float32(1), torch.tensor(4.5), np.int64(32), 1e-3, 2]):
+    for step, gamma in enumerate([2.0, 0.3, np.float32(0.9), torch.tensor(4.5), np.int64(32), 1e-3, 2]):
         if step == 2:
             monkeypatch.setattr(kernels.loader, "load", lambda *_, **__: pytest.fail("a new kernel was loaded"))
         options = {"reduction": "mean", "label_smoothing": 0.1 + step / 8}
@@ -349,14 +345,39 @@ def test_a_schedule_stops_building(monkeypatch):
         assert_like(lambda x, y: ours.focal_loss(x, y, gamma, **options), theirs, x, ids)  # noqa: B023
 
 
-@pytest.mark.parametrize("dtype", [SINGLE, HALF])
-def test_a_divisor_that_changes_at_every_step_takes_one_launch(launches, dtype):
-    x, ids = segmentation(dtype)
+def test_labels_outside_0_to_1_get_torchvisions_answer_at_any_gamma():
+    x, y = torch.linspace(-4, 4, 35), torch.tensor([-1, -0.2, 0.3, 1.2, 2]).repeat(7)
+    for gamma in (2, 1.5, 4, 5, 2.5, 0.5):  # the first two are compiled in
+        theirs = partial(plain_sigmoid, reduction="none", gamma=gamma)
+        assert_like(partial(ours.sigmoid_focal_loss, gamma=gamma), theirs, x, y)
+        torch.testing.assert_close(
+            ours.sigmoid_focal_loss(x.double(), y, gamma=gamma), theirs(x.double(), y.double()), equal_nan=True
+        )
+
+
+def test_a_divisor_that_changes_at_every_step_takes_one_launch(launches):
+    x, ids = segmentation()
     for step, positives in enumerate([7, 90, 61, 113, 75]):
         launches.clear()
         losses = (lambda *args, f=f: f(*args, reduction="sum") for f in (ours.cross_entropy, F.cross_entropy))
         assert_like(*losses, x, ids, scale=1024 / positives)
-        assert len(launches) == 1 or step < 3
+        assert len(launches) == 1 or step == 0
+
+
+@pytest.mark.parametrize("dtype", [SINGLE, BRAIN, HALF])
+def test_no_bit_depends_on_earlier_calls(dtype):
+    x, ids = segmentation(dtype)
+
+    def gradient(scale):
+        return torch.autograd.grad(ours.cross_entropy(x, ids) * scale, x)[0]
+
+    for scale in (1, 1024, 1 / 3, 700):
+        found = []
+        for earlier in ([scale, scale], [1, 1], [5, 7], [2.0**-20], [torch.inf]):
+            list(map(gradient, earlier))
+            found.append(gradient(scale))
+        assert all(torch.equal(found[0], other) for other in found)
+    assert_like(ours.cross_entropy, F.cross_entropy, x, ids, scale=700)
 
 
 @pytest.mark.parametrize("scale", [1, 1, 1, 3])

@@ -8,7 +8,7 @@ if importlib.util.find_spec("torch") is None:
     raise ToolchainError('this needs PyTorch: install Veritune with its extra, as in pip install ".[torch]"')
 
 from veritune.support.allocator import empty_cache
-from veritune.torch import custom_ops, nn
+from veritune.torch import nn
 from veritune.torch.calls import report
 from veritune.torch.functional import cross_entropy, focal_loss, kl_div, sigmoid_focal_loss
 from veritune.torch.fusing.api import fuse
@@ -23,7 +23,6 @@ __all__ = [
     "KLDivLoss",
     "SigmoidFocalLoss",
     "cross_entropy",
-    "custom_ops",
     "empty_cache",
     "focal_loss",
     "fuse",

@@ -5,20 +5,15 @@ from torch import Tensor
 
 from veritune.errors import InputError
 from veritune.targets.cpu import class_ids
-from veritune.torch import private
 
 REDUCTIONS = ("none", "sum", "mean")
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+LEARNED = "the target or a weight needs a gradient"
 _NARROW_IDS = (torch.uint8, torch.int8, torch.int16)
 
 
 class ClassIdError(InputError, IndexError):
     """A class id is out of range. It is an IndexError too, as PyTorch's is."""
-
-
-def refuse_transforms() -> None:
-    if private.is_transformed():
-        raise InputError("a sharded loss or a registered op cannot run under torch.func or forward-mode autodiff")
 
 
 def result_type(first: Tensor, *others: Tensor | None) -> torch.dtype:
@@ -31,13 +26,12 @@ def result_type(first: Tensor, *others: Tensor | None) -> torch.dtype:
 
 
 def check(logits: Tensor, target: Tensor | None, backend: str = "cpu") -> None:
-    """Refuse what a kernel could not read safely. The registered ops call this too, since anyone can call them."""
+    """Refuse what a kernel could not read safely."""
     if logits.dtype not in FLOATS:
         raise InputError(f"the logits must be float16, bfloat16 or float32, not {logits.dtype}")
     if logits.dim() < 1 or logits.shape[-1] == 0:
         raise InputError(f"the logits need a last axis with at least one class, but have shape {tuple(logits.shape)}")
-    if not logits.is_cpu and (logits.device.type, backend) != ("npu", "ascend"):
-        raise InputError(f'the tensors must be on the CPU, or on an npu with backend="ascend", not on {logits.device}')
+    check_device(logits, backend)
     if target is None:
         return
     if target.device != logits.device:
@@ -49,8 +43,17 @@ def check(logits: Tensor, target: Tensor | None, backend: str = "cpu") -> None:
             f"the target has shape {tuple(target.shape)}, but with the classes on the last axis it must be "
             f"{tuple(logits.shape[:-1])} (class ids) or {tuple(logits.shape)} (dense)"
         )
-    if target.dtype not in (torch.int32, torch.int64):
-        raise InputError(f"class ids must be integers, not {target.dtype}")
+    check_id_type(target)
+
+
+def check_device(tensor: Tensor, backend: str) -> None:
+    if not tensor.is_cpu and (tensor.device.type, backend) != ("npu", "ascend"):
+        raise InputError(f'the tensors must be on the CPU, or on an npu with backend="ascend", not on {tensor.device}')
+
+
+def check_id_type(ids: Tensor) -> None:
+    if ids.dtype not in (torch.int32, torch.int64):
+        raise InputError(f"class ids must be integers, not {ids.dtype}")
 
 
 def check_reduction(reduction: str) -> None:
@@ -90,10 +93,12 @@ def prepare(logits: Tensor, target: Tensor, reduction: str, backend: str) -> Ten
 
 
 def count_ids(ids: Tensor, classes: int, ignore_index: int, background: bool, weight: Tensor | None = None) -> float:
-    """Check contiguous class ids on the CPU, and return how many are not ignored, or the sum of their weights.
+    """Check class ids on the CPU, and return how many are not ignored, or the sum of their weights.
 
     With `background`, the class count is an id too.
     """
+    check_id_type(ids)
+    ids, weight = ids.contiguous(), None if weight is None else weight.float().reshape(classes).contiguous()
     limit, weights = classes + background, None if weight is None else weight.data_ptr()
     total = class_ids.tally(ids.data_ptr(), ids.element_size(), ids.numel(), limit, ignore_index, weights)
     if total is None:

@@ -4,19 +4,19 @@
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from veritune.torch.loss import KINDS, Loss
+from veritune.torch.loss import KINDS, LossSpec
 
 _stock_kl_div = F.kl_div  # taken now, since a user may put ours in its place
 
 
-def evaluate(loss: Loss, logits: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+def evaluate(loss: LossSpec, logits: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
     """What the kernels give for `loss`."""
     axis, has_ids = loss.class_axis, target.dim() < logits.dim()
     numbers = dict(zip(KINDS[loss.kind].attributes, loss.attributes, strict=True))
@@ -41,23 +41,6 @@ def evaluate(loss: Loss, logits: Tensor, target: Tensor, weight: Tensor | None) 
     weights = weight if loss.reduction == "weighted_mean" else None
     counted = count(y, loss.ignore_index, weights) if has_ids else len(x)
     return (losses.sum() / divisor(loss.reduction, counted, classes, logits)).to(loss.dtype)
-
-
-def gradients(
-    value: Callable[[], Tensor], tensors: Sequence[Tensor | None], wanted: Sequence[bool], upstream: Tensor
-) -> list[Tensor | None]:
-    """Inside a backward pass: the gradient of a formula for each tensor, in a form that can be differentiated again."""
-    varied = [tensor for tensor, is_wanted in zip(tensors, wanted, strict=False) if is_wanted and tensor is not None]
-    with torch.enable_grad():
-        result = value()
-    found = iter(torch.autograd.grad(result, varied, upstream, create_graph=torch.is_grad_enabled()))
-    return [next(found) if any(tensor is each for each in varied) else None for tensor in tensors]
-
-
-def logits_of(features: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
-    """A linear layer whose results take the shape of all but the last axis of `matrix`."""
-    logits = F.linear(features, matrix.flatten(0, -2), None if bias is None else bias.flatten())
-    return logits.unflatten(-1, matrix.shape[:-1])
 
 
 def count(ids: Tensor, ignore_index: int, weight: Tensor | None) -> Tensor:
@@ -189,8 +172,9 @@ def _focal_term(log_p: Tensor, gamma: float) -> Tensor:
 
 
 def _power(miss: Tensor, gamma: float) -> Tensor:
-    """Kept away from 0, where a power below 1 has no slope."""
-    return miss.clamp(min=1e-300 if miss.dtype == torch.float64 else 1e-37) ** gamma
+    """Kept away from 0, where a power below 1 has no derivative. A label outside 0 to 1 can make `miss` negative."""
+    tiny = 1e-300 if miss.dtype == torch.float64 else 1e-37
+    return miss.masked_fill(miss.abs() < tiny, tiny) ** gamma
 
 
 def _widened(tensor: Tensor) -> Tensor:

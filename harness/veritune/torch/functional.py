@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from veritune.torch import arguments, path
-from veritune.torch.loss import Loss, elementwise, softmax_kind
+from veritune.torch import arguments, loss_kernels
+from veritune.torch.loss import LossSpec, elementwise, softmax_kind
 from veritune.torch.tracing import fx_leaf
 
 
@@ -27,8 +27,8 @@ def focal_loss(
     weight = None if alpha is None else torch.as_tensor(alpha, dtype=torch.float32, device=logits.device)
     arguments.check_alpha(weight, logits)
     kind, attributes = softmax_kind(weight is not None, float(gamma), 0.0)
-    loss = Loss(kind, attributes, -1, reduction, dtype, ignore_index, backend, chip, "focal_loss")
-    return path.apply(loss, logits, labels, weight)
+    loss = LossSpec(kind, attributes, -1, reduction, dtype, ignore_index, backend, chip, "focal_loss")
+    return loss_kernels.apply(loss, logits, labels, weight)
 
 
 @fx_leaf
@@ -43,8 +43,8 @@ def cross_entropy(
 ) -> Tensor:
     """Softmax cross entropy. The mean is over the rows that are not ignored."""
     labels, dtype = arguments.prepare(logits, target, reduction, backend), _result_type(logits, reduction)
-    loss = Loss("focal", (0.0,), -1, reduction, dtype, ignore_index, backend, chip, "cross_entropy")
-    return path.apply(loss, logits, labels)
+    loss = LossSpec("focal", (0.0,), -1, reduction, dtype, ignore_index, backend, chip, "cross_entropy")
+    return loss_kernels.apply(loss, logits, labels)
 
 
 @fx_leaf
@@ -63,8 +63,8 @@ def kl_div(
     """
     labels = arguments.prepare(log_probs, target, "sum" if reduction == "batchmean" else reduction, backend)
     reduction = "mean" if reduction == "batchmean" and log_probs.dim() == 2 else reduction
-    loss = Loss("kl", (), -1, reduction, _result_type(log_probs, reduction), ignore_index, backend, chip, "kl_div")
-    return path.apply(loss, log_probs, labels)
+    loss = LossSpec("kl", (), -1, reduction, _result_type(log_probs, reduction), ignore_index, backend, chip, "kl_div")
+    return loss_kernels.apply(loss, log_probs, labels)
 
 
 @fx_leaf
@@ -91,8 +91,8 @@ def sigmoid_focal_loss(
         axis, labels = -1, arguments.prepare(logits, target, reduction, backend)
     kind, reduction = elementwise("sigmoid", axis, reduction)
     attributes = float(alpha), float(gamma)
-    loss = Loss(kind, attributes, axis, reduction, dtype, ignore_index, backend, chip, "sigmoid_focal_loss")
-    return path.apply(loss, logits if kind == "sigmoid" else logits.to(dtype), labels)
+    loss = LossSpec(kind, attributes, axis, reduction, dtype, ignore_index, backend, chip, "sigmoid_focal_loss")
+    return loss_kernels.apply(loss, logits if kind == "sigmoid" else logits.to(dtype), labels)
 
 
 def _result_type(logits: Tensor, reduction: str) -> torch.dtype:

@@ -1,45 +1,23 @@
 """Guess a loss's upstream gradient, so that the forward pass can make the gradient too.
 
-A steady one, such as 1 or a loss scale, is taken to come again. For one that changes at every step, such as one over
-a detector's positives, the guess is a power of two. That adds no rounding, and backward only multiplies by the rest.
+An upstream gradient is split into a scale, which the kernel applies, and a factor, which is multiplied in afterwards.
+The split depends on that gradient alone. So a wrong guess of the scale costs time, and never changes a bit.
 """
 
 import math
+from collections.abc import Hashable
 
-import torch
-
-from veritune.torch.batch import Batch
-
-_MOST_FLOAT16_FACTOR = 16  # a larger one would show the digits that small gradients have lost, and one below 1 overflow
-# For each loss in a model: its last upstream gradient, and whether the one before was the same.
-_history: dict[tuple[object, ...], tuple[float, bool]] = {}
+_ROUNDING = 1e-6  # how far the order of a few float32 products may move an upstream gradient from a power of two
+last_scales: dict[Hashable, float] = {}  # the guess for the next call is the scale of the last
 
 
-def row_scale(batch: Batch) -> float:
-    last, is_steady = _history.get(_key(batch), (1.0, True))
-    scale = float(batch.scale(last))
-    if is_steady:
-        return scale
-    return math.ldexp(1 / 4, math.frexp(scale)[1] - 1) if batch.logits.dtype == torch.float16 else 1.0
+def split(upstream: float, is_float16: bool) -> tuple[float, float]:
+    """Return the scale and the factor.
 
-
-def remember(batch: Batch, upstream: float) -> None:
-    key = _key(batch)
-    _history[key] = upstream, _history.get(key, (upstream,))[0] == upstream
-
-
-def factor(guessed: float, scale: float, dtype: torch.dtype) -> float | None:
-    """What turns the gradient for `guessed` into that for `scale`, or None if it must be made again."""
-    if scale == guessed:
-        return 1.0
-    if math.frexp(guessed)[0] != 0.5 or not math.isfinite(scale):
-        return None
-    if dtype == torch.float16:
-        return scale / guessed if 1 <= abs(scale / guessed) <= _MOST_FLOAT16_FACTOR else None
-    return scale if guessed == 1 else None
-
-
-def _key(batch: Batch) -> tuple[object, ...]:
-    loss = batch.loss
-    classes = None if loss.class_axis is None else batch.logits.shape[loss.class_axis]
-    return loss.caller, loss.kind, loss.reduction, batch.logits.dtype, classes
+    A power of two, such as 1 or a loss scale, is all scale. Any other number, such as one over a detector's positives,
+    may change at every step, so it is all factor, but for float16, whose gradients would underflow without it.
+    """
+    mantissa, exponent = math.frexp(upstream * (1 + _ROUNDING))
+    if 0 < abs(mantissa) <= 0.5 + _ROUNDING:
+        return math.copysign(math.ldexp(0.5, exponent), upstream), 1.0
+    return (upstream, 1.0) if is_float16 else (1.0, upstream)

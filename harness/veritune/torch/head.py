@@ -5,95 +5,138 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from veritune.torch import calls, formulas, path, private, registration
-from veritune.torch.batch import Batch
-from veritune.torch.loss import Loss
+from veritune.torch import formulas, path
+from veritune.torch.loss import SCHEMA, LossSpec
+from veritune.torch.loss_kernels import LossKernels
+from veritune.torch.path import Gradients, Inputs
 
 _CHUNKS = 8
 _FEWEST_BYTES, _MOST_BYTES = 2**21, 2**28  # of a chunk's logits
 _BLOCK_BYTES = 2**21  # of a 16-bit part of the matrix's gradient, on its way into the float32 sum
 
 
-def apply(
-    loss: Loss, features: Tensor, matrix: Tensor, bias: Tensor | None, target: Tensor, weight: Tensor | None
-) -> Tensor:
-    """The caller has checked the tensors. `loss` has the classes last, and the first three are of the logits' type."""
-    learned = [tensor is not None and tensor.requires_grad for tensor in (features, matrix, bias)]
-    is_early = torch.is_grad_enabled() and loss.reduction != "none"
-    is_early = is_early and (torch.compiler.is_compiling() or not private.saves_through_hooks())
-    return _head_op(features, matrix, bias, target, weight, None, learned if is_early else [False] * 3, *loss)[0]
+class Layer(NamedTuple):
+    """The logits are `scale * linear(features, matrix, bias)`, or with a `cap`, `cap * tanh` of that."""
+
+    features: Tensor
+    matrix: Tensor
+    bias: Tensor | None
+    scale: float = 1.0
+    cap: float | None = None
+
+    def logits(self) -> Tensor:
+        bias = None if self.bias is None else self.bias.flatten()
+        logits = F.linear(self.features, self.matrix.flatten(0, -2), bias).unflatten(-1, self.matrix.shape[:-1])
+        logits = logits if self.scale == 1 else logits * self.scale
+        return logits if self.cap is None else logits.tanh() * self.cap
+
+    def like_logits(self) -> Tensor:
+        return self.features.new_empty(()).expand(self.features.shape[0], *self.matrix.shape[:-1])
 
 
-def _run(
-    features: Tensor,
-    matrix: Tensor,
-    bias: Tensor | None,
-    target: Tensor,
-    weight: Tensor | None,
-    upstream: Tensor | None,
-    wanted: Sequence[bool],
-    *fields: Any,
-) -> tuple[Tensor, ...]:
-    """Return the loss, and those gradients that are `wanted`. `upstream` has a value for each loss, or else is 1."""
-    like_logits = _like_logits(features, matrix)
-    whole = Batch(path.checked_loss(like_logits, target, weight, *fields), like_logits, target, weight)
-    learned = features, matrix, bias
-    sums = [
-        _like(tensor, features, torch.float32, is_wanted) for tensor, is_wanted in zip(learned, wanted, strict=True)
-    ]
-    # The kernel's scale is 1, since one over the rows would underflow float16. The sums are scaled instead.
-    losses = _add_chunks(whole, features, matrix, bias, upstream, [total.zero_() for total in sums])
-    scale = 0.0 if isinstance(whole.share, float) and math.isinf(whole.share) else whole.scale(1.0)
-    if upstream is None:
-        calls.record(whole.loss.caller)
-    return whole.finish(losses), *(total.mul_(scale).to(_held_type(features)) for total in sums)
+def apply(loss: LossSpec, layer: Layer, target: Tensor, weight: Tensor | None) -> Tensor:
+    """Return the loss, which has the classes last. The caller has checked the tensors."""
+    inputs = [x for x in (layer.features, layer.matrix, layer.bias, target, weight) if x is not None]
+    return _run(inputs, layer.bias is not None, layer.scale, layer.cap, *loss)[0]
 
 
-def _add_chunks(
-    whole: Batch, features: Tensor, matrix: Tensor, bias: Tensor | None, upstream: Tensor | None, sums: list[Tensor]
-) -> Tensor:
-    """Return the losses or their sum, and add the gradients to those of `sums` that are not empty."""
-    loss, flat, (d_features, d_matrix, d_bias) = whole.loss, matrix.flatten(0, -2), sums
-    sum_type = torch.float64 if features.is_cpu else torch.float32
-    losses = features.new_zeros(loss.shape(whole.logits), dtype=loss.dtype if loss.reduction == "none" else sum_type)
-    size, chunks = _chunks(whole, len(flat) * features.element_size())
-    memory = features.new_empty(size, len(flat))
-    for rows in chunks:
-        x = features[rows]
-        logits = memory[: len(x)]
-        if bias is None:
-            torch.mm(x, flat.T, out=logits)
-        else:
-            torch.addmm(bias.flatten(), x, flat.T, out=logits)
-        chunk = Batch(loss, logits.view(-1, *matrix.shape[:-1]), whole.target[rows], whole.weight, share=1.0)
-        if any(total.numel() for total in sums):
-            found, d_logits = chunk.run(loss, 1.0 if upstream is None else upstream[rows], out=chunk.logits)
-        else:
-            [found] = chunk.run(loss, None)
-        if loss.reduction == "none":
-            losses[rows] = found
-        else:
-            losses += found
-        if d_features.numel():
-            d_features[rows] = torch.mm(d_logits.flatten(1), flat, out=x.new_empty(x.shape)).float()
-        if d_matrix.numel():
-            _add_product(d_matrix.flatten(0, -2), d_logits.flatten(1).T, x)
-        if d_bias.numel():
-            _add_product(d_bias.view(-1, 1), d_logits.flatten(1).T, x.new_ones(len(x), 1))
-    return losses
+class HeadKernels(LossKernels):
+    """Its inputs are the layer's two or three tensors, and then the loss's but for the logits."""
+
+    is_scaled_later = True
+
+    def __init__(self, has_bias: bool, scale: float, cap: float | None, *fields: Any) -> None:
+        super().__init__(*fields)
+        self.has_bias, self.scale, self.cap = has_bias, scale, cap
+
+    def forward(self, inputs: Inputs) -> list[Tensor]:
+        return self.step(inputs, [False] * len(inputs), 1.0)[0]
+
+    def step(self, inputs: Inputs, wanted: Sequence[bool], upstream: float) -> tuple[list[Tensor], Gradients]:
+        layer, labels = self._parts(inputs)
+        self.count_call(layer.like_logits(), *labels)
+        losses, gradients = self._all_chunks(inputs, wanted, None)
+        return [self.finish(losses)], gradients
+
+    def backward(self, inputs: Inputs, wanted: Sequence[bool], upstreams: Any) -> Gradients:
+        layer, labels = self._parts(inputs)
+        self.count_ids(layer.like_logits(), *labels)
+        if self.loss.reduction == "none":
+            return self._all_chunks(inputs, wanted, upstreams[0])[1]
+        return [None if x is None else x.mul_(upstreams[0]) for x in self._all_chunks(inputs, wanted, None)[1]]
+
+    def in_pytorch(self, inputs: Inputs) -> list[Tensor]:
+        layer, labels = self._parts(inputs)
+        return [formulas.evaluate(self.loss, layer.logits(), *labels)]
+
+    def empty_results(self, inputs: Inputs) -> list[Tensor]:
+        return super().empty_results([self._parts(inputs)[0].like_logits()])
+
+    def early_result(self, wanted: Sequence[bool]) -> int | None:
+        return None if self.loss.reduction == "none" else 0
+
+    def _parts(self, inputs: Inputs) -> tuple[Layer, Inputs]:
+        layer = Layer(inputs[0], inputs[1], inputs[2] if self.has_bias else None, self.scale, self.cap)
+        return layer, inputs[2 + self.has_bias :]
+
+    def _all_chunks(self, inputs: Inputs, wanted: Sequence[bool], by_row: Tensor | None) -> tuple[Tensor, Gradients]:
+        """Return the losses or their sum, and the gradients. The upstream gradient is `by_row`, or else 1."""
+        loss, (layer, (target, *weight)) = self.loss, self._parts(inputs)
+        features, matrix, is_reduced = layer.features, layer.matrix.flatten(0, -2), loss.reduction != "none"
+        sum_type = torch.float64 if features.is_cpu else torch.float32
+        losses = features.new_zeros(loss.shape(layer.like_logits()), dtype=sum_type if is_reduced else loss.dtype)
+        pairs = zip(inputs, wanted, strict=True)
+        sums = [x.new_zeros(x.shape, dtype=torch.float32) if is_wanted else None for x, is_wanted in pairs]
+        d_features, d_matrix, d_bias = sums[:3]  # without a bias, the third is the target's None
+        size, chunks = _chunks(target, loss.ignore_index, len(matrix) * features.element_size())
+        memory = features.new_empty(1 if layer.cap is None else 2, size, len(matrix))
+        for rows in chunks:
+            x = features[rows]
+            logits, tanh = _fill(layer, x, memory[0, : len(x)]), memory[-1, : len(x)]
+            if layer.cap is not None:
+                torch.mul(torch.tanh(logits, out=tanh), layer.cap, out=logits)
+            chunk = [logits.view(-1, *layer.matrix.shape[:-1]), target[rows], *weight]
+            # The kernel's scale is 1, since one over the rows would underflow float16. The sums are scaled instead.
+            upstream = None if not any(wanted) else 1.0 if by_row is None else by_row[rows]
+            found, *written = self.launch(loss, chunk, upstream, chunk[0] if any(wanted) else None)
+            losses[... if is_reduced else rows] += found
+            if not written:
+                continue
+            d_logits = written[0].flatten(1)
+            if layer.cap is not None:
+                torch.ops.aten.tanh_backward(d_logits, tanh, grad_input=d_logits)
+            if d_features is not None:
+                d_features[rows] = (d_logits @ matrix).float()
+            if d_matrix is not None:
+                _add_product(d_matrix.flatten(0, -2), d_logits.T, x)
+            if d_bias is not None:
+                _add_product(d_bias.view(-1, 1), d_logits.T, x.new_ones(len(x), 1))
+        is_all_ignored = isinstance(self.share, float) and math.isinf(self.share)
+        scale = 0.0 if is_all_ignored else self.row_scale(layer.scale * (1.0 if layer.cap is None else layer.cap))
+        return losses, [None if x is None else x.mul_(scale).to(path.unscaled_type(features)) for x in sums]
 
 
-def _chunks(whole: Batch, row_bytes: int) -> tuple[int, Sequence[slice | Tensor]]:
+def _fill(layer: Layer, features: Tensor, out: Tensor) -> Tensor:
+    """Write a chunk's logits before their cap."""
+    if layer.bias is None:
+        torch.mm(features, layer.matrix.flatten(0, -2).T, out=out)
+    else:
+        torch.addmm(layer.bias.flatten(), features, layer.matrix.flatten(0, -2).T, out=out)
+    return out if layer.scale == 1 else out.mul_(layer.scale)
+
+
+def _chunks(target: Tensor, ignore_index: int, row_bytes: int) -> tuple[int, Sequence[slice | Tensor]]:
     """Return the most rows in a chunk, and each chunk's rows. On the CPU, ignored rows are left out."""
-    rows, ids = len(whole.logits), whole.target
+    rows = len(target)
     chunk_bytes = min(max(rows * row_bytes // _CHUNKS, _FEWEST_BYTES), _MOST_BYTES)
     size = min(rows, math.ceil(chunk_bytes / row_bytes))
-    if ids.is_cpu and ids.dim() == 1 and (is_ignored := ids == whole.loss.ignore_index).any():
+    if target.is_cpu and target.dim() == 1 and (is_ignored := target == ignore_index).any():
         counted = (~is_ignored).nonzero()[:, 0]
         return size, counted.split(size) if len(counted) else []
     return size, [slice(first, first + size) for first in range(0, rows, size)]
@@ -108,63 +151,4 @@ def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
         total[first : first + block].add_(left[first : first + block] @ right)
 
 
-def _like_logits(features: Tensor, matrix: Tensor) -> Tensor:
-    return features.new_empty(()).expand(features.shape[0], *matrix.shape[:-1])
-
-
-def _like(tensor: Tensor | None, features: Tensor, dtype: torch.dtype, is_wanted: bool) -> Tensor:
-    return features.new_empty(tensor.shape if tensor is not None and is_wanted else (0,), dtype=dtype)
-
-
-def _held_type(features: Tensor) -> torch.dtype:
-    """A float16 gradient stays in float32 until it has met the loss scale."""
-    return torch.float32 if features.dtype == torch.float16 else features.dtype
-
-
-def _fake(features: Tensor, matrix: Tensor, bias: Tensor | None, *rest: Any) -> tuple[Tensor, ...]:
-    _target, _weight, _upstream, wanted, *fields = rest
-    loss, learned = Loss(*fields), zip((features, matrix, bias), wanted, strict=True)
-    value = features.new_empty(loss.shape(_like_logits(features, matrix)), dtype=loss.dtype)
-    return value, *(_like(tensor, features, _held_type(features), is_wanted) for tensor, is_wanted in learned)
-
-
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    # In eager mode the gradients are scaled in place and given away, once. A recorder must see them saved.
-    is_recorded = private.is_recorded(inputs[0])
-    ctx.save_for_backward(*inputs[:5], *(output[1:] if is_recorded and any(inputs[6]) else ()))
-    ctx.own_gradients = output[1:] if any(inputs[6]) and not is_recorded else None
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-    ctx.loss = Loss(*inputs[7:])
-
-
-def _differentiate(ctx: Any, upstream: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
-    features, matrix, bias, target, weight, *saved = ctx.saved_tensors
-    gradients, ctx.own_gradients = ctx.own_gradients, None
-    loss, wanted, no_more = ctx.loss, list(ctx.needs_input_grad[:3]), [None] * (4 + len(ctx.loss))
-    if torch.is_grad_enabled() or private.is_batched(upstream):
-
-        def formula() -> Tensor:
-            return formulas.evaluate(loss, formulas.logits_of(features, matrix, bias), target, weight)
-
-        calls.record(loss.caller, path.DIFFERENTIATED)
-        return *formulas.gradients(formula, (features, matrix, bias), wanted, upstream), *no_more
-    if saved:
-        gradients = [gradient.clone() for gradient in saved]
-    elif gradients is None:
-        by_row = upstream if loss.reduction == "none" else None
-        _value, *gradients = _head_op(features, matrix, bias, target, weight, by_row, wanted, *loss)
-    if loss.reduction != "none":
-        gradients = [gradient.mul_(upstream) for gradient in gradients]
-    found = zip(gradients, wanted, strict=True)
-    return *(gradient.to(features.dtype) if is_wanted else None for gradient, is_wanted in found), *no_more
-
-
-_head_op = registration.define(
-    "linear_loss(Tensor features, Tensor matrix, Tensor? bias, Tensor target, Tensor? weight, Tensor? upstream, "
-    f"bool[] wanted, {path.LOSS_SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
-    _run,
-    _fake,
-    _differentiate,
-    _remember,
-)
+_run = path.define("linear_loss", f"bool has_bias, float scale, float? cap, {SCHEMA}", HeadKernels)

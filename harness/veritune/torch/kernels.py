@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, cast
@@ -24,12 +24,13 @@ from veritune.targets.ascend.sharing import SMALLEST_PLANE
 from veritune.targets.base import Target
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.targets.cpu.planes import CpuPlanes, is_worth_streaming
-from veritune.torch import ascend
+from veritune.torch import arguments, ascend
 from veritune.torch.loss import row_shape
 from veritune.workloads import registry
 from veritune.workloads.workload import Workload
 
 _MOST_LOADED = 256
+_COMPILED_IN = {"gamma": (0, 1, 1.5, 2, 3), "alpha": (0.25,)}
 _loaded: dict[tuple[object, ...], Kernel] = {}
 _loading = threading.Lock()
 _results: str | os.PathLike[str] | None = None
@@ -87,13 +88,14 @@ def run(
     summed: int = 0,
     out: Tensor | None = None,
 ) -> list[Tensor]:
-    """Return the op's results. The caller has checked the shapes and the class ids, and the first input is a full one.
+    """Return the op's results. The caller has checked the class ids, and the first input is a full one.
 
     A float32 input with a value per row may be one number, or a 0-d tensor. `summed` has a bit for each per-row
     result of which only the sum is wanted. `out` is contiguous memory that the last result may take. It may be
     the first input, which a CPU kernel then overwrites.
     """
     first = cast(Tensor, inputs[0])
+    arguments.check_device(first, backend.name)
     card = None if first.is_cpu else first.device.index
     plane = math.prod(first.shape[2:]) if class_axis == 1 else 0
     target = target_of(backend, card, class_axis == 1, class_axis == 1 and is_worth_streaming(first.nbytes, plane))
@@ -125,7 +127,7 @@ def run(
         Extent.CLASSES: (request.classes,),
     }
     rows = math.prod(shapes[Extent.ROWS])
-    given = [_as_read(value, dtype, first) for value, (_, dtype) in zip(inputs, input_types, strict=True)]
+    given = [_as_read(x, *kind, shapes, first) for x, kind in zip(inputs, input_types, strict=True)]
     outputs = []
     for number, (extent, dtype) in enumerate(output_types):
         if summed >> number & 1 and target.on_host_cores:
@@ -148,6 +150,24 @@ def run(
     return outputs
 
 
+def run_built_in(
+    op: str, inputs: Sequence[Tensor | float], backend: Backend, attributes: Mapping[str, float], **options: Any
+) -> list[Tensor]:
+    """As `run`. The usual values of an attribute are compiled in, and all others share a kernel that takes an input.
+
+    That spares a schedule its builds. The choice rests on the value alone, so that no result depends on earlier calls.
+    """
+    varying = {name: value for name, value in attributes.items() if _is_input(op, name, value)}
+    fixed = tuple(item for item in attributes.items() if item[0] not in varying)
+    return run("+".join([op, *varying]), [*inputs, *varying.values()], backend, attributes=fixed, **options)
+
+
+@lru_cache(maxsize=_MOST_LOADED)
+def _is_input(op: str, name: str, value: float) -> bool:
+    span = registry.find(op).attributes[name].run_time
+    return span is not None and span[0] <= value <= span[1] and value not in _COMPILED_IN.get(name, ())
+
+
 def float_types(backend: Backend) -> tuple[torch.dtype, ...]:
     """Those that the backend's kernels read and write."""
     request = Request("focal_loss", (), 2, torch.bfloat16, torch.float32, torch.float32, None, False)
@@ -167,10 +187,12 @@ def _move_classes(tensor: Tensor, first: Tensor, source: int, destination: int) 
     return tensor.movedim(source, destination) if tensor.dim() == first.dim() else tensor
 
 
-def _as_read(value: Tensor | float, dtype: torch.dtype, first: Tensor) -> Tensor | float:
-    """Return an input as a kernel reads it. Usually that is the tensor itself."""
+def _as_read(value: Any, extent: Extent, dtype: torch.dtype, shapes: Any, first: Tensor) -> Tensor | float:
+    """Return an input as a kernel reads it, which is usually the tensor itself. Refuse one that it would overrun."""
     if not isinstance(value, Tensor):
         return value
+    if value.numel() != math.prod(shapes[extent]) and (value.dim() or extent != Extent.ROWS):
+        raise InputError(f"a kernel needs a tensor of shape {shapes[extent]}, not {tuple(value.shape)}")
     if value.device != first.device:
         raise InputError(f"the tensors must be on one device, not on {first.device} and {value.device}")
     value = value if value.is_cpu else ascend.in_plain_format(value)

@@ -1,5 +1,6 @@
-"""What both faces reduce a call to: a `Loss`, which names its ops in one table."""
+"""What both faces reduce a call to: a `LossSpec`, which names its ops in one table."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -31,7 +32,7 @@ KINDS = {
 }
 
 
-class Loss(NamedTuple):
+class LossSpec(NamedTuple):
     """`class_axis` is -1, or 1, or None for a loss in which each element stands alone. `dtype` is the result's.
 
     `reduction` is "none" or "sum", or says what the sum is divided by: the rows that are not ignored ("mean"), their
@@ -40,7 +41,7 @@ class Loss(NamedTuple):
     """
 
     kind: str
-    attributes: tuple[float, ...]
+    attributes: Sequence[float]
     class_axis: int | None
     reduction: str
     dtype: torch.dtype
@@ -54,13 +55,22 @@ class Loss(NamedTuple):
         """Whether the class count is a class id too, which stands for a row of zeros."""
         return self.kind.startswith("sigmoid")
 
+    def classes(self, logits: Tensor) -> int:
+        return 1 if self.class_axis is None else logits.shape[self.class_axis]
+
     def shape(self, logits: Tensor) -> tuple[int, ...]:
         if self.reduction != "none":
             return ()
         return tuple(logits.shape) if KINDS[self.kind].summed else row_shape(logits, self.class_axis)
 
-    def summed(self) -> "Loss":
+    def summed(self) -> "LossSpec":
         return self._replace(kind=KINDS[self.kind].summed or self.kind, reduction="sum")
+
+
+SCHEMA = (  # its fields, as a registered op declares them
+    "str kind, float[] attributes, int? class_axis, str reduction, ScalarType dtype, int ignore_index, "
+    "str backend, str? chip, str caller"
+)
 
 
 def row_shape(tensor: Tensor, class_axis: int | None) -> tuple[int, ...]:

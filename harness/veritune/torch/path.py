@@ -1,180 +1,289 @@
-"""The one path from a checked call to its kernels, with autograd, on any device.
+"""The one path from a call to its kernels, for the losses, the linear head and the regions of `fuse`.
 
-In eager mode, the forward pass of a sum or a mean makes the gradient too. Whatever follows each op, as
-`torch.compile` does, gets a registered op, whose two passes are separate kernels.
+A caller describes its work as a `Computation`. This module gives that autograd, a registered op for `torch.compile`,
+and a fall-back to PyTorch for whatever a kernel cannot do.
 """
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from veritune.errors import InputError
-from veritune.torch import arguments, calls, formulas, guess, kernels, private, registration, run_time
-from veritune.torch.batch import Batch
-from veritune.torch.loss import KINDS, Loss, row_shape
+from veritune.torch import calls, guess, private
 
-DIFFERENTIATED = "the backward pass is itself differentiated or batched"
-_WITH_TARGET_GRADIENT = ("focal", "focal_alpha")
+Inputs = Sequence[Any]  # tensors and numbers, of which the first is a tensor
+Gradients = Sequence[Tensor | None]
+TRANSFORMED = "torch.func or forward-mode autodiff is at work"
+_library = torch.library.Library("veritune", "FRAGMENT")
 
 
-def apply(loss: Loss, logits: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
-    """The caller has checked that a kernel can read these tensors."""
-    learns_target = target.requires_grad and torch.is_grad_enabled()
-    why = None
-    if private.is_transformed():
-        why = "torch.func or forward-mode autodiff is at work"
-    elif weight is not None and weight.requires_grad and torch.is_grad_enabled():
-        why = "the weight needs a gradient"
-    elif learns_target and loss.kind not in _WITH_TARGET_GRADIENT:
-        why = "the target needs a gradient"
-    if why:
-        calls.record(loss.caller, why)
-        return formulas.evaluate(loss, logits, target, weight)
-    if learns_target or private.is_recorded(logits):
-        return loss_op(logits, target, weight, *loss)
-    if logits.requires_grad and torch.is_grad_enabled():
-        value = _Eager.apply(logits, target, weight, loss)
-    else:
-        value = Batch(loss, logits, target, weight).value()
-    calls.record(loss.caller)
-    return value
+class NoKernelError(Exception):
+    """No kernel can do this pass, so PyTorch must. The message says why."""
+
+
+class Computation(ABC):
+    """A differentiable function that has kernels. It holds none of its inputs, so that checkpointing can free them."""
+
+    name: str  # in `report`
+    expected_upstream = 1.0  # what the caller itself multiplies the early result by, as a mean does
+    # Whether `step` always runs for an upstream gradient of 1, also when compiled. Its gradients must not underflow.
+    is_scaled_later = False
+
+    @abstractmethod
+    def forward(self, inputs: Inputs) -> Sequence[Tensor]: ...
+
+    @abstractmethod
+    def backward(self, inputs: Inputs, wanted: Sequence[bool], upstreams: Gradients) -> Gradients:
+        """Return a gradient or None for each input. A result that got no gradient has None in `upstreams`."""
+
+    @abstractmethod
+    def in_pytorch(self, inputs: Inputs) -> Sequence[Tensor]:
+        """Return the results from PyTorch's own operations."""
+
+    @abstractmethod
+    def empty_results(self, inputs: Inputs) -> Sequence[Tensor]:
+        """Return contiguous tensors of the results' shapes and types."""
+
+    def constant_results(self, wanted: Sequence[bool]) -> Iterable[int]:
+        """Return the indices of the results that depend on no wanted input."""
+        return ()
+
+    def early_result(self, wanted: Sequence[bool]) -> int | None:
+        """Return the index of the one result with a derivative, if it is a scalar and `step` can serve."""
+        return None
+
+    def step(self, inputs: Inputs, wanted: Sequence[bool], upstream: float) -> tuple[Sequence[Tensor], Gradients]:
+        """Return the results and the gradients, from one pass."""
+        raise NotImplementedError
+
+    def history_key(self, inputs: Inputs) -> Hashable:
+        """Calls with one key are expected to get the same upstream gradient."""
+        return self.name
+
+    def fall_back(self, why: str) -> None:
+        calls.record(self.name, why)
+
+
+def define(name: str, schema: str, build: Callable[..., Computation]) -> Callable[..., Sequence[Tensor]]:
+    """Return `run(inputs, *fields)`, which runs `build(*fields)`. `schema` declares the fields, as PyTorch's ops do."""
+    op = _RegisteredOp(name, schema, build).forward_op
+
+    def run(inputs: Inputs, *fields: Any) -> Sequence[Tensor]:
+        work = build(*fields)
+        if private.is_transformed():
+            return _in_pytorch(work, inputs, TRANSFORMED)
+        if not private.is_recorded(inputs[0]):
+            return run_eagerly(work, inputs)
+        wanted = _wanted(inputs)
+        is_early = any(wanted) and work.is_scaled_later and work.early_result(wanted) is not None
+        early = [is_early and is_wanted for is_wanted in wanted]
+        outputs = op([x if isinstance(x, Tensor) else torch.scalar_tensor(x) for x in inputs], early, *fields)
+        return outputs[: len(outputs) - sum(early)]
+
+    return run
+
+
+def run_eagerly(work: Computation, inputs: Inputs) -> Sequence[Tensor]:
+    """Run `work` with autograd, on plain tensors that no compiler or transform is following."""
+    try:
+        with without_autocast(inputs[0]):
+            return _Eager.apply(work, *inputs) if any(_wanted(inputs)) else work.forward(inputs)
+    except NoKernelError as error:
+        why = str(error)
+    return _in_pytorch(work, inputs, why)
+
+
+def _wanted(inputs: Inputs) -> list[bool]:
+    return [isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled() for x in inputs]
+
+
+def without_autocast(*inputs: Any) -> AbstractContextManager[Any]:
+    """Turn autocast off on the devices of these tensors. Each type of device has its own."""
+    stack = ExitStack()
+    for device in {x.device.type for x in inputs if isinstance(x, Tensor)}:
+        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+            stack.enter_context(torch.autocast(device, enabled=False))
+    return stack
 
 
 class _Eager(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, target: Tensor, weight: Tensor | None, loss: Loss) -> Tensor:
-        batch = Batch(loss, logits, target, weight)
-        ctx.save_for_backward(logits, target, weight)
-        ctx.loss, ctx.share, ctx.gradient = loss, batch.share, None
-        # A card's upstream gradient cannot be read without waiting, and unscaled float16 gradients would underflow.
-        needs_loss_scale = not logits.is_cpu and logits.dtype == torch.float16
-        if loss.reduction == "none" or needs_loss_scale or private.saves_through_hooks():
-            return batch.value()
-        ctx.guessed = guess.row_scale(batch) if logits.is_cpu else batch.scale(1.0)
-        value, ctx.gradient = batch.value_and_gradient(ctx.guessed)
-        return value
+    """Where it can, the forward pass makes the gradients too, for a guess of the upstream gradient."""
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return _eager_gradient(ctx, upstream), None, None, None
+    def forward(ctx: Any, work: Computation, *inputs: Any) -> tuple[Tensor, ...]:
+        wanted = ctx.needs_input_grad[1:]
+        ctx.guessed, ctx.early = _guessed_scale(work, inputs, wanted), None
+        if ctx.guessed is None:
+            results = work.forward(inputs)
+        else:
+            results, ctx.early = work.step(inputs, wanted, ctx.guessed * work.expected_upstream)
+        ctx.numbers = [None if isinstance(x, Tensor) else x for x in inputs]
+        _remember(ctx, work, wanted, [x if isinstance(x, Tensor) else None for x in inputs], results)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *upstreams: Tensor | None) -> Gradients:
+        # Unpacked whether or not they are read, so that a change in place raises whatever was guessed.
+        inputs = [number if x is None else x for x, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)]
+        by_kernel = partial(_eager_gradients, ctx, inputs, upstreams)
+        return None, *_gradients(ctx.work, inputs, ctx.wanted, upstreams, by_kernel)
 
 
-def _eager_gradient(ctx: Any, upstream: Tensor) -> Tensor | None:
-    # Unpacked whether or not they are read, so that a change in place raises whatever was guessed.
-    logits, target, weight = ctx.saved_tensors
-    gradient, ctx.gradient = ctx.gradient, None  # it is given away once, since its receiver may write to it
-    if torch.is_grad_enabled() or private.is_batched(upstream):
-        return _by_formula(ctx, upstream)[0]
-    batch = Batch(ctx.loss, logits, target, weight, ctx.share)
-    if gradient is None:
-        return batch.gradient(upstream)
-    if not upstream.is_cpu:
-        return gradient.mul_(upstream)
-    number = upstream.item()
-    guess.remember(batch, number)
-    factor = guess.factor(ctx.guessed, float(batch.scale(number)), gradient.dtype)
-    if factor is None:
-        return batch.gradient(number, gradient)
-    return gradient if factor == 1 else gradient.mul_(factor)
+def _guessed_scale(work: Computation, inputs: Inputs, wanted: Sequence[bool]) -> float | None:
+    """The scale for which the forward pass makes the gradients, or None if it makes none."""
+    if work.early_result(wanted) is None or private.saves_through_hooks():
+        return None
+    if work.is_scaled_later:
+        return 1.0
+    if not inputs[0].is_cpu:  # the upstream gradient cannot be read without waiting for the card
+        return None if _has_float16(inputs, wanted) else 1.0
+    return guess.last_scales.get(work.history_key(inputs), 1.0)
 
 
-def _by_formula(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
-    calls.record(ctx.loss.caller, DIFFERENTIATED)
-    tensors = ctx.saved_tensors
-    return formulas.gradients(lambda: formulas.evaluate(ctx.loss, *tensors), tensors, ctx.needs_input_grad, upstream)
+def _eager_gradients(ctx: Any, inputs: Inputs, upstreams: Any) -> Gradients:
+    work, wanted = ctx.work, ctx.wanted
+    early, ctx.early = ctx.early, None  # they are given away once, since their receiver may write to them
+    if ctx.guessed is None:
+        return work.backward(inputs, wanted, upstreams)
+    scale, factor = 1.0, upstreams[work.early_result(wanted)]
+    if inputs[0].is_cpu and not work.is_scaled_later:
+        scale, factor = guess.split(factor.item() / work.expected_upstream, _has_float16(inputs, wanted))
+        guess.last_scales[work.history_key(inputs)] = scale if math.isfinite(scale) else 1.0
+    if early is None or scale != ctx.guessed:
+        early = None  # so that its memory is used again
+        early = work.step(inputs, wanted, scale * work.expected_upstream)[1]
+    if isinstance(factor, Tensor):
+        factor = factor if work.expected_upstream == 1 else factor / work.expected_upstream
+    elif factor == 1:
+        return early
+    return [None if gradient is None else gradient.mul_(factor) for gradient in early]
 
 
-def checked_loss(logits: Tensor, target: Tensor, weight: Tensor | None, *fields: Any) -> Loss:
-    """Anyone can call a registered op, so it trusts nothing that could make a kernel read out of bounds."""
-    kind, attributes, *rest = fields
-    loss = Loss(kind, tuple(attributes), *rest)
-    arguments.refuse_transforms()
-    if loss.class_axis is None:
-        rows, labels = logits.unsqueeze(-1), target.unsqueeze(-1)
-    else:
-        rows = logits.movedim(loss.class_axis, -1)
-        labels = target.movedim(loss.class_axis, -1) if target.dim() == logits.dim() else target
-    arguments.check(rows, labels, loss.backend)
-    takes_ids = loss.class_axis is not None and not kind.startswith(("pointwise", "binary"))
-    fits = {
-        "kind": kind in KINDS and (weight is not None) == kind.startswith(("focal_alpha", "smoothed", "binary")),
-        "class_axis": loss.class_axis in (-1, 1, None),
-        "target": takes_ids or target.shape == logits.shape,
-        "weight": weight is None or (weight.device, weight.shape) == (logits.device, rows.shape[-1:]),
-    }
-    if not all(fits.values()):
-        raise InputError(f"{next(key for key in fits if not fits[key])} does not fit the other arguments")
-    return loss
+def _has_float16(inputs: Inputs, wanted: Sequence[bool]) -> bool:
+    """Whether a gradient is float16, which underflows unless the kernel applies the loss scale."""
+    return any(is_wanted and x.dtype == torch.float16 for x, is_wanted in zip(inputs, wanted, strict=True))
 
 
-def _value(logits: Tensor, target: Tensor, weight: Tensor | None, *fields: Any) -> Tensor:
-    loss = checked_loss(logits, target, weight, *fields)
-    value = Batch(loss, logits, target, weight).value()
-    calls.record(loss.caller)
-    return value
+class _RegisteredOp:
+    """`torch.ops.veritune.NAME` and `NAME_backward`, which compilers and dispatch modes see as one step each.
 
+    After its results, the forward op gives the gradients for the inputs that `early` marks.
+    """
 
-def _checked_batch(upstream: Tensor, logits: Tensor, target: Tensor, weight: Tensor | None, *fields: Any) -> Batch:
-    loss = checked_loss(logits, target, weight, *fields)
-    shape = loss._replace(reduction="none").shape(logits)
-    if upstream.dim() != 0 and upstream.shape != shape:
-        raise InputError(
-            f"the upstream gradient must be a scalar or have one value per loss, {shape}, "
-            f"not shape {tuple(upstream.shape)}"
+    def __init__(self, name: str, schema: str, build: Callable[..., Computation]) -> None:
+        self.build = build
+        self.forward_op = _register(f"{name}(Tensor[] inputs, bool[] early, {schema})", self.forward, self.fake)
+        self.backward_op = _register(
+            f"{name}_backward(Tensor[] inputs, bool[] wanted, Tensor?[] upstreams, {schema})",
+            self.backward,
+            lambda inputs, wanted, *_: [x.new_empty(x.shape) for x in compress(inputs, wanted)],
         )
-    return Batch(loss, logits, target, weight)
+        torch.library.register_autograd(self.forward_op, self.differentiate, setup_context=self.remember, lib=_library)
+
+    def forward(self, inputs: Inputs, early: Sequence[bool], *fields: Any) -> list[Any]:
+        work = self.build(*fields)
+        try:
+            with without_autocast(inputs[0]):
+                results, gradients = work.step(inputs, early, 1.0) if any(early) else (work.forward(inputs), ())
+        except NoKernelError as error:
+            return [result.contiguous() for result in _in_pytorch(work, inputs, str(error))]
+        return [*results, *compress(gradients, early)]
+
+    def fake(self, inputs: Inputs, early: Sequence[bool], *fields: Any) -> list[Tensor]:
+        gradients = [x.new_empty(x.shape, dtype=unscaled_type(x)) for x in compress(inputs, early)]
+        return [*self.build(*fields).empty_results(inputs), *gradients]
+
+    def remember(self, ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+        tensors, ctx.early, *ctx.fields = inputs
+        wanted, ctx.result_count = [x.requires_grad for x in tensors], len(output) - sum(ctx.early)
+        _remember(ctx, self.build(*ctx.fields), wanted, tensors, output, output[ctx.result_count :])
+
+    def differentiate(self, ctx: Any, upstreams: Gradients) -> tuple[Any, ...]:
+        saved, wanted, upstreams = ctx.saved_tensors, ctx.wanted, upstreams[: ctx.result_count]
+        inputs, early = list(saved[: len(wanted)]), saved[len(wanted) :]
+
+        def by_kernel() -> Gradients:
+            if early:
+                return spread([x * upstreams[ctx.work.early_result(wanted)] for x in early], wanted)
+            return spread(self.backward_op(inputs, wanted, upstreams, *ctx.fields), wanted)
+
+        for_fields = [field if field == [] else None for field in ctx.fields]  # PyTorch takes [] for a list of tensors
+        return list(_gradients(ctx.work, inputs, wanted, upstreams, by_kernel)), None, *for_fields
+
+    def backward(self, inputs: Inputs, wanted: Sequence[bool], upstreams: Gradients, *fields: Any) -> list[Tensor]:
+        work = self.build(*fields)
+        # Autograd is off inside an op, and a fall-back needs it. Leaving inference mode is what turns it on.
+        with torch.inference_mode(False), torch.no_grad():
+            inputs = [x.detach().requires_grad_(is_wanted) for x, is_wanted in zip(inputs, wanted, strict=True)]
+            found = _gradients(work, inputs, wanted, upstreams, partial(work.backward, inputs, wanted, upstreams))
+        pairs = compress(zip(inputs, found, strict=True), wanted)
+        return [
+            x.new_zeros(x.shape) if gradient is None else gradient.to(x.dtype).contiguous() for x, gradient in pairs
+        ]
 
 
-def _gradient(upstream: Tensor, *args: Any) -> Tensor:
-    return _checked_batch(upstream, *args).gradient(upstream)
+def unscaled_type(tensor: Tensor) -> torch.dtype:
+    """The type of a gradient that is scaled later: float16 stays in float32 until it has met the loss scale."""
+    return torch.float32 if tensor.dtype == torch.float16 else tensor.dtype
 
 
-def _target_gradient(upstream: Tensor, logits: Tensor, target: Tensor, weight: Tensor | None, *fields: Any) -> Tensor:
-    batch = _checked_batch(upstream, logits, target, weight, *fields)
-    loss = batch.loss
-    if loss.kind not in _WITH_TARGET_GRADIENT or loss.class_axis != -1 or target.shape != logits.shape:
-        raise InputError(f"{loss.caller} has no gradient with respect to the target; detach it")
-    inputs = logits, target, batch.scale(upstream.float().expand(row_shape(logits, -1)))
-    backend = kernels.Backend(loss.backend, loss.chip)
-    [gradient] = run_time.run("focalloss_labels_grad", inputs, backend, {"gamma": loss.attributes[0]})
-    return (gradient if weight is None else gradient * weight).to(target.dtype)
+def _register(signature: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Not by `torch.library.custom_op`, whose checks take a tenth of a training step."""
+    name = _library.define(f"{signature} -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"veritune::{name}", fake, lib=_library)
+    return getattr(torch.ops.veritune, name).default
 
 
-def _fake_value(logits: Tensor, target: Tensor, weight: Tensor | None, *fields: Any) -> Tensor:
-    loss = Loss(*fields)
-    return logits.new_empty(loss.shape(logits), dtype=loss.dtype)
+def _remember(
+    ctx: Any, work: Computation, wanted: Sequence[bool], inputs: Inputs, results: Inputs, early: Inputs = ()
+) -> None:
+    ctx.work, ctx.wanted = work, wanted
+    ctx.save_for_backward(*inputs, *early)
+    ctx.set_materialize_grads(False)  # a result that is not trained on adds nothing, not zero times NaN
+    ctx.mark_non_differentiable(*(results[at] for at in work.constant_results(wanted)), *early)
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:3])
-    ctx.loss = Loss(*inputs[3:])
+def _in_pytorch(work: Computation, inputs: Inputs, why: str) -> Sequence[Tensor]:
+    """If the fault is the caller's, this raises PyTorch's own error before it is counted as a fall-back."""
+    with without_autocast(inputs[0]):
+        results = work.in_pytorch(inputs)
+    work.fall_back(why)
+    return results
 
 
-def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-    no_more = [None] * len(ctx.loss)
-    if torch.is_grad_enabled():
-        return *_by_formula(ctx, upstream), *no_more
-    for_logits, for_target, for_weight = (*ctx.needs_input_grad, False)[:3]
-    if for_weight:
-        raise InputError("this op has no gradient with respect to the weight per class; detach it")
-    given = upstream, *ctx.saved_tensors, *ctx.loss
-    return backward_op(*given) if for_logits else None, _target_op(*given) if for_target else None, None, *no_more
+def _gradients(
+    work: Computation, inputs: Inputs, wanted: Sequence[bool], upstreams: Gradients, by_kernel: Callable[[], Gradients]
+) -> Gradients:
+    """Run a backward pass by its kernel, or else by PyTorch's autograd."""
+    given = [upstream for upstream in upstreams if upstream is not None]
+    if not given:
+        return [None] * len(inputs)
+    is_differentiated = torch.is_grad_enabled()
+    why = "the backward pass is itself differentiated or batched"
+    if not is_differentiated and not private.is_batched(given[0]):
+        try:
+            with without_autocast(inputs[0]):
+                return by_kernel()
+        except NoKernelError as error:
+            why = f"in its backward pass, {error}"
+    with torch.enable_grad():
+        # Through views, each input gets only its own share, even if it is given twice or derives from another.
+        inputs = [x.view_as(x) if is_wanted else x for x, is_wanted in zip(inputs, wanted, strict=True)]
+        results = _in_pytorch(work, inputs, why)
+    used = [x.requires_grad and upstream is not None for x, upstream in zip(results, upstreams, strict=True)]
+    roots, seeds, varied = list(compress(results, used)), list(compress(upstreams, used)), compress(inputs, wanted)
+    found = torch.autograd.grad(roots, list(varied), seeds, create_graph=is_differentiated, allow_unused=True)
+    return spread(found, wanted)
 
 
-LOSS_SCHEMA = (
-    "str kind, float[] attributes, int? class_axis, str reduction, ScalarType dtype, int ignore_index, "
-    "str backend, str? chip, str caller"
-)
-_SCHEMA = f"Tensor logits, Tensor target, Tensor? weight, {LOSS_SCHEMA}"
-loss_op = registration.define(f"loss({_SCHEMA}) -> Tensor", _value, _fake_value, _differentiate, _remember)
-backward_op = registration.define(
-    f"loss_backward(Tensor grad, {_SCHEMA}) -> Tensor",
-    _gradient,
-    lambda grad, logits, *_: logits.new_empty(logits.shape),
-)
-_target_op = registration.define(
-    f"loss_target_backward(Tensor grad, {_SCHEMA}) -> Tensor",
-    _target_gradient,
-    lambda grad, logits, target, *_: target.new_empty(target.shape),
-)
+def spread(gradients: Iterable[Tensor | None], wanted: Sequence[bool]) -> Gradients:
+    """Put the gradients of the wanted inputs in their places, with None for the others."""
+    found = iter(gradients)
+    return [next(found) if is_wanted else None for is_wanted in wanted]

@@ -8,7 +8,7 @@ import torch
 from veritune.errors import InputError
 
 _Function = Callable[..., Any]
-_library = torch.library.Library("veritune", "DEF")
+_library = torch.library.Library("veritune", "FRAGMENT")
 
 
 def _no_derivative(*_: Any) -> NoReturn:
@@ -24,8 +24,3 @@ def define(
     torch.library.register_fake(f"veritune::{name}", fake, lib=_library)
     torch.library.register_autograd(f"veritune::{name}", derivative, setup_context=remember, lib=_library)
     return getattr(torch.ops.veritune, name).default
-
-
-def define_composite(schema: str, run: _Function) -> None:
-    """An op that only calls others, and gets its shapes and derivatives from them."""
-    _library.impl(_library.define(schema, tags=[torch.Tag.pt2_compliant_tag]), run, "CompositeImplicitAutograd")

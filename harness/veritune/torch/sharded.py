@@ -11,7 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from veritune.errors import InputError
-from veritune.torch import arguments, calls, run_time
+from veritune.torch import arguments, calls, kernels, private
 from veritune.torch.kernels import Backend
 
 Group = dist.ProcessGroup | None
@@ -19,7 +19,7 @@ Group = dist.ProcessGroup | None
 
 def log_softmax(logits: Tensor, group: Group = None, *, backend: str = "cpu", chip: str | None = None) -> Tensor:
     """Return this rank's slice of the log-softmax."""
-    arguments.refuse_transforms()
+    _refuse_transforms()
     calls.record("sharded.log_softmax")
     return _LogSoftmax.apply(logits, group, Backend(backend, chip))
 
@@ -41,7 +41,7 @@ def focal_loss(
     chip: str | None = None,
 ) -> Tensor:
     """`target` is class ids, or this rank's slice of dense labels. A sum or mean covers all of `row_group`."""
-    arguments.refuse_transforms()
+    _refuse_transforms()
     x = logits
     y = arguments.prepare(x, target, reduction, backend) if x.shape[-1] else arguments.wide_ids(target)
     if y.requires_grad:
@@ -127,6 +127,11 @@ class _Focal(torch.autograd.Function):
         return d_logits, None, None, None, None
 
 
+def _refuse_transforms() -> None:
+    if private.is_transformed():
+        raise InputError("a sharded loss cannot run under torch.func or forward-mode autodiff")
+
+
 def _refuse_second_derivative() -> None:
     if torch.is_grad_enabled():
         raise InputError("a sharded loss has no second derivative, so its backward pass takes no create_graph=True")
@@ -136,7 +141,7 @@ def _run(op: str, backend: Backend, *tensors: Tensor, **attributes: float) -> li
     if not tensors[0].is_cpu:
         raise InputError(f"a sharded loss takes tensors on the CPU, not on {tensors[0].device}")
     arguments.check(tensors[0], None)
-    return run_time.run(op, tensors, backend, attributes)
+    return kernels.run_built_in(op, tensors, backend, attributes)
 
 
 def _zeros(logits: Tensor) -> Tensor:

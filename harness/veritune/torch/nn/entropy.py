@@ -8,7 +8,7 @@ from torch import Tensor
 
 from veritune.errors import InputError
 from veritune.torch import arguments
-from veritune.torch.loss import Loss, softmax_kind
+from veritune.torch.loss import LossSpec, softmax_kind
 from veritune.torch.nn.serving import REFUSED, backend_of, number
 
 
@@ -22,7 +22,7 @@ def describe(
     ignore_index: int,
     reduction: str,
     label_smoothing: float,
-) -> tuple[Loss, Tensor | None] | str:
+) -> tuple[LossSpec, Tensor | None] | str:
     """Return the loss and its weight per class, or why no kernel serves. `like` has the logits' type and device."""
     power, smoothing = number(gamma), number(label_smoothing)
     if power is None or smoothing is None:
@@ -38,7 +38,7 @@ def describe(
     if smoothing and weight is None:
         weight = like.new_ones(_classes(shape), dtype=torch.float32)
     kind, attributes = softmax_kind(weight is not None, power, smoothing)
-    return Loss(kind, attributes, 1, reduction, dtype, int(ignore_index), *backend_of(like), caller), weight
+    return LossSpec(kind, attributes, 1, reduction, dtype, int(ignore_index), *backend_of(like), caller), weight
 
 
 def check_focal(

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from veritune.errors import InputError
-from veritune.torch import arguments, formulas, path
+from veritune.torch import arguments, formulas, loss_kernels
 from veritune.torch.arguments import REDUCTIONS
-from veritune.torch.loss import Loss, elementwise
+from veritune.torch.loss import LossSpec, elementwise
 from veritune.torch.nn import entropy
 from veritune.torch.nn.linear_head import linear_cross_entropy
 from veritune.torch.nn.serving import REFUSED, backend_of, drop_in, number, why_not
@@ -98,8 +98,8 @@ def kl_div(
     if reduction == "mean" and not torch.compiler.is_compiling():
         warnings.warn("reduction='mean' divides by every element; the KL divergence is 'batchmean'", stacklevel=4)
     common, dtype = torch.promote_types(input.dtype, target.dtype), arguments.result_type(input, target)
-    loss = Loss("pointwise_kl", (float(log_target),), None, reduction, dtype, _NO_ID, *backend_of(input), "kl_div")
-    return path.apply(loss, input.to(common), target.to(common))
+    loss = LossSpec("pointwise_kl", (float(log_target),), None, reduction, dtype, _NO_ID, *backend_of(input), "kl_div")
+    return loss_kernels.apply(loss, input.to(common), target.to(common))
 
 
 @drop_in(_in_result_type(formulas.sigmoid_focal_loss), formulas.sigmoid_focal_loss)
@@ -128,7 +128,7 @@ def sigmoid_focal_loss(
         return f"alpha or gamma is not a constant number, or gamma is above {_LARGEST_SIGMOID_GAMMA}"
     axis, dtype = 1 if has_ids else None, arguments.result_type(inputs, labels)
     kind, reduction = elementwise("sigmoid", axis, reduction)
-    loss = Loss(kind, (balance, power), axis, reduction, dtype, _NO_ID, *backend_of(inputs), "sigmoid_focal_loss")
+    loss = LossSpec(kind, (balance, power), axis, reduction, dtype, _NO_ID, *backend_of(inputs), "sigmoid_focal_loss")
     return _where_they_lie(loss, inputs if kind == "sigmoid" else inputs.to(dtype), labels, None)
 
 
@@ -159,7 +159,7 @@ def binary_cross_entropy_with_logits(
     # A weight may have any shape, so PyTorch applies it to the terms, which are then float32.
     kind, first_reduction = elementwise("binary", axis, reduction if weight is None else "none")
     first_type, caller = dtype if weight is None else torch.float32, "binary_cross_entropy_with_logits"
-    loss = Loss(kind, (), axis, first_reduction, first_type, _NO_ID, *backend_of(input), caller)
+    loss = LossSpec(kind, (), axis, first_reduction, first_type, _NO_ID, *backend_of(input), caller)
     losses = _where_they_lie(loss, input if kind == "binary" else input.to(first_type), target, positive.reshape(-1))
     return losses if weight is None else formulas.reduced(losses * weight, reduction).to(dtype)
 
@@ -174,13 +174,13 @@ def _softmax_loss(caller: str, logits: Tensor, target: Tensor, weight: Tensor | 
     return found if isinstance(found, str) else _where_they_lie(found[0], logits, target, found[1])
 
 
-def _where_they_lie(loss: Loss, logits: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+def _where_they_lie(loss: LossSpec, logits: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     """For classes on axis 1, take the kernel that needs no copy: the one for planes, or for the classes last."""
     if loss.class_axis != 1 or (logits.dim() > 2 and logits.is_contiguous() and logits.stride(1) > 1):
-        return path.apply(loss, logits, target, weight)
+        return loss_kernels.apply(loss, logits, target, weight)
     loss = loss._replace(class_axis=-1)
     if logits.dim() <= 2:
-        return path.apply(loss, logits, target, weight)
+        return loss_kernels.apply(loss, logits, target, weight)
     target = target.movedim(1, -1) if target.dim() == logits.dim() else target
-    result = path.apply(loss, logits.movedim(1, -1), target, weight)
+    result = loss_kernels.apply(loss, logits.movedim(1, -1), target, weight)
     return result.movedim(-1, 1) if result.dim() == logits.dim() else result

@@ -16,7 +16,7 @@ _stock = getattr(F, "linear_cross_entropy", None)  # new in PyTorch 2.13
 def _with_logits(input: Tensor, linear_weight: Tensor, target: Tensor, *, gamma: float = 0.0, **given: Any) -> Tensor:
     if _stock and number(gamma) == 0:
         return _stock(input, linear_weight, target, **given)
-    logits = formulas.logits_of(input, linear_weight, given.pop("linear_bias", None))
+    logits = head.Layer(input, linear_weight, given.pop("linear_bias", None)).logits()
     given = {name: value for name, value in given.items() if value is not None and name != "options"}
     return formulas.focal_loss(logits.to(arguments.result_type(logits)), target, gamma, **given)
 
@@ -56,12 +56,12 @@ def linear_cross_entropy(
         return found
     loss, weight = found[0]._replace(class_axis=-1), found[1]
     if input.dim() == 1:
-        return head.apply(loss, input[None], linear_weight, linear_bias, target[None], weight).reshape(())
+        return head.apply(loss, head.Layer(input[None], linear_weight, linear_bias), target[None], weight).reshape(())
     if linear_weight.dim() > 2:  # so that the product has the classes last
         linear_weight = linear_weight.movedim(0, -2)
         linear_bias = None if linear_bias is None else linear_bias.movedim(0, -1)
         target = target.movedim(1, -1) if target.dim() == len(shape) else target
-    return head.apply(loss, input, linear_weight, linear_bias, target, weight)
+    return head.apply(loss, head.Layer(input, linear_weight, linear_bias), target, weight)
 
 
 def _is_layer(features: Tensor, matrix: Tensor, bias: Tensor | None) -> bool:

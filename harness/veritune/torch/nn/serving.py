@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from veritune.errors import ToolchainError
-from veritune.torch import arguments, calls, kernels, private
+from veritune.torch import arguments, calls, kernels, path, private
 from veritune.torch.kernels import Backend
 from veritune.torch.tracing import fx_leaf
 
@@ -59,7 +59,7 @@ def drop_in(
 def why_not(logits: Tensor, *constants: Tensor | None) -> str | None:
     """None for ordinary tensors of types that kernels read, of which only the first needs a gradient."""
     if private.is_transformed():
-        return "torch.func or forward-mode autodiff is at work"
+        return path.TRANSFORMED
     if torch.jit.is_tracing():
         return "torch.jit.trace is at work"
     for tensor in (logits, *constants):
@@ -74,7 +74,7 @@ def why_not(logits: Tensor, *constants: Tensor | None) -> str | None:
         if tensor.dtype not in arguments.FLOATS and (tensor is logits or tensor.dtype != torch.int64):
             return f"no kernel reads {tensor.dtype}"
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in constants):
-        return "the target or a weight needs a gradient"
+        return arguments.LEARNED
     if logits.numel() == 0:
         return "the batch is empty"
     return None if logits.is_cpu else _why_not_on(logits.device.type, logits.device.index)

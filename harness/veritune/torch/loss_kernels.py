@@ -1,0 +1,137 @@
+"""Run the kernels of a `LossSpec` on one batch, whose class ids are first checked and counted."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from veritune.torch import arguments, calls, formulas, kernels, path
+from veritune.torch.loss import KINDS, SCHEMA, LossSpec, row_shape
+from veritune.torch.path import Gradients, Inputs
+
+Number = float | Tensor  # a 0-d tensor if it lies on a card, since reading it would mean waiting for the card
+
+
+def apply(loss: LossSpec, logits: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+    """Return the loss. The caller has checked the tensors' shapes, types and device."""
+    inputs = [logits, target] if weight is None else [logits, target, weight]
+    learns_weight = weight is not None and weight.requires_grad
+    learns_target = target.requires_grad and loss.kind not in ("focal", "focal_alpha")
+    if torch.is_grad_enabled() and (learns_weight or learns_target):
+        calls.record(loss.caller, arguments.LEARNED)
+        return formulas.evaluate(loss, *inputs)
+    return _run(inputs, *loss)[0]
+
+
+class LossKernels(path.Computation):
+    """Its inputs are the logits, the target, and the weight per class if the loss has one."""
+
+    def __init__(self, *fields: Any) -> None:
+        self.loss = LossSpec(*fields)
+        self.name = self.loss.caller
+        self.share: Any = None  # the `Number` that the sum of the losses is multiplied by, once the ids are counted
+        self._has_stray_id: Tensor | None = None
+
+    def forward(self, inputs: Inputs) -> list[Tensor]:
+        self.count_call(*inputs)
+        return [self.finish(self.launch(self.loss, inputs)[0])]
+
+    def step(self, inputs: Inputs, wanted: Sequence[bool], upstream: float) -> tuple[list[Tensor], Gradients]:
+        self.count_call(*inputs)
+        total, gradient = self.launch(self.loss, inputs, self.row_scale(upstream))
+        return [self.finish(total)], [gradient, None, None][: len(inputs)]
+
+    def backward(self, inputs: Inputs, wanted: Sequence[bool], upstreams: Any) -> Gradients:
+        self.count_ids(*inputs)
+        loss, [upstream] = self.loss, upstreams
+        gradients: list[Tensor | None] = [None] * len(inputs)
+        if wanted[1]:
+            gradients[1] = self._target_gradient(upstream, *inputs)
+        if upstream.numel() and not any(upstream.stride()):  # one value for all, as the backward pass of a sum gives
+            loss, upstream = loss.summed(), upstream[(0,) * upstream.dim()].float()
+            upstream = upstream.item() if upstream.is_cpu else upstream
+        if wanted[0]:
+            gradients[0] = self.launch(loss, inputs, self.row_scale(upstream))[-1]
+        return gradients
+
+    def in_pytorch(self, inputs: Inputs) -> list[Tensor]:
+        return [formulas.evaluate(self.loss, *inputs)]
+
+    def empty_results(self, inputs: Inputs) -> list[Tensor]:
+        return [inputs[0].new_empty(self.loss.shape(inputs[0]), dtype=self.loss.dtype)]
+
+    def early_result(self, wanted: Sequence[bool]) -> int | None:
+        return None if self.loss.reduction == "none" or wanted[1] else 0
+
+    def history_key(self, inputs: Inputs) -> Hashable:
+        return self.name, self.loss.kind, self.loss.reduction, inputs[0].dtype, self.loss.classes(inputs[0])
+
+    def launch(
+        self, loss: LossSpec, inputs: Inputs, scale: Number | None = None, out: Tensor | None = None
+    ) -> list[Tensor]:
+        """Run the kernel of the loss, or with `scale`, each row's upstream gradient, that of its gradient."""
+        kind, is_reduced = KINDS[loss.kind], loss.reduction != "none"
+        return kernels.run_built_in(
+            kind.value if scale is None else kind.gradient,
+            inputs if scale is None else [*inputs, scale],
+            kernels.Backend(loss.backend, loss.chip),
+            dict(zip(kind.attributes, loss.attributes, strict=True)),
+            ignore_index=loss.ignore_index,
+            class_axis=loss.class_axis,
+            row_dtype=torch.float32 if is_reduced else loss.dtype,
+            summed=is_reduced,
+            out=out,
+        )
+
+    def row_scale(self, upstream: Number) -> Number:
+        """Each row's upstream gradient. With no row counted it is infinite, which Ascend's kernels do not take."""
+        if isinstance(self.share, Tensor):
+            return upstream * self.share.masked_fill(self.share.isinf(), 0)
+        if self.share == math.inf and self.loss.backend != "cpu":
+            return upstream * 0
+        return upstream if self.share == 1 else upstream * self.share
+
+    def finish(self, losses: Tensor) -> Tensor:
+        """Turn a kernel's losses, or their sum, into the result."""
+        loss, has_stray_id = self.loss, self._has_stray_id
+        value = losses if loss.reduction == "none" else (losses * self.share).to(loss.dtype)
+        if has_stray_id is None:
+            return value
+        if not kernels.target_of(kernels.Backend(loss.backend, loss.chip), value.device.index).saturates:
+            return value.masked_fill_(has_stray_id, math.nan)
+        # Such a chip has no NaN. An overflow gives its largest number, and raises the flag that a loss scaler reads.
+        return value.masked_fill_(has_stray_id, torch.finfo(value.dtype).max).mul_(1 + has_stray_id.to(value.dtype))
+
+    def count_call(self, *inputs: Any) -> None:
+        """Start a forward pass. A `step` that runs again in the backward pass is not counted twice."""
+        if self.share is None:
+            self.count_ids(*inputs)
+            calls.record(self.name)
+
+    def count_ids(self, logits: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
+        if self.share is not None:
+            return
+        loss, classes = self.loss, self.loss.classes(logits)
+        weight = weight if loss.reduction == "weighted_mean" else None
+        counted: Number = logits.numel() // classes
+        if target.dim() < logits.dim() and target.is_cpu:
+            counted = arguments.count_ids(target, classes, loss.ignore_index, loss.has_background, weight)
+        elif target.dim() < logits.dim():
+            self._has_stray_id = arguments.is_stray(target, classes + loss.has_background, loss.ignore_index).any()
+            counted = formulas.count(target, loss.ignore_index, weight)
+        divisor = formulas.divisor(loss.reduction, counted, classes, logits)
+        if self._has_stray_id is None:
+            self.share = 1 / divisor if divisor else math.inf
+        else:
+            self.share = (logits.new_ones((), dtype=torch.float32) / divisor).masked_fill(self._has_stray_id, math.nan)
+
+    def _target_gradient(self, upstream: Tensor, logits: Tensor, target: Tensor, weight: Any = None) -> Tensor:
+        inputs = logits, target, self.row_scale(upstream.float().expand(row_shape(logits, -1)))
+        backend = kernels.Backend(self.loss.backend, self.loss.chip)
+        [gradient] = kernels.run_built_in("focalloss_labels_grad", inputs, backend, {"gamma": self.loss.attributes[0]})
+        return (gradient if weight is None else gradient * weight).to(target.dtype)
+
+
+_run = path.define("loss", SCHEMA, LossKernels)
