@@ -6,7 +6,6 @@ version: 2
 knobs:
   layout:  # the first four are the scheduled lowering's, and the rest the explicit one's
     values: [plain, transposed, packed, chunked, over_rows, over_classes, wide, flat, planes]
-    formerly: {rows: plain, classes: transposed}
   share_exp: {values: [false, true], when: has_softmax}
 
 groups:

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 from scipy import special
 
 import veritune as vt
-from support import ROOT, veritune_cli, write
+from support import ROOT, write
 from veritune.lang.graph import topological_order
 from veritune.targets.cpu.machine import legalised
 from veritune.workloads.workload import Workload
@@ -179,8 +180,8 @@ def test_one_hot_labels_move_the_power_out_of_the_class_loop():
 )
 def test_a_mistake_in_an_op_file_is_named(program, cause):
     write_op("bad", program, "abs")
-    message = veritune_cli("verify", "bad.py", "--target", "cpu", "--shape", "4,4", status=2).stderr
-    assert "bad.py" in message and cause in message
+    with pytest.raises(vt.InputError, match=f"bad.py.*{re.escape(cause)}"):
+        vt.verify("bad.py", target="cpu", shape=(4, 4))
 
 
 def test_a_wrong_program_is_never_loaded():
@@ -189,15 +190,18 @@ def test_a_wrong_program_is_never_loaded():
         vt.load("off.py", shape=(4, 4), dtype="float32")
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "expm1", "log1p", "tanh", "erf"])
-def test_vector_maths_at_the_edges(name):
-    write_op("f", f"vt.{name}", f"{'special' if name == 'erf' else 'np'}.{name}")
-    x = np.array(
-        [[0, -0.0, 1, -1, -2, 1e-20, 3e38, 88.7, 89, -80, -200, np.inf, -np.inf, np.nan, 1e-4, 0.34]], np.float32
-    )
+def test_vector_maths_at_the_edges():
+    source = """
+import numpy as np, scipy.special, veritune as vt
+names = ["exp", "log", "expm1", "log1p", "tanh", "erf"]
+op = vt.Op(program=lambda x: [getattr(vt, name)(x) for name in names], outputs=names,
+           reference=lambda x: [getattr(scipy.special if name == "erf" else np, name)(x) for name in names],
+           inputs={"x": vt.per_element(lambda rng, shape: rng.uniform(0.1, 5, shape))})"""
+    x = np.float32([[0, -0.0, 1, -1, -2, 1e-20, 3e38, 88.7, 89, -80, -200, np.inf, -np.inf, np.nan, 1e-4, 0.34]])
+    kernel = vt.load(write("f.py", source), shape=x.shape, dtype="float32")
     with np.errstate(all="ignore"):
-        expected = getattr(special if name == "erf" else np, name)(x)
-    np.testing.assert_allclose(vt.load("f.py", shape=x.shape, dtype="float32")(x), expected, rtol=2e-6, atol=0)
+        expected = [function(x) for function in (np.exp, np.log, np.expm1, np.log1p, np.tanh, special.erf)]
+    np.testing.assert_allclose(kernel(x), expected, rtol=2e-6, atol=0)
 
 
 @pytest.mark.parametrize("op", ["sigmoid_focal_grad", "focalloss_ad"])

@@ -73,6 +73,7 @@ def test_no_variable_is_loaded_from_ub_outside_a_loop(sim):
     assert not re.search(r"k\.let\(.*get\(", source)
 
 
+@pytest.mark.slow
 def test_no_pass_recurses_over_the_depth_of_a_graph(cpu, sim):
     """AKG takes a minute over so long a kernel, so for Ascend it is only written."""
     workload = Workload.create(f"{OPS}:deep", shape=(2, 16), dtype="float32")

@@ -93,6 +93,10 @@ def _multiples(rng, shape):
     return divisor[:, None] * rng.integers(-9, 9, shape), divisor
 
 
+def _roots(x):
+    return tvm.compute(x.shape, lambda *i: tvm.power(x(*i), tvm.const(-0.5, x.dtype)))
+
+
 def _long(x):
     for _ in range(600):
         x = tvm.compute(x.shape, lambda *i, x=x: tvm.abs(x(*i)))
@@ -134,6 +138,7 @@ bias_gradient = vt.AkgOp(compute=_bias_gradient, reference=lambda head: head.sum
 log_sum_exp = vt.AkgOp(compute=_log_sum_exp, reference=lambda x: np.log(np.exp(x).sum(axis=1)))
 decayed = vt.AkgOp(compute=_decayed, reference=lambda x: np.exp(x) * x)
 floor_div = vt.AkgOp(compute=_quotients, reference=lambda x, d: (x // d[:, None]).astype(int), inputs=_multiples)
+roots = vt.AkgOp(compute=_roots, reference=lambda x: x**-0.5)
 long = vt.AkgOp(compute=_long, reference=lambda x: np.abs(x))
 doubled = _elementwise(lambda x, r, c: x[r, c] * 2)
 

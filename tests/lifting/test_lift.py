@@ -12,6 +12,7 @@ import pytest
 
 import veritune as vt
 from support import cli_json, veritune_cli, write
+from veritune.lang.evaluate import evaluate
 from veritune.lang.graph import topological_order
 from veritune.lifting.lift import workload_for
 from veritune.targets.ascend.akg import toolchain
@@ -61,6 +62,11 @@ def test_idioms_get_their_names_and_each_value_its_line():
     origin = values["power"].origin
     assert "weight = tvm.compute" in Path(origin.file).read_text().splitlines()[origin.line - 1]
     assert "shifted" not in {value.op for value in graph("log_sum_exp", shape=(8, 4))}  # its result needs the maximum
+
+
+def test_a_fractional_power_is_nan_or_infinite_where_the_original_is():
+    root = graph("roots", shape=(1, 3))[-1]
+    np.testing.assert_allclose(evaluate([root], {"x": np.array([[-1, 0, 4]])})[root], [[np.nan, np.inf, 0.5]])
 
 
 def test_a_long_chain_of_tensors_is_read():

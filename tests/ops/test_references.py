@@ -6,9 +6,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-import veritune
 from support import ROOT
 from veritune.checking.samples import Draw
+from veritune.workers.local import Workers
 from veritune.workloads import registry
 from veritune.workloads.workload import Workload
 
@@ -62,14 +62,15 @@ def test_references_give_the_known_answers(row):
         np.testing.assert_allclose(value[0], row[key], rtol=1e-6, atol=1e-30)
 
 
-@pytest.mark.parametrize("target", ["cpu", "ascend-sim"])
+@pytest.mark.parametrize("target", ["cpu", "sim"])
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row["name"])
-def test_kernels_give_the_known_answers(target, row):
-    for op, key, count in (
-        ("focal_loss", "loss", 2),
-        ("focalloss_grad", "d_logits", 3),
-        ("focalloss_ad", "d_logits", 3),
-    ):
-        kernel = veritune.load(op, shape=(1, len(row["logits"])), dtype=row["dtype"], gamma=row["gamma"], target=target)
-        rtol = 1e-4 if row["dtype"] == "float32" else 2e-3
-        np.testing.assert_allclose(kernel(*arrays_of(row)[:count])[0], row[key], rtol=rtol, atol=2e-6)
+def test_kernels_give_the_known_answers(target, row, request):
+    """The default kernel is run without the check, which these answers do not depend on."""
+    target, rtol = request.getfixturevalue(target), 1e-4 if row["dtype"] == "float32" else 2e-3
+    for op, key in (("focal_loss", "loss"), ("focalloss_grad", "d_logits"), ("focalloss_ad", "d_logits")):
+        workload = Workload.create(op, shape=(1, len(row["logits"])), dtype=row["dtype"], gamma=row["gamma"])
+        config, signature = target.space(workload).defaults[0], workload.signature
+        launcher = target.launcher(workload, config, Workers().run(target.build_job(workload, config)))
+        result = np.empty(signature.outputs[0].shape, row["dtype"])
+        launcher.call(1, [*arrays_of(row)[: len(signature.inputs)], result])
+        np.testing.assert_allclose(result[0], row[key], rtol=rtol, atol=2e-6)

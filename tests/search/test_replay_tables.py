@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import json
 from pathlib import Path
 
@@ -70,6 +71,21 @@ def ktt():
     return json.dumps({"Metadata": {"TimeUnit": "Milliseconds"}, "Results": results})
 
 
+def t4_in(units, name="time"):
+    document = json.loads(t4().replace('"time"', f'"{name}"'))
+    for result, (unit, factor) in zip(document["results"], itertools.cycle(units.items())):
+        result["measurements"][0].update(unit=unit, value=result["measurements"][0]["value"] * factor)
+    return json.dumps(document)
+
+
+def observed_before_the_time(name, failures=True):
+    results = [
+        {"tile": tile, "mode": mode} | ({name: n % 3} if time or not failures else {}) | {"time": time or "ErrorConfig"}
+        for n, ((tile, mode), time) in enumerate(zip(POINTS, TIMES, strict=True))
+    ]
+    return json.dumps(results)
+
+
 SAME_TABLE = {
     "plain": table(),
     "tabs": table().replace(",", "\t"),
@@ -91,6 +107,10 @@ SAME_TABLE = {
     "T4": t4(),
     "T4 with only its runs": t4(with_time=False),
     "T4 with a wrong result": t4().replace('"compile", "correctness": 1', '"correct", "correctness": 0'),
+    "T4 in several units": t4_in({"ms": 1, "us": 1e3, "seconds": 1e-3, "ns": 1e6}),
+    "T4 with a time by its unit alone": t4_in({"s": 1}, "result"),
+    "an observer that failures lack": observed_before_the_time("spills"),
+    "an observer that follows from the knobs": observed_before_the_time("spills", failures=False),
     "KTT": ktt(),
     "list": kernel_tuner_list(indent=1),
     "list and environment": f'[{kernel_tuner_list()}, {{"device_name": "A100"}}]',
@@ -103,7 +123,20 @@ SAME_TABLE = {
 @pytest.mark.parametrize("form", SAME_TABLE)
 def test_a_table_reads_the_same_however_it_was_saved(form):
     found = read(SAME_TABLE[form])
-    assert (found.knobs, found.points, found.costs) == (["tile", "mode"], POINTS, TIMES)
+    assert (found.knobs, found.points, found.costs) == (["tile", "mode"], POINTS, pytest.approx(TIMES))
+
+
+@pytest.mark.parametrize("values", [("a", "A"), ("1,2", "1,20"), ("3.1", "3.10"), ("01", "1")])
+def test_different_values_of_a_knob_stay_different(values):
+    as_csv = "shape;time\n{};1\n{};2\n".format(*values)
+    as_list = json.dumps([{"shape": value, "time": time} for time, value in enumerate(values, 1)])
+    for text in (as_csv, as_list):
+        assert (read(text).points, read(text).costs) == ([(value,) for value in values], [1, 2])
+
+
+def test_a_short_search_of_a_large_space_keeps_its_last_knobs():
+    results = [{"a": n, "b": n * 7 % 5, "c": n % 2, "num_regs": n % 3, "time": n + 1} for n in range(6)]
+    assert read(json.dumps(results)).knobs == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize(
@@ -140,6 +173,7 @@ def test_a_rate_is_maximised(text, options):
         ('{"results": [{"time": 1}]}', {}, "result 1 is not a T4 result: it has no 'configuration'"),
         ('{"results": [{"configuration": 3}]}', {}, "result 1: 'configuration' must be an object"),
         ('[{"a": 1}, 3]', {}, "result 2 is not a Kernel Tuner result"),
+        (t4_in({"ms": 1, "cycles": 1}), {}, "result 4 is in 'cycles', which cannot be converted to the 'ms'"),
         (kernel_tuner_cache()[:200], {}, "not valid JSON"),
     ],
     ids=lambda value: value[-24:] if isinstance(value, str) else "",

@@ -13,7 +13,7 @@ from veritune.workloads.workload import Workload
 
 RELEASED = ROOT / "tests/data/results_bd51684"
 GROUPED = """
-knobs: {family: {values: [new, other], formerly: {old: new}}}
+knobs: {family: [new, other]}
 groups:
   ours:
     when: family == "new"
@@ -25,7 +25,6 @@ groups:
 def test_a_groups_knobs_and_constraints_count_only_where_it_holds():
     space = space_file.read(write("space.yaml", GROUPED), {}, {})
     assert space.enumerate() == [("new", 2, 0), ("new", 2, 1), ("new", 3, 0), ("other", 1, 0)]
-    assert space.check({"family": "old", "size": 3})["family"] == "new"
     with pytest.raises(veritune.InputError, match='size applies only when `family == "new"`'):
         space.check({"family": "other", "size": 2})
 
@@ -58,13 +57,11 @@ def test_a_copy_may_narrow_the_knobs_but_not_change_the_baselines(sim):
         sim.space(workload, file=write("space.yaml", text.rstrip().rpartition("\n")[0]))
 
 
-def test_old_names_of_layouts_keep_their_meaning_in_space_files_records_and_logs(sim):
+def test_old_names_of_layouts_are_refused_from_users_and_migrate_in_records_and_logs(sim):
     results = Results(RELEASED / "results")
     workload = Workload.create(f"{RELEASED}/mine.py:squares", shape=(64, 6))
-    space = sim.space(workload, file=RELEASED / "space.yaml")
-    assert (space.defaults[0]["layout"], space.defaults[0]["tile"]) == ("transposed", 32)
-    assert not space.contains(space.defaults[0] | {"layout": "plain", "tile": 16, "buffers": 2})
-    assert space.contains(space.defaults[0] | {"layout": "plain", "tile": 16, "buffers": 1})
+    with pytest.raises(veritune.InputError, match=r"space\.yaml:\d+: layout must be one of plain, transposed"):
+        sim.space(workload, file=RELEASED / "space.yaml")
 
     built_in, record = sim.space(workload), results.find(workload, sim)
     assert record.config_in(built_in)["layout"] == {"rows": "plain", "classes": "transposed"}[record.config["layout"]]

@@ -145,7 +145,7 @@ def test_the_results_of_earlier_releases_open_whole(folder):
     logs = [read_log(path, pytest.fail) for path in results.log_paths()]
     for _, record in stored:
         [trials] = [trials for head, trials in logs if (head.title, head.target) == (record.title, record.target)]
-        assert record.config in [trial.config for trial in trials]
+        assert record.current_config in [trial.config for trial in trials]
     assert len(History(results, pytest.fail).latest_run()) == len(stored) > 0
     veritune_cli("report", "--results", results.folder, "--out", "report.html")
     assert "nightly: passed" in Path("report.html").read_text()

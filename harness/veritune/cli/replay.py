@@ -67,7 +67,7 @@ def _how_it_was_read(read: Measurements) -> list[tuple[str, str]]:
     best = min(filter(None, read.costs))
     goal = f"the highest is {1 / best:g}" if read.maximize else f"the lowest is {best:g}"
     fields = [
-        ("objective", f"{read.objective}: {goal}, and {read.costs.count(None):,} failed"),
+        ("objective", f"{read.objective}: {goal}{read.unit and ' '}{read.unit}, and {read.costs.count(None):,} failed"),
         ("knobs", ", ".join(read.knobs)),
         ("ignored", ", ".join(read.ignored_columns)),
         ("totals", ", ".join(f"{place} is left out" for place in read.ignored_rows)),

@@ -20,15 +20,15 @@ def resolve_gradients(roots: Sequence[Value]) -> list[Value]:
 
 
 def differentiable_args(value: Value) -> tuple[Value, ...]:
-    return tuple(arg for arg, _ in slopes(value, as_value(1.0)))
+    return tuple(arg for arg, _ in argument_gradients(value, as_value(1.0)))
 
 
-def slopes(value: Value, derivative: Value) -> list[tuple[Value, Value]]:
+def argument_gradients(value: Value, derivative: Value) -> list[tuple[Value, Value]]:
     """Return each argument that has a share of the result's `derivative`, with that share."""
-    slope = OPERATIONS[value.op].slope if value.args else None
-    if slope is None:
+    rule = OPERATIONS[value.op].derivative if value.args else None
+    if rule is None:
         return []
-    shares = zip(value.args, slope(node, derivative, value, *value.args), strict=True)
+    shares = zip(value.args, rule(node, derivative, value, *value.args), strict=True)
     return [(arg, share) for arg, share in shares if share is not None]
 
 
@@ -108,7 +108,7 @@ def _terms(value: Value, adjoint: _Adjoint) -> Iterator[tuple[Value, Value | Non
             yield labels, weight, derivative * x
             yield x, labels, _apply(weight, derivative)
         elif value.op in ("pick", "placed", "column_sum"):  # the weight does not line up with their arguments
-            yield from ((arg, None, term) for arg, term in slopes(value, _apply(weight, derivative)))
+            yield from ((arg, None, term) for arg, term in argument_gradients(value, _apply(weight, derivative)))
         else:
-            for arg, term in slopes(value, derivative):
+            for arg, term in argument_gradients(value, derivative):
                 yield arg, weight, term

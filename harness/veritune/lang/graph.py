@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from veritune.errors import InputError
-from veritune.lang.operations import CONDITION, NUMBER, OPERATIONS, Extent, Type
+from veritune.lang.operations import CONDITION, NUMBER, OPERATIONS, Extent, Type, joint_extent
 from veritune.lang.tracing import Origin, current_origin, made_from, traced_classes
 
 _SAFE_DIVISOR = 1e37  # float32 holds its reciprocal
@@ -195,7 +195,7 @@ def node(op: str, *operands: Operand, detail: float | str | None = None) -> Valu
         args = args[::-1]
     if (simpler := _folded(op, args)) is not None:
         return simpler
-    extent = _joint_extent(args)
+    extent = joint_extent(arg.extent for arg in args)
     if extent == Extent.CLASSES and op in ("sum", "max"):
         return node(f"class_{op}", *args)
     if extent == Extent.CLASSES and op == "shifted":
@@ -218,14 +218,7 @@ def node(op: str, *operands: Operand, detail: float | str | None = None) -> Valu
 
 def instruction(name: str, *args: Value, detail: float | str | None = None) -> Value:
     """Return a node that only one lowering knows. It works element by element, and nothing is folded."""
-    return _intern(name, args, detail, _joint_extent(args))
-
-
-def _joint_extent(args: Sequence[Value]) -> Extent:
-    extent = Extent.SCALAR
-    for arg in args:
-        extent |= arg.extent
-    return extent
+    return _intern(name, args, detail, joint_extent(arg.extent for arg in args))
 
 
 def _width(op: str, args: Sequence[Value], detail: float | str | None) -> int | None:

@@ -45,8 +45,8 @@ class _Stabiliser:
                 return self._power(exponent)
             case Value("div", (a, Value("add", (Value("exp", (z,)), Value("constant", _, 1))))):
                 return _times_sigmoid(a, z) if self._can_overflow(z) else None
-        z = _softmax_of(value)
-        return f.exp(f.log_softmax(z)) if z is not None and self._needs_shift(z) else None
+        logits = _softmax_of(value)
+        return f.exp(f.log_softmax(logits)) if logits is not None and self._needs_shift(logits) else None
 
     def _logarithm(self, x: Value) -> Value | None:
         """`x` may overflow or vanish where its logarithm does not."""
@@ -129,24 +129,23 @@ def _is_shift_invariant(results: Sequence[Value], shift: Value) -> bool:
 def _movement(value: Value, args: list[tuple[float, float]]) -> tuple[float, float] | None:
     if all(move == (0, 0) for move in args):
         return 0, 0
-    match value.op, *args:
-        case "add", (k, 0), (other, 0):
-            return k + other, 0
-        case "sub", (k, 0), (other, 0):
-            return k - other, 0
-        case "neg", (k, m):
-            return -k, m
-        case "mul", (k, 0), (0, 0) if value.args[1].op == "constant":
+    (k, m), (other_k, other_m) = args[0], args[-1]
+    only_adds, only_scales = m == other_m == 0, k == other_k == 0
+    sign = -1 if value.op in ("sub", "div") else 1
+    match value.op:
+        case "add" | "sub" if only_adds:
+            return k + sign * other_k, 0
+        case "mul" if only_adds and value.args[1].op == "constant":
             return k * value.args[1].number, 0
-        case "mul" | "weighted", (0, m), (0, other):
-            return 0, m + other
-        case "div", (0, m), (0, other):
-            return 0, m - other
-        case "exp", (k, 0):
+        case "mul" | "weighted" | "div" if only_scales:
+            return 0, m + sign * other_m
+        case "neg":
+            return -k, m
+        case "exp" if only_adds:
             return 0, k
-        case "log", (0, m):
+        case "log" if only_scales:
             return m, 0
-        case "sum", (0, m):
+        case "sum" if only_scales:
             return 0, m
     return None
 

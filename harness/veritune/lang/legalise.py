@@ -20,7 +20,7 @@ def legalise(program: Program, machine: Machine) -> dict[str, Value]:
             context = RuleContext(program, machine, roots)
     lacking = {value.op for value in topological_order(roots) if value.args and not machine.has(value.op)}
     if lacking:
-        raise NotImplementedError(f"this lowering has no {', '.join(sorted(lacking))}, and no rule spells it")
+        raise NotImplementedError(f"this lowering has no {', '.join(sorted(lacking))}, and no rule lowers it")
     return dict(zip(program.outputs, roots, strict=True))
 
 

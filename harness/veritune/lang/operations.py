@@ -1,13 +1,14 @@
-"""The table of operations: the axes and type of each one's result, its NumPy meaning and its slope.
+"""The table of operations: the axes and type of each one's result, its NumPy meaning and its derivative.
 
 To add one, give it a row here. Then give it a cost and an instruction in each lowering that has it, or a rule in
-`rules/` that spells it with others.
+`rules/` that lowers it to others.
 """
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,10 @@ class Extent(enum.Flag):
     ROWS = 1
     CLASSES = 2
     FULL = 3
+
+
+def joint_extent(extents: Iterable[Extent]) -> Extent:
+    return reduce(Extent.__or__, extents, Extent.SCALAR)
 
 
 class Type(enum.Enum):
@@ -35,12 +40,13 @@ NUMBER, CONDITION, BITS = Type
 class Operation:
     """`meaning` takes two-dimensional arrays, and then the node's detail if it has one.
 
-    `slope(f, d, y, *args)` gives each argument's share of the derivative `d` of the result `y`, or None where there is
-    none. `f` makes a node. The result has its arguments' axes together, unless `extent` names them.
+    `derivative(f, d, y, *args)` is the vector-Jacobian product: each argument's gradient, or None, given the
+    gradient `d` of the result `y`. `f` makes a node.
+    The result has its arguments' axes together, unless `extent` names them.
     """
 
     meaning: Callable[..., Any]
-    slope: Callable[..., tuple[Any, ...]] | None = None
+    derivative: Callable[..., tuple[Any, ...]] | None = None
     takes: tuple[Type, ...] | None = (NUMBER,)  # None is any count of numbers
     gives: Type = NUMBER
     extent: Extent | None = None
@@ -58,7 +64,7 @@ def _power(x: Any, exponent: float) -> Any:
     return np.where((x <= 0) & (exponent % 1 != 0), 0, x**exponent)
 
 
-def _abs_slope(f: Any, d: Any, y: Any, x: Any) -> tuple[Any, ...]:
+def _abs_derivative(f: Any, d: Any, y: Any, x: Any) -> tuple[Any, ...]:
     return (f("where", x < 0, -d, f("where", x > 0, d, 0.0)),)
 
 
@@ -66,7 +72,7 @@ def _to_one_of_two(f: Any, d: Any, to_second: Any) -> tuple[Any, ...]:
     return f("where", to_second, 0.0, d), f("where", to_second, d, 0.0)
 
 
-def _max_slope(f: Any, d: Any, top: Any, x: Any) -> tuple[Any, ...]:
+def _max_derivative(f: Any, d: Any, top: Any, x: Any) -> tuple[Any, ...]:
     """Ties share it equally."""
     ties = f("where", f("equal", x, top), 1.0, 0.0)
     return (ties / f("sum", ties) * d,)
@@ -81,7 +87,7 @@ def _placed(*operands: Any) -> Any:
     return row
 
 
-def _placed_slope(f: Any, d: Any, y: Any, *_: Any) -> tuple[Any, ...]:
+def _placed_derivative(f: Any, d: Any, y: Any, *_: Any) -> tuple[Any, ...]:
     return tuple(f("pick", d, detail=float(at)) for at in y.detail.split())
 
 
@@ -95,7 +101,7 @@ OPERATIONS = {
     "mul": Operation(np.multiply, lambda f, d, y, a, b: (d * b, d * a), _TWO),
     "div": Operation(np.divide, lambda f, d, y, a, b: (d / b, -(d * y / b)), _TWO),
     "neg": Operation(np.negative, lambda f, d, y, x: (-d,)),
-    "abs": Operation(np.abs, _abs_slope),
+    "abs": Operation(np.abs, _abs_derivative),
     "exp": Operation(np.exp, lambda f, d, y, x: (d * y,)),
     "expm1": Operation(np.expm1, lambda f, d, y, x: (d * f("exp", x),)),
     "log": Operation(np.log, lambda f, d, y, x: (d / x,)),
@@ -128,21 +134,21 @@ OPERATIONS = {
     "sum": Operation(
         lambda x: x.sum(axis=1, keepdims=True), lambda f, d, y, x: (d,), extent=Extent.ROWS, needs_whole_rows=True
     ),
-    "max": Operation(_row_max, _max_slope, extent=Extent.ROWS, needs_whole_rows=True),
+    "max": Operation(_row_max, _max_derivative, extent=Extent.ROWS, needs_whole_rows=True),
     "shifted": Operation(lambda x: x - _row_max(x), lambda f, d, y, x: (d,), needs_whole_rows=True),
     "column_sum": Operation(
         lambda x: x.sum(axis=0, keepdims=True), lambda f, d, y, x: (d,), extent=Extent.CLASSES, needs_whole_rows=True
     ),
     "total": Operation(lambda x: x.sum(keepdims=True), lambda f, d, y, x: (d,), extent=Extent.SCALAR),
     "class_sum": Operation(lambda x: x.sum(keepdims=True), lambda f, d, y, x: (d,), extent=Extent.SCALAR),
-    "class_max": Operation(_row_max, _max_slope, extent=Extent.SCALAR),
+    "class_max": Operation(_row_max, _max_derivative, extent=Extent.SCALAR),
     # Single classes. `placed` is a row of zeros, but for its arguments at the classes that its detail lists.
     "pick": Operation(
         lambda x, at: x[:, [int(at)]],
         lambda f, d, y, x: (f("placed", d, detail=str(int(y.number))),),
         extent=Extent.ROWS,
     ),
-    "placed": Operation(_placed, _placed_slope, takes=None, extent=Extent.FULL),
+    "placed": Operation(_placed, _placed_derivative, takes=None, extent=Extent.FULL),
     # Parts of a row, which parts.py rewrites once a program has been traced.
     "part": Operation(_no_meaning),
     "concat": Operation(_no_meaning, takes=None),

@@ -25,9 +25,11 @@ def _comparison(compare: Callable[[Value, Value], Value], if_true: float = 1.0) 
 
 
 def _power(base: Value, exponent: Value) -> Value:
+    """As C's `pow`. The language's own fractional power would be 0 where that is NaN or infinite."""
     if exponent.op == "constant":
-        return base**exponent.number
-    size = f.where(f.equal(exponent, 0.0), 1.0, f.exp(f.log(abs(base)) * exponent))
+        return base**exponent.number if exponent.number.is_integer() else f.exp(f.log(base) * exponent)
+    is_whole = f.equal(f.floor(exponent), exponent)
+    size = f.where(f.equal(exponent, 0.0), 1.0, f.exp(f.log(f.where(is_whole, abs(base), base)) * exponent))
     is_odd = f.equal(_floor_mod(exponent, as_value(2.0)), 1.0)
     return f.where(base < 0, f.where(is_odd, -size, size), size)
 

@@ -17,7 +17,7 @@ from veritune.lang.graph import Value, leaf, node, rewrite, topological_order
 from veritune.lang.idioms import recognised
 from veritune.lang.operations import Extent
 from veritune.lifting import limits
-from veritune.lifting.positions import Grid
+from veritune.lifting.positions import IndexGrid
 from veritune.lifting.reader import Reader, Unliftable, shape_of
 from veritune.lifting.watch import Watch
 from veritune.support import parsing
@@ -74,7 +74,7 @@ def read(workload: Workload) -> Lifted:
     watch = Watch({str(file) for file in workload.op.sources})
     op, signature = registry.with_akg(workload.op), workload.signature
     built = function.call(workload, op)
-    grid = Grid(workload.rows, workload.classes)
+    grid = IndexGrid(workload.rows, workload.classes)
     reader = Reader(grid, list(zip(built.inputs, signature.inputs, strict=True)), watch)
     found = [reader.result(output, own.extent) for output, own in zip(built.outputs, signature.outputs, strict=True)]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from veritune.lang.operations import Extent
+from veritune.lang.operations import Extent, joint_extent
 
 # By the name of AKG's node. Div and Mod round toward zero, as in C.
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -44,13 +44,10 @@ Position = tuple[Index, ...]  # an index for each axis of a tensor
 
 
 def extent_of(position: Sequence[Index]) -> Extent:
-    extent = Extent.SCALAR
-    for index in position:
-        extent |= index.extent
-    return extent
+    return joint_extent(index.extent for index in position)
 
 
-class Grid:
+class IndexGrid:
     def __init__(self, rows: int, classes: int) -> None:
         self.sizes = {Extent.FULL: rows * classes, Extent.ROWS: rows, Extent.CLASSES: classes, Extent.SCALAR: 1}
         self._known: dict[tuple[object, ...], Index] = {}

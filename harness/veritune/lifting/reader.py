@@ -17,7 +17,7 @@ from veritune.lang.operations import Extent
 from veritune.lang.special import truncated
 from veritune.lang.tracing import made_from
 from veritune.lifting import arithmetic, positions
-from veritune.lifting.positions import Grid, Index, Position, extent_of
+from veritune.lifting.positions import Index, IndexGrid, Position, extent_of
 from veritune.lifting.watch import Derivative, TensorKey, Watch, key_of
 from veritune.workloads.op import Tensor
 
@@ -40,7 +40,7 @@ def shape_of(tensor: Any) -> list[int]:
 class Reader:
     """`inputs` pairs AKG's placeholders with the signature's tensors. `extents` gains those that were not declared."""
 
-    def __init__(self, grid: Grid, inputs: Sequence[tuple[Any, Tensor]], watch: Watch) -> None:
+    def __init__(self, grid: IndexGrid, inputs: Sequence[tuple[Any, Tensor]], watch: Watch) -> None:
         self._grid, self._derivatives, self._origins = grid, watch.derivatives, watch.origins()
         self._inputs = {key_of(placeholder): tensor for placeholder, tensor in inputs}
         self._own_inputs = [tensor for _, tensor in inputs]

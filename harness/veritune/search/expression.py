@@ -14,7 +14,7 @@ from veritune.errors import InputError, unknown
 
 MAX_LENGTH = 400
 Scope = Mapping[str, Any]
-_Step = Callable[[Scope], Any]
+_Evaluator = Callable[[Scope], Any]
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -37,15 +37,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {"min": min, "max": max, "abs": abs}
 
 
 class Expression:
-    """A parsed condition. `place` is the file and line that errors name.
+    """A parsed condition. `place` is the file and line that errors name."""
 
-    `formerly` gives today's name for a value that the text may spell as an earlier release did.
-    """
-
-    def __init__(
-        self, text: str, names: Collection[str], place: str = "", formerly: Mapping[Any, Any] | None = None
-    ) -> None:
-        self.text, self.place, self._allowed, self._formerly = text.strip(), place, names, formerly or {}
+    def __init__(self, text: str, names: Collection[str], place: str = "") -> None:
+        self.text, self.place, self._allowed = text.strip(), place, names
         self.names: set[str] = set()  # the knobs and facts that it reads
         if len(text) > MAX_LENGTH:
             raise InputError(f"a constraint may be at most {MAX_LENGTH} characters long")
@@ -69,17 +64,17 @@ class Expression:
         """The same constraint, which now also holds wherever `condition` does not."""
         return self._joined(condition, lambda scope: not condition._step(scope) or self._step(scope), self.text)
 
-    def _joined(self, other: "Expression", step: _Step, text: str) -> "Expression":
+    def _joined(self, other: "Expression", step: _Evaluator, text: str) -> "Expression":
         joined = copy.copy(self)
         joined.text, joined.names, joined._step = text, self.names | other.names, step
         return joined
 
-    def _compile(self, node: ast.expr) -> _Step:
+    def _compile(self, node: ast.expr) -> _Evaluator:
         match node:
             case ast.Constant(value=int() | float() as number):
                 return lambda _: number
             case ast.Constant(value=str() as text):
-                value = self._formerly.get(text.lower(), text.lower())
+                value = text.lower()
                 return lambda _: value
             case ast.Name(id=name) if name.lower() in ("true", "false"):
                 return lambda _: name.lower() == "true"
@@ -116,14 +111,14 @@ class Expression:
         )
 
 
-def _both(first: _Step, second: _Step) -> _Step:
+def _both(first: _Evaluator, second: _Evaluator) -> _Evaluator:
     return lambda scope: bool(first(scope) and second(scope))
 
 
-def _either(first: _Step, second: _Step) -> _Step:
+def _either(first: _Evaluator, second: _Evaluator) -> _Evaluator:
     return lambda scope: bool(first(scope) or second(scope))
 
 
-def _comparison(symbol: ast.cmpop, left: _Step, right: _Step) -> _Step:
+def _comparison(symbol: ast.cmpop, left: _Evaluator, right: _Evaluator) -> _Evaluator:
     test = _COMPARISONS[type(symbol)]
     return lambda scope: test(left(scope), right(scope))

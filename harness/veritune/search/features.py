@@ -6,10 +6,12 @@ from operator import itemgetter
 
 import numpy as np
 
-from veritune.search.gaussian_process import Landmarks
+from veritune.search.gaussian_process import Embedding
 from veritune.search.knob import Knob, Point
 
 _MAX_PAIRED_KNOBS = 12
+_FEW_SIZES = 4  # among so few, being a power of two says nothing of its own
+_ENOUGH_POWERS_OF_TWO = 3  # for the random trials to prefer them
 
 
 class Encoder:
@@ -30,31 +32,31 @@ class Encoder:
                 columns.append(np.array([ranks.get(point[axis], 0.0) for point in points]))
         return np.column_stack(columns)
 
-    def landmarks(self, points: Sequence[Point]) -> Landmarks:
-        """A size is graded and also a label: speed may follow it smoothly, or change with any step."""
-        graded, labels = [np.zeros(len(points))] if not self._knobs else [], []
+    def embedding(self, points: Sequence[Point]) -> Embedding:
+        """Describe points to the Gaussian process. Speed may follow a size smoothly or jump, so it is both kinds."""
+        continuous, categorical = [np.zeros(len(points))] if not self._knobs else [], []
         for (axis, knob), place in zip(self._knobs, self.coordinates(points).T, strict=False):
             if len(knob.values) == 2:
-                graded.append(place)
+                continuous.append(place)
             elif knob.numeric:
-                graded.append(place)
-                labels.append(place)
-            else:
-                graded += [(place == rank / (len(knob.values) - 1)) * 0.5**0.5 for rank in range(len(knob.values))]
+                continuous.append(place)
+                categorical.append(place)
+            else:  # one-hot, scaled so that any two values are 1 apart
+                continuous += [(place == rank / (len(knob.values) - 1)) * 0.5**0.5 for rank in range(len(knob.values))]
             if _has_odd_sizes(knob):
-                graded.append(_is_power_of_two(self._numbers(points, axis)))
-        return Landmarks(np.column_stack(graded), np.reshape(labels, (len(labels), len(points))).T)
+                continuous.append(_is_power_of_two(self._numbers(points, axis)))
+        return Embedding(np.column_stack(continuous), np.reshape(categorical, (len(categorical), len(points))).T)
 
     def odd_sizes(self, points: Sequence[Point]) -> np.ndarray:
         """Count each point's sizes that are not a power of two, among the knobs that offer a choice of those."""
         counts = np.zeros(len(points))
         for axis, knob in self._knobs:
-            if _has_odd_sizes(knob) and _is_power_of_two(np.array(knob.values)).sum() >= 3:
+            if _has_odd_sizes(knob) and _is_power_of_two(np.array(knob.values)).sum() >= _ENOUGH_POWERS_OF_TWO:
                 counts += ~_is_power_of_two(self._numbers(points, axis))
         return counts
 
     def features(self, points: Sequence[Point]) -> np.ndarray:
-        """The knobs, and what hardware cares about: powers of two, and the products and ratios of sizes."""
+        """Describe points to the trees: the knobs, powers of two, and the products and ratios of sizes."""
         columns = list(self.coordinates(points).T)
         sizes = []
         for axis, knob in self._knobs:
@@ -75,7 +77,7 @@ class Encoder:
 
 
 def _has_odd_sizes(knob: Knob) -> bool:
-    return knob.numeric and len(knob.values) > 4 and not _is_power_of_two(np.array(knob.values)).all()
+    return knob.numeric and len(knob.values) > _FEW_SIZES and not _is_power_of_two(np.array(knob.values)).all()
 
 
 def _is_power_of_two(numbers: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """One tunable setting and its values."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,15 +19,13 @@ Point = tuple[Setting, ...]
 class Knob:
     """While `when` is false the knob rests at its first value. An `open` knob accepts unlisted whole numbers too.
 
-    `formerly` gives today's value for each name that an earlier release had for it. A `reader` lets the knob take
-    unlisted text, and raises `InputError` for text that does not suit.
+    A `reader` lets the knob take unlisted text, and raises `InputError` for text that does not suit.
     """
 
     name: str
     values: tuple[Setting, ...]
     when: Expression | None = None
     open: bool = False
-    formerly: Mapping[Setting, Setting] = field(default_factory=dict, hash=False)
     reader: Callable[[object], Setting] | None = field(default=None, compare=False)
 
     @cached_property
@@ -42,15 +40,10 @@ class Knob:
             return parsing.integer(given, self.name, minimum=0)
         if isinstance(self.values[0], bool):
             given = parsing.boolean(given, self.name)
-        given = self.formerly.get(parsing.key(given), given)
         for value in self.values:
             if parsing.key(value) == parsing.key(given):
                 return value
         raise InputError(f"{self.name} must be one of {', '.join(map(str, self.values))}, not {given!r}")
-
-    def setting_in(self, config: Mapping[str, Setting]) -> Setting:
-        value = config.get(self.name, self.values[0])
-        return self.formerly.get(value, value)
 
     def nearest(self, value: Setting) -> Setting:
         if self.reader and value not in self.values:

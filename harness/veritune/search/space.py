@@ -19,6 +19,7 @@ __all__ = ["Config", "Knob", "Point", "Requirement", "Setting", "Space", "descri
 
 Config = dict[str, Setting]
 _ENUMERATION_LIMIT = 10_000
+_MOST_DRAWS, _PATIENT_DRAWS, _FEWEST_SAMPLES = 200, 3, 32
 
 
 def describe(config: Mapping[str, Setting]) -> str:
@@ -61,7 +62,7 @@ class Space:
         return {knob.name: value for knob, value in zip(self.knobs, point, strict=True)}
 
     def point(self, config: Mapping[str, Setting]) -> Point:
-        return tuple(knob.setting_in(config) for knob in self.knobs)
+        return tuple(config.get(knob.name, knob.values[0]) for knob in self.knobs)
 
     def complete(self, config: Mapping[str, Setting]) -> Config:
         """Give each knob that `config` lacks its resting value, as for a config saved before that knob was added."""
@@ -159,9 +160,11 @@ class Space:
         if self.listed is not None:
             return [self.listed[index] for index in rng.permutation(len(self.listed))[:count]]
         found: dict[Point, None] = {}
-        for attempt in range(200):
+        for draws in range(1, _MOST_DRAWS + 1):
             found.update(dict.fromkeys(filter(None, map(self.admit, self._grid.draw(rng, count)))))
-            if len(found) >= count or (attempt >= 2 and len(found) >= 32) or len(found) >= max(32, count // 2):
+            # Where constraints reject most points, settle for fewer.
+            enough = max(_FEWEST_SAMPLES, count // 2 if draws < _PATIENT_DRAWS else 0)
+            if len(found) >= min(count, enough):
                 break
         return list(found)[:count]
 

@@ -12,7 +12,7 @@ from veritune.support import parsing, yaml_file
 from veritune.support.files import bundled
 from veritune.support.yaml_file import Item
 
-VERSION = 2  # 2 added `groups` and `formerly`
+VERSION = 2  # 2 added `groups`
 # Lists of values that depend on the machine or the compiler, which a knob takes with `from:`.
 Sources = Mapping[str, Callable[[], Sequence[Setting]]]
 _Section = dict[str, Item]
@@ -20,7 +20,7 @@ _GROUP_KEYS = ("when", "knobs", "constraints")
 
 
 @dataclass(frozen=True)
-class Spelling:
+class KnobSyntax:
     """Reads a knob's name as it was typed, and each of its values, for a space whose knobs are the user's own."""
 
     name: Callable[[str], str] = parsing.key
@@ -40,7 +40,7 @@ def read(
     sources: Sources,
     built_in: Space | None = None,
     requirement: Requirement | None = None,
-    spelling: Spelling | None = None,
+    syntax: KnobSyntax | None = None,
 ) -> Space:
     """Read a space. A user's file is read against the `built_in` one, whose constraints and baselines it keeps."""
     keys = ("version", "knobs", "groups", "constraints", "costly", "defaults", "baselines")
@@ -53,7 +53,7 @@ def read(
         file.mapping("a space", required=["knobs"])
     sections = [top, *(item.mapping(name, _GROUP_KEYS, required=["when"]) for name, item in groups.items())]
 
-    reader = _Reader(facts, sources, built_in, sections, spelling or Spelling())
+    reader = _SpaceReader(facts, sources, built_in, sections, syntax or KnobSyntax())
     for section in sections:
         reader.add(section)
     costly = reader.expression(top["costly"]) if "costly" in top else built_in.costly if built_in else None
@@ -69,16 +69,15 @@ def read(
     return space
 
 
-class _Reader:
+class _SpaceReader:
     """Gathers the knobs and constraints of a file's sections: its top level, then each group."""
 
     def __init__(
-        self, facts: Scope, sources: Sources, built_in: Space | None, sections: list[_Section], spelling: Spelling
+        self, facts: Scope, sources: Sources, built_in: Space | None, sections: list[_Section], syntax: KnobSyntax
     ) -> None:
-        self._sources, self._spelling = sources, spelling
+        self._sources, self._syntax = sources, syntax
         self._inherited = {knob.name: knob for knob in built_in.knobs} if built_in else {}
         self._names = {*facts, *self._inherited, *(name for section in sections for name in self._entries(section))}
-        self._formerly = {old: new for knob in self._inherited.values() for old, new in knob.formerly.items()}
         self.knobs = dict(self._inherited)
         self.constraints = list(built_in.constraints) if built_in else []
 
@@ -92,19 +91,19 @@ class _Reader:
             self.constraints.append(rule.only_where(group) if group else rule)
 
     def expression(self, item: Item) -> Expression:
-        return _expression(item, self._names, self._formerly)
+        return _expression(item, self._names)
 
     def _entries(self, section: _Section) -> dict[str, Item]:
         entries = {}
         for item in section["knobs"].mapping("knobs", self._inherited or None).values() if "knobs" in section else ():
             with replace(item, line=item.key_line).blamed():
-                entries[self._spelling.name(item.key)] = item
+                entries[self._syntax.name(item.key)] = item
         return entries
 
     def _knob(self, name: str, item: Item, group: Expression | None) -> Knob:
         fields = {"values": item}
         if isinstance(item.value, dict):
-            fields = item.mapping(name, ("values", "from", "when", "open", "formerly"))
+            fields = item.mapping(name, ("values", "from", "when", "open"))
         inherited = self._inherited.get(name)
         # A user's knob is not open unless they say so, and hints are moved to the values that they list.
         knob = replace(inherited or Knob(name, ()), values=self._values(name, fields), open=False)
@@ -116,14 +115,11 @@ class _Reader:
             knob = replace(knob, when=knob.when.and_also(group) if knob.when else group)
         if "open" in fields:
             knob = replace(knob, open=fields["open"].read("open", lambda text: parsing.boolean(text, "open")))
-        if "formerly" in fields:
-            old_names = fields["formerly"].mapping("formerly")
-            knob = replace(knob, formerly={old: new.read(old, _setting) for old, new in old_names.items()})
         return knob
 
     def _values(self, name: str, fields: _Section) -> tuple[Setting, ...]:
         def setting(text: str) -> Setting:
-            value = self._spelling.value(name, text)
+            value = self._syntax.value(name, text)
             return self._inherited[name].read(value) if self._inherited else value
 
         listed = fields["values"].one_or_more(name) if "values" in fields else []
@@ -141,8 +137,8 @@ def _setting(text: str) -> Setting:
     return text.strip().lower()
 
 
-def _expression(item: Item, names: set[str], formerly: Mapping[Setting, Setting] | None = None) -> Expression:
-    return item.read("a constraint", lambda text: Expression(text, names, f"{item.path}:{item.line}", formerly))
+def _expression(item: Item, names: set[str]) -> Expression:
+    return item.read("a constraint", lambda text: Expression(text, names, f"{item.path}:{item.line}"))
 
 
 def _configs(space: Space, item: Item | None) -> list[Config]:

@@ -35,6 +35,12 @@ def describe_applying(config: Config, applying: list[str] | None) -> str:
     return describe({name: value for name, value in config.items() if name in (applying or config)})
 
 
+def with_current_names(config: Config, target: str) -> Config:
+    """Rename the two Ascend layouts that early releases stored as `rows` and `classes`."""
+    renamed = {"rows": "plain", "classes": "transposed"}.get(str(config.get("layout")))
+    return config | {"layout": renamed} if renamed and target.startswith("ascend") else config
+
+
 class Versioned(BaseModel):
     VERSION: ClassVar[int] = 1
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
@@ -143,6 +149,10 @@ class Record(Keyed):
     saved_at: str = Field(default_factory=now)
 
     @property
+    def current_config(self) -> Config:
+        return with_current_names(self.config, self.target)
+
+    @property
     def latency_us(self) -> float:
         """The time with the first launch, which gains and slowdowns are reckoned by."""
         return round(self.time_us + first_launch_us(self.estimate), 4)
@@ -183,9 +193,9 @@ class Record(Keyed):
     def config_in(self, space: Space) -> Config:
         """Return the config with any knob that is newer than it at rest. Raise `InputError` if it is stale."""
         try:
-            point = space.point(self.config)
+            point = space.point(self.current_config)
             # The record's own knobs stay in, so that one that has been removed is refused.
-            return space.check(self.config | space.config(space.admit(point) or point))
+            return space.check(self.current_config | space.config(space.admit(point) or point))
         except InputError as error:
             raise InputError(f"the saved config no longer exists; tune again: {error}") from None
 

@@ -102,7 +102,7 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
             origin += f" of the op in {record.op_file}"
         if elsewhere:
             origin += f", from another device ({record.device})"
-        elif same and record.config | space.complete(record.config) != config:
+        elif same and record.current_config | space.complete(record.current_config) != config:
             origin += ", moved to the nearest config that exists"
         yield Hint(config, origin, borrowed=origin != plain)
 
@@ -110,7 +110,7 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
 def _lent(record: Record, workload: Workload) -> Config:
     """A form was chosen for its op's types and attributes, so it is lent only to other shapes."""
     is_alike = record.workload.model_dump() | {"shape": None} == workload.to_json() | {"shape": None}
-    return {name: value for name, value in record.config.items() if is_alike or name != FORMULA}
+    return {name: value for name, value in record.current_config.items() if is_alike or name != FORMULA}
 
 
 def experience(

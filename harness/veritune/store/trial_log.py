@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import Field
 
 from veritune.measure.trial import Trial
-from veritune.store.formats import Keyed, corrupt, describe_applying
+from veritune.store.formats import Keyed, corrupt, describe_applying, with_current_names
 from veritune.store.lines import append_line, read_lines
 from veritune.support.files import writing
 
@@ -39,15 +39,16 @@ def read_header(path: Path) -> LogHeader | None:
 
 def read_log(path: Path, complain: Callable[[str], None]) -> tuple[LogHeader | None, list[LoggedTrial]]:
     """A config that appears twice keeps its place in the order, and takes its later result."""
-    trials = {}
+    header, trials = read_header(path), {}
     for line in list(read_lines(path))[1:]:
         try:
             trial = LoggedTrial.model_validate(json.loads(line.text))
         except (ValueError, RecursionError) as error:
             complain(f"passed over a trial: {corrupt(line, error)}")
         else:
+            trial.config = with_current_names(trial.config, header.target if header else "")
             trials[json.dumps(trial.config, sort_keys=True)] = trial
-    return read_header(path), list(trials.values())
+    return header, list(trials.values())
 
 
 class TrialLog:

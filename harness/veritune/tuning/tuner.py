@@ -248,4 +248,4 @@ def _incumbent(saved: Record | None, space: Space, built_in: Space, watcher: Wat
         return saved.config_in(built_in)
     except InputError:
         watcher.note("the saved config no longer exists, so it is only a hint")
-        return space.adapt(saved.config)
+        return space.adapt(saved.current_config)

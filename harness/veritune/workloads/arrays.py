@@ -26,21 +26,12 @@ def check_class_ids(workload: Workload, inputs: Sequence[np.ndarray]) -> None:
         return
     ids = inputs[list(op.arguments).index(op.labels)]
     lowest = -1 if op.arguments[op.labels].sliced else 0
-    count_class_ids(ids, op.labels, range(lowest, workload.classes), workload.ignore_index)
-
-
-def count_class_ids(ids: np.ndarray, name: str, valid: range, ignore_index: int | None) -> int:
-    """Return how many ids are not ignored. One that is neither ignored nor valid is an error."""
-    # One pass settles the usual case: read as unsigned, a negative id is huge.
-    ignores_a_class = ignore_index is not None and ignore_index in valid
-    if ids.size == 0 or (not ignores_a_class and ids.view(f"u{ids.itemsize}").max() < valid.stop):
-        return ids.size
-    counted = ids != ignore_index
-    stray = ((ids < valid.start) | (ids >= valid.stop)) & counted
+    if ids.size == 0 or ids.view(f"u{ids.itemsize}").max() < workload.classes:  # as unsigned, a negative id is huge
+        return
+    stray = ((ids < lowest) | (ids >= workload.classes)) & (ids != workload.ignore_index)
     if stray.any():
         at = tuple(map(int, np.argwhere(stray)[0]))
         raise InputError(
-            f"class id {ids[at]} at {name}{list(at)} is out of range: "
-            f"there are {valid.stop} classes, and ignore_index is {ignore_index}"
+            f"class id {ids[at]} at {op.labels}{list(at)} is out of range: "
+            f"there are {workload.classes} classes, and ignore_index is {workload.ignore_index}"
         )
-    return int(np.count_nonzero(counted))

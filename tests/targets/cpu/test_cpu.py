@@ -29,29 +29,42 @@ def test_sigmoid_focal_loss_does_not_cancel_for_a_label_far_outside_0_to_1():
     assert np.abs(loss - exact[:, 0]).max() < 1e-6
 
 
-@pytest.mark.parametrize("op", registry.built_in())
-def test_every_op_verifies(op):
-    assert veritune.verify(op, target="cpu", shape=(67, 6), dtype="float16").passed
+def quick_if(is_quick, *case):
+    """Every case runs in CI, and `make test` takes enough of them to meet each value of each parameter."""
+    return pytest.param(*case, marks=() if is_quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(
+    ("op", "is_wide"),
+    [quick_if(at % 2 == wide, op, wide) for at, op in enumerate(registry.built_in()) for wide in (False, True)],
+)
+def test_every_op_verifies(op, is_wide):
     ids = {"labels": "index", "label_dtype": "int64"} if registry.find(op).labels and "labels_" not in op else {}
-    assert veritune.verify(op, target="cpu", shape=(33, 130), dtype="float32", **ids).passed
+    options = {"shape": (33, 130), "dtype": "float32", **ids} if is_wide else {"shape": (67, 6), "dtype": "float16"}
+    assert veritune.verify(op, target="cpu", **options).passed
 
 
-@pytest.mark.parametrize("classes", [1, 2, 3, 7, 12, 17, 24, 81, 1024, 4099])
-def test_random_configs_are_all_right(cpu, classes):
-    rng = np.random.default_rng(classes)
-    for op in ("focal_loss", "focalloss_grad", "focalloss_ad"):
-        options = {
-            "dtype": ["float16", "bfloat16", "float32"],
-            "gamma": [0, 0.01, 0.5, 1, 1.1, 2.5, 3, 50],
-            "labels": ["dense", "onehot", "index"],
-        }
-        workload = Workload.create(
-            op, shape=(20011 // classes + 18, classes), **{k: rng.choice(v).item() for k, v in options.items()}
-        )
-        space, evaluator = cpu.space(workload), Evaluator(cpu, Suite(workload, 0, any_rows=True), Workers())
-        for point in space.sample(rng, 2):
-            outcome = evaluator.examine(space.config(point))
-            assert outcome.passed, (str(workload), outcome.trial, outcome.verdict.comparison.worst)
+@pytest.mark.parametrize(
+    ("classes", "op"),
+    [
+        quick_if(at % 3 == turn, classes, op)
+        for at, classes in enumerate([1, 2, 3, 7, 12, 17, 24, 81, 1024, 4099])
+        for turn, op in enumerate(["focal_loss", "focalloss_grad", "focalloss_ad"])
+    ],
+)
+def test_random_configs_are_all_right(cpu, classes, op):
+    rng = np.random.default_rng([classes, len(op)])
+    choices = {
+        "dtype": ["float16", "bfloat16", "float32"],
+        "gamma": [0, 0.01, 0.5, 1, 1.1, 2.5, 3, 50],
+        "labels": ["dense", "onehot", "index"],
+    }
+    options = {name: rng.choice(values).item() for name, values in choices.items()}
+    workload = Workload.create(op, shape=(20011 // classes + 18, classes), **options)
+    space, evaluator = cpu.space(workload), Evaluator(cpu, Suite(workload, 0, any_rows=True), Workers())
+    for point in space.sample(rng, 2):
+        outcome = evaluator.examine(space.config(point))
+        assert outcome.passed, (str(workload), outcome.trial, outcome.verdict.comparison.worst)
 
 
 @pytest.mark.parametrize("knob", ["one_pass", "skip_zeros", "streaming"])
@@ -75,7 +88,7 @@ def test_stages_hand_on_their_values_for_whole_and_short_batches(cpu, classes, g
 
 
 @pytest.mark.parametrize("classes", [256, 1003])
-def test_the_labelled_class_of_a_wide_row_is_mended(classes):
+def test_the_labelled_class_of_a_wide_row_is_patched(classes):
     options = {"labels": "index", "ignore_index": 3, "config": {"streaming": classes == 256}}
     assert veritune.verify("focal_alpha_step", target="cpu", shape=(99, classes), dtype="bfloat16", **options).passed
 
@@ -264,7 +277,7 @@ def test_a_second_build_of_the_same_code_comes_from_the_cache_without_tvm(cpu, m
 
     [entry] = (tmp_path / "cache/cpu-builds").glob("*.pickle")
     entry.write_bytes(b"damaged")
-    assert Workers().run(again) == built
+    assert Workers().run(cpu.build_job(workload, config)).identity == built.identity
 
 
 @pytest.mark.parametrize(("file", "name", "symbol"), [("2d", "op", "op_2d_op"), ("my-op", "损失", "my_op_u635fu5931")])

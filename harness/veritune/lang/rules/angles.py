@@ -1,4 +1,4 @@
-"""Rules that spell `sin`, `cos` and `atan` as polynomials, and `floor` where it takes only small numbers."""
+"""Rules that lower `sin`, `cos` and `atan` to polynomials, and `floor` where it takes only small numbers."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Rules that spell powers, `expm1` and `log1p`. Where the lowering differentiates for itself, they give the slope."""
+"""Rules that lower powers, `expm1` and `log1p`. Where AKG differentiates, they give derivatives."""
 
 from veritune.lang.functions import exp, log, maximum, minimum, sqrt, where, with_slope
 from veritune.lang.graph import Value

@@ -72,7 +72,7 @@ def _counts(ids: Value, context: RuleContext) -> Value:
 
 
 def labelled_logit_before_the_shift(value: Value, context: RuleContext) -> Value | None:
-    """It is then found in the same walk as the maximum."""
+    """It is then found in the same pass as the maximum."""
     match value.args[0]:
         case Value("weighted", (Value("one_hot", (ids,)) as labels, Value("shifted", (x,)))):
             return keep(row_sum(weighted(labels, x)) - row_max(x), nonzero(_counts(ids, context)))
@@ -88,7 +88,7 @@ def sum_by_the_scalar_unit(value: Value, _: RuleContext) -> Value | None:
 
 
 def read_at_the_class_id(value: Value, _: RuleContext) -> Value | None:
-    """An input's element at a row's class id is read from there, instead of found in a walk."""
+    """An input's element at a row's class id is read from there, instead of found in a pass."""
     match value.args[0]:
         case Value("weighted", (Value("one_hot"), Value("input", _, str(name), Extent.FULL))):
             return leaf("labelled", name, Extent.ROWS)

@@ -1,4 +1,4 @@
-"""Rules that spell a choice, for lowerings that have no select."""
+"""Rules that lower a choice, for lowerings that have no select."""
 
 from veritune.lang.functions import maximum, minimum
 from veritune.lang.graph import Value, node

@@ -1,6 +1,6 @@
 """Rules about a row's maximum and its softmax."""
 
-from veritune.lang.autodiff import slopes
+from veritune.lang.autodiff import argument_gradients
 from veritune.lang.functions import exp, row_max, row_sum, with_slope
 from veritune.lang.graph import Value, as_value, node
 from veritune.lang.rules.rule import RuleContext
@@ -36,5 +36,5 @@ def maximum_with_its_slope(value: Value, context: RuleContext) -> Value | None:
     """akg.differentiate gives every tie the whole derivative."""
     if "gradient" not in context.ops:
         return None
-    [(x, slope)] = slopes(value, as_value(1.0))
+    [(x, slope)] = argument_gradients(value, as_value(1.0))
     return with_slope(value, x, slope)

@@ -39,7 +39,9 @@ def _marks_that_fit(column: Sequence[str]) -> list[str]:
 
 
 def settings(column: Sequence[str], usual_mark: str) -> list[Setting]:
-    """A knob's values: numbers where they are numbers, and otherwise text, whatever its case."""
+    """Read a knob's values as numbers where they are numbers. Different texts stay different, but for `8` and `8.0`."""
     mark = usual_mark if usual_mark in _marks_that_fit(column) else [*decimal_marks(column), "."][0]
-    meanings = {text: text.lower() if (value := number(text, mark)) is None else value for text in set(column)}
+    meanings = {text: text if (value := number(text, mark)) is None else value for text in set(column)}
+    if len(set(meanings.values())) < len({text.removesuffix(".0") for text in meanings}):
+        return list(column)  # such as the pairs "1,2" and "1,20", or the versions "3.1" and "3.10"
     return [meanings[text] for text in column]

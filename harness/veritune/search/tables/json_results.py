@@ -1,15 +1,23 @@
 """Other tuners' results in JSON, as a sheet: T4, KTT's own format, and Kernel Tuner's cache files and result lists."""
 
 import json
+import math
+import re
 import statistics
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from veritune.errors import InputError
 from veritune.search.tables.cells import is_number
-from veritune.search.tables.sheet import Row, Sheet
+from veritune.search.tables.sheet import Sheet, SheetRow
 
 _KERNEL_TUNER_FAILURE = 1e20  # the time that its early releases give a failed config
+# What its own observers report. Their knobs, such as `nvml_gr_clock`, are named otherwise.
+_OBSERVED = re.compile(r"num_regs|temperature|(core|mem)_freq|gr_voltage|\w+_(power|energy)")
+_TELLING_COLLISIONS = 3  # so many are missing by chance once in 20 times
+_PREFIXES = {"n": 1e-9, "u": 1e-6, "\u00b5": 1e-6, "\u03bc": 1e-6, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
+_SPELT_OUT = {"nano": "ns", "micro": "us", "milli": "ms", "mili": "ms", "sec": "s"}  # `mili` is in published files
 Entry = dict[str, Any]
 
 
@@ -18,8 +26,8 @@ def read_json(path: Path, text: str) -> Sheet:
         case {"cache": dict(cache), "tune_params_keys": list(knobs), **rest}:
             entries = {f"the entry {key!r}": entry for key, entry in cache.items()}
             return _kernel_tuner(path, entries, list(map(str, knobs)), rest.get("objective", "time"))
-        case {"results": list(results)} if results:
-            return _t4(path, _numbered(path, results, "configuration", "T4"))
+        case {"results": list(results), **rest} if results:
+            return _t4(path, _numbered(path, results, "configuration", "T4"), rest.get("metadata"))
         case {"Results": list(results)} if results:
             return _ktt(path, _numbered(path, results, "Configuration", "KTT"))
         case [[{"configuration": _}, *_] as results, dict()] | ([{"configuration": _}, *_] as results):
@@ -56,18 +64,43 @@ def _numbered(path: Path, results: list[Any], needed: str | None, kind: str) -> 
     return entries
 
 
-def _t4(path: Path, entries: dict[str, Entry]) -> Sheet:
-    """Only the configuration holds knobs. A profiler's counters are among the measurements."""
-    results = {}
+def _t4(path: Path, entries: dict[str, Entry], metadata: Any = None) -> Sheet:
+    """Only the configuration holds knobs. Each measurement is converted to the unit that it first has."""
+    unit_of_runs = metadata.get("timeunit", "ms") if isinstance(metadata, dict) else "ms"
+    results, units = {}, dict[str, str]()
     for place, entry in entries.items():
-        measured = _by_name(f"{path}: {place}", entry, "measurements", "name", "value")
+        where = f"{path}: {place}"
+        measured = _by_name(where, entry, "measurements", "name", "value")
+        is_list = isinstance(entry.get("measurements"), list)
+        own_units = _by_name(where, entry, "measurements", "name", "unit") if is_list else {}
         match entry.get("times"):
-            case {"runtimes": [_, *_] as runs} if all(isinstance(run, int | float) for run in runs):
-                measured.setdefault("time", statistics.fmean(runs))
+            case {"runtimes": [_, *_] as runs} if "time" not in measured and all(map(_is_real, runs)):
+                measured["time"], own_units["time"] = statistics.fmean(runs), unit_of_runs
         failed = entry.get("invalidity", "correct") != "correct" or entry.get("correctness") == 0
-        results[place] = _by_name(f"{path}: {place}", entry, "configuration", "name", "value"), measured, failed
+        for name, unit in own_units.items():
+            if unit and not failed and _is_real(measured[name]) and units.setdefault(name, str(unit)) != unit:
+                measured[name] *= _conversion(where, str(unit), units[name])
+        results[place] = _by_name(where, entry, "configuration", "name", "value"), measured, failed
     objectives = next((entry["objectives"] for entry in entries.values() if entry.get("objectives")), None)
-    return _sheet(path, results, objectives)
+    return replace(_sheet(path, results, objectives), units=units)
+
+
+def _is_real(value: object) -> bool:
+    return isinstance(value, int | float)
+
+
+def _conversion(place: str, unit: str, wanted: str) -> float:
+    """Return the factor between two units that differ in their SI prefix."""
+    own, other = _readings(unit), _readings(wanted)
+    for base in own.keys() & other.keys():
+        return own[base] / other[base]
+    raise InputError(f"{place} is in {unit!r}, which cannot be converted to the {wanted!r} of an earlier result")
+
+
+def _readings(unit: str) -> dict[str, float]:
+    """Each base unit that `unit` may be a multiple of, with that multiple."""
+    unit = next((short for start, short in _SPELT_OUT.items() if unit.lower().startswith(start)), unit)
+    return {unit: 1.0} | ({unit[1:]: _PREFIXES[unit[0]]} if unit[0] in _PREFIXES and unit[1:] else {})
 
 
 def _ktt(path: Path, entries: dict[str, Entry]) -> Sheet:
@@ -93,13 +126,27 @@ def _by_name(place: str, entry: Entry, part: str, name_key: str, value_key: str)
 
 
 def _kernel_tuner_list(path: Path, entries: dict[str, Entry]) -> Sheet:
-    """A list does not say which keys are knobs. Kernel Tuner puts what it observes, and all metrics, after `time`."""
+    """A list does not say which keys are knobs. They come first, and observers' values on either side of `time`."""
     keys = max((list(entry) for entry in entries.values()), key=len)
     sheet = _kernel_tuner(path, entries, [], "time" if "time" in keys else None)
-    if "time" in keys and keys != sorted(keys):
-        sheet.results = keys[keys.index("time") :] if keys.index("time") else []
-    sheet.results.append("__error__")
+    in_every_result = [key for key in sheet.names if all(key in entry for entry in entries.values())]
+    knobs = [key for key in in_every_result if key != "__error__" and not _OBSERVED.fullmatch(key)]
+    if "time" in keys[1:] and keys != sorted(keys):
+        knobs = _leading_knobs(sheet, [key for key in keys[: keys.index("time")] if key in knobs])
+    sheet.results = [name for name in sheet.names if name not in knobs]
     return sheet
+
+
+def _leading_knobs(sheet: Sheet, keys: list[str]) -> list[str]:
+    """Return the first few keys, if they tell all configs apart and that can hardly be chance."""
+    columns = list(map(sheet.column, keys))
+    configs = len(set(zip(*columns, strict=True)))
+    for count in range(1, len(keys)):
+        if len(set(zip(*columns[:count], strict=True))) == configs:
+            combinations = math.prod(len(set(column)) for column in columns[:count])
+            is_telling = math.comb(configs, 2) >= _TELLING_COLLISIONS * combinations
+            return keys[:count] if is_telling or (count > 1 and combinations == configs) else keys
+    return keys
 
 
 def _kernel_tuner(path: Path, entries: dict[str, Entry], knobs: list[str], objective: Any) -> Sheet:
@@ -130,7 +177,7 @@ def _sheet(path: Path, results: dict[str, tuple[Entry, Entry, bool]], objective:
     for place, (config, measured, failed) in results.items():
         values = config if failed else measured | config
         cells = {name: "" if values.get(name) is None else str(values[name]) for name in names}
-        rows.append(Row(f"{path}: {place}", cells))
+        rows.append(SheetRow(f"{path}: {place}", cells))
     if isinstance(objective, list):
         objective = objective[0] if len(objective) == 1 else None
     return Sheet(path, names, rows, knobs, objective and str(objective), is_log=True)

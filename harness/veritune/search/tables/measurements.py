@@ -22,6 +22,7 @@ _ASIDE = re.compile(
 )
 _TOTAL = re.compile(r"((grand|sub) ?)?totals?:?", re.IGNORECASE)
 _STATISTIC = re.compile(r"(sum|mean|average|avg|median|min(imum)?|max(imum)?|best|count|std):?", re.IGNORECASE)
+_COST_RANGE = 1e300  # a cost and its reciprocal are both finite
 _FEW_ROWS = 8  # so few that a knob can differ in most of them, and a time can be the sum of the others, by chance
 
 
@@ -33,6 +34,7 @@ class Measurements:
     points: list[Point]
     costs: list[float | None]
     objective: str
+    unit: str
     maximize: bool
     ignored_columns: list[str]
     ignored_rows: list[str]
@@ -44,7 +46,8 @@ def read(
     """Whatever is left out is taken from the file, or the file is refused."""
     whole = read_sheet(path)
     objective = _objective(whole, objective)
-    maximize = _is_maximised(objective) if maximize is None else maximize
+    unit = whole.units.get(objective, "")
+    maximize = _is_maximised(objective, unit) if maximize is None else maximize
     summaries = _summary_rows(whole, objective)
     sheet = replace(whole, rows=[row for at, row in enumerate(whole.rows) if at not in summaries])
     mark = _decimal_mark(sheet, objective)
@@ -68,9 +71,8 @@ def read(
         first.setdefault(point, at)  # a search may come back to a config
     ignored = [name for name in sheet.names if name not in (*varying, objective)]
     skipped = [whole.rows[at].place for at in sorted(summaries)]
-    return Measurements(
-        varying, list(first), [costs[at] for at in first.values()], objective, maximize, ignored, skipped
-    )
+    first_costs = [costs[at] for at in first.values()]
+    return Measurements(varying, list(first), first_costs, objective, unit, maximize, ignored, skipped)
 
 
 def _words(name: str) -> str:
@@ -106,10 +108,11 @@ def _varies_like_a_result(sheet: Sheet, name: str) -> bool:
     return len(set(filled)) > max(_FEW_ROWS, len(filled) / 2)
 
 
-def _is_maximised(objective: str) -> bool:
-    if not _is_time(objective) and not _is_rate(objective):
-        raise InputError(f"cannot tell whether more or less of {objective!r} is better: add --maximize or --minimize")
-    return _is_rate(objective)
+def _is_maximised(objective: str, unit: str) -> bool:
+    for name in (unit, objective):
+        if _is_rate(name) or _is_time(name) or name == "s":
+            return _is_rate(name)
+    raise InputError(f"cannot tell whether more or less of {objective!r} is better: add --maximize or --minimize")
 
 
 def _summary_rows(sheet: Sheet, objective: str) -> set[int]:
@@ -167,7 +170,7 @@ def _costs(sheet: Sheet, objective: str, maximize: bool, mark: str) -> list[floa
         value = cells.number(text, mark)
         if cells.means_failure(text) or (maximize and value == 0):
             costs.append(None)
-        elif value is None or not 1e-300 <= value <= 1e300:
+        elif value is None or not 1 / _COST_RANGE <= value <= _COST_RANGE:
             raise InputError(
                 f"{row.place}: {objective} must be a positive number, or empty for a failure, not {text!r}"
             )

@@ -13,7 +13,7 @@ from veritune.search.tables.cells import is_number
 _SEPARATORS = "\t;|,"  # the comma is last, so that it loses a tie where it is the decimal mark
 
 
-class Row(NamedTuple):
+class SheetRow(NamedTuple):
     place: str  # the file and line, for messages
     cells: dict[str, str]
 
@@ -27,10 +27,11 @@ class Sheet:
 
     path: Path
     names: list[str]
-    rows: list[Row]
+    rows: list[SheetRow]
     knobs: list[str] = field(default_factory=list)
     objective: str | None = None
     results: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
     is_log: bool = False
 
     def column(self, name: str) -> list[str]:
@@ -68,7 +69,7 @@ def read_csv(path: Path, text: str) -> Sheet:
             continue
         if len(cells) < width or any(cells[width:]):
             raise InputError(f"{path}:{line}: {len(cells)} fields, where the header has {width}")
-        rows.append(Row(f"{path}:{line}", {name: cell for name, cell in zip(header, cells, strict=False) if name}))
+        rows.append(SheetRow(f"{path}:{line}", dict(zip(header, cells, strict=False))))
     return Sheet(path, names, rows)
 
 

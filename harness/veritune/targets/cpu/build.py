@@ -27,7 +27,7 @@ _LAYOUTS = {"rows": over_rows.emit, "classes": over_classes.emit, "planes": over
 
 
 def build(workload: Workload, config: Config) -> Built[CpuPlan]:
-    """The function does whole blocks of rows on one thread. `Kernel` in driver.cc gives its parameters."""
+    """Compile a function that does whole blocks of rows on one thread. driver.cc gives its parameters."""
     program = graph_of(workload, config)
     tensors = {tensor.name: tensor for tensor in workload.signature.tensors}
     emitter = Emitter()
@@ -40,22 +40,7 @@ def build(workload: Workload, config: Config) -> Built[CpuPlan]:
     for number in range(len(tensors), MAX_ARRAYS):
         emitter.array_parameter(f"unused{number}", "float32")
     rows, plane = emitter.scalar_parameter("rows"), emitter.scalar_parameter("plane")
-    kernel = KernelWriter(
-        emitter,
-        config,
-        workload.classes,
-        workload.ignore_index,
-        program.class_ids,
-        tensors,
-        buffers,
-        {},
-        blocks,
-        scratch,
-        aligned,
-        rows,
-        plane,
-        first if workload.in_place else None,
-    )
+    kernel = KernelWriter(emitter, config, workload, program.class_ids, buffers, blocks, scratch, aligned, rows, plane)
     steps = passes(program)
     is_plain = len(steps) == 1 and steps[0].over_rows
     plan, text = _emit_rows(kernel, program) if is_plain else _emit_passes(kernel, steps)

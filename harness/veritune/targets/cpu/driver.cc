@@ -231,15 +231,15 @@ class Worker {
   FlushSubnormals flush_;
 };
 
-// Deals out the tiles in runs. A thread finishes its own run, which is what it prefetches, and then helps the others.
-class Dealer {
+// Work stealing over runs of tiles. A thread finishes its own run, which is what it prefetches, and then helps the others.
+class TileQueue {
  public:
-  Dealer(int64_t tiles, int runs) : tiles_(tiles), runs_(std::min(runs, kMostRuns)) {
+  TileQueue(int64_t tiles, int runs) : tiles_(tiles), runs_(std::min(runs, kMostRuns)) {
     for (int run = 0; run < runs_; ++run) next_[run] = start(run);
   }
 
   template <typename Work>
-  void deal(int thread, Work work) {
+  void drain(int thread, Work work) {
     for (int turn = 0; turn < runs_; ++turn) {
       const int run = (thread + turn) % runs_;
       for (int64_t tile; next_[run] < start(run + 1) && (tile = next_[run]++) < start(run + 1);) work(tile);
@@ -307,12 +307,12 @@ int over_rows(const Plan* plan, const Call* call, char* const* arrays, Pass pass
   const std::unique_ptr<double[]> totals(new (std::nothrow) double[std::max<int64_t>(1, tiles) * width]());
   if (!totals) return 1;
 
-  Dealer dealer(tiles, width || !plan->tile_blocks ? team : 1);
+  TileQueue queue(tiles, width || !plan->tile_blocks ? team : 1);
   std::atomic<int> failed{0};
   const auto work = [&](int thread) {
     Worker worker(*plan, *call, arrays, pass);
     if (!worker.has_memory()) return void(failed = 1);
-    dealer.deal(thread, [&](int64_t at) {
+    queue.drain(thread, [&](int64_t at) {
       worker.run(at * tile_rows, std::min((at + 1) * tile_rows, call->rows), totals.get() + at * width);
     });
   };
@@ -353,9 +353,4 @@ extern "C" int veritune_call(const Plan* plan, const Call* call, char* const* ar
     }
   }
   return 0;
-}
-
-extern "C" int veritune_run(const Plan* plan, int64_t rows, int64_t threads, char* const* arrays) {
-  const Call call{rows, threads, 0, 0, 0};
-  return veritune_call(plan, &call, arrays);
 }

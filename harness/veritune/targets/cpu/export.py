@@ -32,6 +32,7 @@ def files(workload: Workload, config: Config, built: Built, device: str) -> dict
             "dtype": tensor.dtype,
             "c_type": ("const " if tensor in signature.inputs else "") + _C_TYPES[tensor.dtype],
             "shape": _AXES[tensor.extent].format(classes=workload.classes),
+            "has_rows": "rows" in _AXES[tensor.extent],
             "is_input": tensor in signature.inputs,
         }
         for tensor in signature.tensors

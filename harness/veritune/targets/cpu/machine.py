@@ -58,16 +58,16 @@ def charges(outputs: dict[str, Value]) -> Iterator[tuple[Value, float]]:
 
 
 def stages(outputs: dict[str, Value]) -> list[list[ClassPass]]:
-    """Cut the walks wherever one must wait for slow work on the rows' values, such as the logarithm of a total."""
+    """Cut the passes wherever one must wait for slow work on the rows' values, such as the logarithm of a total."""
     found: list[list[ClassPass]] = [[]]
     done: set[Value] = set()
-    for sweep in class_passes(outputs):
+    for class_pass in class_passes(outputs):
         row_work = (
-            set(topological_order(per_row_operands(sweep.roots), stop=lambda value: value.op in REDUCTIONS)) - done
+            set(topological_order(per_row_operands(class_pass.roots), stop=lambda value: value.op in REDUCTIONS)) - done
         )
         if found[-1] and any(_COSTS.get(value.op, 1) > 1 for value in row_work):
             found.append([])
-        found[-1].append(sweep)
+        found[-1].append(class_pass)
         done |= row_work
     return found
 
@@ -78,7 +78,7 @@ def with_rows(outputs: dict[str, Value]) -> dict[str, Value]:
 
 
 def softmax_statistics(outputs: dict[str, Value]) -> list[tuple[Value, Value]]:
-    """Return each pair (max x, sum exp(x - max x)) that one walk over an input could give."""
+    """Return each pair (max x, sum exp(x - max x)) that one pass over an input could give."""
     found = []
     for value in topological_order(outputs.values()):
         match value:

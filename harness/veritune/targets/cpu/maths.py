@@ -1,4 +1,4 @@
-"""Float32 vector arithmetic, with exp and log as polynomials. docs/figures.md gives their error."""
+"""Float32 vector arithmetic, with exp and log as polynomials. benchmarks/language measures their error."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ _SQRT_HALF_BITS = 0x3F3504F3
 _NAN_BITS = 0x7FC00000
 _HAS_AVX512 = "avx512dq" in native.processor()[1]
 _AVX512_LANES = 16
+_SMALLEST_NORMAL_LOG, _VANISHING_LOG, _OVERFLOWING_LOG = -87.3, -88.0, 89.0
+_EXP_SERIES_REACH = 0.34
 _ROUND_DOWN = 9  # and raise no exception
 
 
@@ -100,14 +102,16 @@ class Maths:
         """exp for x <= 0 or NaN. Results under the smallest normal number are 0."""
         if self.lanes % _AVX512_LANES == 0 and _HAS_AVX512:
             return self._power_of_two(self.mul(x, self.constant(1 / math.log(2))))
-        return self._exp(self.maximum(x, self.constant(-88.0)), halved=False)
+        return self._exp(self.maximum(x, self.constant(_VANISHING_LOG)), halved=False)
 
     def exp(self, x: Expr) -> Expr:
-        return self._exp(self.minimum(self.maximum(x, self.constant(-87.3)), self.constant(89.0)), halved=True)
+        raised = self.maximum(x, self.constant(_SMALLEST_NORMAL_LOG))
+        return self._exp(self.minimum(raised, self.constant(_OVERFLOWING_LOG)), halved=True)
 
     def expm1(self, x: Expr) -> Expr:
         small = self.mul(self._horner(x, _EXP_SERIES), x)
-        return self.where(tirx.LT(self.abs(x), self.constant(0.34)), small, self.sub(self.exp(x), self.constant(1.0)))
+        is_small = tirx.LT(self.abs(x), self.constant(_EXP_SERIES_REACH))
+        return self.where(is_small, small, self.sub(self.exp(x), self.constant(1.0)))
 
     def log_of_positive(self, x: Expr) -> Expr:
         """log for a positive finite x, or NaN."""

@@ -1,6 +1,6 @@
-"""Lanes over classes, for wider rows: one walk along each row per round of reductions.
+"""Lanes over classes, for wider rows: one pass along each row per round of reductions.
 
-A block is `rows` rows. Each walk leaves a vector of partial results per row; those are reduced together into one
+A block is `rows` rows. Each pass leaves a vector of partial results per row; those are reduced together into one
 vector with a lane per row, on which the per-row maths runs once for the whole block.
 """
 
@@ -17,20 +17,21 @@ from veritune.lang.class_passes import ClassPass, class_passes, per_class, per_r
 from veritune.lang.graph import Value, topological_order
 from veritune.lang.operations import Extent
 from veritune.targets.cpu import machine
+from veritune.targets.cpu.block import RowBlock
 from veritune.targets.cpu.column_sums import ColumnSums
 from veritune.targets.cpu.emitter import Cell, Expr, index, spread
 from veritune.targets.cpu.maths import Maths
-from veritune.targets.cpu.scope import KernelWriter, Scope, combine, fold
+from veritune.targets.cpu.scope import KernelWriter, Scope, combine, fold, identity
 
 # Sums are gathered chunk by chunk, which bounds their rounding error; a chunk also fits the L1 cache.
 _CHUNK_CLASSES = 2048
 _FULLY_UNROLLED_VECTORS = 8
 _WORTH_AVOIDING = 4  # instructions
-_WORTH_MENDING = 16  # vectors in a row
+_WORTH_PATCHING = 16  # vectors in a row
 
 
 @dataclass(frozen=True)
-class _Step:
+class _RowVector:
     """One vector of a row. The last ends with the row, so its first `repeated` lanes have been seen before."""
 
     base: Expr
@@ -48,21 +49,19 @@ def emit(kernel: KernelWriter, sums: ColumnSums) -> int:
     """Emit the loop over blocks, and return the rows in a block."""
     rows = int(kernel.config["rows"])
     with kernel.emitter.loop(kernel.blocks) as block:
-        _Block(kernel, sums, rows, kernel.emitter.let(block * rows)).emit()
+        _ClassesBlock(kernel, sums, rows, kernel.emitter.let(block * rows)).emit()
     return rows
 
 
-class _Block:
+class _ClassesBlock(RowBlock):
     def __init__(self, kernel: KernelWriter, sums: ColumnSums, rows: int, first_row: Expr) -> None:
-        self.kernel, self.emitter, self.config = kernel, kernel.emitter, kernel.config
-        self.sums, self.count, self.first_row = sums, rows, first_row
+        super().__init__(kernel, sums, rows, first_row)
         self.lanes, self.chains = int(self.config["lanes"]), int(self.config["unroll"])
         self.maths = Maths(self.emitter, self.lanes)
-        self.rows = Scope(kernel, Maths(self.emitter, rows), self._fetch_row)
         self.statistics = machine.softmax_statistics(kernel.outputs) if self.config["one_pass"] else []
-        self.sweeps = class_passes(kernel.outputs, [value for pair in self.statistics for value in pair])
+        self.passes = class_passes(kernel.outputs, [value for pair in self.statistics for value in pair])
         self.kept = self._plan_keeping()
-        self.heaviest = max(self.sweeps, key=lambda sweep: self._steady_cost(sweep), default=None)
+        self.heaviest = max(self.passes, key=self._steady_cost, default=None)
         self.saved: dict[str, Expr] = {}
 
     def emit(self) -> None:
@@ -71,35 +70,33 @@ class _Block:
                 self.rows[value]
         for top, total in self.statistics:
             self._one_pass(top, total)
-        for number, sweep in enumerate(self.sweeps):
-            self._sweep(number, sweep)
-        for name, value in self.kernel.outputs.items():
-            if value.extent == Extent.ROWS:
-                self.kernel.write(name, self.first_row, self.rows.maths, self.rows[value])
+        for number, class_pass in enumerate(self.passes):
+            self._emit_pass(number, class_pass)
+        self.write_rows()
 
     def _skips(self, value: Value) -> bool:
         costly = value.op == "weighted" and machine.cost(value.args[1:]) >= _WORTH_AVOIDING
         return costly and bool(self.config["skip_zeros"])
 
-    def _always_computed(self, sweep: ClassPass, free: list[Value]) -> list[Value]:
-        skipped = [value for value in per_class(sweep.roots, free) if self._skips(value)]
-        return per_class(sweep.roots, [*free, *skipped]) + skipped
+    def _always_computed(self, class_pass: ClassPass, free: list[Value]) -> list[Value]:
+        skipped = [value for value in per_class(class_pass.roots, free) if self._skips(value)]
+        return per_class(class_pass.roots, [*free, *skipped]) + skipped
 
-    def _steady_cost(self, sweep: ClassPass) -> int:
-        earlier = [value for value, (made, _) in self.kept.items() if made < self.sweeps.index(sweep)]
-        return machine.cost(sweep.roots, earlier + list(filter(self._skips, per_class(sweep.roots))))
+    def _steady_cost(self, class_pass: ClassPass) -> int:
+        earlier = [value for value, (made, _) in self.kept.items() if made < self.passes.index(class_pass)]
+        return machine.cost(class_pass.roots, earlier + list(filter(self._skips, per_class(class_pass.roots))))
 
     def _plan_keeping(self) -> dict[Value, tuple[int, int]]:
-        """Choose what a walk stores for later ones: for each value, the walk that makes it and its place."""
+        """Choose what a pass stores for later ones: for each value, the pass that makes it and its place."""
         kept: dict[Value, tuple[int, int]] = {}
         made: dict[Value, int] = {}
-        for number, sweep in enumerate(self.sweeps):
-            for value in per_class(sweep.roots, list(kept)):
+        for number, class_pass in enumerate(self.passes):
+            for value in per_class(class_pass.roots, list(kept)):
                 wanted = {"nothing": False, "exp": value.op == "exp", "all": value.op in ("exp", "weighted")}
                 costly = machine.cost([value], list(kept)) >= _WORTH_AVOIDING
                 if wanted[str(self.config["keep"])] and value in made and costly:
                     kept[value] = made[value], self.kernel.reserve(self.count * self._padded_classes)
-            made = dict.fromkeys(self._always_computed(sweep, list(kept)), number) | made
+            made = dict.fromkeys(self._always_computed(class_pass, list(kept)), number) | made
         return kept
 
     @property
@@ -107,9 +104,7 @@ class _Block:
         return self.kernel.classes + -self.kernel.classes % self.lanes
 
     def _fetch_row(self, value: Value) -> Expr | None:
-        if value.op == "labelled":
-            return self._labelled(str(value.detail))
-        return self.kernel.read(str(value.detail), self.first_row, self.rows.maths) if value.op == "input" else None
+        return self._labelled(str(value.detail)) if value.op == "labelled" else super()._fetch_row(value)
 
     def _labelled(self, name: str) -> Expr:
         """Each row's element at its class id. An id that names no class gives 0, and reads inside the row."""
@@ -130,107 +125,99 @@ class _Block:
         with self.emitter.loop(count) if self.count > 1 else nullcontext(index(0)) as row:
             yield row, self.emitter.let((self.first_row + row) * self.kernel.classes)
 
-    def _each_chunk(self) -> Iterator[Callable[[], Iterator[_Step]]]:
-        """Loop over a row's chunks, giving for each a way to walk along it."""
-        chunks, rest = divmod(self.kernel.classes, _CHUNK_CLASSES)
-        if chunks:
-            with self.emitter.loop(chunks) as chunk:
-                yield partial(self._walk, self.emitter.let(chunk * _CHUNK_CLASSES), _CHUNK_CLASSES)
-        if rest:
-            yield partial(self._walk, index(chunks * _CHUNK_CLASSES), rest)
-
-    def _walk(self, base: Expr, length: int) -> Iterator[_Step]:
+    def _steps(self, base: Expr, length: int) -> Iterator[_RowVector]:
+        """Loop over the vectors of a chunk."""
         vectors, tail = divmod(length, self.lanes)
         rounds = vectors // self.chains if vectors > _FULLY_UNROLLED_VECTORS else 0
         if rounds:
             with self.emitter.loop(rounds) as turn:
                 here = self.emitter.let(base + turn * (self.chains * self.lanes))
-                yield from (_Step(here, chain * self.lanes, chain) for chain in range(self.chains))
-        yield from (_Step(base, at * self.lanes, at % self.chains) for at in range(rounds * self.chains, vectors))
+                yield from (_RowVector(here, chain * self.lanes, chain) for chain in range(self.chains))
+        yield from (_RowVector(base, at * self.lanes, at % self.chains) for at in range(rounds * self.chains, vectors))
         if tail:
-            yield _Step(base, length - self.lanes, vectors % self.chains, self.lanes - tail)
+            yield _RowVector(base, length - self.lanes, vectors % self.chains, self.lanes - tail)
 
-    def _sweep(self, number: int, sweep: ClassPass) -> None:
+    def _emit_pass(self, number: int, class_pass: ClassPass) -> None:
         kernel, emitter = self.kernel, self.emitter
         stored = {value: place for value, (made, place) in self.kept.items() if made < number}
         to_store = {value: place for value, (made, place) in self.kept.items() if made == number}
-        per_row = per_row_operands(sweep.roots, list(stored))
+        per_row = per_row_operands(class_pass.roots, list(stored))
         spilled = {value: self._spill(self.rows[value]) for value in per_row}
-        partials = {value: kernel.reserve(self.count * self.lanes) for value in sweep.reductions}
-        mends = bool(kernel.class_ids and sweep.outputs) and self._can_mend(sweep)
+        partials = {value: kernel.reserve(self.count * self.lanes) for value in class_pass.reductions}
+        patches_label = bool(kernel.class_ids and class_pass.outputs) and self._can_patch_label(class_pass)
         for row, start in self._each_row():
             shared = {value: spread(get(row), self.lanes) for value, get in spilled.items()}
-            totals = {value: emitter.cell(self._identity(value)) for value in sweep.reductions}
-            self.saved = self._save(row, start, mends) if kernel.overwritten and sweep.outputs else {}
-            for walk in self._each_chunk():
-                chains = {value: self._chains(self._identity(value)) for value in sweep.reductions}
-                for step in walk():
+            totals = {value: emitter.cell(identity(self.maths, value)) for value in class_pass.reductions}
+            self.saved = self._save(row, start, patches_label) if kernel.overwritten and class_pass.outputs else {}
+            for chunk in self._chunks(_CHUNK_CLASSES):
+                chains = {value: self._chains(identity(self.maths, value)) for value in class_pass.reductions}
+                for step in self._steps(*chunk):
                     scope, slot = self._scope(row, start, step, stored, shared)
-                    scope.unlabelled = mends
-                    if sweep is self.heaviest and not self.statistics:
-                        self._prefetch(start, step, self.sweeps[: number + 1])
+                    scope.unlabelled = patches_label
+                    if class_pass is self.heaviest and not self.statistics:
+                        self._prefetch(start, step, self.passes[: number + 1])
                     for value, place in to_store.items():
                         emitter.store(kernel.scratch, slot + place, self.lanes, scope[value])
-                    for value in sweep.reductions:
+                    for value in class_pass.reductions:
                         self._accumulate(value, chains[value][step.chain], scope[value.args[0]], step)
-                    for name, value in sweep.outputs.items():
+                    for name, value in class_pass.outputs.items():
                         if name in self.sums.places:
                             self.sums.add(name, step.column, self.maths, self._once(scope[value], step))
                         else:
                             kernel.write(name, start + step.column, self.maths, scope[value])
                 for value, total in totals.items():
                     total.set(fold(self.maths, value, [cell.get() for cell in (*chains[value], total)]))
-            if mends:
-                self._mend(sweep, row, start, stored, shared)
+            if patches_label:
+                self._patch_label(class_pass, row, start, stored, shared)
             for value, total in totals.items():
                 emitter.store(kernel.scratch, row * self.lanes + partials[value], self.lanes, total.get())
         for value, place in partials.items():
             self.rows.known[value] = self._across_lanes(value, place)
 
     def _scope(
-        self, row: Expr, start: Expr, step: _Step, stored: dict[Value, int], shared: dict[Value, Expr]
+        self, row: Expr, start: Expr, step: _RowVector, stored: dict[Value, int], shared: dict[Value, Expr]
     ) -> tuple[Scope, Expr]:
         """Return the values at one step, and its slot among those that are kept."""
         slot = row * self._padded_classes + step.column + step.repeated
         fetch, numbers = partial(self._fetch, start, step, slot, stored), self.maths.lane_numbers(step.column)
         return Scope(self.kernel, self.maths, fetch, numbers, self._skips, dict(shared)), slot
 
-    def _save(self, row: Expr, start: Expr, mends: bool) -> dict[str, Expr]:
-        """Before a walk overwrites its input, read the vectors that are needed again: the last, and the label's."""
+    def _save(self, row: Expr, start: Expr, patches_label: bool) -> dict[str, Expr]:
+        """Before a pass overwrites its input, read the vectors that are needed again: the last, and the label's."""
         kernel, lanes, one = self.kernel, self.lanes, Maths(self.emitter, 1)
         last = index(kernel.classes - lanes)
         columns = {"last": last}
-        if mends:
+        if patches_label:
             number = one.cast(kernel.read(str(kernel.class_ids), self.first_row + row, one), "int64")
             columns["label"] = tirx.Min(tirx.truncdiv(tirx.Max(number, index(0)), index(lanes)) * lanes, last)
         return {key: kernel.read(str(kernel.overwritten), start + at, self.maths) for key, at in columns.items()}
 
-    def _can_mend(self, sweep: ClassPass) -> bool:
-        """Whether a walk only writes outputs, and is long enough to leave the class id to `_mend`."""
-        writes_only = not sweep.reductions and self.sums.places.keys().isdisjoint(sweep.outputs)
-        return writes_only and sweep is self.sweeps[-1] and self.kernel.classes >= _WORTH_MENDING * self.lanes
+    def _can_patch_label(self, class_pass: ClassPass) -> bool:
+        """Whether a pass only writes outputs, and is long enough to leave the class id to `_patch_label`."""
+        writes_only = not class_pass.reductions and self.sums.places.keys().isdisjoint(class_pass.outputs)
+        return writes_only and class_pass is self.passes[-1] and self.kernel.classes >= _WORTH_PATCHING * self.lanes
 
-    def _mend(
-        self, sweep: ClassPass, row: Expr, start: Expr, stored: dict[Value, int], shared: dict[Value, Expr]
+    def _patch_label(
+        self, class_pass: ClassPass, row: Expr, start: Expr, stored: dict[Value, int], shared: dict[Value, Expr]
     ) -> None:
-        """After a walk that took no notice of the class id, write again the vectors that depend on it."""
+        """After a pass that took no notice of the class id, write again the vectors that depend on it."""
         kernel, emitter, lanes = self.kernel, self.emitter, self.lanes
 
-        def write(step: _Step) -> None:
+        def write(step: _RowVector) -> None:
             scope, _ = self._scope(row, start, step, stored, shared)
-            for name, value in sweep.outputs.items():
+            for name, value in class_pass.outputs.items():
                 kernel.write(name, start + step.column, self.maths, scope[value])
 
         one, (vectors, tail) = Maths(emitter, 1), divmod(kernel.classes, lanes)
         number = one.cast(kernel.read(str(kernel.class_ids), self.first_row + row, one), "int64")
-        is_ignored = tirx.EQ(number, index(kernel.ignore_index or 0))
+        is_ignored = tirx.EQ(number, index(kernel.workload.ignore_index or 0))
         in_whole_vector = tirx.And(tirx.GE(number, index(0)), tirx.LT(number, index(vectors * lanes)))
         first = emitter.let(tirx.Select(is_ignored, index(0), tirx.truncdiv(number, index(lanes))))
         count = emitter.let(tirx.Select(is_ignored, index(vectors), tirx.Select(in_whole_vector, index(1), index(0))))
         with emitter.loop(count) as vector:
-            write(_Step(emitter.let((first + vector) * lanes), 0, 0, holds_label=True))
+            write(_RowVector(emitter.let((first + vector) * lanes), 0, 0, holds_label=True))
         if tail:
-            write(_Step(index(0), kernel.classes - lanes, 0, lanes - tail))
+            write(_RowVector(index(0), kernel.classes - lanes, 0, lanes - tail))
 
     def _one_pass(self, top: Value, total: Value) -> None:
         """Find a row's max and its sum of exponentials while reading it from memory once. Each lane has its own max."""
@@ -238,13 +225,13 @@ class _Block:
         tops, totals = kernel.reserve(self.lanes), kernel.reserve(self.lanes)
         lowest = maths.constant(float(np.finfo(np.float32).min))
         for _, start in self._each_row():
-            peak, mass = self.emitter.cell(lowest), self.emitter.cell(self._identity(total))
-            for walk in self._each_chunk():
-                peaks, masses = self._chains(peak.get()), self._chains(self._identity(total))
-                for step in walk():
+            peak, mass = self.emitter.cell(lowest), self.emitter.cell(identity(self.maths, total))
+            for chunk in self._chunks(_CHUNK_CLASSES):
+                peaks, masses = self._chains(peak.get()), self._chains(identity(self.maths, total))
+                for step in self._steps(*chunk):
                     self._accumulate(top, peaks[step.chain], kernel.read(name, start + step.column, maths), step)
                 new_peak = fold(maths, top, [cell.get() for cell in peaks])
-                for step in walk():
+                for step in self._steps(*chunk):
                     if self.config["prefetch"] != "none":
                         kernel.prefetch(name, start + step.base + _CHUNK_CLASSES, self._covered(step))
                     term = maths.exp_of_negative(maths.sub(kernel.read(name, start + step.column, maths), new_peak))
@@ -260,10 +247,10 @@ class _Block:
             # A row of nothing but -inf has no softmax.
             self.rows.known[total] = one.where(one.equal(found, one.constant(0.0)), one.constant(math.nan), found)
 
-    def _fetch(self, start: Expr, step: _Step, slot: Expr, stored: dict[Value, int], value: Value) -> Expr | None:
+    def _fetch(self, start: Expr, step: _RowVector, slot: Expr, stored: dict[Value, int], value: Value) -> Expr | None:
         if value in stored:
             return self.emitter.load(self.kernel.scratch, slot + stored[value], self.lanes)
-        assert value.extent != Extent.ROWS, "per-row values are worked out before the walk"
+        assert value.extent != Extent.ROWS, "per-row values are worked out before the pass"
         if value.op != "input":
             return None
         if self.saved and value.detail == self.kernel.overwritten and (step.repeated or step.holds_label):
@@ -271,30 +258,24 @@ class _Block:
         place = start + step.column if value.extent == Extent.FULL else step.column
         return self.kernel.read(str(value.detail), place, self.maths)
 
-    def _prefetch(self, start: Expr, step: _Step, so_far: list[ClassPass]) -> None:
-        """While this walk computes, fetch what later walks will touch, and the next block of what has been read."""
-        if self.config["prefetch"] == "none":
-            return
-        read = {value.detail for sweep in so_far for value in per_class(sweep.roots) if value.op == "input"}
-        for name, tensor in self.kernel.tensors.items():
-            if tensor.extent == Extent.FULL and not (name in self.kernel.outputs and self.config["streaming"]):
-                ahead = self.count * self.kernel.classes if name in read else 0
-                self.kernel.prefetch(name, start + step.base + ahead, self._covered(step))
+    def _prefetch(self, start: Expr, step: _RowVector, so_far: list[ClassPass]) -> None:
+        """While this pass computes, fetch what later passes will touch, and the next block of what has been read."""
+        read = {value.detail for class_pass in so_far for value in per_class(class_pass.roots) if value.op == "input"}
+        for name in self._prefetched():
+            ahead = self.count * self.kernel.classes if name in read else 0
+            self.kernel.prefetch(name, start + step.base + ahead, self._covered(step))
 
-    def _covered(self, step: _Step) -> range:
+    def _covered(self, step: _RowVector) -> range:
         return range(step.offset + step.repeated, step.offset + self.lanes)
-
-    def _identity(self, reduction: Value) -> Expr:
-        return self.maths.constant(-0.0 if reduction.op == "sum" else -math.inf)
 
     def _chains(self, initial: Expr) -> list[Cell]:
         return [self.emitter.cell(initial) for _ in range(self.chains)]
 
-    def _accumulate(self, reduction: Value, cell: Cell, term: Expr, step: _Step) -> None:
+    def _accumulate(self, reduction: Value, cell: Cell, term: Expr, step: _RowVector) -> None:
         term = self._once(term, step) if reduction.op == "sum" else term
         cell.set(combine(self.maths, reduction, cell.get(), term))
 
-    def _once(self, term: Expr, step: _Step) -> Expr:
+    def _once(self, term: Expr, step: _RowVector) -> Expr:
         """Keep out of a sum the lanes that it has had already."""
         if not step.repeated:
             return term

@@ -3,8 +3,6 @@
 A row's classes are `plane` elements apart, which is a run-time argument. Each round of reductions loops over them.
 """
 
-import math
-from collections.abc import Iterator
 from functools import partial
 
 from tvm import tirx
@@ -13,10 +11,11 @@ from veritune.lang.class_passes import ClassPass, class_passes, per_class, per_r
 from veritune.lang.graph import Value
 from veritune.lang.operations import Extent
 from veritune.targets.cpu import machine
+from veritune.targets.cpu.block import RowBlock
 from veritune.targets.cpu.column_sums import ColumnSums
 from veritune.targets.cpu.emitter import Expr, index, spread
 from veritune.targets.cpu.maths import Maths
-from veritune.targets.cpu.scope import KernelWriter, Scope, combine
+from veritune.targets.cpu.scope import KernelWriter, Scope, combine, identity
 
 _CHUNK_CLASSES = 128  # sums are gathered chunk by chunk, which bounds their rounding error
 _MOST_KEPT_FLOATS = 2**16
@@ -26,25 +25,22 @@ def emit(kernel: KernelWriter, sums: ColumnSums) -> int:
     """Emit the loop over blocks, and return the rows in a block."""
     rows = int(kernel.config["lanes"]) * int(kernel.config["groups"])
     with kernel.emitter.loop(kernel.blocks) as block:
-        _Block(kernel, sums, rows, kernel.emitter.let(block * rows)).emit()
+        _PlanesBlock(kernel, sums, rows, kernel.emitter.let(block * rows)).emit()
     return rows
 
 
-class _Block:
+class _PlanesBlock(RowBlock):
     def __init__(self, kernel: KernelWriter, sums: ColumnSums, rows: int, first_row: Expr) -> None:
-        self.kernel, self.sums, self.emitter, self.first_row = kernel, sums, kernel.emitter, first_row
-        self.maths = Maths(self.emitter, rows)
-        self.rows = Scope(kernel, self.maths, self._fetch_row)
-        self.sweeps = class_passes(kernel.outputs)
+        super().__init__(kernel, sums, rows, first_row)
+        self.maths = self.rows.maths
+        self.passes = class_passes(kernel.outputs)
         self.kept = self._plan_keeping() if rows * kernel.classes <= _MOST_KEPT_FLOATS else {}
-        self.heaviest = max(range(len(self.sweeps)), key=self._cost, default=None)
+        self.heaviest = max(range(len(self.passes)), key=self._cost, default=None)
 
     def emit(self) -> None:
-        for number, sweep in enumerate(self.sweeps):
-            self._sweep(number, sweep)
-        for name, value in self.kernel.outputs.items():
-            if value.extent == Extent.ROWS:
-                self.kernel.write(name, self.first_row, self.maths, self.rows[value])
+        for number, class_pass in enumerate(self.passes):
+            self._emit_pass(number, class_pass)
+        self.write_rows()
 
     def _plan_keeping(self) -> dict[Value, tuple[int, int]]:
         """Choose what a loop stores for later ones: for each value, the loop that makes it and its place.
@@ -53,8 +49,8 @@ class _Block:
         """
         kept: dict[Value, tuple[int, int]] = {}
         made: dict[Value, int] = {}
-        for number, sweep in enumerate(self.sweeps):
-            for value in per_class(sweep.roots, list(kept)):
+        for number, class_pass in enumerate(self.passes):
+            for value in per_class(class_pass.roots, list(kept)):
                 if value in made and value.op in ("exp", "input") and value.extent == Extent.FULL:
                     kept[value] = made[value], self.kernel.reserve(self.maths.lanes * self.kernel.classes)
                 made.setdefault(value, number)
@@ -64,28 +60,16 @@ class _Block:
         return {value: place for value, (made, place) in self.kept.items() if made < number}
 
     def _cost(self, number: int) -> int:
-        return machine.cost(self.sweeps[number].roots, list(self._stored_before(number)))
+        return machine.cost(self.passes[number].roots, list(self._stored_before(number)))
 
-    def _fetch_row(self, value: Value) -> Expr | None:
-        return self.kernel.read(str(value.detail), self.first_row, self.maths) if value.op == "input" else None
-
-    def _each_chunk(self) -> Iterator[tuple[Expr, int]]:
-        """Loop over the chunks of classes, giving the first class and the length of each."""
-        chunks, rest = divmod(self.kernel.classes, _CHUNK_CLASSES)
-        if chunks:
-            with self.emitter.loop(chunks) as chunk:
-                yield chunk * _CHUNK_CLASSES, _CHUNK_CLASSES
-        if rest:
-            yield index(chunks * _CHUNK_CLASSES), rest
-
-    def _sweep(self, number: int, sweep: ClassPass) -> None:
+    def _emit_pass(self, number: int, class_pass: ClassPass) -> None:
         kernel, emitter, maths = self.kernel, self.emitter, self.maths
         stored = self._stored_before(number)
-        shared = {value: self.rows[value] for value in per_row_operands(sweep.roots, list(stored))}
-        identities = {value: maths.constant(-0.0 if value.op == "sum" else -math.inf) for value in sweep.reductions}
-        totals = {value: emitter.cell(identity) for value, identity in identities.items()}
-        for first, length in self._each_chunk():
-            partials = {value: emitter.cell(identity) for value, identity in identities.items()}
+        shared = {value: self.rows[value] for value in per_row_operands(class_pass.roots, list(stored))}
+        identities = {value: identity(maths, value) for value in class_pass.reductions}
+        totals = {value: emitter.cell(initial) for value, initial in identities.items()}
+        for first, length in self._chunks(_CHUNK_CLASSES):
+            partials = {value: emitter.cell(initial) for value, initial in identities.items()}
             with emitter.loop(length) as step:
                 column = emitter.let(first + step)
                 fetch = partial(self._fetch, column, stored)
@@ -97,7 +81,7 @@ class _Block:
                         emitter.store(kernel.scratch, column * maths.lanes + place, maths.lanes, scope[value])
                 for value, cell in partials.items():
                     cell.set(combine(maths, value, cell.get(), scope[value.args[0]]))
-                for name, value in sweep.outputs.items():
+                for name, value in class_pass.outputs.items():
                     if name in self.sums.places:
                         self.sums.add(name, column, maths, kernel.unless_padded(self.first_row, maths, scope[value]))
                     else:
@@ -130,6 +114,5 @@ class _Block:
         turn = self.emitter.let(in_run * kernel.classes + column)
         first_row = self.first_row + (tirx.truncmod(turn, index(run)) - in_run + run) * width
         start = self.emitter.let(tirx.truncdiv(turn, index(run)) * kernel.plane + first_row)
-        for name, tensor in kernel.tensors.items():
-            if tensor.extent == Extent.FULL and not (name in kernel.outputs and kernel.config["streaming"]):
-                kernel.prefetch(name, start, range(width))
+        for name in self._prefetched():
+            kernel.prefetch(name, start, range(width))

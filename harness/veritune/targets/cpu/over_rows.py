@@ -11,6 +11,7 @@ from veritune.lang.class_passes import ClassPass, class_passes, per_row_operands
 from veritune.lang.graph import Value, as_value
 from veritune.lang.operations import Extent
 from veritune.targets.cpu import machine, transpose
+from veritune.targets.cpu.block import RowBlock
 from veritune.targets.cpu.column_sums import ColumnSums
 from veritune.targets.cpu.emitter import Expr, OpenLoop, index, spread
 from veritune.targets.cpu.maths import Maths
@@ -26,18 +27,18 @@ def emit(kernel: KernelWriter, sums: ColumnSums) -> int:
     `batch`, each stage of the program is a loop of its own over that many blocks, which hands values on in memory.
     """
     emitter, batch = kernel.emitter, int(kernel.config["batch"])
-    walks, rows = class_passes(kernel.outputs), int(kernel.config["lanes"]) * int(kernel.config["groups"])
-    stages = machine.stages(kernel.outputs) if batch > 1 else [walks]
+    passes, rows = class_passes(kernel.outputs), int(kernel.config["lanes"]) * int(kernel.config["groups"])
+    stages = machine.stages(kernel.outputs) if batch > 1 else [passes]
     with emitter.loop(tirx.Div(kernel.blocks + (batch - 1), index(batch))) as turn:
         first = emitter.let(turn * batch)
         count = emitter.let(tirx.Min(kernel.blocks - first, index(batch))) if batch > 1 else 1
-        blocks: list[_Block] = []
+        blocks: list[_RowsBlock] = []
         for stage, following in itertools.zip_longest(stages, stages[1:]):
             loop = emitter.open_loop(count)
             with emitter.inside(loop):
-                block = _Block(kernel, sums, loop, emitter.let((first + loop.counter) * rows), list(blocks))
-                for sweep in stage:
-                    block.walk(sweep, walks.index(sweep), len(walks))
+                block = _RowsBlock(kernel, sums, loop, emitter.let((first + loop.counter) * rows), list(blocks))
+                for class_pass in stage:
+                    block.emit_pass(class_pass, passes.index(class_pass), len(passes))
                 for value in per_row_operands(following[0].roots) if following else ():
                     block.rows[value]
                 if not following:
@@ -48,7 +49,7 @@ def emit(kernel: KernelWriter, sums: ColumnSums) -> int:
     return rows
 
 
-class _Block:
+class _RowsBlock(RowBlock):
     """A column is one class of `groups` vectors of rows, and a bundle is a few columns.
 
     Both are joined into one wide vector, which LLVM splits into independent instructions that lie side by side. That
@@ -56,33 +57,27 @@ class _Block:
     """
 
     def __init__(
-        self, kernel: KernelWriter, sums: ColumnSums, loop: OpenLoop, first_row: Expr, earlier: list["_Block"]
+        self, kernel: KernelWriter, sums: ColumnSums, loop: OpenLoop, first_row: Expr, earlier: list["_RowsBlock"]
     ) -> None:
-        self.kernel, self.sums, self.loop, self.first_row, self.earlier = kernel, sums, loop, first_row, earlier
-        self.emitter, self.lanes = kernel.emitter, int(kernel.config["lanes"])
+        self.loop, self.earlier, self.lanes = loop, earlier, int(kernel.config["lanes"])
+        super().__init__(kernel, sums, self.lanes * int(kernel.config["groups"]), first_row)
         self.start = self.emitter.let(first_row * kernel.classes)
-        self.column = Maths(self.emitter, self.lanes * int(kernel.config["groups"]))
-        self.rows = Scope(kernel, self.column, self._fetch_row)
+        self.column = self.rows.maths
         self.bundles = {numbers: self._bundle(numbers) for numbers in self._bundled_classes()}
         self._read, self._hand_on = cache(self._read_columns), cache(self._store)
 
-    def walk(self, sweep: ClassPass, turn: int, walks: int) -> None:
+    def emit_pass(self, class_pass: ClassPass, turn: int, pass_count: int) -> None:
         for numbers, bundle in self.bundles.items():
-            self._prefetch(turn * self.kernel.classes + numbers.start, len(numbers), walks)
-            for root in sweep.roots:
+            self._prefetch(turn * self.kernel.classes + numbers.start, len(numbers), pass_count)
+            for root in class_pass.roots:
                 bundle[root]
-        for reduction in sweep.reductions:
+        for reduction in class_pass.reductions:
             columns = self._columns(reduction.args[0])
             is_pick = reduction.op == "pick"
             found = columns[int(reduction.number)] if is_pick else fold(self.column, reduction, columns)
             self.rows.known[reduction] = found
-        for name, value in sweep.outputs.items():
+        for name, value in class_pass.outputs.items():
             (self._add_columns if name in self.sums.places else self._write_columns)(name, self._columns(value))
-
-    def write_rows(self) -> None:
-        for name, value in self.kernel.outputs.items():
-            if value.extent == Extent.ROWS:
-                self.kernel.write(name, self.first_row, self.column, self.rows[value])
 
     def _scope(self, numbers: range | None) -> Scope:
         return self.rows if numbers is None else self.bundles[numbers]
@@ -126,19 +121,15 @@ class _Block:
             for part in self._split(bundle[value], len(numbers), self.column.lanes)
         ]
 
-    def _prefetch(self, first: int, count: int, walks: int) -> None:
+    def _prefetch(self, first: int, count: int, pass_count: int) -> None:
         """Issue this step's share of the block's prefetches: all at once, they would queue behind each other."""
         kernel, width = self.kernel, self.column.lanes
-        share = range(first * width // walks, (first + count) * width // walks)
-        for name, tensor in kernel.tensors.items():
-            streamed = name in kernel.outputs and kernel.config["streaming"]
-            if kernel.config["prefetch"] != "none" and tensor.extent == Extent.FULL and not streamed:
-                kernel.prefetch(name, self.start + max(_PREFETCH_ELEMENTS, width * kernel.classes), share)
+        share = range(first * width // pass_count, (first + count) * width // pass_count)
+        for name in self._prefetched():
+            kernel.prefetch(name, self.start + max(_PREFETCH_ELEMENTS, width * kernel.classes), share)
 
     def _fetch_row(self, value: Value) -> Expr | None:
-        if value.op == "input":
-            return self.kernel.read(str(value.detail), self.first_row, self.column)
-        return self._handed_on(None, value)
+        return super()._fetch_row(value) if value.op == "input" else self._handed_on(None, value)
 
     def _fetch(self, numbers: range, value: Value) -> Expr | None:
         name, width = str(value.detail), self.column.lanes
@@ -198,9 +189,8 @@ class _Block:
         parts = [self._split(column, self.column.lanes // self.lanes, self.lanes) for column in columns]
         for first in self._first_classes_of_squares():
             for square, group in zip(self._squares(first), zip(*parts[first : first + 4], strict=True), strict=True):
-                for places, vector in zip(
-                    square, transpose.flip_quads(self.emitter, list(group), self.lanes), strict=True
-                ):
+                flipped = transpose.flip_quads(self.emitter, list(group), self.lanes)
+                for places, vector in zip(square, flipped, strict=True):
                     for place, row in zip(places, self._split(vector, len(places), 4), strict=True):
                         self.kernel.write(name, place, quad, row)
 

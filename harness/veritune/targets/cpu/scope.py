@@ -1,5 +1,6 @@
-"""Evaluate the graph at one position, and what the two layouts share in reading and writing arguments."""
+"""Evaluate the graph at one position, and read and write the kernel's arguments."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ from veritune.lang.operations import NUMBER, Extent
 from veritune.search.space import Config
 from veritune.targets.cpu.emitter import Emitter, Expr, index, spread
 from veritune.targets.cpu.maths import Maths
-from veritune.workloads.op import Tensor
+from veritune.workloads.workload import Workload
 
 CACHE_LINE = 64
 LOCALITY = {"l1": 3, "l2": 2}
@@ -24,20 +25,22 @@ class KernelWriter:
 
     emitter: Emitter
     config: Config
-    classes: int
-    ignore_index: int | None
+    workload: Workload
     class_ids: str | None
-    tensors: dict[str, Tensor]
     buffers: dict[str, Expr]
-    outputs: dict[str, Value]
     blocks: Expr
     scratch: Expr
     aligned: Expr
     rows: Expr
     plane: Expr
-    overwritten: str | None  # the input whose memory the last output takes
+    outputs: dict[str, Value] = field(default_factory=dict)
     scratch_floats: int = 0
     kept_at: dict[str, int] = field(default_factory=dict)  # where each array between passes starts, in their buffer
+
+    def __post_init__(self) -> None:
+        self.classes = self.workload.classes
+        self.tensors = {tensor.name: tensor for tensor in self.workload.signature.tensors}
+        self.overwritten = next(iter(self.tensors)) if self.workload.in_place else None  # by the last output
 
     def reserve(self, floats: int) -> int:
         """Return the offset of a new stretch of the thread's scratch memory."""
@@ -176,6 +179,10 @@ class Scope:
 
     def _whole(self, number: int) -> Expr:
         return spread(tirx.const(number, "int32"), self.maths.lanes)
+
+
+def identity(maths: Maths, reduction: Value) -> Expr:
+    return maths.constant(-math.inf if reduction.op == "max" else -0.0)
 
 
 def combine(maths: Maths, reduction: Value, a: Expr, b: Expr) -> Expr:

@@ -1,5 +1,6 @@
 """The `cpu` target as the tuner sees it."""
 
+import copy
 import importlib.metadata
 import os
 import sys
@@ -80,7 +81,8 @@ class Cpu(Target):
             "cores": self.cores,
             "vector_lanes": self.lanes,
             "cost": sum(
-                machine.cost([root for sweep in class_passes(graph) for root in sweep.roots]) for graph in graphs
+                machine.cost([root for class_pass in class_passes(graph) for root in class_pass.roots])
+                for graph in graphs
             ),
             "has_softmax": any(map(machine.softmax_statistics, graphs)),
             "has_stages": any(len(machine.stages(graph)) > 1 for graph in graphs),
@@ -99,9 +101,9 @@ class Cpu(Target):
 
     def build_job(self, workload: Workload, config: Config) -> Job[Built]:
         code = {name: value for name, value in config.items() if name not in _LAUNCH_KNOBS}
-        # Importing TVM takes longer than most builds, so a cached one goes without.
-        preload = None if self._cache_entry(workload, code).path.exists() else (import_tvm, ())
-        return Job(self._build, (workload, code), _BUILD_SECONDS, preload)
+        if (built := self._cache_entry(workload, code).read()) is not None:
+            return Job(copy.copy, (built,), _BUILD_SECONDS)  # spares importing TVM, which takes longer than most builds
+        return Job(self._build, (workload, code), _BUILD_SECONDS, (import_tvm, ()))
 
     def launch_settings(self, config: Config) -> Config:
         return {name: config[name] for name in _LAUNCH_KNOBS}
@@ -122,11 +124,8 @@ class Cpu(Target):
         return {"compiler": f"apache-tvm {self.tvm_version}", "lowering": source_digest("targets/cpu/*.*")}
 
     def _build(self, workload: Workload, config: Config) -> Built:
-        entry = self._cache_entry(workload, config)
-        built = entry.read()
-        if built is None:
-            built = import_tvm().build(workload, config)
-            entry.write(built)
+        built: Built = import_tvm().build(workload, config)
+        self._cache_entry(workload, config).write(built)
         return built
 
     def _cache_entry(self, workload: Workload, config: Config) -> CacheEntry:

@@ -38,9 +38,9 @@ class CceSource(KernelSource):
             knobs = [Knob(BLOCK_DIM, (cce.block_dim or 1,), open=True)]
             return MacroSpace(knobs, defaults=configs, baselines=configs, why_no_default=missing, file=cce)
 
-        spelling = space_file.Spelling(partial(macros.knob_name, cce), macros.read_value)
+        syntax = space_file.KnobSyntax(partial(macros.knob_name, cce), macros.read_value)
         facts = self.facts | {"chip_cores": self.chip.cores, BLOCK_DIM: cce.block_dim}
-        space = space_file.read(file, facts, {"chip_cores": lambda: [self.chip.cores]}, spelling=spelling)
+        space = space_file.read(file, facts, {"chip_cores": lambda: [self.chip.cores]}, syntax=syntax)
         if all(knob.name != BLOCK_DIM for knob in space.knobs):
             if cce.block_dim is None:
                 raise InputError(missing)
