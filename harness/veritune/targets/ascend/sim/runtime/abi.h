@@ -74,7 +74,7 @@ void vt_mask(uint64_t high, uint64_t low, int line);
 void vt_mask_mode(bool counting, int line);
 void vt_address_list(int number, const uint64_t* addresses, int line);
 void vt_padding(uint64_t bits, int line);
-void vt_flag(bool set, int from, int to, int64_t event, int line);
+void vt_flag(bool set, int from, int to, int64_t event, int line, bool by_library = false);
 void vt_barrier(int pipe, int line);
 void* vt_scalar(bool global, int64_t address, int size, bool write, int line);
 void vt_loop(int line);

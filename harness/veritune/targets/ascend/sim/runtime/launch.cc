@@ -22,9 +22,10 @@ void require_pipe(int pipe, int line) {
 }
 
 // Huawei's sanitizer warns of a pipe that sets or waits for one flag twice running. Barriers do not come between.
-void check_redundant(Machine& m, bool set, const std::array<int, 3>& key, int line) {
+// Ascend C's own calls do so too, which their user cannot help.
+void check_redundant(Machine& m, bool set, const std::array<int, 3>& key, int line, bool by_library) {
   const int pipe = key[!set], code = 1 + set + 2 * (key[set] + kPipes * key[2]);
-  if (std::exchange(m.registers.latest_flag[pipe], code) == code && m.warnings.is_first("redundant flag"))
+  if (std::exchange(m.registers.latest_flag[pipe], code) == code && !by_library && m.warnings.is_first("redundant flag"))
     m.warnings.add({"redundant flag", text(kPipeNames[pipe], set ? " sets " : " waits for ", flag_name(key), " again, with no work between"),
                     line, -1, 0, pipe});
 }
@@ -181,7 +182,7 @@ void vt_padding(uint64_t bits, int line) {
   machine->scalar_work(machine->chip.sync, line);
 }
 
-void vt_flag(bool set, int from, int to, int64_t event, int line) {
+void vt_flag(bool set, int from, int to, int64_t event, int line, bool by_library) {
   Machine& m = *machine;
   require_pipe(std::max(from, to), line);
   const int events = m.chip.events + m.chip.reserved_events;
@@ -193,7 +194,7 @@ void vt_flag(bool set, int from, int to, int64_t event, int line) {
   const auto found = m.flags.find(key);
   ++m.counts.syncs;
   m.latest_line = line;
-  if (m.launch.analyse) check_redundant(m, set, key, line);
+  if (m.launch.analyse) check_redundant(m, set, key, line, by_library);
   if (set) {
     // A flag is one bit, so the second of two signals can be lost.
     if (found != m.flags.end() && m.faults.is_new("flag set twice", line, 0))
