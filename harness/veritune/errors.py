@@ -32,6 +32,16 @@ class ToolchainError(VerituneError):
     exit_status = 3
 
 
+class InternalError(VerituneError):
+    """Veritune's own code failed, and nothing is known to be wrong with the op."""
+
+    exit_status = 4
+
+    def __init__(self, message: str) -> None:
+        suffix = "; this is a fault of Veritune, and not of the op: please report it"
+        super().__init__(message.removesuffix(suffix) + suffix)  # a worker makes it anew from its text
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     """Return the error for a name outside `known`, with the nearest one as a suggestion."""
     choices = sorted(known)

@@ -1,50 +1,23 @@
-"""What a search over formulas relies on: the screen, bred rows and blame. Most tests run the graph in NumPy."""
+"""What a search over formulas relies on: the precheck, adversarial rows and blame."""
 
 import numpy as np
 import pytest
 
+from graph_check import first_failure, roots_of, scratch  # noqa: F401
 from support import ROOT, veritune_cli
-from veritune.checking.blame import blame
-from veritune.checking.compare import Comparison, compare_outputs
+from veritune.checking.compare import compare_outputs
 from veritune.checking.domain import Domain
 from veritune.checking.input_set import InputSet
-from veritune.checking.interpreter import Interpreter
-from veritune.checking.screen import Screen
+from veritune.checking.precheck import Precheck
 from veritune.checking.suite import Suite
-from veritune.lang.evaluate import evaluate
-from veritune.workers.job import SCRATCH_VARIABLE
 from veritune.workloads.workload import Workload
 
 IMPRECISE = ROOT / "tests/checking/imprecise_ops.py"
 
 
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path))
-
-
 def suite_of(name, shape=(512, 6), dtype="float32", seed=0, **options):
     op = name if "/" in name or name.startswith("focal") else f"{IMPRECISE}:{name}"
     return Suite(Workload.create(op, shape=shape, dtype=dtype, **options), seed)
-
-
-def roots_of(suite):
-    return Interpreter(suite.workload).roots
-
-
-def first_failure(suite, spoil=lambda outputs: None):
-    """Check the graph itself as if it were a kernel. Return the set that fails, and whose fault that is."""
-    roots = roots_of(suite)
-    for name, data in suite.sets(roots):
-        values, comparison = evaluate(roots, data.batch, np.float32), Comparison()
-        with np.errstate(all="ignore"):
-            pairs = zip(roots, data.workload.signature.outputs, strict=True)
-            outputs = [values[root].astype(tensor.dtype).reshape(tensor.shape) for root, tensor in pairs]
-        spoil(outputs)
-        comparison.add_set(data, outputs)
-        if comparison.mismatches:
-            return name, blame(roots, data, comparison)
-    return None, None
 
 
 @pytest.mark.parametrize(
@@ -58,7 +31,7 @@ def first_failure(suite, spoil=lambda outputs: None):
     ],
 )
 def test_a_formula_that_loses_its_digits_fails_and_the_line_is_named(name, options, words):
-    _, found = first_failure(suite_of(name, **options))
+    *_, found = first_failure(suite_of(name, **options))
     assert found.party == "precision" and words.format(IMPRECISE) in found.words
 
 
@@ -77,7 +50,7 @@ def test_a_formula_that_loses_its_digits_fails_and_the_line_is_named(name, optio
     ids=lambda value: value.rpartition(":")[2] if isinstance(value, str) else "",
 )
 def test_a_right_formula_passes_with_no_scale_of_its_own(name, options):
-    assert first_failure(suite_of(name, **options)) == (None, None)
+    assert first_failure(suite_of(name, **options)) == (None, None, None)
 
 
 def test_results_of_16_bits_get_no_more_allowance_for_a_short_erf():
@@ -100,17 +73,17 @@ def test_a_rounded_total_is_allowed_at_a_minimum_where_p_is_within_a_rounding_of
     assert compare_outputs(workload, [logits, labels], [np.float32(loss + 8 * 2.0**-24)]).mismatches == 0
 
 
-def test_breeding_finds_rows_that_are_never_drawn():
+def test_the_adversarial_search_finds_rows_that_are_never_drawn():
     suites = (suite_of("cancels_off_the_diagonal", shape=(512, 3), seed=seed) for seed in range(4))
     suite = next(suite for suite in suites if first_failure(suite)[0] == "bred")  # most seeds do
-    screen, roots = Screen(suite), roots_of(suite)
-    assert screen.share(roots) < 1 < screen.with_rows(suite.bad_rows(roots)).share(roots)
+    precheck, roots = Precheck(suite), roots_of(suite)
+    assert precheck.share(roots) < 1 < precheck.with_rows(suite.bad_rows(roots)).share(roots)
 
 
-def test_any_graph_is_screened_and_bred_against():
+def test_any_graph_is_prechecked_and_searched_against():
     suite = suite_of("two_pass_norm")
-    screen, right, other = Screen(suite), roots_of(suite), roots_of(suite_of("one_pass_norm"))
-    assert screen.share(right) < 0.5 and screen.share(other) > 1
+    precheck, right, other = Precheck(suite), roots_of(suite), roots_of(suite_of("one_pass_norm"))
+    assert precheck.share(right) < 0.5 and precheck.share(other) > 1
     assert len(suite.bad_rows(right)["x"]) == 0 < len(suite.bad_rows(other)["x"])
 
 
@@ -124,14 +97,14 @@ def test_the_program_has_no_say_in_the_allowance():
 
 
 def test_a_fault_that_shows_only_in_rows_that_overflow_float16_is_the_programs():
-    _, found = first_failure(suite_of("clamps_log_p", shape=(2000, 6), dtype="float16"))
+    *_, found = first_failure(suite_of("clamps_log_p", shape=(2000, 6), dtype="float16"))
     assert found.party == "program"
 
 
 @pytest.mark.parametrize("name", ["two_pass_norm", "wide_class_totals"])
-def test_a_right_formula_with_a_wrong_kernel_blames_the_compiler(name):
-    _, found = first_failure(suite_of(name), spoil=lambda outputs: outputs[0][-1:].fill(7))
-    assert found.party == "compiler"
+def test_a_right_formula_with_a_wrong_kernel_blames_its_maker(name):
+    *_, found = first_failure(suite_of(name), spoil=lambda outputs: outputs[0][-1:].fill(7))
+    assert found.party == "compiler" and found.words.startswith("AKG, and not the op")
 
 
 @pytest.mark.parametrize(
@@ -144,7 +117,7 @@ def test_a_right_formula_with_a_wrong_kernel_blames_the_compiler(name):
     ],
 )
 def test_a_result_that_plain_data_can_overflow_is_warned_of(name, shape, words):
-    warnings = [text for text in suite_of(name, shape, "float16").survey().warnings if "overflow" in text]
+    warnings = [text for text in suite_of(name, shape, "float16").warnings() if "overflow" in text]
     assert [text[: len(words)] for text in warnings if "output_dtype" in text] == ([words] if words else [])
 
 

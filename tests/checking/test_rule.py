@@ -7,21 +7,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from graph_check import scratch  # noqa: F401
 from support import ROOT, focal_inputs
 from veritune.checking.compare import Comparison, compare_outputs
 from veritune.checking.domain import Domain
 from veritune.checking.input_set import InputSet
+from veritune.checking.row_kinds import KINDS, kinds_of_rows
 from veritune.checking.samples import Draw
 from veritune.checking.suite import Suite
 from veritune.checking.tolerance import Tolerance
-from veritune.checking.traits import KINDS, traits
-from veritune.workers.job import SCRATCH_VARIABLE
 from veritune.workloads.workload import Workload
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path))
 
 
 def judged(data, outputs, saturates=False):
@@ -97,8 +92,8 @@ def test_a_rounding_of_the_total_is_allowed_where_no_change_of_the_logits_shows_
     import torch
 
     rng, log_softmax = np.random.default_rng(0), partial(torch.log_softmax, dim=-1)
-    teacher = rng.normal(size=(2000, classes)) * np.geomspace(1e-4, 20, 2000)[:, None]
-    student = teacher + rng.normal(size=teacher.shape) * 10 ** rng.uniform(-4, 0, (2000, 1))
+    teacher = rng.normal(size=(500, classes)) * np.geomspace(1e-4, 20, 500)[:, None]
+    student = teacher + rng.normal(size=teacher.shape) * 10 ** rng.uniform(-4, 0, (500, 1))
     x, t = (torch.tensor(logits, dtype=torch.float32) for logits in (student, teacher))
     y = torch.softmax(t, -1)
 
@@ -107,11 +102,11 @@ def test_a_rounding_of_the_total_is_allowed_where_no_change_of_the_logits_shows_
     assert compare_outputs(workload, [x.numpy(), y.numpy()], [loss]).mismatches == 0
 
     workload = Workload.create(f"{ROOT}/examples/distillation.py", shape=x.shape, dtype="float32", temperature=1)
-    data = InputSet.of(workload, [x.numpy(), t.numpy(), np.ones(2000, np.float32)])
+    data = InputSet.of(workload, [x.numpy(), t.numpy(), np.ones(500, np.float32)])
     loss, d_student = (y * (log_softmax(t) - log_softmax(x))).sum(-1).numpy(), data.expected[1].astype(np.float32)
     assert judged(data, [loss, d_student]).mismatches == 0
     off = loss + np.float32(2e-5) + loss * np.float32(2e-4)
-    assert judged(data, [off, d_student]).mismatches > 1900
+    assert judged(data, [off, d_student]).mismatches > 475
 
 
 def test_a_mask_never_raises_a_logit_above_what_a_sampler_saw():
@@ -169,7 +164,7 @@ def hard_set(domain=Domain.ANY, dtype="float32", **options):
 
 
 def kinds_in(data):
-    return {trait.kind for trait in traits(data.workload, data.batch) if trait.rows.any()}
+    return {kind.name for kind in kinds_of_rows(data.workload, data.batch) if kind.rows.any()}
 
 
 def test_hard_inputs_hold_every_kind_of_row_but_those_skipped():

@@ -43,10 +43,8 @@ def test_gradients_match_finite_differences(forward, backward, argument, seed, c
         step = np.zeros((3, classes))
         step[:, column] = 1e-7
         up, down = ([a + sign * step if i == argument else a for i, a in enumerate(inputs)] for sign in (1, -1))
-        numeric[:, column] = (
-            (forward.expect(workload, up)[0][0] - forward.expect(workload, down)[0][0]) / 2e-7 * upstream
-        )
-    np.testing.assert_allclose(backward.expect(workload, [*inputs, upstream])[-1][0], numeric, rtol=1e-5, atol=2e-6)
+        numeric[:, column] = (forward.expected(workload, up)[0] - forward.expected(workload, down)[0]) / 2e-7 * upstream
+    np.testing.assert_allclose(backward.expected(workload, [*inputs, upstream])[-1], numeric, rtol=1e-5, atol=2e-6)
 
 
 def arrays_of(row):
@@ -58,7 +56,7 @@ def arrays_of(row):
 def test_references_give_the_known_answers(row):
     for op, key, count in (("focal_loss", "loss", 2), ("focalloss_grad", "d_logits", 3)):
         workload = Workload.create(op, shape=(1, len(row["logits"])), gamma=row["gamma"])
-        [(value, _)] = workload.op.expect(workload, arrays_of(row)[:count])
+        [value] = workload.op.expected(workload, arrays_of(row)[:count])
         np.testing.assert_allclose(value[0], row[key], rtol=1e-6, atol=1e-30)
 
 

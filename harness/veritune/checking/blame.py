@@ -1,7 +1,8 @@
 """Say whose fault wrong values are, by running the kernel's graph in NumPy on the rows that it got wrong."""
 
 import linecache
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,14 +10,13 @@ import numpy as np
 
 from veritune.checking.compare import Comparison, row_shares
 from veritune.checking.input_set import InputSet
-from veritune.checking.interpreter import Interpreter
-from veritune.checking.rows import Batch, has_rows, take
+from veritune.checking.interpreter import Interpreter, NodeValues
+from veritune.checking.rows import has_rows, take
 from veritune.lang.graph import Value
 from veritune.lang.operations import NUMBER, OPERATIONS
+from veritune.support.files import PACKAGE
 
-Party = Literal["program", "precision", "compiler"]
-Values = dict[Value, np.ndarray]
-Overrides = dict[Value, Callable[..., Any]]
+Party = Literal["program", "precision", "compiler"]  # the last is Veritune, AKG or TVM, and the words say which
 
 _ELEMENTS = 2**15
 _ROUNDINGS = 4  # ways to round; the first is NumPy's own
@@ -32,13 +32,21 @@ class Blame:
     words: str
 
 
-def of_compiler(evidence: str) -> Blame:
-    return Blame("compiler", f"the compiler, and not the op: {evidence}")
+def of_maker(maker: str, evidence: str) -> Blame:
+    """Blame who made the kernel: Veritune, AKG or TVM."""
+    return Blame("compiler", f"{maker}, and not the op: {evidence}")
 
 
-def blame(roots: Sequence[Value], data: InputSet, comparison: Comparison) -> Blame:
-    """`comparison` has found mismatches in `data`, the last set that it was given."""
-    return _Inquiry(roots, data, comparison).verdict()
+def raised_by_veritune(log: str) -> bool:
+    """Whether the first traceback in a build's log ends in our code, and not in a compiler's."""
+    files = re.findall(r'File "([^"]+)"', log.partition("The above exception")[0])
+    known = [file for file in files if file.startswith(str(PACKAGE)) or re.search(r"/(akg|tvm\w*)/", file)]
+    return not known or known[-1].startswith(str(PACKAGE))
+
+
+def blame(roots: Sequence[Value], data: InputSet, comparison: Comparison, maker: str) -> Blame:
+    """Find the cause of the mismatches that `comparison` has in `data`, the last set that it was given."""
+    return _Inquiry(roots, data, comparison).verdict(maker)
 
 
 class _Inquiry:
@@ -55,7 +63,7 @@ class _Inquiry:
         self.data, self.interpreter = data, Interpreter(workload, [roots[self.position]])
         [self.root] = self.interpreter.roots
 
-    def verdict(self) -> Blame:
+    def verdict(self, maker: str) -> Blame:
         exact = self._result(np.float64)
         differs = self._shares(exact) > 1
         if (differs & ~self._is_beyond_float64(exact)).any():
@@ -63,17 +71,14 @@ class _Inquiry:
         # A target adds in another order than NumPy, and has its own exp, so other roundings are tried too.
         shares = np.array([self._shares(self._result(np.float32, way)) for way in range(_ROUNDINGS)])
         if np.mean(shares.max(axis=0) > _NEARLY_WRONG) < 0.5:
-            return of_compiler("in NumPy the same formula is right on these rows, in float32 too")
+            return of_maker(maker, "in NumPy the same formula is right on these rows, in float32 too")
         way = 0 if (shares[0] > 1).any() else int(shares.max(axis=1).argmax())
         return Blame(
             "precision", f"the formula's precision: {self._first_loss(way, np.where(differs, 1, shares[way]))}"
         )
 
-    def _batches(self) -> Iterator[Batch]:
-        return (take(self.data.workload, self.data.batch, rows) for rows in self.data.chunks)
-
     def _result(self, dtype: type, way: int = 0) -> np.ndarray:
-        parts = [self.interpreter.run(batch, dtype, self._rounded(way))[self.root] for batch in self._batches()]
+        parts = [self.interpreter.run(batch, dtype, self._rounded(way))[self.root] for batch in self.data.batches()]
         with np.errstate(all="ignore"):
             if has_rows(self.tensor):
                 return np.concatenate(parts)
@@ -84,7 +89,7 @@ class _Inquiry:
             rounded = result.astype(self.tensor.dtype)
         return row_shares(self.data, self.position, rounded, _NEARLY_WRONG)[self.wrong]
 
-    def _rounded(self, way: int) -> Overrides:
+    def _rounded(self, way: int) -> dict[Value, Callable[..., Any]]:
         """Give each inexact operation a random error of up to one step of its type."""
 
         def noisy(node: Value, seed: int) -> Callable[..., Any]:
@@ -114,10 +119,10 @@ class _Inquiry:
 
     def _first_loss(self, way: int, shares: np.ndarray) -> str:
         """Name the first operation that has to be exact, with those suspected before it, for a bad row to be right."""
-        batch, overrides = next(self._batches()), self._rounded(way)
+        batch, overrides = next(self.data.batches()), self._rounded(way)
         exact, values = self.interpreter.run(batch, np.float64), self.interpreter.run(batch, np.float32, overrides)
 
-        def distances(found: Values) -> np.ndarray:
+        def distances(found: NodeValues) -> np.ndarray:
             with np.errstate(all="ignore"):
                 return np.nan_to_num(np.abs(found[self.root] - exact[self.root]), nan=np.inf, posinf=np.inf).max(axis=1)
 
@@ -140,29 +145,29 @@ class _Inquiry:
         return "in float32 its roundings add up, with no one operation to blame"
 
 
-def _row(values: Values, row: int) -> Values:
+def _row(values: NodeValues, row: int) -> NodeValues:
     return {node: array[[row if len(array) > 1 else 0]] for node, array in values.items()}
 
 
-def _overflows(node: Value, values: Values) -> np.ndarray:
-    found = np.isinf(values[node]) & bool(node.args)
+def _overflows(node: Value, values: NodeValues) -> np.ndarray:
+    return _from_ordinary_arguments(node, values, np.isinf(values[node]) & bool(node.args))
+
+
+def _vanishes(node: Value, values: NodeValues) -> np.ndarray:
+    return _from_ordinary_arguments(node, values, (values[node] == 0) & (node.op in ("exp", "mul", "div", "power")))
+
+
+def _from_ordinary_arguments(node: Value, values: NodeValues, found: np.ndarray) -> np.ndarray:
+    """Keep of the `found` results those whose arguments are finite and not 0."""
     for arg in node.args:
-        found = found & _as_wide_as(np.isfinite(values[arg]) & (values[arg] != 0), found)
+        is_ordinary = np.isfinite(values[arg]) & (values[arg] != 0)
+        found = found & (
+            is_ordinary.all(axis=1, keepdims=True) if is_ordinary.shape[1] > found.shape[1] else is_ordinary
+        )
     return found
 
 
-def _vanishes(node: Value, values: Values) -> np.ndarray:
-    found = (values[node] == 0) & (node.op in ("exp", "mul", "div", "power"))
-    for arg in node.args:
-        found = found & _as_wide_as(np.isfinite(values[arg]) & (values[arg] != 0), found)
-    return found
-
-
-def _as_wide_as(flags: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.asarray(flags.all(axis=1, keepdims=True)) if flags.shape[1] > other.shape[1] else flags
-
-
-def _loses_digits(node: Value, ours: Values, right: Values) -> np.ndarray:
+def _loses_digits(node: Value, ours: NodeValues, right: NodeValues) -> np.ndarray:
     """Where a result is far less accurate than its arguments, or a comparison goes the other way."""
     if node.type != NUMBER:
         return np.asarray(ours[node] != right[node])
@@ -179,8 +184,8 @@ def _loses_digits(node: Value, ours: Values, right: Values) -> np.ndarray:
     return found
 
 
-def _account(node: Value, what: str, hit: np.ndarray, ours: Values, right: Values) -> str:
-    def shown(values: Values, value: Value) -> str:
+def _account(node: Value, what: str, hit: np.ndarray, ours: NodeValues, right: NodeValues) -> str:
+    def shown(values: NodeValues, value: Value) -> str:
         return f"{float(values[value][0, min(int(hit.argmax()), values[value].shape[1] - 1)]):.9g}"
 
     is_reduction = any(ours[arg].shape[1] > hit.shape[1] for arg in node.args)

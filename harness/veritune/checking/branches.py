@@ -1,29 +1,33 @@
-"""Find rows that take each branch of a program, also a branch that no drawn row would."""
+"""Find inputs that take each branch of a program, also a branch that no drawn row would.
+
+All branches are searched for in one batch, where each has rows of its own. So the time is linear in the graph.
+"""
 
 import itertools
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from veritune.checking.breeding import Breeder
 from veritune.checking.domain import largest
-from veritune.checking.fitting import expect, finite_rows, holds, is_skipped
-from veritune.checking.interpreter import Interpreter
-from veritune.checking.rows import Batch, joined, row_count, take
+from veritune.checking.expected import is_usable
+from veritune.checking.interpreter import Interpreter, NodeValues
+from veritune.checking.mutation import mutated
+from veritune.checking.rows import Batch, finite_rows, joined, row_count, rows_within, take
 from veritune.checking.samples import Draw
 from veritune.checking.tolerance import Tolerance
 from veritune.lang.graph import Value
-from veritune.lang.operations import COMPARISONS, Extent
+from veritune.lang.operations import COMPARISONS, OPERATIONS, Extent
 
 _RARE = 0.1  # a branch that shows in more of the drawn rows than this needs no rows of its own
 _PLAIN_TO_SEE = 20.0  # tolerances
-_WITNESSES = 4
-_GENERATIONS = 60
-_SEARCH_ELEMENTS = 2**19  # in all the generations of one search
+_ROWS_PER_BRANCH = 4
+_PARENTS = 8  # of each branch; its search ends once it shows in all of them
+_GENERATIONS = 60  # for each branch
+_BATCH_ELEMENTS, _SEARCH_ELEMENTS = 2**15, 2**22
+_MOST_CLASS_VALUES = 120  # that are tried
 _LIMITS = {"labels": 1e3, "value": 1e9}
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<", "less_equal": "<=", "equal": "=="}
 
 
 @dataclass(frozen=True)
@@ -31,122 +35,169 @@ class Branch:
     """One outcome of a comparison, a maximum or a minimum. The last two count as `a < b`."""
 
     node: Value
-    holds: bool
+    outcome: bool
 
-    def __str__(self) -> str:
-        if self.node.op in COMPARISONS:
-            return f"{_text(self.node)} is {'true' if self.holds else 'false'}"
-        takes_second = self.holds == (self.node.op == "maximum")
-        return f"{_text(self.node)} gives its {'second' if takes_second else 'first'} argument"
+    @property
+    def gives_second(self) -> bool:
+        """Whether a maximum or a minimum gives its second argument."""
+        return self.outcome == (self.node.op == "maximum")
 
-    def taken(self, values: dict[Value, Any], rows: int) -> np.ndarray:
-        a, b = (values[arg] for arg in self.node.args)
-        outcome = values[self.node] if self.node.op in COMPARISONS else a < b
-        return np.broadcast_to(np.atleast_2d((outcome == self.holds) & ~np.isnan(a) & ~np.isnan(b)).any(axis=1), rows)
+    def taken(self, values: NodeValues, rows: slice = slice(None)) -> np.ndarray:
+        a, b = self.operands(values, rows)
+        outcome = OPERATIONS[self.node.op].meaning(a, b) if self.node.op in COMPARISONS else a < b
+        return np.asarray(((outcome == self.outcome) & ~np.isnan(a) & ~np.isnan(b)).any(axis=1))
 
-    def distance(self, values: dict[Value, Any], rows: int) -> np.ndarray:
+    def distance(self, values: NodeValues, rows: slice = slice(None)) -> np.ndarray:
         """How far each row is from taking it."""
-        a, b = (values[arg] for arg in self.node.args)
         with np.errstate(all="ignore"):
-            gaps = np.nan_to_num(np.abs(np.atleast_2d(a - b)), nan=np.inf)
-        return np.where(self.taken(values, rows), 0, gaps.min(axis=1))
+            gaps = np.abs(np.subtract(*self.operands(values, rows)))
+        return np.where(self.taken(values, rows), 0, np.fmin.reduce(gaps, axis=1, initial=np.inf))
 
-    def never(self) -> dict[Value, Callable[..., Any]]:
-        """The overrides that make a program go the other way."""
-        if self.node.op in COMPARISONS:
-            return {self.node: lambda a, b: np.full(np.broadcast(a, b).shape, not self.holds)}
-        other = 0 if self.holds == (self.node.op == "maximum") else 1
-        return {self.node: lambda *args: np.broadcast_arrays(*args)[other]}
+    def operands(self, values: NodeValues, rows: slice) -> list[np.ndarray]:
+        return [values[arg][rows] if Extent.ROWS in arg.extent else values[arg] for arg in self.node.args]
 
 
-class BranchSearch:
-    """`draw` gives the hard rows to start from, and `per_class` the inputs that they share."""
+Spans = dict[Branch, slice]  # each branch's own rows of a batch
 
-    def __init__(self, interpreter: Interpreter, draw: Draw, per_class: Batch, skipped: Collection[str]) -> None:
-        self.draw, self.per_class, self.skipped = draw, per_class, skipped
-        self.workload, self.interpreter = draw.workload, interpreter
-        nodes = self.interpreter.nodes
-        self.branches = [Branch(node, side) for node in filter(_is_a_choice, nodes) for side in (True, False)]
-        self.breeder = Breeder(draw, per_class, interpreter.constants, _LIMITS)
 
-    def run(self) -> tuple[list[Batch], list[Branch]]:
-        """Return single rows that take the rare branches, and the branches for which none was found."""
-        op = self.workload.op
-        # The samplers of a fused function aim at its thresholds, and most branches are the guards that we add.
-        if not self.branches or (op.from_pytorch and not op.traced_by_pytorch):
-            return [], []
-        pilot = self.draw.inputs(self.per_class)
-        values = self.interpreter.run(pilot)
-        found: list[list[Batch]] = []
-        untaken = []
-        for branch in self.branches:
-            if np.mean(self._effect(branch, pilot, values) > _PLAIN_TO_SEE) > _RARE:
-                continue
-            rows = self._witnesses(branch, self._search(branch, pilot, values)) or self._witnesses(branch, pilot)
-            found.append(rows)
-            if not rows and not branch.taken(values, self.draw.rows).any():
-                untaken.append(branch)
-        # One for each branch comes first, in case a small workload has no room for all.
-        return [rows[turn] for turn in range(_WITNESSES) for rows in found if turn < len(rows)], untaken
+def branches_of(interpreter: Interpreter) -> list[Branch]:
+    return [Branch(node, outcome) for node in filter(_is_a_choice, interpreter.nodes) for outcome in (True, False)]
 
-    def per_class_value(self, branch: Branch) -> tuple[str, float] | None:
-        """Look near the program's constants for a value of a per-class input that takes the branch."""
-        workload = self.workload
-        batch = replace(self.draw, rows=4, hard=False).inputs(self.per_class)
-        free = [name for name in self.per_class if workload.op.arguments[name].sample is None]
-        for name, constant, factor in itertools.product(free, self.interpreter.constants, (2, -2, 0.5, -0.5, 1, -1)):
-            with np.errstate(over="ignore"):
-                tried = batch | {name: np.full_like(batch[name], constant * factor)}
-            taken = [branch.taken(self.interpreter.run(tried, dtype), 4).any() for dtype in (np.float32, np.float64)]
-            if all(taken) and holds(self.draw, tried, expect(workload, tried)).all():
-                return name, constant * factor
-        return None
 
-    def _effect(self, branch: Branch, batch: Batch, values: dict[Value, Any]) -> np.ndarray:
-        """For each row, by how many tolerances the branch changes its results. 0 where those overflow."""
-        taken = branch.taken(values, row_count(self.workload, batch))
-        effect = np.zeros(len(taken))
-        if not taken.any():
-            return effect
-        without = self.interpreter.run(batch, overrides=branch.never())
-        for root, tensor in zip(self.interpreter.roots, self.workload.signature.outputs, strict=True):
-            with np.errstate(all="ignore"):
-                smaller = np.fmin(np.abs(values[root]), np.abs(without[root]))
-                shares = np.abs(values[root] - without[root]) / Tolerance().least(smaller, tensor.dtype)
-            shares = np.where(np.isnan(shares), _PLAIN_TO_SEE * ~np.isnan(smaller), shares)
-            effect = np.maximum(effect, shares.max(axis=1))
-            taken = taken & ~(smaller > largest(tensor.dtype)).any(axis=1)
-        return np.where(taken, effect, 0)
+def spans_of(sizes: dict[Branch, int]) -> Spans:
+    ends = itertools.accumulate(sizes.values())
+    return {branch: slice(end - size, end) for (branch, size), end in zip(sizes.items(), ends, strict=True)}
 
-    def _witnesses(self, branch: Branch, batch: Batch) -> list[Batch]:
-        workload, rows = self.workload, row_count(self.workload, batch)
-        values, exact = self.interpreter.run(batch), self.interpreter.run(batch, np.float64)
-        usable = branch.taken(values, rows) & branch.taken(exact, rows)  # or else rounding decides, and either is right
-        if not usable.any():
-            return []
-        effect = np.minimum(self._effect(branch, batch, values)[usable], _PLAIN_TO_SEE)
-        batch = take(workload, batch, usable)
-        fits = holds(self.draw, batch, expect(workload, batch))
-        fits &= ~is_skipped(workload, batch, self.skipped)
-        best = [row for row in np.argsort(-effect, kind="stable") if fits[row]]
-        return [take(workload, batch, [row]) for row in best[:_WITNESSES]]
 
-    def _search(self, branch: Branch, pilot: Batch, values: dict[Value, Any]) -> Batch:
-        """Breed rows: keep those that come nearest, and add changed copies of them, until the branch shows in some."""
-        workload, rng = self.workload, self.draw.rng
-        size = int(np.clip(_SEARCH_ELEMENTS // _GENERATIONS // workload.classes, 8, 256))
-        batch = pilot
-        for _ in range(min(_GENERATIONS, _SEARCH_ELEMENTS // (size * workload.classes))):
-            effect = self._effect(branch, batch, values)
-            if np.count_nonzero(effect > _PLAIN_TO_SEE) >= 2 * _WITNESSES:
-                break
-            distance = np.where(finite_rows(workload, batch), branch.distance(values, len(effect)), np.inf)
-            nearest = np.lexsort((rng.random(len(effect)), -effect, distance))[: max(2, size // 8)]
-            parents = take(workload, batch, nearest)
-            children = self.breeder.children(take(workload, parents, rng.integers(len(nearest), size=size)))
-            batch = joined(workload, [parents, children])
-            values = self.interpreter.run(batch)
-        return batch
+def own_branch_taken(spans: Spans, values: NodeValues) -> np.ndarray:
+    """Whether each row takes the branch that it belongs to."""
+    return np.concatenate([branch.taken(values, rows) for branch, rows in spans.items()])
+
+
+def in_turns(groups: Iterable[Sequence[Batch]]) -> list[Batch]:
+    """The first row of every group, then the second: a small workload may have no room for all."""
+    return [row for turn in itertools.zip_longest(*groups) for row in turn if row is not None]
+
+
+def untaken(interpreter: Interpreter, batches: Iterable[Batch]) -> list[Branch]:
+    """The branches that no row of these batches takes."""
+    left = branches_of(interpreter)
+    for batch in batches:
+        if not left:
+            break
+        values = interpreter.run(batch)
+        left = [branch for branch in left if not branch.taken(values).any()]
+    return left
+
+
+def rare_branch_rows(interpreter: Interpreter, draw: Draw) -> list[Batch]:
+    """Return single rows that take the branches that seldom change a result.
+
+    It is an evolutionary search from the rows of `draw`, which keeps for each branch those that come nearest to it.
+    """
+    workload, rng = draw.workload, draw.rng
+    waiting = [branch for branch in branches_of(interpreter) if Extent.ROWS in branch.node.extent]
+    # The samplers of a fused function aim at its thresholds, and most of its branches are the guards that we add.
+    is_fused = workload.op.from_pytorch and not workload.op.traced_by_pytorch
+    if not waiting or is_fused or workload.classes > _BATCH_ELEMENTS:
+        return []
+    values = interpreter.run(pilot := draw.inputs())
+    taken_shares = {branch: branch.taken(values).mean() for branch in waiting}
+    parents = {}
+    for branch in waiting:
+        distance = np.where(finite_rows(workload, pilot), branch.distance(values), np.inf)
+        parents[branch] = take(workload, pilot, np.lexsort((rng.random(draw.rows), distance))[:_PARENTS])
+    at_once, budget = max(1, _BATCH_ELEMENTS // workload.classes // _PARENTS), _SEARCH_ELEMENTS
+    generations = dict.fromkeys(waiting, 0)
+    while waiting and budget > 0:
+        active, waiting = waiting[:at_once], waiting[at_once:]
+        size = rows_within(_BATCH_ELEMENTS // len(active), workload.classes, fewest=_PARENTS, most=256)
+        budget -= len(active) * size * workload.classes
+        survivors = _generation(interpreter, draw, {branch: parents[branch] for branch in active}, size)
+        for branch, (parents[branch], shows) in survivors.items():
+            generations[branch] += 1
+            if generations[branch] == 1 and taken_shares[branch] * shows.mean() > _RARE:
+                del generations[branch]
+            elif shows.sum() < _PARENTS and generations[branch] < _GENERATIONS:
+                waiting.append(branch)
+    rare = [branch for branch, count in generations.items() if count]
+    groups = ({branch: parents[branch] for branch in rare[at : at + at_once]} for at in range(0, len(rare), at_once))
+    return in_turns(rows for group in groups for rows in _confirmed(interpreter, draw, group))
+
+
+def per_class_values(interpreter: Interpreter, draw: Draw, found: Sequence[Batch]) -> list[tuple[str, float]]:
+    """Look near the program's constants for values of per-class inputs that take a branch which no row takes."""
+    free = [name for name in draw.per_class if draw.workload.op.arguments[name].sample is None]
+    if not free:
+        return []
+    left, batch = untaken(interpreter, [joined(draw.workload, [draw.inputs(), *found])]), draw.typical(4).inputs()
+    tries = itertools.product((2, -2, 1, -1, 0.5, -0.5), interpreter.constants, free)
+    values = []
+    for factor, constant, name in itertools.islice(tries, _MOST_CLASS_VALUES if left else 0):
+        with np.errstate(over="ignore"):
+            tried = batch | {name: np.full_like(batch[name], constant * factor)}
+        runs = [interpreter.run(tried, dtype) for dtype in (np.float32, np.float64)]
+        still_left = [branch for branch in left if not all(branch.taken(run).any() for run in runs)]
+        if still_left != left and is_usable(draw, tried).all():
+            left = still_left
+            values.append((name, constant * factor))
+    return values
+
+
+def _generation(
+    interpreter: Interpreter, draw: Draw, parents: dict[Branch, Batch], size: int
+) -> dict[Branch, tuple[Batch, np.ndarray]]:
+    """Give each branch `size` children. Return its best rows, and whether it shows in each of all that it had."""
+    workload, count = draw.workload, min(_PARENTS, draw.rows)
+    elders = joined(workload, list(parents.values()))
+    own_elders = np.arange(len(parents) * count).reshape(-1, count)
+    chosen = np.take_along_axis(own_elders, draw.rng.integers(count, size=(len(parents), size)), axis=1)
+    children = mutated(draw, take(workload, elders, chosen.ravel()), _LIMITS, interpreter.constants)
+    own_children = own_elders.size + np.arange(chosen.size).reshape(chosen.shape)
+    batch = take(workload, joined(workload, [elders, children]), np.hstack([own_elders, own_children]).ravel())
+    spans, values = spans_of(dict.fromkeys(parents, count + size)), interpreter.run(batch)
+    effects, is_finite = _effects(interpreter, batch, spans, values), finite_rows(workload, batch)
+    survivors = {}
+    for branch, rows in spans.items():
+        distance = np.where(is_finite[rows], branch.distance(values, rows), np.inf)
+        best = rows.start + np.lexsort((draw.rng.random(count + size), -effects[rows], distance))[:count]
+        survivors[branch] = take(workload, batch, best), effects[rows] > _PLAIN_TO_SEE
+    return survivors
+
+
+def _effects(interpreter: Interpreter, batch: Batch, spans: Spans, values: NodeValues) -> np.ndarray:
+    """For each row, by how many tolerances its own branch changes its results. 0 where those overflow."""
+
+    def never_taken(node: Value, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        result = OPERATIONS[node.op].meaning(a, b)
+        for branch in (Branch(node, True), Branch(node, False)):
+            if rows := spans.get(branch):
+                other = np.broadcast_to(a if branch.gives_second else b, result.shape)[rows]
+                result[rows] = not branch.outcome if node.op in COMPARISONS else other
+        return result
+
+    without = interpreter.run(batch, overrides={branch.node: partial(never_taken, branch.node) for branch in spans})
+    counts, effects = own_branch_taken(spans, values), np.zeros(1)
+    for root, tensor in zip(interpreter.roots, interpreter.workload.signature.outputs, strict=True):
+        with np.errstate(all="ignore"):
+            smaller = np.fmin(np.abs(values[root]), np.abs(without[root]))
+            shares = np.abs(values[root] - without[root]) / Tolerance().least(smaller, tensor.dtype)
+        shares = np.where(np.isnan(shares), _PLAIN_TO_SEE * ~np.isnan(smaller), shares)
+        effects = np.maximum(effects, shares.max(axis=1))
+        counts &= ~(smaller > largest(tensor.dtype)).any(axis=1)
+    return np.where(counts, effects, 0)
+
+
+def _confirmed(interpreter: Interpreter, draw: Draw, best: dict[Branch, Batch]) -> list[list[Batch]]:
+    """For each branch, the first of its rows that a check can use, and where no rounding decides that it is taken."""
+    workload = draw.workload
+    batch = joined(workload, list(best.values()))
+    spans = spans_of({branch: row_count(workload, rows) for branch, rows in best.items()})
+    is_good = is_usable(draw, batch)
+    for dtype in (np.float32, np.float64):
+        is_good &= own_branch_taken(spans, interpreter.run(batch, dtype))
+    places = [rows.start + np.flatnonzero(is_good[rows])[:_ROWS_PER_BRANCH] for rows in spans.values()]
+    return [[take(workload, batch, [row]) for row in rows] for rows in places]
 
 
 def _is_a_choice(node: Value) -> bool:
@@ -154,16 +205,3 @@ def _is_a_choice(node: Value) -> bool:
         case Value("equal", (Value("mul", (_, zero)), _)) if zero.is_constant(0):
             return False  # it asks whether a value is finite, which is the domain's to decide
     return node.op in (*COMPARISONS, "maximum", "minimum") and bool(node.extent) and node.args[0] is not node.args[1]
-
-
-def _text(value: Value, depth: int = 4) -> str:
-    """A node as a formula, with what lies deep inside it left out."""
-    if not value.args:
-        return f"{value.detail:g}" if value.extent == Extent.SCALAR else str(value.detail)
-    if depth == 0:
-        return "..."
-    args = [_text(arg, depth - 1) for arg in value.args]
-    if value.op not in _SYMBOLS:
-        return f"{value.op}({', '.join(args)})"
-    infix = f" {_SYMBOLS[value.op]} ".join(args)
-    return infix if value.op in COMPARISONS else f"({infix})"

@@ -53,7 +53,7 @@ class Comparison:
     max_share: float = 0.0
     worst: list[Mismatch] = field(default_factory=list)
     shared: list[str] = field(default_factory=list)
-    worst_row: patterns.Row | None = None
+    worst_row: patterns.ShownRow | None = None
     wrong_rows: dict[str, np.ndarray] = field(default_factory=dict)
 
     def add_set(self, data: InputSet, outputs: Sequence[np.ndarray], saturates: bool = False) -> None:
@@ -65,7 +65,7 @@ class Comparison:
             width, wrong = got.shape[1], np.zeros(got.shape, bool)
             for rows in chunks(len(got), width):
                 errors = _errors(got[rows], expected[rows], allowed[rows], saturates)
-                data.look_closer(position, rows, errors)
+                data.refine_allowance(position, rows, errors)
                 shares = self._tally(errors, allowed[rows]).reshape(-1)
                 if len(found := np.flatnonzero(shares > 1)) == 0:
                     continue
@@ -113,7 +113,7 @@ def row_shares(data: InputSet, position: int, output: np.ndarray, least: float |
     )
     errors = _errors(got, expected, allowed, saturates=False)
     if least is not None:
-        data.look_closer(position, slice(0, len(errors)), errors, least)
+        data.refine_allowance(position, slice(0, len(errors)), errors, least)
     return _shares(errors, allowed).max(axis=1)
 
 

@@ -1,7 +1,8 @@
 """The logits that a kernel promises to be right for. A check draws from its kernel's domain, and no further."""
 
 import enum
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import ml_dtypes
 import numpy as np
@@ -18,12 +19,20 @@ MASK = 1e9
 LOSS_SCALE = 65536.0
 
 
-def largest(dtype: str) -> float:
-    return float(ml_dtypes.finfo(dtype).max if dtype in FLOATS else np.iinfo(dtype).max)
+_NEARLY = 0.99
+
+
+def largest(dtype: str, within: float = math.inf) -> float:
+    """The largest number of a type, or the largest of its numbers that is at most `within`."""
+    end = float(np.iinfo(dtype).max if np.dtype(dtype).kind in "iu" else ml_dtypes.finfo(dtype).max)
+    if within >= end:
+        return end
+    nearest = np.array(within, dtype)
+    return float(nearest if float(nearest) <= within else np.nextafter(nearest, np.zeros((), dtype)))
 
 
 class Domain(enum.IntEnum):
-    """Each holds the one before it."""
+    """The logits that a kernel is right for. Each domain holds the one before it."""
 
     HALF_RANGE = 1
     MASKED = 2
@@ -48,9 +57,10 @@ class Domain(enum.IntEnum):
 
     def reach(self, workload: Workload, argument: Argument) -> float:
         """How far from 0 a row's logits are spread. Scores that are neither masked nor labelled may get squared."""
+        widest = LARGEST_GAP if argument.maskable or workload.op.labels else MASK
         if self == Domain.HALF_RANGE:
-            return HALF_REACH
-        return min(LARGEST_GAP if argument.maskable or workload.op.labels else MASK, largest(workload.dtype))
+            return min(HALF_REACH, argument.within)
+        return min(widest if argument.within == math.inf else argument.within, largest(workload.dtype))
 
     def _range(self, workload: Workload, argument: Argument) -> str:
         if argument.sample is not None:
@@ -59,51 +69,74 @@ class Domain(enum.IntEnum):
             dtype = tensor_of(workload, "", argument.extent, argument.dtype).dtype
             is_scaled_by_one = argument.extent != Extent.FULL
             return f"finite, within +-{min(LOSS_SCALE * (1 if is_scaled_by_one else 2), largest(dtype)):g}"
-        if self == Domain.HALF_RANGE or (argument.maskable and (self == Domain.ANY or workload.op.labels)):
+        if not self._takes_masks(argument):
+            return f"finite logits within +-{self._limit(workload, argument):g}"
+        if self == Domain.ANY or workload.op.labels:
             return self.words
-        if argument.maskable:
-            return "any finite logits, and -inf at some classes of a row"
-        return f"finite logits within +-{self.reach(workload, argument):g}"
+        return "any finite logits, and -inf at some classes of a row"
 
     def warnings(self, workload: Workload) -> list[str]:
         """What a user must be told of a kernel that a model's masks would break."""
-        if self >= Domain.MASKED or not has_logits(workload):
+        logits = [argument for argument in workload.op.arguments.values() if argument.role == "logits"]
+        if self >= Domain.MASKED or all(argument.within <= HALF_MAX for argument in logits):
             return []
-        return [f"narrow domain: this kernel is only for {self.words}, so not for masks of -1e9 or -inf"]
+        words = f"narrow domain: this kernel is only for {self.words}, so not for masks of -1e9 or -inf"
+        return [workload.op.located(words)]
 
     def is_narrowed(self, workload: Workload) -> bool:
-        """Whether there are logits that it excludes."""
-        logits = [argument for argument in workload.op.arguments.values() if argument.role == "logits"]
-        return any(self != Domain.ANY or not argument.maskable for argument in logits)
+        """Whether there are inputs that it excludes."""
+        arguments = workload.op.arguments.values()
+        return self != Domain.ANY or any(argument.role == "logits" and not argument.maskable for argument in arguments)
 
     def excludes(self, workload: Workload, inputs: Sequence[np.ndarray]) -> str | None:
-        """Name the logits among `inputs` that lie outside this domain, if there are any."""
-        if not self.is_narrowed(workload):
-            return None
-        arguments = workload.op.arguments
-        arrays = dict(zip(arguments, inputs, strict=True))
-        for name, argument in arguments.items():
-            if argument.role != "logits" or (self == Domain.ANY and argument.maskable):
-                continue
-            logits = arrays[name].astype(np.float32, copy=False)
-            inside = np.abs(logits) <= HALF_MAX if self == Domain.HALF_RANGE else np.isfinite(logits)
-            if self == Domain.MASKED and argument.maskable and not inside.all():
-                masks = np.isneginf(logits) & inside.any(axis=-1, keepdims=True)
-                inside |= masks & ~_labelled(workload, arrays)
-            if not inside.all():
-                at = tuple(map(int, np.argwhere(~inside)[0]))
+        """Name the first value among `inputs` that lies outside this domain, if there is one."""
+        arrays = {tensor.name: array for tensor, array in zip(workload.signature.inputs, inputs, strict=True)}
+        for name, outside, words in self._tests(workload, arrays):
+            if outside.any():
+                at = tuple(map(int, np.argwhere(outside)[0]))
                 return (
-                    f"outside the kernel's domain: {name}{list(at)} is {logits[at]:g} "
-                    f"({np.count_nonzero(~inside):,} in all), and the kernel is for {self._range(workload, argument)}"
+                    f"outside the kernel's domain: {name}{list(at)} is {float(arrays[name][at]):g} "
+                    f"({np.count_nonzero(outside):,} in all), and the kernel is for {words}"
                 )
         return None
 
+    def _tests(self, workload: Workload, arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray, str]]:
+        """Yield an input's name, where it breaks a condition, and that condition in words."""
+        for name, array in arrays.items():
+            argument = workload.op.arguments.get(name)
+            if argument and argument.role == "logits":
+                is_any = self == Domain.ANY and argument.maskable
+                if not is_any and not _all_within(array, self._limit(workload, argument)):
+                    yield name, self._logits_outside(workload, name, arrays), self._range(workload, argument)
+            elif self != Domain.ANY and array.dtype.name in FLOATS and not _all_within(array, math.inf):
+                may_be_infinite = argument is None or argument.sample is not None
+                yield name, np.isnan(array) if may_be_infinite else ~np.isfinite(array), "finite numbers"
+            if self != Domain.ANY and name == workload.op.labels and workload.labels == "onehot":
+                is_second = np.cumsum(array != 0, axis=-1) > 1
+                yield name, (array != 0) & ((array != 1) | is_second), "at most one label in a row, of 1"
 
-def has_logits(workload: Workload) -> bool:
-    return any(argument.role == "logits" for argument in workload.op.arguments.values())
+    def _logits_outside(self, workload: Workload, name: str, arrays: dict[str, np.ndarray]) -> np.ndarray:
+        argument, logits = workload.op.arguments[name], arrays[name].astype(np.float32)
+        if not self._takes_masks(argument):
+            return ~(np.abs(logits) <= self._limit(workload, argument))
+        labelled = dense_labels(workload, arrays[workload.op.labels]) != 0 if workload.op.labels else np.False_
+        # A chip that saturates reads -inf as the lowest number, so a row needs a logit above that.
+        is_mask = np.isneginf(logits) & (logits.max(axis=-1, keepdims=True) > -_NEARLY * largest(workload.dtype))
+        return ~(np.isfinite(logits) | (is_mask & ~labelled))
+
+    def _takes_masks(self, argument: Argument) -> bool:
+        return argument.maskable and self >= Domain.MASKED
+
+    def _limit(self, workload: Workload, argument: Argument) -> float:
+        """The largest size of a finite logit."""
+        if self == Domain.HALF_RANGE:
+            return min(HALF_MAX, argument.within)
+        return math.inf if argument.maskable else self.reach(workload, argument)
 
 
-def _labelled(workload: Workload, arrays: dict[str, np.ndarray]) -> np.ndarray:
-    if workload.op.labels is None:
-        return np.zeros(workload.shape, bool)
-    return dense_labels(workload, arrays[workload.op.labels]) != 0
+def _all_within(array: np.ndarray, limit: float) -> bool:
+    """Whether floats are finite and at most `limit` in size. Their bits are compared, which is fast in 16 bits too."""
+    signed, unsigned = f"i{array.itemsize}", f"u{array.itemsize}"
+    edge = np.array(largest(array.dtype.name, limit), array.dtype)
+    positive_fit = array.view(signed).max(initial=0) <= edge.view(signed)
+    return bool(positive_fit and array.view(unsigned).max(initial=0) <= np.array(-edge).view(unsigned))

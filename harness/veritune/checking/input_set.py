@@ -1,6 +1,6 @@
 """One set of inputs, with its right answers and the error that each may have."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from veritune.checking.allowance import allowance
-from veritune.checking.fitting import Results, expect, finite_rows
+from veritune.checking.expected import Results, right_values
 from veritune.checking.rows import Batch, as_batch, as_rows, as_table, chunks, has_rows, row_count, take
 from veritune.checking.tolerance import Tolerance
-from veritune.errors import InputError
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.workload import Workload
 
-_WORTH_A_LOOK = 0.5
-_SUMS = -1  # the place in `looks` of the outputs that depend on every row
+_WORTH_REFINING = 0.5  # of the allowance that is known
+_WIDEST = 1e37  # float32 holds it
+_SUMS = -1  # the place in `effects_done` of the outputs that depend on every row
 
 
 @dataclass(frozen=True)
 class InputSet:
-    """The allowance costs many runs of the reference, so it is worked out only as far as an error needs it.
+    """Inputs with their answers. The allowance costs many runs of the reference, so it is found only as errors need it.
 
-    `looks` counts the effects that `allowed` has so far, for each row and then for the sums. Both grow under `lock`.
+    `effects_done` counts the effects in `allowed`, for each row and then for the sums. Both grow under `lock`.
     """
 
     workload: Workload
@@ -31,7 +31,7 @@ class InputSet:
     inputs: list[np.ndarray]
     expected: list[np.ndarray]
     allowed: list[np.ndarray]
-    looks: np.ndarray
+    effects_done: np.ndarray
     lock: AbstractContextManager[Any] = field(default_factory=nullcontext)
 
     @staticmethod
@@ -40,9 +40,9 @@ class InputSet:
         outputs = workload.signature.outputs
         expected = [np.zeros(tensor.shape) for tensor in outputs]
         allowed = [np.zeros(tensor.shape, np.float32) for tensor in outputs]
-        looks = np.zeros(workload.rows + 1, np.uint8)
-        data = InputSet(workload, tolerance or Tolerance(), list(inputs), expected, allowed, looks)
-        data.answer_own_inputs()
+        effects_done = np.zeros(workload.rows + 1, np.uint8)
+        data = InputSet(workload, tolerance or Tolerance(), list(inputs), expected, allowed, effects_done)
+        data.answer()
         return data
 
     @staticmethod
@@ -60,19 +60,15 @@ class InputSet:
             return [slice(0, workload.rows)]
         return chunks(workload.rows, workload.classes) if workload.op.arguments else [slice(None)]
 
-    def answer_own_inputs(self) -> None:
-        batches = (take(self.workload, self.batch, rows) for rows in self.chunks)
-        self.answer((batch, expect(self.workload, batch)) for batch in batches)
+    def batches(self) -> Iterator[Batch]:
+        return (take(self.workload, self.batch, rows) for rows in self.chunks)
 
-    def answer(self, solved: Iterable[tuple[Batch, Results]]) -> None:
-        """Fill in `expected` and `allowed`, which start as zeros, from each chunk's inputs and results."""
-        workload, outputs = self.workload, self.workload.signature.outputs
-        for rows, (batch, results) in zip(self.chunks, solved, strict=True):
-            if self.tolerance.is_conditioned and workload.op.scale:
-                _require_finite_scales(workload, batch, results)
-            for tensor, expected, allowed, (value, _) in zip(
-                outputs, self.expected, self.allowed, results, strict=True
-            ):
+    def answer(self, results: Iterable[Results] | None = None) -> None:
+        """Fill in `expected` and `allowed`, which start as zeros. `results` has each chunk's, if they are known."""
+        outputs = self.workload.signature.outputs
+        results = results or (right_values(self.workload, batch) for batch in self.batches())
+        for rows, values in zip(self.chunks, results, strict=True):
+            for tensor, expected, allowed, value in zip(outputs, self.expected, self.allowed, values, strict=True):
                 if has_rows(tensor):
                     as_rows(expected, tensor)[rows] = value
                     as_rows(allowed, tensor)[rows] = self.tolerance.least(value, tensor.dtype)
@@ -83,7 +79,7 @@ class InputSet:
             if not has_rows(tensor):
                 allowed[...] = self.tolerance.least(expected, tensor.dtype)
 
-    def look_closer(self, position: int, rows: slice, errors: np.ndarray, least: float = _WORTH_A_LOOK) -> None:
+    def refine_allowance(self, position: int, rows: slice, errors: np.ndarray, least: float = _WORTH_REFINING) -> None:
         """Work out the allowance for those `rows` of an output whose `errors` are over `least` of what is known."""
         tensor = self.workload.signature.outputs[position]
         if not self.tolerance.is_conditioned or tensor.dtype not in FLOATS:
@@ -104,10 +100,10 @@ class InputSet:
     def look_everywhere(self) -> None:
         for position, tensor in enumerate(self.workload.signature.outputs):
             errors = np.ones(as_table(self.allowed[position], tensor).shape)
-            self.look_closer(position, slice(0, len(errors)), errors, least=0)
+            self.refine_allowance(position, slice(0, len(errors)), errors, least=0)
 
     def _allow_rows(self, rows: np.ndarray, effect: int) -> None:
-        workload, rows = self.workload, rows[self.looks[rows] == effect]
+        workload, rows = self.workload, rows[self.effects_done[rows] == effect]
         if len(rows) == 0:
             return
         if workload.couples_rows:
@@ -116,10 +112,10 @@ class InputSet:
         for position, (tensor, slack) in enumerate(zip(workload.signature.outputs, slacks, strict=True)):
             if has_rows(tensor):
                 self._widen(position, rows, slack)
-        self.looks[rows] = effect + 1
+        self.effects_done[rows] = effect + 1
 
     def _allow_sums(self, effect: int) -> None:
-        if self.looks[_SUMS] != effect:
+        if self.effects_done[_SUMS] != effect:
             return
         workload, outputs = self.workload, self.workload.signature.outputs
         totals: dict[int, Any] = {position: 0 for position, tensor in enumerate(outputs) if not has_rows(tensor)}
@@ -128,24 +124,11 @@ class InputSet:
             totals = {position: total + slacks[position] for position, total in totals.items()}
         for position, total in totals.items():
             self._widen(position, ..., total)
-        self.looks[_SUMS] = effect + 1
+        self.effects_done[_SUMS] = effect + 1
 
     def _widen(self, position: int, rows: Any, slack: np.ndarray) -> None:
         tensor = self.workload.signature.outputs[position]
         if tensor.dtype in FLOATS:
             expected, allowed = as_rows(self.expected[position], tensor), as_rows(self.allowed[position], tensor)
-            wider = np.minimum(self.tolerance.least(expected[rows], tensor.dtype) + slack, 1e37)
+            wider = np.minimum(self.tolerance.least(expected[rows], tensor.dtype) + slack, _WIDEST)
             allowed[rows] = np.maximum(allowed[rows], wider)
-
-
-def _require_finite_scales(workload: Workload, batch: Batch, results: Results) -> None:
-    for tensor, (value, scale) in zip(workload.signature.outputs, results, strict=True):
-        bad = ~np.isfinite(scale) & np.isfinite(value)
-        if bad.any() and row_count(workload, batch):  # a row that holds -inf is excused, and gets nothing from it
-            finite = finite_rows(workload, batch)
-            bad = (bad.T & finite).T if has_rows(tensor) else bad & finite.all()
-        if bad.any():
-            raise InputError(
-                f"{workload.op.name}: the scale for {tensor.name} is {scale[bad][0]} where the result is "
-                f"{value[bad][0]:.7g}, which would allow any error: make `scale` finite, or leave it out"
-            )

@@ -11,21 +11,21 @@ from veritune.lang.evaluate import evaluate
 from veritune.lang.graph import Value, topological_order
 from veritune.workloads.workload import Workload
 
+NodeValues = dict[Value, np.ndarray]  # each has two axes, of length 1 where the node does not vary
+Overrides = Mapping[Value, Callable[..., Any]]  # other functions of some nodes' arguments
+
 
 class Interpreter:
-    """`nodes` is empty for an op that has no traced program. Every value is a two-dimensional array, or a number."""
+    """Runs the written formula, or the one whose results are `roots`. An op with no traced program has no `nodes`."""
 
     def __init__(self, workload: Workload, roots: Iterable[Value] | None = None) -> None:
-        """`roots` are the results of another formula than the written one."""
         self.workload = workload
         self.roots = resolve_gradients(list(workload.op.trace(workload).outputs.values() if roots is None else roots))
         self.nodes = topological_order(self.roots)
         self.constants = [0.0, *(node.number for node in self.nodes if node.op == "constant")]
 
-    def run(
-        self, batch: Batch, dtype: type = np.float32, overrides: Mapping[Value, Callable[..., Any]] | None = None
-    ) -> dict[Value, Any]:
-        """Return the value of every node. `overrides` give some nodes another function of their arguments."""
+    def run(self, batch: Batch, dtype: type = np.float32, overrides: Overrides | None = None) -> NodeValues:
+        """Return the value of every node. A result that sums the rows gives each row's term, which says more."""
         sums = [] if self.workload.couples_rows else [node for node in self.nodes if node.op == "column_sum"]
-        shares = dict.fromkeys(sums, np.asarray)  # they say more than their sum
-        return evaluate(self.roots, batch, dtype, {**shares, **(overrides or {})}) if self.roots else {}
+        terms = dict.fromkeys(sums, np.asarray)
+        return evaluate(self.roots, batch, dtype, {**terms, **(overrides or {})}) if self.roots else {}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from veritune.checking.input_set import InputSet
+from veritune.checking.row_kinds import RowKind, kinds_of_rows
 from veritune.checking.rows import any_in_row, dense_labels, has_rows, take
-from veritune.checking.traits import Trait, traits
 from veritune.lang.operations import Extent
 from veritune.workloads.op import Tensor
 
@@ -23,7 +23,7 @@ def for_json(number: float) -> float | str:
 
 
 @dataclass(frozen=True)
-class Row:
+class ShownRow:
     """One row's inputs. Of a wide row only the `classes` that matter most are kept."""
 
     index: tuple[int, ...]
@@ -48,7 +48,7 @@ def shared(data: InputSet, position: int, output: np.ndarray, wrong: np.ndarray)
     places = places[:: -(-len(places) // _SAMPLE)]
     found = ["every element is wrong"] if wrong.all() else []
     if has_rows(tensor):
-        found += _kinds_of_rows(data, any_in_row(wrong))
+        found += _shared_kinds(data, any_in_row(wrong))
     found += _places(any_in_row(wrong), "row", "rows")
     found += _places(any_in_row(wrong.T), "class", "classes", tries=len(places))
     if tensor.extent == Extent.FULL and data.workload.op.labels and width > 1:
@@ -57,7 +57,7 @@ def shared(data: InputSet, position: int, output: np.ndarray, wrong: np.ndarray)
     return [f"{tensor.name}: {words}" for words in found] if len(outputs) > 1 else found
 
 
-def row_of(data: InputSet, tensor: Tensor, index: tuple[int, ...]) -> Row | None:
+def row_of(data: InputSet, tensor: Tensor, index: tuple[int, ...]) -> ShownRow | None:
     workload = data.workload
     if not has_rows(tensor):
         return None
@@ -72,7 +72,7 @@ def row_of(data: InputSet, tensor: Tensor, index: tuple[int, ...]) -> Row | None
             telling += [*np.argsort(row[name])[-2:].tolist(), int(row[name].argmin())]
     others = range(min(workload.classes, _CLASSES_SHOWN))
     classes = sorted(list(dict.fromkeys([*telling, *others]))[:_CLASSES_SHOWN])
-    return Row(leading, classes, {name: (v[classes] if v.ndim else v).tolist() for name, v in row.items()})
+    return ShownRow(leading, classes, {name: (v[classes] if v.ndim else v).tolist() for name, v in row.items()})
 
 
 def _is_telling(share: float, hits: int) -> bool:
@@ -80,39 +80,39 @@ def _is_telling(share: float, hits: int) -> bool:
     return share < 0.9 and share**hits < _BY_CHANCE
 
 
-def _kinds_of_rows(data: InputSet, wrong: np.ndarray) -> Iterator[str]:
-    parts = [traits(data.workload, take(data.workload, data.batch, rows)) for rows in data.chunks]
+def _shared_kinds(data: InputSet, wrong: np.ndarray) -> Iterator[str]:
+    parts = [kinds_of_rows(data.workload, take(data.workload, data.batch, rows)) for rows in data.chunks]
     kinds = [
-        Trait(same[0].kind, same[0].input, np.concatenate([trait.rows for trait in same]))
+        RowKind(same[0].name, same[0].input, np.concatenate([kind.rows for kind in same]))
         for same in zip(*parts, strict=True)
     ]
     count = int(wrong.sum())
-    kinds = sorted((trait for trait in kinds if (trait.rows & wrong).any()), key=lambda trait: trait.rows.sum())
-    covers = [[trait] for trait in kinds if trait.rows[wrong].all()][:1]
+    kinds = sorted((kind for kind in kinds if (kind.rows & wrong).any()), key=lambda kind: kind.rows.sum())
+    covers = [[kind] for kind in kinds if kind.rows[wrong].all()][:1]
     union = _few_that_cover(kinds, wrong)
     if union and _rows_of(union).mean() < (_rows_of(covers[0]).mean() / 2 if covers else 2 / 3):
         covers.insert(0, union)
     for cover in covers:
         rows = _rows_of(cover)
         if _is_telling(rows.mean(), max(1, count - 2 * (len(cover) - 1))):
-            words = ", or with ".join(f"{trait.words} ({trait.kind})" for trait in cover)
+            words = ", or with ".join(f"{kind.words} ({kind.name})" for kind in cover)
             yield f"all are in rows with {words}: {count:,} of the {np.count_nonzero(rows):,} such rows are wrong"
             return
-    for trait in kinds if count >= 10 else ():
-        share, usual = trait.rows[wrong].mean(), trait.rows.mean()
+    for kind in kinds if count >= 10 else ():
+        share, usual = kind.rows[wrong].mean(), kind.rows.mean()
         if share >= 0.75 and share > 2 * usual:
-            yield f"{share:.0%} of the wrong rows have {trait.words} ({trait.kind}), against {usual:.0%} of all rows"
+            yield f"{share:.0%} of the wrong rows have {kind.words} ({kind.name}), against {usual:.0%} of all rows"
             return
 
 
-def _few_that_cover(kinds: list[Trait], wrong: np.ndarray) -> list[Trait]:
+def _few_that_cover(kinds: list[RowKind], wrong: np.ndarray) -> list[RowKind]:
     """Take the kinds whose rows are most often wrong, until they hold every wrong row. Too many explain nothing."""
-    union: list[Trait] = []
+    union: list[RowKind] = []
     left = np.ones_like(wrong)
     while len(union) < _MOST_KINDS and kinds:
         # The few rows added below the line keep a rare kind from winning by luck.
         rates = [
-            np.count_nonzero(trait.rows & left & wrong) / (np.count_nonzero(trait.rows & left) + 4) for trait in kinds
+            np.count_nonzero(kind.rows & left & wrong) / (np.count_nonzero(kind.rows & left) + 4) for kind in kinds
         ]
         union.append(kinds[int(np.argmax(rates))])
         left &= ~union[-1].rows
@@ -121,8 +121,8 @@ def _few_that_cover(kinds: list[Trait], wrong: np.ndarray) -> list[Trait]:
     return []
 
 
-def _rows_of(kinds: list[Trait]) -> np.ndarray:
-    return np.logical_or.reduce([trait.rows for trait in kinds])
+def _rows_of(kinds: list[RowKind]) -> np.ndarray:
+    return np.logical_or.reduce([kind.rows for kind in kinds])
 
 
 def _places(wrong: np.ndarray, one: str, many: str, tries: int | None = None) -> Iterator[str]:

@@ -47,8 +47,9 @@ def take(workload: Workload, batch: Batch, rows: Any) -> Batch:
 
 
 def put(workload: Workload, batch: Batch, rows: Any, replacements: Batch) -> None:
-    for tensor in filter(has_rows, workload.signature.inputs):
-        batch[tensor.name][rows] = replacements[tensor.name]
+    """Overwrite some rows. A per-class input is overwritten whole."""
+    for tensor in workload.signature.inputs:
+        batch[tensor.name][rows if has_rows(tensor) else ...] = replacements[tensor.name]
 
 
 def joined(workload: Workload, batches: Sequence[Batch]) -> Batch:
@@ -67,8 +68,18 @@ def chunks(rows: int, width: int) -> list[slice]:
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
+def rows_within(elements: int, classes: int, fewest: int, most: int) -> int:
+    """As many rows as have that many elements, between two limits."""
+    return min(max(elements // classes, fewest), most)
+
+
 def any_in_row(flags: np.ndarray) -> np.ndarray:
     return np.asarray(flags.any(axis=1)) if flags.ndim > 1 else flags
+
+
+def finite_rows(workload: Workload, batch: Batch) -> np.ndarray:
+    tensors = filter(has_rows, workload.signature.inputs)
+    return ~np.logical_or.reduce([any_in_row(~np.isfinite(batch[tensor.name])) for tensor in tensors])
 
 
 def dense_labels(workload: Workload, labels: np.ndarray) -> np.ndarray:

@@ -1,17 +1,16 @@
 """Draw test inputs. A hard set mixes kinds of rows; a typical one looks like training data and is the one timed."""
 
-import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import ml_dtypes
 import numpy as np
 
 from veritune.checking.domain import HALF_MAX, HALF_REACH, LARGEST_GAP, LOSS_SCALE, MASK, Domain, largest
-from veritune.checking.rows import Batch, dense_labels
+from veritune.checking.rows import Batch, any_in_row, dense_labels, put
 from veritune.lang.operations import Extent
 from veritune.workloads.dtypes import FLOATS
-from veritune.workloads.op import Argument, blaming, call_by_name
+from veritune.workloads.op import Argument, shape_of
 from veritune.workloads.workload import Workload
 
 # Rows go through each list in turn. The lengths are odd and share no factor, so that every combination comes up, and
@@ -27,7 +26,7 @@ _MASK_KINDS = ("", "", "", "-inf", "", "-1e9", "", "", "lowest", "", "", "nan", 
 _CLOSE_KINDS = ("", "", "", "", "", "narrow", "", "", "", "", "", "", "", "", "agreeing", "", "")
 _LEAST_LABEL = 1e-12
 _SURE = 18  # the margin beyond which p rounds to 1
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2
 
 
 def _probabilities(logits: np.ndarray, by_sigmoid: np.ndarray) -> np.ndarray:
@@ -36,12 +35,25 @@ def _probabilities(logits: np.ndarray, by_sigmoid: np.ndarray) -> np.ndarray:
         return np.exp(logits - np.where(by_sigmoid, np.logaddexp(0, logits), totals))
 
 
+def _rounded(values: np.ndarray, dtype: str, limit: float, is_sampled: bool) -> np.ndarray:
+    """Convert drawn values to an input's type. Rounding to 16 bits does not take a sampler's beyond what it drew."""
+    rounded = np.where(np.isinf(values), values, np.clip(values, -limit, limit)).astype(dtype)
+    if is_sampled and dtype in ("float16", "bfloat16"):
+        low, high, exact = np.fmin.reduce(values, None), np.fmax.reduce(values, None), rounded.astype(np.float64)
+        for beyond, inwards in ((exact > high, -np.inf), (exact < low, np.inf)):
+            stepped = np.nextafter(rounded[beyond], np.array(inwards, dtype)).astype(np.float64)
+            is_better = ((low <= stepped) & (stepped <= high)) | (np.abs(stepped) < np.abs(exact[beyond]))
+            rounded[beyond] = np.where(is_better, stepped, exact[beyond])
+    return rounded
+
+
 @dataclass
 class Draw:
-    """The inputs for `rows` rows. `turn` moves the kinds along, so that each row meets another kind in each set.
+    """Draws the inputs for `rows` rows. `turn` moves the kinds along, so that each row meets another kind in each set.
 
     A `calm` draw has no NaN and no huge value, which in a sum over all rows would hide every other row.
-    With `overflows`, a row may have results that are beyond float16.
+    With `overflows`, a row may have results that are beyond float16. `per_class` has the inputs that all rows share,
+    if they are settled, and `skipped` the kinds of rows that a check leaves out.
     """
 
     workload: Workload
@@ -52,30 +64,43 @@ class Draw:
     domain: Domain = Domain.HALF_RANGE
     calm: bool = False
     overflows: bool = True
+    per_class: Batch = field(default_factory=dict)
+    skipped: tuple[str, ...] = ()
+
+    def typical(self, rows: int) -> "Draw":
+        return replace(self, rows=rows, hard=False)
 
     def inputs(self, kept: Batch | None = None) -> Batch:
         """Draw every input that is not among those `kept`."""
         arguments, labels = self.workload.op.arguments, self.workload.op.labels
         dtypes = {tensor.name: tensor.dtype for tensor in self.workload.signature.inputs}
-        drawn = dict(kept or {})
+        drawn, is_lost = self.per_class | (kept or {}), np.zeros(self.rows, bool)
         missing = [name for name in arguments if name not in drawn]
         for name in sorted(missing, key=lambda name: arguments[name].role != "logits"):  # labels follow the logits
-            limit = largest(dtypes[name])
+            argument = arguments[name]
+            is_bounded = argument.role == "logits" and not argument.maskable
+            limit = largest(dtypes[name], self.reach(argument) if is_bounded else np.inf)
             values = self._values(name, drawn, limit)
-            if self.hard and arguments[name].sample is None and Extent.ROWS in arguments[name].extent:
+            if self.hard and Extent.ROWS in argument.extent and argument.sample is None:
                 self._bring_close(name, values, drawn)
-            drawn[name] = np.where(np.isinf(values), values, np.clip(values, -limit, limit)).astype(dtypes[name])
+            elif self.hard and Extent.ROWS in argument.extent:
+                is_lost |= self._lost_in_float32(argument, values)
+            if argument.within < np.inf:  # shrinking a row keeps its order, where clipping would leave only ties
+                values /= np.maximum(np.abs(values).max(axis=1, keepdims=True) / limit, 1)
+            drawn[name] = _rounded(values, dtypes[name], limit, argument.sample is not None)
         for name in missing:
-            if self.hard and arguments[name].role == "logits":
+            if self.hard and arguments[name].role == "logits" and arguments[name].within == np.inf:
                 self._mask(drawn[name], arguments[name], drawn[labels] if labels else None)
+        if is_lost.any():
+            shared = {name: drawn[name] for name in arguments if arguments[name].extent == Extent.CLASSES}
+            put(self.workload, drawn, is_lost, self.typical(int(is_lost.sum())).inputs(shared))
         return {name: drawn[name] for name in arguments}
 
     def reach(self, argument: Argument) -> float:
-        return HALF_REACH if self.calm else self.domain.reach(self.workload, argument)
+        return (Domain.HALF_RANGE if self.calm else self.domain).reach(self.workload, argument)
 
     def _values(self, name: str, earlier: Batch, limit: float) -> np.ndarray:
-        op = self.workload.op
-        arguments = op.arguments
+        arguments = self.workload.op.arguments
         argument = arguments[name]
         place = [other for other in arguments if arguments[other].role == argument.role].index(name)
         if argument.role == "logits":
@@ -83,16 +108,30 @@ class Draw:
         if argument.role == "labels":
             logits = next((earlier[other] for other in earlier if arguments[other].role == "logits"), None)
             return self._labels(argument.sliced, logits)
-        axes = ((Extent.ROWS, self.rows), (Extent.CLASSES, self.workload.classes))
-        shape = tuple(size for axis, size in axes if axis in argument.extent)
+        shape = shape_of(argument.extent, self.rows, self.workload.classes)
         if argument.sample is None:
             return self._plain_values(shape, place)
-        offered = {key: value.astype(np.float64) for key, value in earlier.items()}
-        if "logits_like" in inspect.signature(argument.sample).parameters:
-            offered["logits_like"] = self._logits(min(limit, HALF_MAX) / 4, place).astype(np.float64)
-        with blaming(op.path, f"the sampler of {name}"), np.errstate(all="ignore"):
-            values = call_by_name(argument.sample, {"hard": self.hard, **offered, "rng": self.rng, "shape": shape})
-            return np.broadcast_to(values, shape)
+        offered = {}
+        for wanted in argument.follows:
+            if wanted in earlier:
+                is_ids = earlier[wanted].ndim == 1 and earlier[wanted].dtype.kind == "i"
+                offered[wanted] = earlier[wanted].astype(np.int64 if is_ids else np.float64)
+            elif wanted == "logits_like" or (wanted == "values_like" and argument.extent == Extent.FULL):
+                offered[wanted] = self._logits(min(limit, HALF_MAX) / 4, place).astype(np.float64)
+            elif wanted == "values_like":
+                offered[wanted] = self._plain_values(shape, place)
+        return self.workload.op.run_sampler(name, shape, {"hard": self.hard, **offered, "rng": self.rng})
+
+    def _lost_in_float32(self, argument: Argument, values: np.ndarray) -> np.ndarray:
+        """The rows in which a sampler follows logits so large that float32 rounds away what it drew.
+
+        A log-probability of -3e11 plus a little noise is stored thousands away from it, which is not what was drawn.
+        """
+        arguments = self.workload.op.arguments
+        if not any(name in arguments and arguments[name].role == "logits" for name in argument.follows):
+            return np.zeros(self.rows, bool)
+        with np.errstate(over="ignore"):
+            return any_in_row((np.abs(values) > HALF_MAX) & (values != values.astype(np.float32)))
 
     def _bring_close(self, name: str, values: np.ndarray, earlier: Batch) -> None:
         """Make rows whose terms cancel: with a large offset and a small spread, or nearly equal to another input."""
@@ -134,7 +173,7 @@ class Draw:
 
     def _evenly(self, rows: np.ndarray, low: float, high: float) -> np.ndarray:
         """A number for each of `rows`. Unlike random ones, even a few of them leave no wide gap."""
-        return low + (high - low) * ((np.arange(len(rows)) * _GOLDEN + self.rng.random()) % 1)
+        return low + (high - low) * ((np.arange(len(rows)) * GOLDEN + self.rng.random()) % 1)
 
     def _signs(self, shape: int | tuple[int, ...]) -> np.ndarray:
         return self.rng.choice([-1.0, 1.0], shape)

@@ -9,23 +9,22 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import psutil
 from filelock import FileLock, Timeout
 
-from veritune.checking.branches import BranchSearch
+from veritune.checking import blind_spots, branches
+from veritune.checking.adversarial import adversarial_rows
 from veritune.checking.domain import Domain
-from veritune.checking.edges import edge_rows
-from veritune.checking.fitting import Results, fit, per_class_inputs
-from veritune.checking.hunt import Hunt
+from veritune.checking.expected import Results, per_class_inputs, redraw_unusable, usable_inputs
 from veritune.checking.input_file import read_inputs
 from veritune.checking.input_set import InputSet
 from veritune.checking.interpreter import Interpreter
-from veritune.checking.rows import Batch, as_batch, has_rows, has_sums, joined, put, row_count, take
+from veritune.checking.rows import Batch, as_batch, has_rows, has_sums, joined, put, row_count, rows_within, take
 from veritune.checking.samples import LOGIT_KINDS, Draw
-from veritune.checking.survey import Survey, survey_of_draws, survey_of_inputs
+from veritune.checking.thresholds import threshold_rows
 from veritune.checking.tolerance import Tolerance
 from veritune.errors import InputError
 from veritune.lang.graph import Value
@@ -44,17 +43,20 @@ _TAIL_ROW_COUNTS = (1, 5, 13, 23, 67, 301)
 _LEAST_HARD_ROWS, _ENOUGH_HARD_ROWS, _CHEAP_ELEMENTS, _MOST_HARD_SETS = len(LOGIT_KINDS), 3000, 2**16, 19
 _PILOT_ELEMENTS = 2**14
 _SAMPLE_ELEMENTS, _SAMPLE_ROWS = 2**13, 384
-_SURVEY, _HUNT, _SAMPLE = range(3)  # each has random numbers of its own
+_BRANCHES, _ADVERSARIAL, _SAMPLE = range(3)  # each has random numbers of its own
+_EVERY_FOURTH = 4  # of the rows may be aimed at branches, so that the drawn kinds keep most
+_PRIME_STEP, _TURNS = 1009, 2**30
 TIMED_SET = "typical"
 MANY_ELEMENTS = 2**17  # enough for several threads and tiles, and for an error that few rows show
 
 
 @dataclass(frozen=True)
 class Suite:
-    """A recipe that is cheap to send to a worker. With `inputs_file`, the user's arrays are the only set.
+    """Makes a check's input sets, and is cheap to send to a worker.
 
-    An evaluator gives each candidate its own `domain`. `skip_rows` are kinds of rows, from `traits.KINDS`.
-    `any_rows` adds sets of fewer rows than the workload has, and `more_rows` lets a small one have a large set.
+    With `inputs_file`, the user's arrays are the only set. An evaluator gives each candidate its own `domain`.
+    `skip_rows` are kinds of rows, from `row_kinds.KINDS`. `any_rows` adds sets of fewer rows than the workload has,
+    and `more_rows` lets a small one have a large set.
     """
 
     workload: Workload
@@ -67,7 +69,7 @@ class Suite:
     more_rows: bool = False
 
     def __post_init__(self) -> None:
-        if self.skip_rows and (self.inputs_file or not self.workload.op.arguments):
+        if self.skip_rows and not self._is_drawn:
             raise InputError("--skip-rows narrows the rows that Veritune draws, and here the inputs are your own")
 
     def names(self) -> list[str]:
@@ -86,8 +88,7 @@ class Suite:
         """Every set with its name. If the kernel's graph has bad rows, a last set has them."""
         for name in self.names():
             yield name, self.load(name)
-        is_drawn = self.workload.op.arguments and not self.inputs_file
-        if roots and is_drawn and (count := row_count(self.workload, bad := self.bad_rows(roots))):
+        if roots and self._is_drawn and (count := row_count(self.workload, bad := self.bad_rows(roots))):
             workload = self.workload.with_rows(count) if self.more_rows else self.workload
             yield "bred", self._stored(f"bred {_identity(roots)}", workload, partial(self._fill_around, bad))
 
@@ -98,33 +99,58 @@ class Suite:
         workload = self.workload.with_rows(int(rows)) if rows else self.workload
         return self._stored(name, workload, partial(self._fill, number=self.names().index(name)))
 
-    def survey(self) -> Survey:
-        return self._remembered("survey", self._new_survey)
+    def untaken(self) -> dict[str, list[str]]:
+        """The branches of a user's program that no input of this check takes, by their line."""
+
+        def find() -> dict[str, list[str]]:
+            batches = (batch for _, data in self.sets() for batch in data.batches())
+            return blind_spots.of_branches(self.workload.op, branches.untaken(Interpreter(self.workload), batches))
+
+        # Those of a built-in op guard against what is not drawn.
+        return self._remembered("untaken", find) if self._is_drawn and not self.workload.op.is_built_in else {}
+
+    def warnings(self) -> list[str]:
+        """Where this check is blind."""
+
+        def of_results() -> list[str]:
+            if not self._is_drawn:
+                return blind_spots.of_results(self.load(self.inputs_file.name if self.inputs_file else TIMED_SET))
+            typical = self._pilot(_SAMPLE).typical(blind_spots.sample_rows(self.workload.classes)).inputs()
+            return blind_spots.of_results(InputSet.of_rows(self.workload, typical, self.tolerance), self.workload.rows)
+
+        found = self._remembered("warnings", of_results) + blind_spots.untested_branches(self.untaken())
+        narrowed = f"narrowed check: these kinds of rows were skipped: {', '.join(self.skip_rows)}"
+        return found + ([self.workload.op.located(narrowed)] if self.skip_rows else [])
 
     def bad_rows(self, roots: Sequence[Value]) -> Batch:
-        """Breed rows on which a graph for this workload uses over half of its allowance. The worst come first."""
+        """Search for rows on which a graph for this workload uses over half of its allowance. The worst come first."""
+
+        def search() -> Batch:
+            interpreter, draw = Interpreter(self.workload, roots), self._pilot(_ADVERSARIAL)
+            is_written = interpreter.roots == Interpreter(self.workload).roots  # the hard sets cover its branches
+            return adversarial_rows(
+                interpreter, draw, self.tolerance, [] if is_written else _rows_at_branches(interpreter, draw)
+            )
+
         if not self.workload.op.arguments:  # nothing is known of the values that its inputs may have
             return take(self.workload, self.hard_sample(), slice(0))
-        return self._remembered(f"bad rows {_identity(roots)}", partial(self._hunt, roots))
+        return self._remembered(f"bad rows {_identity(roots)}", search)
 
     def hard_sample(self) -> Batch:
         """A few hundred hard rows, or as few as hold every kind where rows are wide."""
         workload = self.workload
-        rows = int(np.clip(_SAMPLE_ELEMENTS // workload.classes, _LEAST_HARD_ROWS, _SAMPLE_ROWS))
+        rows = rows_within(_SAMPLE_ELEMENTS, workload.classes, _LEAST_HARD_ROWS, _SAMPLE_ROWS)
         if not workload.op.arguments:  # its own sample must do, and a sum over the rows needs all of it
             own = as_batch(workload, workload.op.sample(workload, np.random.default_rng(self.seed)))
             return take(workload, own, slice(rows)) if all(map(has_rows, workload.signature.outputs)) else own
-        witnesses = self.survey().witnesses
         draw = replace(self._pilot(_SAMPLE), rows=rows, calm=has_sums(workload))
-        batch = joined(workload, [draw.inputs(self._per_class(0)), *witnesses[: rows // 4]])
-        fit(replace(draw, rows=row_count(workload, batch)), batch, self.skip_rows)
+        batch = joined(workload, [draw.inputs(), *self._branch_inputs()[0][: rows // _EVERY_FOURTH]])
+        redraw_unusable(draw, batch)
         return batch
 
     def typical_sample(self, rows: int) -> Batch:
         """Ordinary rows of an op with declared inputs."""
-        draw = replace(self._pilot(_SAMPLE), rows=rows, hard=False)
-        fit(draw, batch := draw.inputs(self._per_class(0)), self.skip_rows)
-        return batch
+        return usable_inputs(self._pilot(_SAMPLE).typical(rows))
 
     def _stored(self, name: str, workload: Workload, fill: Callable[[InputSet], None]) -> InputSet:
         with self._folder(name) as (folder, lock, is_new):
@@ -142,7 +168,7 @@ class Suite:
                 [mapped(f"in-{tensor.name}", tensor.shape, tensor.dtype) for tensor in inputs],
                 [mapped(f"expected-{tensor.name}", tensor.shape, "float64") for tensor in outputs],
                 [mapped(f"allowed-{tensor.name}", tensor.shape, "float32", grows=True) for tensor in outputs],
-                mapped("looks", (workload.rows + 1,), "uint8", grows=True),
+                mapped("effects", (workload.rows + 1,), "uint8", grows=True),
                 lock,
             )
             if is_new:
@@ -150,12 +176,17 @@ class Suite:
             return data
 
     def _remembered(self, name: str, work: Callable[[], T]) -> T:
-        if SCRATCH_VARIABLE not in os.environ:  # outside a job, as when graphs are screened
+        if SCRATCH_VARIABLE not in os.environ:  # outside a job, as in a precheck
             return work()
         with self._folder(name) as (folder, _, is_new):
             if is_new:
                 (folder / "found").write_bytes(pickle.dumps(work()))
             return pickle.loads((folder / "found").read_bytes())
+
+    @property
+    def _is_drawn(self) -> bool:
+        """Whether the inputs are Veritune's to draw."""
+        return bool(self.workload.op.arguments) and not self.inputs_file
 
     @property
     def _cheap_rows(self) -> int:
@@ -191,90 +222,84 @@ class Suite:
         with writing(sets, "checks keep their references there"), lock:
             is_new = not (folder / "complete").exists()
             if is_new:
-                if name == "survey" or math.prod(workload.shape) > _CHEAP_ELEMENTS:  # once will do for many small sets
+                if name == "warnings" or math.prod(workload.shape) > _CHEAP_ELEMENTS:  # once for many small sets
                     _make_room(sets)
                 folder.mkdir(parents=True, exist_ok=True)
             yield folder, lock, is_new
             (folder / "complete").touch()
 
-    def _new_survey(self) -> Survey:
-        if self.inputs_file or not self.workload.op.arguments:
-            return survey_of_inputs(self.load(self.inputs_file.name if self.inputs_file else TIMED_SET))
-        return survey_of_draws(self._pilot(_SURVEY), self._per_class(0), self.tolerance, self.skip_rows)
-
     def _pilot(self, purpose: int) -> Draw:
-        rows = int(np.clip(_PILOT_ELEMENTS // self.workload.classes, 4, 1024))
-        rng = np.random.default_rng([self.seed, purpose, 2])
-        return Draw(self.workload, rng, rows, True, self.seed % 2**30, self.domain)
+        """A draw of a few hard rows, with the per-class inputs of the even sets."""
+        rows = rows_within(_PILOT_ELEMENTS, self.workload.classes, fewest=4, most=1024)
+        return self._draw([self.seed, purpose, 2], 0, rows=rows, hard=True, turn=self.seed % _TURNS)
 
-    def _hunt(self, roots: Sequence[Value]) -> Batch:
-        interpreter, per_class = Interpreter(self.workload, roots), self._per_class(0)
-        draw, starts = self._pilot(_HUNT), list[Batch]()
-        if interpreter.roots != Interpreter(self.workload).roots:  # the hard sets have those of the written formula
-            starts, _ = BranchSearch(interpreter, draw, per_class, self.skip_rows).run()
-            starts += edge_rows(interpreter, draw, per_class)
-        return Hunt(interpreter, draw, per_class, self.tolerance, self.skip_rows).run(starts)
+    def _draw(self, seeds: list[int], number: int, **settings: Any) -> Draw:
+        """A draw for the set of this `number`. Only the odd hard sets have hard per-class inputs."""
+        is_hard = number % 2 == 1 and number < self._hard_sets
+        rng = np.random.default_rng([self.seed, number if is_hard else 0, 1])
+        turn = (number // 2 * self.workload.classes + self.seed) % _TURNS
+        per_class = per_class_inputs(Draw(self.workload, rng, 1, is_hard, turn))
+        if is_hard and per_class:
+            rare_values = self._branch_inputs()[1][number // 2 :: self._hard_sets // 2]
+            for place, (name, value) in enumerate(rare_values[: self.workload.classes]):
+                per_class[name][place] = value
+        settings |= {"domain": self.domain, "per_class": per_class, "skipped": self.skip_rows}
+        return Draw(self.workload, np.random.default_rng(seeds), **settings)
+
+    def _branch_inputs(self) -> tuple[list[Batch], list[tuple[str, float]]]:
+        """Single rows, and then values of per-class inputs, that cover the written formula's branches."""
+
+        def search() -> tuple[list[Batch], list[tuple[str, float]]]:
+            interpreter, draw = Interpreter(self.workload), self._pilot(_BRANCHES)
+            rows = _rows_at_branches(interpreter, draw)
+            return rows, branches.per_class_values(interpreter, draw, rows)
+
+        return self._remembered("branches", search)
 
     def _fill_around(self, bad: Batch, data: InputSet) -> None:
         """Put the bad rows first, as many as fit, and typical ones after them."""
-        workload, per_class = data.workload, self._per_class(0)
-        draw = replace(self._pilot(_HUNT), hard=False)
-        for name, values in per_class.items():
-            data.batch[name][...] = values
+        workload, draw = data.workload, self._pilot(_ADVERSARIAL)
         for rows in data.chunks:
-            draw = replace(draw, rows=rows.stop - rows.start)
-            fit(draw, batch := draw.inputs(per_class), self.skip_rows)
-            put(workload, data.batch, rows, batch)
-        first = slice(row_count(workload, bad))
-        put(workload, data.batch, first, take(workload, bad, slice(workload.rows)))
-        data.answer_own_inputs()
+            put(workload, data.batch, rows, usable_inputs(draw.typical(rows.stop - rows.start)))
+        put(workload, data.batch, slice(row_count(workload, bad)), take(workload, bad, slice(workload.rows)))
+        data.answer()
 
     def _fill(self, data: InputSet, number: int) -> None:
         workload, rng = data.workload, np.random.default_rng([self.seed, number])
-        if workload.op.arguments and not self.inputs_file:
-            data.answer(self._drawn(data, number, rng))
+        if self._is_drawn:
+            data.answer(self._drawn(data, number))
             return
         given = read_inputs(self.inputs_file, workload) if self.inputs_file else workload.op.sample(workload, rng)
         for array, values in zip(data.inputs, given, strict=True):
             array[...] = values
-        data.answer_own_inputs()
+        data.answer()
 
-    def _per_class(self, number: int) -> Batch:
-        """The odd hard sets have hard per-class inputs. The others share those of the survey's witnesses."""
-        is_hard = number % 2 == 1 and number < self._hard_sets
-        rng = np.random.default_rng([self.seed, number if is_hard else 0, 1])
-        turn = (number // 2 * self.workload.classes + self.seed) % 2**30
-        return per_class_inputs(Draw(self.workload, rng, 1, is_hard, turn))
-
-    def _drawn(self, data: InputSet, number: int, rng: np.random.Generator) -> Iterator[tuple[Batch, Results]]:
-        """Draw the set's inputs into `data` a few rows at a time, and yield those with their results."""
-        workload, per_class = data.workload, self._per_class(number)
-        is_hard = number != self._hard_sets
-        draw = Draw(workload, rng, 0, is_hard, 0, self.domain, calm=has_sums(workload) and number % 2 == 0)
-        draw.overflows = number > 0  # an element that overflows shows no fault of its own, so one set has none
-        if per_class and number % 2 == 1 and number < self._hard_sets:
-            class_values = self.survey().class_values[number // 2 :: self._hard_sets // 2]
-            for place, (name, value) in enumerate(class_values[: workload.classes]):
-                per_class[name][place] = value
-        for name, values in per_class.items():
-            data.batch[name][...] = values
-        witnesses = []
+    def _drawn(self, data: InputSet, number: int) -> Iterator[Results]:
+        """Draw the set's inputs into `data` a few rows at a time, and yield the results of those."""
+        workload, calm = data.workload, has_sums(data.workload) and number % 2 == 0
+        # An element that overflows shows no fault of its own, so one set has none.
+        draw = self._draw([self.seed, number], number, rows=0, hard=number != self._hard_sets, overflows=number > 0)
+        aimed_rows = []
         if workload.rows == self._extra_rows:
-            witnesses = self.survey().witnesses
-        elif number < self._hard_sets and (number % 2 == 0 or not per_class):
-            every = 2 if per_class else 1
-            witnesses = self.survey().witnesses[number // every :: math.ceil(self._hard_sets / every)]
+            aimed_rows = self._branch_inputs()[0]
+        elif number < self._hard_sets and (number % 2 == 0 or not draw.per_class):
+            every = 2 if draw.per_class else 1
+            aimed_rows = self._branch_inputs()[0][number // every :: math.ceil(self._hard_sets / every)]
         # A set of few rows goes on where the last one stopped. For others, a prime step moves every kind along.
-        first_turn = self.seed + number * (workload.rows if workload.rows < len(LOGIT_KINDS) else 1009)
+        first_turn = self.seed + number * (workload.rows if workload.rows < len(LOGIT_KINDS) else _PRIME_STEP)
+        first_place = -number * workload.rows % _EVERY_FOURTH  # they are counted across the sets
         for rows in data.chunks:
-            draw = replace(draw, rows=rows.stop - rows.start, turn=(first_turn + rows.start) % 2**30)
-            batch = draw.inputs(per_class)
-            # They take at most every fourth row, counted across the sets, so that the drawn kinds keep most.
-            for row in range(-number * workload.rows % 4, draw.rows, 4)[: len(witnesses)]:
-                put(workload, batch, [row], witnesses.pop(0))
-            results = fit(draw, batch, self.skip_rows)
+            draw = replace(draw, rows=rows.stop - rows.start, turn=(first_turn + rows.start) % _TURNS, calm=calm)
+            batch = draw.inputs()
+            for row in range(first_place, draw.rows, _EVERY_FOURTH)[: len(aimed_rows)]:
+                put(workload, batch, [row], aimed_rows.pop(0) | draw.per_class)
+            results = redraw_unusable(draw, batch)
             put(workload, data.batch, rows, batch)
-            yield batch, results
+            yield results
+
+
+def _rows_at_branches(interpreter: Interpreter, draw: Draw) -> list[Batch]:
+    return branches.rare_branch_rows(interpreter, draw) + threshold_rows(interpreter, draw)
 
 
 def _identity(roots: Sequence[Value]) -> str:

@@ -14,7 +14,7 @@ from rich.text import Text
 
 from veritune import api, targets
 from veritune.checking.compare import Comparison
-from veritune.checking.patterns import Row
+from veritune.checking.patterns import ShownRow
 from veritune.cli import flags
 from veritune.cli.output import complain, console, print_fields, print_json, print_sources, print_table
 from veritune.kernels.verifier import VerifyResult
@@ -22,6 +22,8 @@ from veritune.search.space import describe
 from veritune.support import formatting
 
 _LOG_LINES = 15
+_SETS_SHOWN = 5
+_HEADINGS = {"ok": ("PASSED", "bold green"), "timed_out": ("TIMED OUT", "bold yellow")}
 
 
 @click.command()
@@ -71,16 +73,15 @@ def _progress() -> Iterator[Callable[[str], None]]:
 
 def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -> None:
     suite, verdict, trial = result.suite, result.outcome.verdict, result.outcome.trial
-    word = ("PASSED", "bold green") if result.passed else ("FAILED", "bold red")
-    out.print(
-        Text.assemble(word, f" {suite.workload} on {result.target.name} ({result.target.device})"), soft_wrap=True
-    )
+    heading = f" {suite.workload} on {result.target.name} ({result.target.device})"
+    out.print(Text.assemble(_HEADINGS.get(trial.status, ("FAILED", "bold red")), heading), soft_wrap=True)
     applying = result.target.space(suite.workload).applying
     fields = []
     for reject in result.rejects:
         is_same = (reject.cause, reject.blame) == (trial.cause, trial.blame)
         cause = "the same cause as below" if is_same else reject.cause_and_blame
-        fields.append(("rejected", f"{describe(applying(reject.config))}: {cause}"))
+        label = "timed out" if reject.status == "timed_out" else "rejected"
+        fields.append((label, f"{describe(applying(reject.config))}: {cause}"))
     fields.append(("kernel", result.origin))
     if result.config:
         fields.append(("config", describe(applying(result.config) or result.config)))
@@ -90,10 +91,13 @@ def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -
         time = formatting.duration(verdict.estimate["time_us"], "estimated", verdict.estimate.get("total_us"))
         fields.append(("time", time))
         fields += result.target.explain(verdict.estimate).items()
-    fields += [("fault", fault) for fault in result.faults]
+    if trial.status == "timed_out":
+        fields.append(("no verdict", f"{trial.cause}, with nothing found wrong: allow longer with --timeout"))
+    else:
+        fields += [("fault", fault) for fault in result.faults]
     fields += [("blame", trial.blame_words)] if trial.blame else []
     if trial.blame == "precision":
-        fields.append(("remedy", "`veritune tune` may mend it: it looks for an equal formula that passes"))
+        fields.append(("remedy", "`veritune tune` may fix it: it looks for an equal formula that passes"))
     fields += [("log", line) for line in trial.log.splitlines()[-_LOG_LINES:]]
     fields += [("warning", warning) for warning in result.warnings]
     print_fields(out, [*fields, *written])
@@ -112,7 +116,7 @@ def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -
 
 def _findings(result: VerifyResult) -> list[tuple[str, str]]:
     suite, verdict = result.suite, result.outcome.verdict
-    sets = verdict.sets if len(verdict.sets) <= 5 else [verdict.sets[0], "...", *verdict.sets[-2:]]
+    sets = verdict.sets if len(verdict.sets) <= _SETS_SHOWN else [verdict.sets[0], "...", *verdict.sets[-2:]]
     fields = [("checked", f"{verdict.comparison.elements:,} elements of {', '.join(sets)}, with seed {suite.seed}")]
     if suite.workload.op.arguments:
         fields.append(("domain", result.domain.describe(suite.workload)))
@@ -141,7 +145,7 @@ def _share(share: float) -> str:
     return f"{share:,.0f}x" if 100 <= share < 1e6 else f"{share:.3g}x"
 
 
-def _print_row(out: Console, row: Row) -> None:
+def _print_row(out: Console, row: ShownRow) -> None:
     classes = [f"class {number}" for number in row.classes]
     lines = [
         [name, *(f"{value:.7g}" for value in values)] if isinstance(values, list) else [f"{name} = {values:.7g}"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from veritune.checking.screen import Screen
+from veritune.checking.precheck import Precheck
 from veritune.lang.evaluate import evaluate
 from veritune.lang.formula import have_same_axes
 from veritune.lang.graph import Value, topological_order
@@ -31,7 +31,7 @@ class Form:
 class Judge:
     """It remembers every form that it has priced, in `forms`."""
 
-    def __init__(self, written: Program, pricing: Pricing, screen: Screen, classes: int) -> None:
+    def __init__(self, written: Program, pricing: Pricing, screen: Precheck, classes: int) -> None:
         self.written, self.pricing, self.screen = written, pricing, screen
         narrow = max(1 / classes, _LEAST_WEIGHT)
         self.weights = {
@@ -66,7 +66,7 @@ class Judge:
     def overflows(self, form: Form) -> bool:
         return _overflows(evaluate(form.legal, self.screen.inputs, np.float32))
 
-    def use(self, screen: Screen) -> None:
+    def use(self, screen: Precheck) -> None:
         """Take a screen with more rows. What has passed so far must pass again."""
         self.screen = screen
         for form in self.forms.values():

@@ -7,8 +7,8 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 
+from veritune.checking.precheck import Precheck
 from veritune.checking.rows import row_count
-from veritune.checking.screen import Screen
 from veritune.checking.suite import Suite
 from veritune.errors import InputError
 from veritune.forms import descent, leaps
@@ -69,7 +69,7 @@ class _Search:
     def __init__(self, suite: Suite, pricing: Pricing, classes: int, rng: random.Random) -> None:
         workload = suite.workload
         self.suite, self.rng, self.written = suite, rng, workload.op.trace(workload)
-        self.judge = Judge(self.written, pricing, Screen(suite), classes)
+        self.judge = Judge(self.written, pricing, Precheck(suite), classes)
         self.saturator = Saturator(workload.classes, self.written.one_hot)
         self.hunted: set[Form] = set()
 

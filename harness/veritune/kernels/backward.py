@@ -71,7 +71,7 @@ def _as_backward(forward: Workload, op: BaseOp) -> Backward | str:
     shapes[Extent.SCALAR] = ()
     arrays = [rng.uniform(0.1, 0.9, shapes[argument.extent]) for argument in op.arguments.values()]
     inputs: list[int] = []
-    for output, (gradient, _) in zip(workload.signature.outputs, op.call_reference(workload, arrays), strict=True):
+    for output, gradient in zip(workload.signature.outputs, op.apply_reference(workload, arrays), strict=True):
         fitting = [
             at
             for at, tensor in enumerate(forward.signature.inputs)
@@ -92,7 +92,7 @@ def _is_gradient(
 
     def moved(step: float) -> np.ndarray:
         at_step = [array + step * direction if at == position else array for at, array in enumerate(inputs)]
-        return forward.op.call_reference(forward, at_step)[0][0]
+        return forward.op.apply_reference(forward, at_step)[0]
 
     measured = ((moved(_STEP) - moved(-_STEP)) * upstream).sum() / (2 * _STEP)
     terms = gradient * direction

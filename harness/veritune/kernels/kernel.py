@@ -1,6 +1,5 @@
 """A verified kernel that takes and returns NumPy arrays."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +18,6 @@ from veritune.workloads.arrays import check_class_ids, conform
 from veritune.workloads.op import Tensor
 from veritune.workloads.workload import Workload
 
-_log = logging.getLogger("veritune")
 _Input = tuple[Tensor, tuple[int, ...], np.dtype]
 
 
@@ -27,7 +25,7 @@ class Kernel:
     """Call it with the op's arguments, from any number of threads.
 
     `origin` says where `config` came from, and `rejects` lists the configs that failed their check before it.
-    `domain` is the logits that it is right for, and `warnings` are the doubts that its check left.
+    `domain` is the inputs that it is right for: it refuses others. `warnings` are the doubts that its check left.
     """
 
     def __init__(
@@ -44,7 +42,7 @@ class Kernel:
         self.workload, self.target, self.launcher = workload, target, launcher
         self.config, self.origin, self.rejects = config, origin, list(rejects)
         self.domain, self.warnings = domain, list(warnings)
-        self._watches_domain = domain != Domain.ANY
+        self._is_narrowed = domain.is_narrowed(workload)
         self._inputs = [(tensor, tensor.shape, np.dtype(tensor.dtype)) for tensor in workload.signature.inputs]
         self._outputs = workload.signature.outputs
         self._rows = workload.rows
@@ -68,14 +66,15 @@ class Kernel:
             for array, (tensor, shape, dtype) in zip(args, declared, strict=True)
         ]
         check_class_ids(self.workload, inputs)
-        if self._watches_domain and (outside := self.domain.excludes(self.workload, inputs)):
-            self._watches_domain = False  # once is enough for a training loop
-            _log.warning("%s: %s", self.workload, outside)
+        if self._is_narrowed and (outside := self.domain.excludes(self.workload, inputs)):
+            raise InputError(f"{self.workload}: {outside}")
         if out is None:
             results = [new_output(tensor.shape, tensor.dtype) for tensor in outputs]
             self._launch(rows, inputs, results)
         else:
             results = self._fill(rows, inputs, outputs, list(out) if isinstance(out, tuple | list) else [out])
+        if self.domain != Domain.ANY and any(np.isnan(result).any() for result in results):  # no checked row gives it
+            raise InputError(f"{self.workload}: outside the kernel's domain: these inputs give NaN")
         return results[0] if len(results) == 1 else tuple(results)
 
     def _for_batch(self, leading: tuple[int, ...]) -> tuple[int, list[_Input], tuple[Tensor, ...]]:

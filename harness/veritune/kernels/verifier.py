@@ -61,10 +61,6 @@ class VerifyResult:
         return self.outcome.verdict.comparison.shared
 
     @property
-    def untaken(self) -> list[str]:
-        return self.outcome.verdict.untaken
-
-    @property
     def worst(self) -> list[Mismatch]:
         return self.outcome.verdict.comparison.worst
 
@@ -79,7 +75,7 @@ class VerifyResult:
 
     @property
     def blame(self) -> Party | None:
-        """Whose fault a failure is. After a pass it is "compiler" if that failed on an earlier config."""
+        """Whose fault a failure is. After a pass it is "compiler" if an earlier config was miscompiled."""
         if self.passed:
             return "compiler" if any(reject.blame == "compiler" for reject in self.rejects) else None
         return self.outcome.trial.blame
@@ -94,17 +90,8 @@ class VerifyResult:
         return repeat_command(self.suite, self.target, self.config)
 
     def to_json(self) -> dict[str, Any]:
-        own: tuple[str, ...] = (
-            "passed",
-            "mismatches",
-            "max_abs_error",
-            "faults",
-            "warnings",
-            "config",
-            "origin",
-            "command",
-        )
-        own += ("shared", "untaken", "blame")
+        own = ["passed", "mismatches", "max_abs_error", "faults", "warnings", "config", "origin", "command"]
+        own += ["shared", "blame"]
         verdict = self.outcome.verdict
         row = verdict.comparison.worst_row
         return {name: getattr(self, name) for name in own} | {
@@ -114,6 +101,7 @@ class VerifyResult:
             "device": self.target.device,
             "domain": self.domain.describe(self.suite.workload),
             "seed": self.suite.seed,
+            "untaken": verdict.untaken,
             "input_sets": verdict.sets,
             "elements": verdict.comparison.elements,
             "skip_rows": list(self.suite.skip_rows),

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from veritune.aten.ops import import_pytorch
-from veritune.checking.blame import Blame, of_compiler
+from veritune.checking.blame import Blame, of_maker, raised_by_veritune
 from veritune.checking.suite import Suite
-from veritune.errors import InputError
+from veritune.errors import InputError, InternalError
 from veritune.measure import timing, verdict
 from veritune.measure.trial import Status, Trial
 from veritune.measure.verdict import Verdict
@@ -127,17 +127,20 @@ class Evaluator:
     def _failed(self, trial: Trial, failure: Failure, status: Status = "crashed") -> Trial:
         trial.status, trial.cause = "timed_out" if failure.kind == "timed_out" else status, failure.cause
         trial.log = failure.log
-        if failure.is_a_bug and self.workload.source == Source.GRAPH:
-            _note(
-                trial, of_compiler("it broke on a valid program" if status == "build_failed" else "its kernel crashed")
-            )
+        is_build = status == "build_failed"
+        if failure.is_unforeseen and (not is_build or raised_by_veritune(failure.log)):
+            _note(trial, of_maker("Veritune", "its own code raised an exception"))
+        elif failure.is_a_bug and self.workload.source == Source.GRAPH:
+            maker = self.target.compiler if is_build else self.target.maker(self.workload, trial.config)
+            _note(trial, of_maker(maker, "it broke on a valid program" if is_build else "its kernel crashed"))
         return trial
 
     def _prepare(self, suite: Suite) -> None:
         timeout = 600 + math.prod(self.workload.shape) * 1e-5
         failure = self.workers.run(Job(verdict.prepare, (suite,), timeout, self._preload))
         if isinstance(failure, Failure):
-            raise InputError(f"the reference of {self.workload.op.name} could not be computed: {failure.cause}")
+            error = InternalError if failure.is_unforeseen else InputError  # the reference's own are raised as such
+            raise error(f"the right answers for {self.workload.op.name} could not be computed: {failure.cause}")
 
     def _job(self, function: Callable[..., T], *args: Any, timed: bool) -> Job[T]:
         return Job(function, (self.target, *args), self._run_timeout, self._preload, timed)

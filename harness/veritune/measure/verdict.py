@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from veritune.checking.blame import Blame, blame, of_compiler
+from veritune.checking.blame import Blame, blame, of_maker
 from veritune.checking.buffers import Guarded
 from veritune.checking.compare import Comparison
 from veritune.checking.suite import TIMED_SET, Suite
@@ -16,8 +16,6 @@ from veritune.targets.base import Built, Estimate, Target
 from veritune.targets.graphs import graph_of
 from veritune.workloads.op import Source
 
-_STRAYED = of_compiler("no formula can make a kernel do that")
-
 
 @dataclass
 class Verdict:
@@ -25,7 +23,7 @@ class Verdict:
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     outside_domain: str | None = None  # names the user's inputs that the kernel is not meant for
-    untaken: list[str] = field(default_factory=list)  # the program's branches that no input takes
+    untaken: list[str] = field(default_factory=list)  # the branches of a user's program that no input takes
     blame: Blame | None = None
     sets: list[str] = field(default_factory=list)
     estimate: Estimate | None = None
@@ -53,17 +51,13 @@ def prepare(suite: Suite) -> None:
     """Compute the references ahead of the first candidate, so that a slow or broken one is not blamed on it."""
     for name in suite.names():
         suite.load(name)
-    suite.survey()
+    suite.warnings()
 
 
 def check(target: Target, suite: Suite, config: Config, built: Built, keep: Collection[str] = ()) -> Verdict:
     """Stop at the first set that fails. `keep` may name the "timeline", and the last set's "tensors"."""
-    survey = suite.survey()
-    verdict = Verdict(warnings=survey.warnings, untaken=survey.untaken)
-    if suite.workload.op.spec != suite.workload.op.name:  # those of a built-in op guard against what is not drawn
-        verdict.warnings += [f"untested branch: no input was found for which {branch}" for branch in survey.untaken]
-    if suite.skip_rows:
-        verdict.warnings.append(f"narrowed check: these kinds of rows were skipped: {', '.join(suite.skip_rows)}")
+    untaken = [f"{place}, {branch}" for place, branches in suite.untaken().items() for branch in branches]
+    verdict, maker = Verdict(warnings=suite.warnings(), untaken=untaken), target.maker(suite.workload, config)
     roots = list(graph_of(suite.workload, config).outputs.values()) if suite.workload.source == Source.GRAPH else []
     with closing(target.launcher(suite.workload, config, built)) as launcher:
         for number, (name, data) in enumerate(suite.sets(roots)):
@@ -93,6 +87,7 @@ def check(target: Target, suite: Suite, config: Config, built: Built, keep: Coll
                     verdict.tensors[f"expected_{output.tensor.name}"] = expected.copy()
             if not verdict.passed:
                 if roots and not verdict.outside_domain:
-                    verdict.blame = _STRAYED if verdict.faults else blame(roots, data, verdict.comparison)
+                    strayed = of_maker(maker, "no formula can make a kernel do that")
+                    verdict.blame = strayed if verdict.faults else blame(roots, data, verdict.comparison, maker)
                 break
     return verdict

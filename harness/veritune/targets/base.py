@@ -89,6 +89,7 @@ class Target(ABC):
     """A compiler and something that runs its output. Instances are sent to workers, so they hold only plain data."""
 
     name: ClassVar[str]
+    compiler: ClassVar[str] = "TVM"
     auto_rank: ClassVar[int]  # `auto` tries the lowest first
     time_kind: ClassVar[Literal["measured", "estimated"]]
     default_trials: ClassVar[int]
@@ -175,6 +176,10 @@ class Target(ABC):
     def domain(self, workload: Workload, config: Config) -> Domain:
         """The logits that this config's kernel is right for."""
         return Domain.ANY if self.non_finite else Domain.HALF_RANGE
+
+    def maker(self, workload: Workload, config: Config) -> str:
+        """Who chooses the instructions of a graph's kernel, and so is blamed if they are wrong."""
+        return "Veritune"
 
     def launch_settings(self, config: Config) -> Config:
         """The knobs that change how a kernel is launched but not its code."""

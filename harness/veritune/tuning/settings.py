@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from veritune.checking.row_kinds import KINDS, read_skipped
 from veritune.checking.suite import Suite
 from veritune.checking.tolerance import Tolerance
-from veritune.checking.traits import KINDS, read_skipped
 from veritune.support import parsing
 from veritune.workloads.options import Option
 from veritune.workloads.workload import Workload

@@ -59,7 +59,7 @@ class AkgOp(BaseOp):
 @lru_cache(maxsize=64)
 def _sampled_signature(op: AkgOp, workload: Parameters) -> Signature:
     arrays = op.sample(workload, np.random.default_rng(0))
-    results = [_narrowed(value, workload) for value, _ in op.expect(workload, arrays)]
+    results = [_narrowed(value, workload) for value in op.expected(workload, arrays)]
     return Signature(_tensors(op.argument_names, arrays), _tensors(_output_names(len(results)), results))
 
 
@@ -69,9 +69,16 @@ def _declared_signature(op: AkgOp, workload: Parameters) -> Signature:
     rows, classes = 3 if workload.classes == 2 else 2, workload.classes
     shapes = {Extent.FULL: (rows, classes), Extent.ROWS: (rows,), Extent.CLASSES: (classes,)}
     extents = {(rows, 1): Extent.ROWS} | {shape: extent for extent, shape in shapes.items()}
-    results = op.call_reference(workload, [np.ones(shapes[argument.extent]) for argument in op.arguments.values()])
+    arrays = {name: np.ones(shapes[argument.extent]) for name, argument in op.arguments.items()}
+    ids = {op.labels: np.zeros(rows, int)} if op.labels and workload.labels == "index" else {}
+    for name, argument in op.arguments.items():
+        if argument.sample:
+            likes = {"logits_like": np.ones((rows, classes)), "values_like": arrays[name]}
+            offered = {**arrays, **ids, **likes, "rng": np.random.default_rng(0), "hard": False}
+            arrays[name] = op.run_sampler(name, arrays[name].shape, offered).astype(np.float64)
+    results = op.apply_reference(workload, list(arrays.values()))
     outputs = []
-    for name, (value, _) in zip(_output_names(len(results)), results, strict=True):
+    for name, value in zip(_output_names(len(results)), results, strict=True):
         if value.shape not in extents:
             raise InputError(
                 f"{op.path}: the reference of {op.name} gives shape {value.shape} for {rows} rows of {classes}. With "

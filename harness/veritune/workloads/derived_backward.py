@@ -35,9 +35,13 @@ def derived_backward(op: BaseOp) -> Op:
         [forward], named = as_tuple(op.program(*inputs, **attributes)), dict(zip(op.inputs, inputs, strict=True))
         return tuple(gradient(forward, named[name], upstream) for name in varied)
 
+    @cache  # a check calls the reference a thousand times
+    def resolved(workload: Parameters) -> list[Value]:
+        return resolve_gradients(list(derived.trace(workload).outputs.values()))
+
     def reference(*arrays: np.ndarray, **attributes: float) -> list[np.ndarray]:
         classes = next(array.shape[1] for array in arrays if array.ndim == 2)
-        roots = resolve_gradients(list(derived.trace(_dense(classes, attributes)).outputs.values()))
+        roots = resolved(_dense(classes, attributes))
         values = evaluate(roots, dict(zip(derived.inputs, arrays, strict=True)), arrays[0].dtype.type)
         shapes = {name: array.shape for name, array in zip(derived.inputs, arrays, strict=True)}
         return [

@@ -11,7 +11,7 @@ from veritune.lang.graph import Value
 from veritune.lang.operations import Extent
 from veritune.lang.program import Program
 from veritune.lang.tracing import Origin
-from veritune.workloads.op import Argument, BaseOp, Expected, Signature, Source, Tensor, program_of, tensor_of
+from veritune.workloads.op import Argument, BaseOp, Signature, Source, Tensor, program_of, tensor_of
 from veritune.workloads.parameters import Parameters
 
 
@@ -77,10 +77,12 @@ class LiftedOp(BaseOp):
         pairs = zip(self.function.sample(workload, rng), self.signature(workload).inputs, strict=True)
         return [array.reshape(tensor.shape) for array, tensor in pairs]
 
-    def expect(self, workload: Parameters, arrays: Sequence[np.ndarray], dtype: type = np.float64) -> list[Expected]:
+    def expected(
+        self, workload: Parameters, arrays: Sequence[np.ndarray], dtype: type = np.float64, scales: bool = False
+    ) -> list[np.ndarray]:
         """An undeclared op's reference knows one shape, so a few rows are repeated until they fill it."""
         if self.arguments:
-            return super().expect(workload, arrays, dtype)
+            return super().expected(workload, arrays, dtype, scales)
         whole, own = replace(workload, shape=self.lifted.shape), self.lifted.signature
         rows = next(a.size // whole.classes for a, t in zip(arrays, own.inputs, strict=True) if t.extent == Extent.FULL)
         parts = []
@@ -90,17 +92,14 @@ class LiftedOp(BaseOp):
                 (array.reshape(rows, -1)[chosen] if _has_rows(tensor) else array).reshape(tensor.shape)
                 for array, tensor in zip(arrays, own.inputs, strict=True)
             ]
-            parts.append(super().expect(whole, filled, dtype))
+            parts.append(super().expected(whole, filled, dtype, scales))
 
         def joined(pieces: Sequence[np.ndarray], tensor: Tensor) -> np.ndarray:
             if not _has_rows(tensor):
                 return pieces[0]
             return np.concatenate([piece.reshape(whole.rows, -1) for piece in pieces])[:rows]
 
-        return [
-            (joined([part[at][0] for part in parts], tensor), joined([part[at][1] for part in parts], tensor))
-            for at, tensor in enumerate(own.outputs)
-        ]
+        return [joined([part[at] for part in parts], tensor) for at, tensor in enumerate(own.outputs)]
 
 
 def _has_rows(tensor: Tensor) -> bool:

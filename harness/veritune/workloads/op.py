@@ -6,6 +6,7 @@ import enum
 import inspect
 import keyword
 import math
+import numbers
 import os
 import re
 from abc import ABC, abstractmethod
@@ -19,22 +20,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from veritune.errors import InputError
+from veritune.errors import InputError, InternalError
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.graph import Value, leaf, node, rewrite, topological_order
 from veritune.lang.idioms import recognised
 from veritune.lang.operations import NUMBER, Extent
 from veritune.lang.parts import without_parts
-from veritune.lang.passes import OVER_ROWS, couples_rows
+from veritune.lang.passes import OVER_ROWS
 from veritune.lang.program import Program
 from veritune.lang.text import listing
 from veritune.lang.tracing import tracing
-from veritune.support.files import digest
+from veritune.support.files import PACKAGE, digest
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.parameters import Parameters
 
 Sampler = Callable[..., np.ndarray]
-Expected = tuple[np.ndarray, np.ndarray]  # an output's right value, and its scale
+_TRACING_CODE = (f"{PACKAGE}/lang/", f"{PACKAGE}/aten/")
 
 
 class Source(enum.Enum):
@@ -71,11 +72,22 @@ class Argument:
     dtype: str | None = None
     maskable: bool = False
     sliced: bool = False
+    within: float = math.inf
+
+    @property
+    def follows(self) -> list[str]:
+        """What its sampler asks for by name."""
+        return list(inspect.signature(self.sample).parameters) if self.sample else []
 
 
-def logits(maskable: bool = True) -> Argument:
-    """(rows, classes) scores. If `maskable`, checks include `-inf` and NaN on targets that support them."""
-    return Argument(Extent.FULL, "logits", maskable=maskable)
+def logits(maskable: bool = True, within: float = math.inf) -> Argument:
+    """(rows, classes) scores. If `maskable`, checks include `-inf` and NaN on targets that support them.
+
+    `within` is the largest size that the kernel is meant for, and leaves out every mask.
+    """
+    if not isinstance(within, numbers.Real) or not within > 0:
+        raise InputError(f"`within` is the largest size of a logit, a number above 0, not {within!r}")
+    return Argument(Extent.FULL, "logits", maskable=maskable and within == math.inf, within=float(within))
 
 
 def labels(sliced: bool = False) -> Argument:
@@ -143,6 +155,17 @@ class BaseOp(ABC):
         return self.sources[self.path]
 
     @property
+    def is_built_in(self) -> bool:
+        return self.spec == self.name
+
+    def located(self, warning: str) -> str:
+        """Add to a warning the file and line that make a user's op."""
+        variable = re.escape(self.spec.rpartition(":")[2].partition("+")[0])
+        found = re.search(rf"^({variable} *[=:]|def compute\b)", self.source, re.MULTILINE)
+        line = self.source.count("\n", 0, found.start() if found else 0) + 1
+        return warning if self.is_built_in else f"{warning} ({self.path.name}:{line})"
+
+    @property
     def identifier(self) -> str:
         """The name in the characters that generated code can use. It may still need a prefix, as `symbol` has."""
         name = self.name.replace(".", "_").replace("+", "_any_")
@@ -166,7 +189,7 @@ class BaseOp(ABC):
 
     def origin(self, base: Path) -> str | None:
         """What tells a user's op from another of its name: the way to its file from `base`. A built-in has none."""
-        return None if self.spec == self.name else Path(os.path.relpath(self.path, base.resolve())).as_posix()
+        return None if self.is_built_in else Path(os.path.relpath(self.path, base.resolve())).as_posix()
 
     @property
     @abstractmethod
@@ -202,60 +225,52 @@ class BaseOp(ABC):
         """How far rounding errors inside the reference move each output, for an op that can put them there."""
         raise NotImplementedError
 
-    def expect(self, workload: Parameters, arrays: Sequence[np.ndarray], dtype: type = np.float64) -> list[Expected]:
-        """Return the right value and the natural scale of each output. Declared inputs may be just some rows."""
+    def run_sampler(self, name: str, shape: tuple[int, ...], offered: Mapping[str, object]) -> np.ndarray:
+        """Draw one input with its sampler, which takes what it names of `offered`."""
+        sampler = self.arguments[name].sample
+        assert sampler is not None
+        with blaming(self.path, f"the sampler of {name}"), np.errstate(all="ignore"):
+            return np.broadcast_to(call_by_name(sampler, {**offered, "shape": shape}), shape)
+
+    def expected(
+        self, workload: Parameters, arrays: Sequence[np.ndarray], dtype: type = np.float64, scales: bool = False
+    ) -> list[np.ndarray]:
+        """Return the right value of each output, or else its `scale`. Declared inputs may be just some rows."""
         if not self.arguments:
-            return self.call_reference(workload, [a.astype(dtype) if a.dtype.name in FLOATS else a for a in arrays])
-        named = dict(zip(self.arguments, arrays, strict=True))
-        given: dict[str, np.ndarray] = {name: array.astype(dtype) for name, array in named.items()}
-        ignored = np.zeros(0, bool)
-        if workload.labels == "index" and self.labels is not None:
-            ids = named[self.labels]
-            given[self.labels] = (ids[:, None] == np.arange(workload.classes)).astype(dtype)
-            ignored = (ids == workload.ignore_index) & (not self.arguments[self.labels].sliced)
-        if ignored.any() and couples_rows(list(self.trace(workload).outputs.values())):
-            return self._expect_counted(workload, given, ~ignored)
-        results = self._expect_dense(workload, given)
-        if not ignored.any():
-            return results
-        is_sum = [tensor.extent == Extent.CLASSES for tensor in self.signature(workload).outputs]
-        sums = [(np.zeros(workload.classes), np.zeros(workload.classes))] * len(results)
-        if any(is_sum) and not ignored.all():
-            with_rows = [name for name, argument in self.arguments.items() if Extent.ROWS in argument.extent]
-            sums = self._expect_dense(workload, given | {name: given[name][~ignored] for name in with_rows})
-        return [
-            total if summed else (np.where(ignored, 0, value.T).T, np.where(ignored, 0, scale.T).T)
-            for summed, total, (value, scale) in zip(is_sum, sums, results, strict=True)
-        ]
-
-    def call_reference(self, workload: Parameters, arrays: Sequence[np.ndarray]) -> list[Expected]:
-        with blaming(self.path, f"the reference of {self.name}"), np.errstate(all="ignore"):
-            values = as_tuple(self.reference(*arrays, **workload.op_attributes))
-            scales = as_tuple(self.scale(*arrays, **workload.op_attributes)) if self.scale else map(_row_peak, values)
-            return [(np.asarray(v), np.broadcast_to(s, np.shape(v))) for v, s in zip(values, scales, strict=True)]
-
-    def _expect_counted(
-        self, workload: Parameters, given: dict[str, np.ndarray], counted: np.ndarray
-    ) -> list[Expected]:
-        """The reference never sees the other rows, whose results are 0."""
+            widened = [array.astype(dtype) if array.dtype.name in FLOATS else array for array in arrays]
+            return self.apply_reference(workload, widened, scales)
+        given = dict(zip(self.arguments, arrays, strict=True))
         with_rows = [name for name, argument in self.arguments.items() if Extent.ROWS in argument.extent]
-        results = self._expect_dense(workload, given | {name: given[name][counted] for name in with_rows})
-        for position, output in enumerate(self.signature(workload).outputs):
-            if output.extent and Extent.ROWS in output.extent:
-                value, scale = np.zeros((2, len(counted), *results[position][0].shape[1:]))
-                value[counted], scale[counted] = results[position]
-                results[position] = value, scale
+        counted = np.ones(len(given[with_rows[0]]), bool)
+        if workload.labels == "index" and self.labels is not None:
+            counted = (given[self.labels] != workload.ignore_index) | self.arguments[self.labels].sliced
+            given[self.labels] = given[self.labels][:, None] == np.arange(workload.classes)
+        if not counted.all():  # the reference never sees an ignored row, whose results are 0
+            given |= {name: given[name][counted] for name in with_rows}
+        outputs = self.signature(workload).outputs
+        results = [np.zeros(shape_of(output.extent, len(counted), workload.classes)) for output in outputs]
+        if not counted.any():
+            return results
+        values = self.apply_reference(workload, [array.astype(dtype) for array in given.values()], scales)
+        if len(values) != len(outputs):
+            raise InputError(f"the reference of {self.name} must return {len(outputs)} arrays")
+        for output, result, value in zip(outputs, results, values, strict=True):
+            shape = shape_of(output.extent, int(counted.sum()), workload.classes)
+            if value.size != math.prod(shape):
+                raise InputError(f"the reference gives shape {value.shape} for {output.name}, where {shape} is needed")
+            result[... if shape == result.shape else counted] = value.reshape(shape)
         return results
 
-    def _expect_dense(self, workload: Parameters, given: dict[str, np.ndarray]) -> list[Expected]:
-        results, outputs = self.call_reference(workload, list(given.values())), self.signature(workload).outputs
-        if len(results) != len(outputs):
-            raise InputError(f"the reference of {self.name} must return {len(outputs)} arrays")
-        for position, output in enumerate(outputs):
-            value, scale = results[position]
-            if output.extent == Extent.CLASSES and self.scale is None:  # one column may cancel to nothing
-                results[position] = value, np.full_like(scale, scale.max())
-        return results
+    def apply_reference(
+        self, workload: Parameters, arrays: Sequence[np.ndarray], scales: bool = False
+    ) -> list[np.ndarray]:
+        """Call the reference, or else `scale`, on arrays that are just as it takes them."""
+        with blaming(self.path, f"the reference of {self.name}"), np.errstate(all="ignore"):
+            values = list(map(np.asarray, as_tuple(self.reference(*arrays, **workload.op_attributes))))
+            if scales and self.scale:
+                pairs = zip(as_tuple(self.scale(*arrays, **workload.op_attributes)), values, strict=True)
+                return [np.broadcast_to(scale, value.shape) for scale, value in pairs]
+            return values
 
 
 @dataclass(eq=False, kw_only=True)
@@ -295,6 +310,11 @@ class Op(BaseOp):
 
     def signature(self, workload: Parameters) -> Signature:
         return _signature(self, workload)
+
+
+def shape_of(extent: Extent | None, rows: int, classes: int) -> tuple[int, ...]:
+    """The shape of a batch's tensor, whose rows lie along one axis."""
+    return tuple(size for axis, size in ((Extent.ROWS, rows), (Extent.CLASSES, classes)) if extent and axis in extent)
 
 
 def tensor_of(workload: Parameters, name: str, extent: Extent, dtype: str | None) -> Tensor:
@@ -375,21 +395,22 @@ def call_by_name(function: Callable[..., Any], offered: Mapping[str, object]) ->
 
 @contextmanager
 def blaming(path: Path, what: str) -> Iterator[None]:
-    """Report an exception from an op file as bad input, at the last line of that file that it passed through."""
+    """Report an exception from an op file as bad input, at the last line of that file that it passed through.
+
+    One that Veritune's tracing did not foresee is reported as our own, unless the file misused a function.
+    """
     try:
         yield
-    except MemoryError:
+    except (MemoryError, InternalError):
         raise
     except Exception as error:
-        lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
+        # PyTorch's own errors pass through our hooks.
+        frames = [frame for frame in extract_tb(error.__traceback__) if not frame.name.startswith("__torch_")]
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         if isinstance(error, SyntaxError) and error.filename == str(path):
             lines.append(error.lineno)
-        line = lines[-1] if lines else None
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(f"{path}{f':{line}' if line else ''}: {what} failed: {cause}") from error
-
-
-def _row_peak(values: np.ndarray) -> np.ndarray:
-    """The scale of an output that states none: the largest magnitude in its row, and at least 1 if it has no row."""
-    finite = np.abs(np.nan_to_num(np.asarray(values, np.float64), posinf=0, neginf=0))
-    return finite.max(axis=-1, keepdims=True) if finite.ndim > 1 else np.maximum(finite, 1)
+        is_misuse = isinstance(error, InputError | TypeError) or (isinstance(error, AttributeError) and lines)
+        if frames[-1].filename.startswith(_TRACING_CODE) and not is_misuse:
+            raise InternalError(f"{what} failed at {frames[-1].filename}:{frames[-1].lineno}: {cause}") from error
+        raise InputError(f"{path}{f':{lines[-1]}' if lines else ''}: {what} failed: {cause}") from error

@@ -13,7 +13,7 @@ from veritune.support.files import digest
 from veritune.targets.ascend.akg import export, toolchain
 from veritune.targets.ascend.cce import numbered_lines
 from veritune.targets.ascend.chips.chip import DEFAULT, Chip, chips, find
-from veritune.targets.ascend.lower.kernels import pricing
+from veritune.targets.ascend.lower.kernels import is_explicit, pricing
 from veritune.targets.ascend.program import AscendPlan, titled
 from veritune.targets.ascend.sources.akg_function import AkgFunctionSource
 from veritune.targets.ascend.sources.base import KernelSource
@@ -37,6 +37,7 @@ _SOURCES: dict[Source, type[KernelSource]] = {
 @dataclass(frozen=True)
 class AscendTarget(Target):
     family = "ascend"
+    compiler = "AKG"
     default_trials = 48
     slack = 32
     takes_chip = True
@@ -102,6 +103,9 @@ class AscendTarget(Target):
 
     def domain(self, workload: Workload, config: Config) -> Domain:
         return self.source(workload).domain(config)
+
+    def maker(self, workload: Workload, config: Config) -> str:
+        return "Veritune" if is_explicit(config) else self.compiler
 
     def export(self, workload: Workload, config: Config, built: Built[AscendPlan]) -> dict[str, str | bytes]:
         return export.kernel_files(workload, built.plan, self.chip) | self.source(workload).export(config)

@@ -34,14 +34,14 @@ _MASK = -9984  # -1e4, as bfloat16 rounds it
 
 
 @dataclass(frozen=True)
-class Trait:
-    kind: str
+class RowKind:
+    name: str
     input: str
-    rows: np.ndarray  # whether each row has it
+    rows: np.ndarray  # whether each row is of this kind
 
     @property
     def words(self) -> str:
-        return KINDS[self.kind].format(self.input)
+        return KINDS[self.name].format(self.input)
 
 
 def read_skipped(value: object) -> tuple[str, ...]:
@@ -52,7 +52,7 @@ def read_skipped(value: object) -> tuple[str, ...]:
     return tuple(sorted({parsing.choice(part, "kind of row", KINDS) for part in parts}))
 
 
-def traits(workload: Workload, batch: Batch) -> list[Trait]:
+def kinds_of_rows(workload: Workload, batch: Batch) -> list[RowKind]:
     found = []
     for name, argument in workload.op.arguments.items():
         if argument.role == "labels":
@@ -64,10 +64,10 @@ def traits(workload: Workload, batch: Batch) -> list[Trait]:
         else:
             continue
         with np.errstate(all="ignore"):
-            found += [Trait(kind, name, any_in_row(flags)) for kind, flags in kinds]
+            found += [RowKind(kind, name, any_in_row(flags)) for kind, flags in kinds]
             if argument.extent == Extent.FULL and argument.role != "labels" and workload.classes > 1:
                 values = batch[name].astype(np.float64)
-                found.append(Trait("narrow", name, values.std(axis=1) < np.abs(values.mean(axis=1)) / 100))
+                found.append(RowKind("narrow", name, values.std(axis=1) < np.abs(values.mean(axis=1)) / 100))
     return found
 
 

@@ -12,7 +12,7 @@ from veritune.lang.evaluate import evaluate
 from veritune.lang.graph import Value
 
 
-class Screen:
+class Precheck:
     """Rows of a suite's domain, with their reference and allowance. `inputs` has them by name."""
 
     def __init__(self, suite: Suite, inputs: Batch | None = None) -> None:
@@ -20,9 +20,9 @@ class Screen:
         self._data = InputSet.of_rows(suite.workload, self.inputs, suite.tolerance)
         self._data.look_everywhere()
 
-    def with_rows(self, rows: Batch) -> "Screen":
-        """A screen that also has these rows, which `bad_rows` of the same suite gave."""
-        return Screen(self._suite, joined(self._suite.workload, [self.inputs, rows]))
+    def with_rows(self, rows: Batch) -> "Precheck":
+        """A precheck that also has these rows, which `bad_rows` of the same suite gave."""
+        return Precheck(self._suite, joined(self._suite.workload, [self.inputs, rows]))
 
     def share(self, roots: Sequence[Value]) -> float:
         """Compute a graph in float32, as kernels do, and judge it. `roots` are in the order of the op's outputs."""
