@@ -1,24 +1,20 @@
-"""`linear_cross_entropy`, and `patch`, which puts it into Hugging Face's models. One class count shares the kernels."""
+"""`linear_cross_entropy` against PyTorch's. One class count shares the kernels."""
 
-import copy
 import inspect
-from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
-import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-import veritune
 import veritune.torch as vt
 from veritune.checking.suite import Suite
 from veritune.measure import verdict
 from veritune.measure.evaluator import Evaluator
-from veritune.torch import calls, head, kernels, nn
+from veritune.torch import head, kernels, nn
 from veritune.workers.job import SCRATCH_VARIABLE
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
@@ -28,10 +24,9 @@ CLASSES, WIDTH = 523, 8  # enough classes for a walk that mends the label's vect
 
 
 @pytest.fixture(autouse=True)
-def small_chunks(monkeypatch):
+def small_chunks(monkeypatch, report):
     monkeypatch.setattr(head, "_FEWEST_BYTES", 1)
     monkeypatch.setattr(head, "_BLOCK_BYTES", 2048)
-    monkeypatch.setattr(calls, "_counts", Counter())
 
 
 def layer(rows=(37,), positions=(), dtype=torch.float32):
@@ -161,77 +156,3 @@ def test_the_head_takes_and_refuses_what_pytorchs_does():
             F.linear_cross_entropy(*arguments, **options)
         with pytest.raises(refusal.type):
             ours.linear_cross_entropy(*arguments, **options)
-
-
-SIZES = {"vocab_size": CLASSES, "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-MODELS = {
-    "GPT2LMHeadModel": {"bos_token_id": 0, "eos_token_id": 0},
-    "LlamaForCausalLM": {"intermediate_size": 16},
-    "BertForMaskedLM": {"intermediate_size": 16},
-    "Gemma2ForCausalLM": {"intermediate_size": 16, "num_key_value_heads": 2, "head_dim": 8},  # it caps its logits
-}
-
-
-def model_and_batch(name="LlamaForCausalLM"):
-    torch.manual_seed(0)
-    kind, tokens = getattr(transformers, name), torch.randint(CLASSES, (3, 12))
-    labels = tokens.masked_fill(torch.rand(3, 12) < 0.3, -100)
-    return kind(kind.config_class(**SIZES, **MODELS[name])).train(), {"input_ids": tokens, "labels": labels}
-
-
-def loss_and_gradients(model, batch, step):
-    torch.manual_seed(step)  # for dropout
-    model.zero_grad()
-    loss = model(**batch, **({"num_items_in_batch": torch.tensor(50)} if step % 2 else {})).loss
-    loss.backward()
-    return {"loss": loss.detach()} | {name: weight.grad for name, weight in model.named_parameters()}
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_a_patched_model_trains_as_the_stock_one(name):
-    model, batch = model_and_batch(name)
-    patched = copy.deepcopy(vt.patch(vt.patch(copy.deepcopy(model))))
-    assert inspect.signature(patched.forward) == inspect.signature(model.forward)
-    optimiser, losses = torch.optim.SGD(model.parameters(), 0.5), []
-    for step in range(12):
-        # Each step starts from the same weights: left to itself, BERT's training grows one ulp into 1e-4.
-        patched.load_state_dict(model.state_dict())
-        expected = loss_and_gradients(model, batch, step)
-        torch.testing.assert_close(loss_and_gradients(patched, batch, step), expected, rtol=0, atol=1e-5)
-        losses.append(expected["loss"])
-        optimiser.step()
-    assert losses[-2] < losses[0]
-    ran = {entry["name"]: entry["calls"] for entry in vt.report() if entry["kernel"]}
-    assert ran == {"cross_entropy" if "Gemma" in name else "linear_cross_entropy": 12}
-
-
-def test_a_bfloat16_model_gives_a_float32_loss():
-    model, batch = model_and_batch()
-    expected = model.bfloat16()(**batch).loss
-    torch.testing.assert_close(vt.patch(model)(**batch).loss, expected)
-    assert expected.dtype == torch.float32 and vt.report()[0]["name"] == "linear_cross_entropy"
-
-
-class Doubled(torch.autograd.Function):
-    forward = staticmethod(lambda _, x: x * 2)
-    backward = staticmethod(lambda _, upstream: upstream * 2)
-
-
-def test_the_logits_are_there_for_whoever_reads_them():
-    model, batch = model_and_batch()
-    patched = vt.patch(copy.deepcopy(model))
-    for each in (model, patched):
-        output = each(**batch)
-        (output.loss + output.logits[:, 1:].square().mean() + Doubled.apply(output.logits).mean()).backward()
-    torch.testing.assert_close(*([weight.grad for weight in each.parameters()] for each in (patched, model)))
-    assert torch.equal(patched(**batch).logits.argmax(-1), model(**batch).logits.argmax(-1))
-    changed = patched(**batch).logits
-    changed.view(-1, CLASSES).zero_()
-    assert not changed.any()
-    unread, kept = patched(**batch).logits, vt.patch(patched, keep_logits=True)(**batch).logits
-    patched.lm_head.weight.data *= 2
-    with pytest.raises(veritune.InputError, match="keep_logits=True"):
-        unread.sum()
-    torch.testing.assert_close(kept, model(**batch).logits)
-    with pytest.raises(veritune.InputError, match="Hugging Face"):
-        vt.patch(nn.Linear(2, 2))

@@ -2,7 +2,6 @@
 
 import inspect
 import warnings
-from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -17,7 +16,7 @@ import veritune.torch as vt
 from veritune.support import allocator
 from veritune.targets.cpu import planes
 from veritune.targets.cpu.launcher import CpuLauncher
-from veritune.torch import calls, kernels, nn
+from veritune.torch import kernels, nn
 
 ours = nn.functional
 CLASSES = 5
@@ -43,13 +42,6 @@ def launches(monkeypatch):
     seen, launch = [], CpuLauncher.launch
     monkeypatch.setattr(CpuLauncher, "launch", lambda *args: seen.append(list(args[2])) or launch(*args))
     return seen
-
-
-@pytest.fixture
-def report(monkeypatch):
-    """`report`, of this test's calls alone."""
-    monkeypatch.setattr(calls, "_counts", Counter())
-    return vt.report
 
 
 def segmentation(dtype=SINGLE, shape=(3, CLASSES, 9, 11)):

@@ -36,6 +36,14 @@ class Layer(NamedTuple):
         logits = logits if self.scale == 1 else logits * self.scale
         return logits if self.cap is None else logits.tanh() * self.cap
 
+    def fits(self) -> bool:
+        """Whether PyTorch's `linear_cross_entropy` would take these shapes and types."""
+        features, matrix, bias = self[:3]
+        has_right_axes = (features.dim(), min(matrix.dim(), 3)) in ((1, 2), (2, 2), (2, 3))
+        is_of_one_kind = len({(x.dtype, x.device) for x in (features, matrix, bias) if x is not None}) == 1
+        bias_fits = bias is None or bias.shape == matrix.shape[:-1]
+        return has_right_axes and is_of_one_kind and bias_fits and features.shape[-1] == matrix.shape[-1]
+
     def like_logits(self) -> Tensor:
         return self.features.new_empty(()).expand(self.features.shape[0], *self.matrix.shape[:-1])
 

@@ -7,15 +7,17 @@ the end of that code are swapped, so no table of models is needed.
 import inspect
 from collections.abc import Callable
 from functools import partial, update_wrapper
-from typing import Any, TypeVar, cast
+from types import MethodType
+from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
 from veritune.errors import InputError
-from veritune.torch.lazy_logits import Head, LazyLogits
+from veritune.torch import calls, lazy_logits, private
+from veritune.torch.deferred import Deferred
 from veritune.torch.nn import functional as ours
 from veritune.torch.nn.serving import why_not
 
@@ -36,38 +38,60 @@ def patch(model: Model, *, keep_logits: bool = False) -> Model:
     forward = model.forward
     if isinstance(forward, partial) and forward.func is _forward:
         forward = forward.args[1]
-    model.forward = update_wrapper(partial(_forward, model, forward, keep_logits), forward)
+    vars(model)["forward"] = update_wrapper(partial(_forward, model, forward, keep_logits), forward)
+    vars(model)["_replicate_for_data_parallel"] = partial(_replicate, model, forward, keep_logits)
     return model
+
+
+def _replicate(model: Any, forward: Callable[..., Any], keep_logits: bool) -> Any:
+    """Make a replica for `DataParallel`, whose shallow copy alone would run the first model's `forward`."""
+    replica = type(model)._replicate_for_data_parallel(model)
+    is_method = inspect.ismethod(forward) and forward.__self__ is model
+    replica.forward = MethodType(forward.__func__, replica) if is_method else forward  # type: ignore[attr-defined]
+    return patch(replica, keep_logits=keep_logits)
 
 
 def _forward(model: Any, forward: Callable[..., Any], keep_logits: bool, /, *args: Any, **kwargs: Any) -> Any:
     given = dict(zip(inspect.signature(forward).parameters, args, strict=False)) | kwargs if args else kwargs
     if all(given.get(name) is None for name in _LABELS):
+        if model.training:
+            calls.record("patch", "it did nothing: the model got no labels, as under the Trainer's label smoothing")
         return forward(*args, **kwargs)
-    is_lazy = model.training and not keep_logits and not torch.compiler.is_compiling()
-    with _OurLosses(getattr(model.get_output_embeddings(), "weight", None) if is_lazy else None):
-        return forward(*args, **kwargs)
+    head = model.get_output_embeddings() if model.training and not keep_logits else None
+    with _OurLosses(head) as mode:
+        output = forward(*args, **kwargs)
+    if not mode.has_met_a_loss:
+        calls.record("patch", f"it did nothing: the model's loss is none of {', '.join(_LOSSES)}")
+    elif head is not None and not mode.has_put_off:
+        calls.record("patch", "the logits were computed: their layer is no plain one, or is compiled or checkpointed")
+    return output
 
 
 class _OurLosses(TorchFunctionMode):
-    """`matrix` is the weight of the linear layer that is put off."""
+    """Swap PyTorch's losses for ours, and put off the linear layer of `head`."""
 
-    def __init__(self, matrix: Tensor | None) -> None:
+    def __init__(self, head: Any) -> None:
         super().__init__()
-        self._matrix = matrix
+        self.has_met_a_loss = self.has_put_off = False
+        # To ask for a parametrised weight is to compute it, which moves a spectral norm on by a step.
+        self._head = None if head is None or parametrize.is_parametrized(head) else head
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
-        if function is F.linear and len(args) == 3 and args[1] is self._matrix:
-            features, matrix, bias = cast(tuple[Tensor, Tensor, Tensor | None], args)
-            if not (why_not(features) or why_not(matrix)):
-                head = Head(features, matrix, bias)
-                return LazyLogits.of(head, features, head.dtype, partial(head.logits, features))
-        elif name in _LOSSES and function is getattr(F, name):
-            if isinstance(args[0], LazyLogits):
-                loss = args[0].cross_entropy(*args[1:], **kwargs) if name == "cross_entropy" else None
-                if loss is not None:
-                    return loss
-                args = args[0].read(), *args[1:]
-            return getattr(ours, name)(*args, **kwargs)
-        return function(*args, **kwargs)
+        if function is F.linear and not kwargs and self._is_head(*args):
+            self.has_put_off = True
+            return lazy_logits.linear(*args)
+        if name not in _LOSSES or function is not getattr(F, name):
+            return function(*args, **kwargs)
+        self.has_met_a_loss = True
+        if name == "cross_entropy" and isinstance(args[0], Deferred):
+            loss = lazy_logits.cross_entropy(*args, **kwargs)
+            if loss is not None:
+                return loss
+        return getattr(ours, name)(*(x.read() if isinstance(x, Deferred) else x for x in args), **kwargs)
+
+    def _is_head(self, *tensors: Any) -> bool:
+        """The weight is looked up only now, since FSDP and ZeRO put it in place just before the layer runs."""
+        if torch.compiler.is_compiling() or tensors[1] is not getattr(self._head, "weight", None):
+            return False
+        return not private.saves_through_hooks() and not any(why_not(x) for x in tensors if x is not None)

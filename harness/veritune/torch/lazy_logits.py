@@ -1,153 +1,191 @@
-"""Logits that are computed only if something reads them. Cross entropy does not: it takes the fused head."""
+"""Logits that are computed only if something reads them. Cross entropy does not: it takes the fused head.
+
+The loss still follows the logits in the autograd graph, and sends back a gradient that is deferred as they are. If
+that reaches the linear layer unread and unchanged, the fused head's gradients serve. If a hook or another loss has
+touched it, it is computed, and the layer's backward pass is the ordinary one.
+"""
 
 import math
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from veritune.errors import InputError
-from veritune.torch import calls
-from veritune.torch.nn.linear_head import linear_cross_entropy
+from veritune.torch import head, loss_kernels, path, private
+from veritune.torch.deferred import Deferred, Schedule, is_unread, on_meta_device
+from veritune.torch.loss import LossSpec
+from veritune.torch.nn import entropy
+from veritune.torch.nn.serving import why_not
 
-_ABOUT_THE_TENSOR = (
-    *("shape", "size", "dim", "ndim", "numel", "__len__"),
-    *("dtype", "is_floating_point", "device", "requires_grad", "grad_fn"),
-)
-
-
-class Head:
-    """One call of a linear layer, put off. Its tensors are of the type that it would have computed in."""
-
-    def __init__(self, features: Tensor, matrix: Tensor, bias: Tensor | None) -> None:
-        device = features.device.type
-        self.dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else features.dtype
-        self.matrix, self.bias, self.is_read = matrix, bias, False
-        # An optimiser may write to the weights without autograd's knowledge, so one row's logits are the witness.
-        self._row = features.new_ones(features.shape[-1], dtype=matrix.dtype)
-        self._witness = self._probe()
-
-    def weights(self) -> tuple[Tensor, Tensor | None]:
-        return self.matrix.to(self.dtype), None if self.bias is None else self.bias.to(self.dtype)
-
-    def logits(self, features: Tensor) -> Tensor:
-        if not torch.equal(self._probe().nan_to_num(), self._witness.nan_to_num()):
-            raise InputError(
-                "these logits were not computed, and the weights have changed since: "
-                "read them before the optimiser's step, or use patch(model, keep_logits=True)"
-            )
-        self.is_read = True
-        calls.record("linear_cross_entropy", "the model or its caller read the logits")
-        with torch.autocast(features.device.type, enabled=False):
-            return F.linear(features.to(self.dtype), *self.weights())
-
-    def _probe(self) -> Tensor:
-        with torch.no_grad(), torch.autocast(self._row.device.type, enabled=False):
-            return F.linear(self._row, self.matrix, self.bias)
+aten = torch.ops.aten
+_COPIES = (aten.clone.default, aten.detach.default, aten.alias.default)
+_VIEWS = (aten.view.default, aten._unsafe_view.default)
+_TANH = "tanh"
 
 
-class LazyLogits(Tensor):
-    """A change of type, or one that only picks or reshapes rows, is applied to the features. Any other op reads."""
+class LogitsTrace(NamedTuple):
+    """How deferred logits derive from their layer, or a deferred gradient from its loss.
 
-    head: Head
-    features: Tensor
-    read: Callable[[], Tensor]
+    `rows` has the tensor's shape but for one class, and numbers each row as the layer does, from 1. A 0 marks a row
+    of zeros. `steps` is the arithmetic so far: factors, and at most one tanh.
+    """
 
-    @staticmethod
-    def of(head: Head, features: Tensor, dtype: torch.dtype, compute: Callable[[], Tensor]) -> "LazyLogits":
-        logits = _Unread.apply(features, head.matrix, head.bias, dtype).as_subclass(LazyLogits)
-        has_gradient = torch.is_grad_enabled()
+    layer: head.Layer
+    rows: Tensor
+    steps: tuple[Any, ...] = ()
+    fused: "_FusedGradients | None" = None  # only a gradient has them
 
-        @cache
-        def read() -> Tensor:
-            with torch.set_grad_enabled(has_gradient):
-                return compute()
-
-        logits.head, logits.features, logits.read = head, features, read
-        return logits
-
-    @classmethod
-    def __torch_function__(cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, function.__name__
-        name = function.__self__.__name__ if name == "__get__" else name  # type: ignore[attr-defined]  # a property
-        if name in _ABOUT_THE_TENSOR:
-            return Tensor.__torch_function__(function, (Tensor,), args, kwargs)
-
-        def compute() -> Any:
-            return function(*_read(args), **{key: _read(value) for key, value in kwargs.items()})
-
-        if args and isinstance(args[0], cls) and not args[0].head.is_read:
-            found = args[0].features_after(name, function, args[1:], kwargs)
-            if found is not None:
-                return cls.of(args[0].head, *found, compute)
-        return compute()
-
-    def features_after(
-        self, name: str, function: Callable[..., Any], args: Any, kwargs: Any
-    ) -> tuple[Tensor, torch.dtype] | None:
-        """The features and the type of an op's result, if the op leaves each row of logits whole."""
-        features = self.features
-        if name == "contiguous":
-            return features, self.dtype
-        if name in ("float", "to"):
-            like = function(features.new_empty(0, dtype=self.dtype), *_read(args), **kwargs)
-            if like.dtype in (self.dtype, torch.float32) and like.device == self.device:
-                return features, like.dtype
-        if name in ("view", "reshape", "flatten"):
-            like = function(torch.empty(self.shape, dtype=self.dtype, device="meta"), *args, **kwargs)
-            if like.shape[-1:] == self.shape[-1:] and like.dtype == self.dtype:
-                return features.reshape(*like.shape[:-1], features.shape[-1]), self.dtype
-        if name == "__getitem__" and _picks_rows(args[0], self.dim()):
-            return features[args[0]], self.dtype
+    def after(self, tensor: Tensor, op: Any, /, *args: Any, **kwargs: Any) -> "LogitsTrace | Tensor | None":
+        """Return the trace of an op's result, or that result if it is known, or None if the op must run."""
+        dtype, classes = self.layer.features.dtype, tensor.shape[-1]
+        if op in _COPIES or (op is aten._to_copy.default and kwargs.get("dtype", dtype) in (dtype, torch.float32)):
+            return self
+        if op in _VIEWS and op(on_meta_device(tensor), *args).shape[-1:] == (classes,):
+            return self._replace(rows=self.rows.reshape(*args[0][:-1], 1))
+        if op is aten.slice.Tensor and op(on_meta_device(tensor), *args).shape[-1] == classes:
+            return self._replace(rows=op(self.rows, *args))
+        if op is aten.slice_backward.default and args[0][-1] == classes:
+            return self._replace(rows=op(self.rows, [*args[0][:-1], 1], *args[1:]))
+        if tensor.dtype != dtype or kwargs:  # the fused head's arithmetic is in the layer's type
+            return None
+        if op in (aten.mul.Tensor, aten.div.Tensor) and isinstance(args[0], (int, float)) and 0 < args[0] < math.inf:
+            return self._replace(steps=(*self.steps, args[0] if op is aten.mul.Tensor else 1 / args[0]))
+        if op is (aten.tanh_backward.default if self.fused else aten.tanh.default) and _TANH not in self.steps:
+            return self._replace(steps=(*self.steps, _TANH))
+        if op is aten.add.Tensor and not (self.fused or self.steps) and _is_bias(args[0], tensor):
+            bias = args[0].flatten() + (0 if self.layer.bias is None else self.layer.bias)
+            return self._replace(layer=self.layer._replace(bias=bias))
+        sums_rows = op is aten.sum.dim_IntList and args == (list(range(tensor.dim() - 1)), True)
+        if sums_rows and (gradients := self.gradients()) and gradients[2] is not None:  # for a bias that was added
+            return gradients[2].clone().view(*[1] * (tensor.dim() - 1), classes)
         return None
 
-    def cross_entropy(self, target: Tensor, weight: Tensor | None = None, **options: Any) -> Tensor | None:
-        """The loss from the fused head, or None where that cannot give it."""
-        is_deprecated = (options.pop("size_average", None), options.pop("reduce", None)) != (None, None)
-        if self.head.is_read or self.dim() != 2 or target.dim() != 1 or is_deprecated:
+    def gradients(self) -> path.Gradients | None:
+        """Return the fused head's gradients, if this gradient has come back by the very way that the logits went."""
+        if self.fused is None or self.steps[::-1] != self.fused.logits.steps:
             return None
-        if weight is not None and weight.dtype != self.head.dtype:
-            return None
-        matrix, bias = self.head.weights()
-        features, device = self.features.to(self.head.dtype), self.device.type
-        # Under autocast to the head's own type, only the loss is float32, as it is for logits that were widened.
-        widens = self.dtype != self.head.dtype or torch.is_autocast_enabled(device)
-        with torch.autocast(device, self.head.dtype, enabled=widens and self.head.dtype != torch.float32):
-            return linear_cross_entropy(features, matrix, target, linear_bias=bias, weight=weight, **options)
+        used, everywhere = self.fused.logits.rows.flatten(), self.rows.new_zeros(self.layer.features.shape[:-1])
+        expected = everywhere.flatten().index_put([used - 1], used)
+        return self.fused.gradients if torch.equal(self.rows.flatten(), expected) else None
 
 
-class _Unread(torch.autograd.Function):
-    """The logits' place in the autograd graph, for code that takes the tensor itself, as a custom function does."""
+class _FusedGradients(NamedTuple):
+    """The gradients of a layer's features, matrix and bias, and the logits that the loss was given."""
 
+    gradients: path.Gradients
+    logits: LogitsTrace
+    schedule: Schedule
+
+
+def linear(features: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, put off. It keeps copies, since an optimiser may change the weights, and FSDP may free them."""
+    device = features.device.type
+    narrow = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    copies = [x if x is None else x.to(narrow or x.dtype, copy=True) for x in (features, matrix, bias)]
+    is_layer = features.dim() > 1 and head.Layer(copies[0].flatten(0, -2), *copies[1:]).fits()
+    return _Linear.apply(*copies) if is_layer else F.linear(features, matrix, bias)
+
+
+def cross_entropy(
+    logits: Deferred,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor | None:
+    """Return the loss from the fused head, or None if that cannot give it."""
+    like = torch.empty(1, dtype=logits.dtype, device=logits.device)
+    is_plain_call = logits.dim() == 2 and target.dim() == 1 and size_average is None and reduce is None
+    can_fuse = is_unread(logits) and logits.numel() and is_plain_call and not private.saves_through_hooks()
+    if not can_fuse or why_not(like, target, weight):
+        return None
+    options = 0.0, ignore_index, reduction, label_smoothing
+    found = entropy.describe("linear_cross_entropy", like, logits.shape, target, weight, *options)
+    if isinstance(found, str):
+        return None
+    # The backward pass may read these later, so it gets copies that nobody else can write to.
+    labels = [x.clone() for x in (target, found[1]) if x is not None]
+    return _CrossEntropy.apply(logits.clone(), found[0]._replace(class_axis=-1), *labels)
+
+
+class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, matrix: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
-        ctx.save_for_backward(features, matrix)
+    def forward(ctx: Any, *tensors: Any) -> Tensor:
+        features, matrix, bias = (x if x is None else x.detach().requires_grad_(x.requires_grad) for x in tensors)
+        layer, shape = head.Layer(features, matrix, bias), features.shape[:-1]
+        ctx.save_for_backward(*tensors[:2])
         ctx.set_materialize_grads(False)
-        return features.new_full((), math.nan, dtype=dtype).expand(*features.shape[:-1], len(matrix))
+        ctx.schedule = Schedule(features.device, "the model or its caller read the logits, so they were computed")
+        trace = LogitsTrace(layer, torch.arange(1, shape.numel() + 1, device="cpu").view(*shape, 1))
+        like = features.new_empty(*shape, len(matrix), device="meta")
+        return Deferred.of(like, ctx.schedule, partial(F.linear, features, matrix, bias), trace)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, upstream: Any) -> path.Gradients:
         if upstream is None:
-            return None, None, None, None
+            return None, None, None
         features, matrix = ctx.saved_tensors
-        rows = upstream.reshape(-1, len(matrix)).to(matrix.dtype)
-        d_matrix = rows.T @ features.reshape(len(rows), -1).to(matrix.dtype)
-        return (rows @ matrix).view(features.shape), d_matrix, rows.sum(0) if ctx.needs_input_grad[2] else None, None
+        found = upstream.trace.gradients() if is_unread(upstream) else None
+        if found and upstream.trace.fused.schedule is ctx.schedule:
+            return *found[:2], found[2] if ctx.needs_input_grad[2] else None
+        rows, (for_features, for_matrix, for_bias) = upstream.reshape(-1, len(matrix)), ctx.needs_input_grad
+        with path.without_autocast(features):
+            d_features = (rows @ matrix).view(features.shape) if for_features else None
+            d_matrix = rows.T @ features.reshape(len(rows), -1) if for_matrix else None
+            return d_features, d_matrix, rows.sum(0) if for_bias else None
 
 
-def _read(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(map(_read, value))
-    return value.read() if isinstance(value, LazyLogits) else value
+class _CrossEntropy(torch.autograd.Function):
+    """It runs the fused head in an autograd graph of its own, whose leaves are the layer's tensors."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Deferred, loss: LossSpec, target: Tensor, weight: Tensor | None = None) -> Tensor:
+        (features, matrix, bias, *_), rows, steps, _ = logits.trace
+        bias = None if bias is None else bias.detach().requires_grad_()
+        cut = steps.index(_TANH) if _TANH in steps else len(steps)
+        scale, cap = float(math.prod(steps[:cut])), float(math.prod(steps[cut + 1 :])) if _TANH in steps else None
+        with torch.set_grad_enabled(ctx.needs_input_grad[0]):
+            used = features.flatten(0, -2).index_select(0, rows.flatten().to(features.device) - 1)
+            value = head.apply(loss, head.Layer(used, matrix, bias, scale, cap), target, weight)
+        ctx.save_for_backward(logits, target, weight, value, features, matrix, bias)
+        ctx.set_materialize_grads(False)
+        ctx.loss = loss
+        return value.clone()
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor | None) -> path.Gradients:
+        logits, target, weight, value, *leaves = ctx.saved_tensors
+        others = [None] * (len(ctx.needs_input_grad) - 1)
+        if upstream is None:
+            return None, *others
+        in_full = partial(_logits_gradient, ctx.loss, logits, target, weight, upstream.clone())
+        if torch.is_grad_enabled() or private.is_batched(upstream):
+            return in_full(), *others
+        wanted = [x is not None and x.requires_grad for x in leaves]
+        found = torch.autograd.grad(value, list(compress(leaves, wanted)), upstream, retain_graph=True)
+        fused = _FusedGradients(path.spread(found, wanted), logits.trace, logits.promise.schedule)
+        schedule = Schedule(logits.device, "a hook or another loss read the logits' gradient, so it was computed")
+        like = torch.empty_like(on_meta_device(logits), memory_format=torch.contiguous_format)
+        return Deferred.of(like, schedule, in_full, logits.trace._replace(steps=(), fused=fused)), *others
 
 
-def _picks_rows(index: Any, axes: int) -> bool:
-    """Whether an index is made of slices, of which none cuts the last axis."""
-    parts = index if isinstance(index, tuple) else (index,)
-    if not all(part is Ellipsis or isinstance(part, slice) for part in parts):
+def _logits_gradient(
+    loss: LossSpec, logits: Deferred, target: Tensor, weight: Tensor | None, upstream: Tensor
+) -> Tensor:
+    is_differentiated = torch.is_grad_enabled()
+    with torch.enable_grad():
+        plain = logits.read()
+        value = loss_kernels.apply(loss._replace(caller="cross_entropy"), plain, target, weight)
+    return torch.autograd.grad(value, plain, upstream, create_graph=is_differentiated)[0]
+
+
+def _is_bias(other: Any, logits: Tensor) -> bool:
+    if not isinstance(other, Tensor) or not private.is_plain(other) or other.dtype != logits.dtype:
         return False
-    reaches_classes = Ellipsis in parts or len(parts) == axes
-    return not reaches_classes or parts[-1] in (Ellipsis, slice(None))
+    return other.shape[-1:] == logits.shape[-1:] == (other.numel(),) and other.dim() <= logits.dim()

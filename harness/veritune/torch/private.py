@@ -13,6 +13,7 @@ from torch.autograd import forward_ad
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 WeightedLoss = torch.nn.modules.loss._WeightedLoss
+no_torch_function: Any = torch._C._disabled_torch_function_impl
 
 
 def is_transformed() -> bool:
@@ -36,6 +37,17 @@ def is_recorded(tensor: Tensor) -> bool:
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return True
     return not is_plain(tensor) or torch._C._len_torch_dispatch_stack() > 0
+
+
+def without_memory(subclass: type[Tensor], like: Tensor, device: torch.device) -> Any:
+    """Return a tensor that is laid out as `like`. Code that takes its memory without an op raises, and cannot crash."""
+    no_kernels = torch._C.DispatchKeySet(torch._C._parse_dispatch_key("CustomRNGKeyId"))  # for `other.data = tensor`
+    layout = like.shape, like.stride(), like.storage_offset()
+    tensor = Tensor._make_wrapper_subclass(
+        subclass, *layout, dtype=like.dtype, device=device, _extra_dispatch_keys=no_kernels
+    )
+    torch._C._set_throw_on_mutable_data_ptr(tensor)
+    return tensor
 
 
 def saves_through_hooks() -> bool:

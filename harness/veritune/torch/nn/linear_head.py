@@ -45,7 +45,9 @@ def linear_cross_entropy(
         input, linear_weight = input.to(narrow), linear_weight.to(narrow)
         linear_bias = None if linear_bias is None else linear_bias.to(narrow)
     shape = (*input.shape[:-1], *linear_weight.shape[:-1])
-    if not _is_layer(input, linear_weight, linear_bias) or (target.dim() == len(shape) and ignore_index is not None):
+    if not head.Layer(input, linear_weight, linear_bias).fits() or (
+        target.dim() == len(shape) and ignore_index is not None
+    ):
         return REFUSED
     if number(gamma) != 0:
         entropy.check_focal(shape, target, weight, gamma, reduction, label_smoothing)
@@ -62,12 +64,3 @@ def linear_cross_entropy(
         linear_bias = None if linear_bias is None else linear_bias.movedim(0, -1)
         target = target.movedim(1, -1) if target.dim() == len(shape) else target
     return head.apply(loss, head.Layer(input, linear_weight, linear_bias), target, weight)
-
-
-def _is_layer(features: Tensor, matrix: Tensor, bias: Tensor | None) -> bool:
-    """Whether PyTorch would take these shapes and types."""
-    if (features.dim(), min(matrix.dim(), 3)) not in ((1, 2), (2, 2), (2, 3)) or features.shape[-1] != matrix.shape[-1]:
-        return False
-    kind = features.dtype, features.device
-    bias_fits = bias is None or (bias.shape == matrix.shape[:-1] and (bias.dtype, bias.device) == kind)
-    return bias_fits and (matrix.dtype, matrix.device) == kind
