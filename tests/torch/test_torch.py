@@ -230,6 +230,16 @@ def test_eight_ranks_match_the_unsharded_losses():
     assert done.stdout.count("matched") == 8 * 3
 
 
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_what_the_first_910_cannot_hold_goes_to_pytorch(value, report):
+    x, ids = batch(32, 10)
+    x.data[3, 4] = value
+    loss = vt.cross_entropy(x, ids, backend="ascend-sim")
+    assert loss.isnan() and torch.autograd.grad(loss, x)[0][3].isnan().all()
+    [entry] = report()
+    assert "outside the kernel's domain" in entry["why"]
+
+
 @pytest.mark.parametrize("target", ["cpu", "ascend-sim"])
 @pytest.mark.parametrize("loss", parity.LOSSES)
 def test_the_convnet_trains_alike(loss, target):

@@ -12,11 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from veritune.checking.domain import Domain
 from veritune.errors import InputError
 from veritune.kernels.kernel import Kernel
 from veritune.lang.operations import Extent
 from veritune.targets.ascend.card.launcher import CardLauncher
 from veritune.targets.ascend.launcher import AscendLauncher
+from veritune.torch.path import NoKernelError
 
 # The values of `torch_npu.Format` that are row-major in memory: NCHW, ND and NCDHW.
 _ND = 2
@@ -45,6 +47,7 @@ def launch(
     tensors = [_in_full(value, tensor.extent, rows, first) for value, tensor in zip(inputs, declared, strict=True)]
     tensors += outputs
     if first.is_cpu:
+        _check_domain(kernel, tensors[: len(inputs)], rows, plane)
         cast(AscendLauncher, kernel.launcher).call(rows, list(map(_as_array, tensors)), plane=plane)
         return
     roomy = list(map(_at_least_a_block, tensors))
@@ -56,6 +59,18 @@ def launch(
             # Our kernels leave the chip's overflow flag alone. A loss scaler reads it, and this sum raises it exactly
             # if a result has saturated.
             torch.linalg.vector_norm(output, math.inf).add_(32)
+
+
+def _check_domain(kernel: Kernel, inputs: Sequence[Tensor], rows: int, plane: int) -> None:
+    """The first 910 has no NaN or infinity, so it would turn one into a loss that looks right."""
+    if kernel.domain == Domain.ANY:
+        return
+    arrays = []
+    for x, declared in zip(inputs, kernel.workload.signature.inputs, strict=True):
+        table = (x.movedim(1, -1) if plane else x).reshape(rows, -1) if declared.extent == Extent.FULL else x.flatten()
+        arrays.append(_as_array(table.contiguous()))
+    if kernel.domain.excludes(kernel.workload.with_rows(rows), arrays):
+        raise NoKernelError(f"an input lies outside the kernel's domain, which is {kernel.domain.words}")
 
 
 def _in_full(value: Tensor | float, extent: Extent | None, rows: int, first: Tensor) -> Tensor:

@@ -95,7 +95,7 @@ class Deferred(Tensor):
     def detach(self) -> Tensor:
         return self.read().detach()
 
-    data = property(detach)  # type: ignore[assignment]
+    data = property(detach)
 
 
 def is_unread(value: Any) -> bool:

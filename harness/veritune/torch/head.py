@@ -68,7 +68,7 @@ class HeadKernels(LossKernels):
 
     def step(self, inputs: Inputs, wanted: Sequence[bool], upstream: float) -> tuple[list[Tensor], Gradients]:
         layer, labels = self._parts(inputs)
-        self.count_call(layer.like_logits(), *labels)
+        self.count_ids(layer.like_logits(), *labels)
         losses, gradients = self._all_chunks(inputs, wanted, None)
         return [self.finish(losses)], gradients
 

@@ -84,7 +84,7 @@ def linear(features: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tens
     """`F.linear`, put off. It keeps copies, since an optimiser may change the weights, and FSDP may free them."""
     device = features.device.type
     narrow = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-    copies = [x if x is None else x.to(narrow or x.dtype, copy=True) for x in (features, matrix, bias)]
+    copies: Any = [x if x is None else x.to(narrow or x.dtype, copy=True) for x in (features, matrix, bias)]
     is_layer = features.dim() > 1 and head.Layer(copies[0].flatten(0, -2), *copies[1:]).fits()
     return _Linear.apply(*copies) if is_layer else F.linear(features, matrix, bias)
 
@@ -117,7 +117,8 @@ def cross_entropy(
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *tensors: Any) -> Tensor:
-        features, matrix, bias = (x if x is None else x.detach().requires_grad_(x.requires_grad) for x in tensors)
+        leaves: Any = [x if x is None else x.detach().requires_grad_(x.requires_grad) for x in tensors]
+        features, matrix, bias = leaves
         layer, shape = head.Layer(features, matrix, bias), features.shape[:-1]
         ctx.save_for_backward(*tensors[:2])
         ctx.set_materialize_grads(False)

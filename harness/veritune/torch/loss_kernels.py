@@ -33,13 +33,14 @@ class LossKernels(path.Computation):
         self.name = self.loss.caller
         self.share: Any = None  # the `Number` that the sum of the losses is multiplied by, once the ids are counted
         self._has_stray_id: Tensor | None = None
+        self._is_counted = False
 
     def forward(self, inputs: Inputs) -> list[Tensor]:
-        self.count_call(*inputs)
+        self.count_ids(*inputs)
         return [self.finish(self.launch(self.loss, inputs)[0])]
 
     def step(self, inputs: Inputs, wanted: Sequence[bool], upstream: float) -> tuple[list[Tensor], Gradients]:
-        self.count_call(*inputs)
+        self.count_ids(*inputs)
         total, gradient = self.launch(self.loss, inputs, self.row_scale(upstream))
         return [self.finish(total)], [gradient, None, None][: len(inputs)]
 
@@ -94,7 +95,10 @@ class LossKernels(path.Computation):
         return upstream if self.share == 1 else upstream * self.share
 
     def finish(self, losses: Tensor) -> Tensor:
-        """Turn a kernel's losses, or their sum, into the result."""
+        """Turn a kernel's losses, or their sum, into the result, and count the call."""
+        if not self._is_counted:  # `step` may run again in the backward pass
+            calls.record(self.name)
+        self._is_counted = True
         loss, has_stray_id = self.loss, self._has_stray_id
         value = losses if loss.reduction == "none" else (losses * self.share).to(loss.dtype)
         if has_stray_id is None:
@@ -103,12 +107,6 @@ class LossKernels(path.Computation):
             return value.masked_fill_(has_stray_id, math.nan)
         # Such a chip has no NaN. An overflow gives its largest number, and raises the flag that a loss scaler reads.
         return value.masked_fill_(has_stray_id, torch.finfo(value.dtype).max).mul_(1 + has_stray_id.to(value.dtype))
-
-    def count_call(self, *inputs: Any) -> None:
-        """Start a forward pass. A `step` that runs again in the backward pass is not counted twice."""
-        if self.share is None:
-            self.count_ids(*inputs)
-            calls.record(self.name)
 
     def count_ids(self, logits: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
         if self.share is not None:

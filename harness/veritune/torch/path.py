@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from veritune.errors import InputError
 from veritune.torch import calls, guess, private
 
 Inputs = Sequence[Any]  # tensors and numbers, of which the first is a tensor
@@ -23,7 +24,7 @@ TRANSFORMED = "torch.func or forward-mode autodiff is at work"
 _library = torch.library.Library("veritune", "FRAGMENT")
 
 
-class NoKernelError(Exception):
+class NoKernelError(InputError):
     """No kernel can do this pass, so PyTorch must. The message says why."""
 
 
@@ -192,7 +193,9 @@ class _RegisteredOp:
             with without_autocast(inputs[0]):
                 results, gradients = work.step(inputs, early, 1.0) if any(early) else (work.forward(inputs), ())
         except NoKernelError as error:
-            return [result.contiguous() for result in _in_pytorch(work, inputs, str(error))]
+            results = [result.contiguous() for result in _in_pytorch(work, inputs, str(error))]
+            found = self.backward(inputs, early, [torch.ones_like(x) for x in results], *fields) if any(early) else []
+            return [*results, *(gradient.to(unscaled_type(gradient)) for gradient in found)]
         return [*results, *compress(gradients, early)]
 
     def fake(self, inputs: Inputs, early: Sequence[bool], *fields: Any) -> list[Tensor]:

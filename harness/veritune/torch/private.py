@@ -41,10 +41,10 @@ def is_recorded(tensor: Tensor) -> bool:
 
 def without_memory(subclass: type[Tensor], like: Tensor, device: torch.device) -> Any:
     """Return a tensor that is laid out as `like`. Code that takes its memory without an op raises, and cannot crash."""
-    no_kernels = torch._C.DispatchKeySet(torch._C._parse_dispatch_key("CustomRNGKeyId"))  # for `other.data = tensor`
+    no_kernels: Any = torch._C._parse_dispatch_key("CustomRNGKeyId")  # `other.data = tensor` takes this key along
     layout = like.shape, like.stride(), like.storage_offset()
     tensor = Tensor._make_wrapper_subclass(
-        subclass, *layout, dtype=like.dtype, device=device, _extra_dispatch_keys=no_kernels
+        subclass, *layout, dtype=like.dtype, device=device, _extra_dispatch_keys=torch._C.DispatchKeySet(no_kernels)
     )
     torch._C._set_throw_on_mutable_data_ptr(tensor)
     return tensor
