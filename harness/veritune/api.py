@@ -17,6 +17,7 @@ from veritune.checking.suite import require_memory
 from veritune.errors import InputError, VerificationError
 from veritune.kernels import explainer, loader, verifier
 from veritune.kernels.explainer import Explanation
+from veritune.kernels.function import verify_function
 from veritune.kernels.kernel import Kernel
 from veritune.kernels.verifier import VerifyResult
 from veritune.lifting.lift import workload_for
@@ -84,6 +85,7 @@ def tune(
 def verify(
     op: PathLike,
     *,
+    kernel: Callable[..., Any] | None = None,
     target: str = targets.AUTO,
     config: Mapping[str, object] | str | None = None,
     results: PathLike | None = None,
@@ -100,7 +102,8 @@ def verify(
 ) -> VerifyResult:
     """Check one kernel against NumPy. A wrong kernel is a result whose `passed` is false, not an exception.
 
-    `options` name the workload, as for `load`, and set the check: `seed`, `rtol` and so on.
+    `options` name the workload, as for `load`, and set the check: `seed`, `rtol` and so on. `kernel` is a function to
+    check in place of ours. It takes the op's inputs, as NumPy arrays or PyTorch tensors, and returns its outputs.
     """
     settings = read_settings(**_take(options, CHECKING))
     data = Path(inputs).absolute() if inputs else None
@@ -116,14 +119,20 @@ def verify(
     require_memory(work)
     if data:
         read_inputs(data, work, say)
-    chosen = select_target(target, device, say, chip)
-    chosen.require_support(work)
-    if (trace or profile) and chosen.time_kind != "estimated":
-        raise InputError(f"{'--trace' if trace else 'explain'} needs a simulated target, and {chosen.name} is not one")
-    evaluator = Evaluator(chosen, suite, Workers(), settings.timeout, progress)
     keep = [name for name, wanted in (("tensors", dump), ("timeline", trace or profile)) if wanted]
-    saved = Results(results).find(work, chosen) if given is None else None
-    result = verifier.first_that_verifies(evaluator, verifier.choices(evaluator, given, saved), keep)
+    if kernel is not None:
+        if given or trace or profile:
+            raise InputError("a function has no config, and no simulated timeline to trace or explain")
+        result = verify_function(kernel, suite, device, keep)
+    else:
+        chosen = select_target(target, device, say, chip)
+        chosen.require_support(work)
+        if "timeline" in keep and chosen.time_kind != "estimated":
+            wanted = "--trace" if trace else "explain"
+            raise InputError(f"{wanted} needs a simulated target, and {chosen.name} is not one")
+        evaluator = Evaluator(chosen, suite, Workers(), settings.timeout, progress)
+        saved = Results(results).find(work, chosen) if given is None else None
+        result = verifier.first_that_verifies(evaluator, verifier.choices(evaluator, given, saved), keep)
     verdict = result.outcome.verdict
     if dump and verdict.tensors:
         archive = io.BytesIO()

@@ -57,6 +57,7 @@ class Space:
     requirement: Requirement | None = None
     suggestions: list[Config] = field(default_factory=list)
     why_no_default: str = ""
+    proposal: str = ""  # for the user, if the space was worked out from their source
 
     def config(self, point: Point) -> Config:
         return {knob.name: value for knob, value in zip(self.knobs, point, strict=True)}

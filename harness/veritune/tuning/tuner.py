@@ -53,6 +53,8 @@ class _Tuning:
         self._space = space = target.space(workload, evaluator.workers, settings.space)
         if space.why_no_default and not space.defaults:
             raise InputError(space.why_no_default)
+        if space.proposal:
+            watcher.note(space.proposal)
         self._incumbent = _incumbent(self._saved, space, target.space(workload) if settings.space else space, watcher)
         self._log = results.log(target, evaluator.suite)
         self._trials: dict[Point, Trial] = {}

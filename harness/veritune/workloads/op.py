@@ -44,6 +44,8 @@ class Source(enum.Enum):
     GRAPH = "a graph"
     AKG_FUNCTION = "an AKG function"
     CCE_FILE = "a CCE file"
+    ASCEND_C = "an Ascend C kernel"
+    FUNCTION = "a Python function"
 
 
 @dataclass(frozen=True)

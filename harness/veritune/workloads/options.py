@@ -45,11 +45,19 @@ ATTRIBUTES = {
 }
 LANGUAGES = {
     "cce": Option("FILE", "Take the kernel from this CCE source, and only the reference from OP."),
+    "ascendc": Option("PATH", "Take it from this Ascend C file, or project folder with op_kernel/ and op_host/."),
 }
 KERNEL_FILE = {
     **LANGUAGES,
     "block_dim": Option("N", "The blocks to launch your kernel with.", read_block_dim),
     "arg_order": Option("NAMES", "The order of your kernel's arguments, as labels,logits,loss,rows."),
+    "opdef_attrs": Option("PAIRS", "Attributes of an Ascend C project that OP lacks, as reduction=none."),
+    "auto_sync": Option(
+        None,
+        "Add to Ascend C what Huawei's compiler adds.  [default: on]",
+        partial(parsing.boolean, what="auto_sync"),
+        is_on=True,
+    ),
 }
 WORKLOAD = {
     **TENSORS,

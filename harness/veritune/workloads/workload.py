@@ -43,6 +43,7 @@ class Workload(Parameters):
     in_place: bool = False
     any_rows: bool = False
     planar: bool = False
+    function: str | None = None  # the name of a Python function that is checked in place of the op's own kernel
 
     @staticmethod
     def create(op: "str | os.PathLike[str] | BaseOp", **options: Any) -> "Workload":
@@ -91,7 +92,9 @@ class Workload(Parameters):
 
     @property
     def source(self) -> Source:
-        return Source.CCE_FILE if self.kernel_file else self.op.written_as
+        if self.kernel_file is None:
+            return Source.FUNCTION if self.function else self.op.written_as
+        return Source.CCE_FILE if self.kernel_file.language == "cce" else Source.ASCEND_C
 
     def with_rows(self, rows: int) -> "Workload":
         return replace(self, shape=(rows, self.classes))
@@ -149,7 +152,7 @@ def command_words(op: str, options: dict[str, Any]) -> list[str]:
 def title(fields: dict[str, Any]) -> str:
     """Name a workload, given as `Workload.to_json` gives it, in one line."""
     rest = {name: value for name, value in fields.items() if name not in ("op", "shape", "dtype")}
-    switches = {"lift": "lifted", "any_rows": "any rows"}
+    switches = {"lift": "lifted", "any_rows": "any rows", "auto_sync": "no auto-sync"}
     extras = [switches.get(name, f"{name}={str(value).removesuffix('.0')}") for name, value in rest.items()]
     return " ".join([fields["op"], "x".join(map(str, fields["shape"])), fields["dtype"], *extras])
 

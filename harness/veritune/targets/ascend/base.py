@@ -10,12 +10,13 @@ from veritune.errors import InputError
 from veritune.lang.rules.rule import Pricing
 from veritune.search.space import Config, Space
 from veritune.support.files import digest
-from veritune.targets.ascend.akg import export, toolchain
+from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.cce import numbered_lines
 from veritune.targets.ascend.chips.chip import DEFAULT, Chip, chips, find
 from veritune.targets.ascend.lower.kernels import is_explicit, pricing
-from veritune.targets.ascend.program import AscendPlan, titled
+from veritune.targets.ascend.program import AscendPlan, Step, titled
 from veritune.targets.ascend.sources.akg_function import AkgFunctionSource
+from veritune.targets.ascend.sources.ascendc import AscendCSource
 from veritune.targets.ascend.sources.base import KernelSource
 from veritune.targets.ascend.sources.cce_file import CceSource
 from veritune.targets.ascend.sources.graph import GraphSource
@@ -31,6 +32,7 @@ _SOURCES: dict[Source, type[KernelSource]] = {
     Source.GRAPH: GraphSource,
     Source.AKG_FUNCTION: AkgFunctionSource,
     Source.CCE_FILE: CceSource,
+    Source.ASCEND_C: AscendCSource,
 }
 
 
@@ -73,8 +75,8 @@ class AscendTarget(Target):
         return toolchain.existing_root() is not None
 
     @abstractmethod
-    def assemble(self, cce: str) -> bytes:
-        """Inside a job: compile CCE source into what this target's launcher loads."""
+    def assemble(self, step: Step) -> bytes:
+        """Inside a job: compile a kernel into what this target's launcher loads."""
 
     def source(self, workload: Workload) -> KernelSource:
         return _SOURCES[workload.source](workload, self.chip)
@@ -83,9 +85,7 @@ class AscendTarget(Target):
         if math.prod(workload.shape) > _MAX_ELEMENTS:
             raise InputError(f"shape {workload.shape} is too large to index: AKG's kernels use 32-bit indices")
         if workload.any_rows and workload.source != Source.GRAPH:
-            raise InputError(
-                "an AKG function or a CCE file is built for one shape, so it cannot take any number of rows"
-            )
+            raise InputError(f"{workload.source.value} is built for one shape, so it cannot take any number of rows")
         has_bfloat16 = any(tensor.dtype == "bfloat16" for tensor in workload.signature.tensors)
         if has_bfloat16 and not self.chip.has("vconv_bf162f32"):
             raise InputError(f"the {self.chip.name} has no bfloat16: choose a chip that has, as with --chip 910B2")
@@ -108,7 +108,8 @@ class AscendTarget(Target):
         return "Veritune" if is_explicit(config) else self.compiler
 
     def export(self, workload: Workload, config: Config, built: Built[AscendPlan]) -> dict[str, str | bytes]:
-        return export.kernel_files(workload, built.plan, self.chip) | self.source(workload).export(config)
+        source = self.source(workload)
+        return source.launch_files(built.plan) | source.export(config)
 
     def toolchain_fingerprint(self) -> dict[str, str]:
         return {"compiler": self.akg_version}
@@ -116,7 +117,11 @@ class AscendTarget(Target):
     def _build(self, workload: Workload, config: Config) -> Built[AscendPlan]:
         plan, texts = self.source(workload).build(config)
         kernels = [step.cce for step in plan.steps]
-        for title, step in zip(titled("CCE source", kernels), plan.steps, strict=True):
+        for title, step in zip(
+            titled("preprocessed source" if plan.steps[0].listing else "CCE source", kernels), plan.steps, strict=True
+        ):
             texts[f"{title}, blockDim {step.block_dim}"] = "\n".join(numbered_lines(step.cce))
-        identity = digest([(step.cce, step.block_dim) for step in plan.steps])
-        return Built(tuple(map(self.assemble, kernels)), texts, plan, identity)
+        # What an Ascend C kernel does also depends on the numbers that its host gives it.
+        from_host = [(plan.constants, plan.extra_buffers, step.scalars) for step in plan.steps if step.listing]
+        identity = digest([(step.cce, step.block_dim) for step in plan.steps], *from_host)
+        return Built(tuple(map(self.assemble, plan.steps)), texts, plan, identity)

@@ -8,6 +8,7 @@ import pytest
 
 import veritune as vt
 from support import ROOT, cli_json, records, veritune_cli, write
+from veritune.workloads.workload import Workload
 
 KERNEL = (ROOT / "tests/data/add_with_a_macro.cce").read_text().replace("PER 16384", "PER 1024  // to a block")
 OP = """import veritune as vt
@@ -39,7 +40,7 @@ def test_the_winner_is_saved_exported_loaded_and_held_by_the_nightly():
     assert json.loads(records()[0].read_text())["workload"]["cce"] == "../add.cce"
 
     veritune_cli("export", *FLAGS)
-    assert "#define PER 2048// to a block" in Path("export/op_add.cce").read_text()
+    assert "#define PER 2048  // to a block" in Path("export/op_add.cce").read_text()
     assert json.loads(Path("export/launch.json").read_text())["kernels"][0]["blockDim"] == 32
     ones = np.ones((512, 128), np.float32)
     assert (vt.load("add.py", **WORKLOAD)(ones, ones) == 2).all()
@@ -64,7 +65,7 @@ def test_a_fault_names_the_line_of_the_users_file_and_can_be_repeated():
     [
         ("{tile: [64], block_dim: [64]}", "space.yaml:1: add.cce has no macro 'tile'; did you mean TILE?"),
         ("{'TILE 1': [64], block_dim: [64]}", "has no macro"),
-        ("{TILE: ['64; vadd()'], block_dim: [64]}", "space.yaml:1: the macro TILE must be a number"),
+        ("{TILE: ['64; vadd()'], block_dim: [64]}", "space.yaml:1: the knob TILE must be a number"),
         ('{TILE: ["64\\n#include <x>"], block_dim: [64]}', "must be a number"),
         ("{TILE: [-O2], block_dim: [64]}", "must be a number"),
         ("{TILE: [64], block_dim: [0]}", "the block dim must be at least 1"),
@@ -74,6 +75,22 @@ def test_a_fault_names_the_line_of_the_users_file_and_can_be_repeated():
 def test_a_knob_must_be_a_macro_and_its_value_a_number(knobs, cause):
     write("space.yaml", f"knobs: {knobs}")
     assert cause in veritune_cli("tune", *FLAGS, "--space", "space.yaml", status=2).stderr
+
+
+def test_a_false_knob_is_not_defined_and_still_reads_as_false():
+    breaks = "#ifdef BROKEN\n#define vadd vsub\n#endif\n#if BROKEN\n#error\n#endif\nstatic_assert(!BROKEN);\n"
+    write("add.cce", "#define BROKEN 1\n" + breaks + KERNEL)
+    assert vt.verify("add.py", config={"BROKEN": False}, block_dim=64, **WORKLOAD).passed
+    assert not vt.verify("add.py", config={"BROKEN": 0}, block_dim=64, **WORKLOAD).passed
+
+
+def test_the_baseline_has_the_values_that_the_preprocessor_gives():
+    head = "#if 0\n#define PER 2048\n#define OFF\n#endif\n#define ON\n#define HALF 512\n#ifdef OFF\n#error\n#endif\n"
+    write("add.cce", head + KERNEL.replace("PER 1024", "PER (HALF * 2)"))
+    write("space.yaml", "knobs: {PER: [2048, 1024], 'OFF': [true, false], 'ON': [false, true]}")
+    workload = Workload.create("add.py", shape=(512, 128), cce="add.cce", block_dim=64)
+    space = vt.targets.select("ascend-sim", chip="910B2").space(workload, file=Path("space.yaml"))
+    assert space.baselines == [{"PER": 1024, "OFF": False, "ON": True, "block_dim": 64}]
 
 
 def test_a_kernel_takes_numbers_by_their_names_or_their_places():

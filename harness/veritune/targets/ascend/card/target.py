@@ -12,10 +12,12 @@ from veritune.search.space import Config
 from veritune.support import parsing
 from veritune.support.files import digest
 from veritune.targets.ascend.akg import toolchain
+from veritune.targets.ascend.ascendc.card import compile_for_card
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.card import acl, cann, toolkit
 from veritune.targets.ascend.card.launcher import CardLauncher
 from veritune.targets.ascend.chips.chip import Chip, find, known_names
+from veritune.targets.ascend.program import Step
 from veritune.targets.ascend.sim.target import AscendSim
 from veritune.targets.base import Built, Target
 from veritune.workers.job import SCRATCH_VARIABLE, Failure, Job
@@ -75,8 +77,8 @@ class Ascend(AscendTarget):
             raise ToolchainError(f"the Ascend compiler was not found, as bisheng or as ccec. {_REMEDY}")
         return cls(soc, chip.key, toolchain.identify(toolchain.require_root()), device_ids, digest(versions))
 
-    def assemble(self, cce: str) -> bytes:
-        return toolkit.compile_kernel(cce, self.chip.arch)
+    def assemble(self, step: Step) -> bytes:
+        return compile_for_card(step) if step.listing else toolkit.compile_kernel(step.cce, self.chip.arch)
 
     def launcher(self, workload: Workload, config: Config, built: Built) -> CardLauncher:
         return CardLauncher(workload, built, self.chip, self.device_ids, exclusive=SCRATCH_VARIABLE in os.environ)

@@ -100,7 +100,7 @@ def compile_unit(header: str, unit: str, flags: Sequence[str] = ()) -> bytes | s
     library: bytes | str | None = entry.read()
     if library is None:
         # The compiler takes the precompiled header from the first folder if it can, and else the text from the second.
-        folders = [f"-I{_precompile(name, header, flags)}", "-I."]
+        folders = [f"-I{precompile(name, header, flags)}", "-I."]
         files: dict[str, str | bytes] = {name: header, "kernel.cc": f"#include <{name}>\n{unit}"}
         library = native.compile_shared(files, [*flags, *folders, "kernel.cc", *_LINK_FLAGS])
         if isinstance(library, bytes):
@@ -108,7 +108,7 @@ def compile_unit(header: str, unit: str, flags: Sequence[str] = ()) -> bytes | s
     return library
 
 
-def _precompile(name: str, header: str, flags: Sequence[str]) -> Path:
+def precompile(name: str, header: str, flags: Sequence[str]) -> Path:
     """Return the folder that has the precompiled header, unless the cache is read-only."""
     path = cache_folder("native") / f"{name}.gch"
     if not is_read_only(cache_root()):

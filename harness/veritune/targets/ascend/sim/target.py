@@ -11,6 +11,7 @@ from veritune.errors import InputError, VerificationError
 from veritune.search.space import Config
 from veritune.targets.ascend import program
 from veritune.targets.ascend.akg import toolchain
+from veritune.targets.ascend.ascendc.compile import compile_kernel as compile_ascendc
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.chips.chip import Chip, find
 from veritune.targets.ascend.launcher import AscendLauncher
@@ -38,8 +39,8 @@ class AscendSim(AscendTarget):
     def explain(cls, found: Estimate) -> dict[str, str]:
         return estimate.explain(cast(estimate.CycleEstimate, found))
 
-    def assemble(self, cce: str) -> bytes:
-        return source.compile_kernel(cce, self.chip)
+    def assemble(self, step: program.Step) -> bytes:
+        return compile_ascendc(step, self.chip) if step.listing else source.compile_kernel(step.cce, self.chip)
 
     def launcher(self, workload: Workload, config: Config, built: Built[program.AscendPlan]) -> Launcher:
         return _SimulatedProgram(workload, built, self.chip)

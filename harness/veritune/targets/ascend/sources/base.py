@@ -6,7 +6,7 @@ from pathlib import Path
 
 from veritune.checking.domain import Domain
 from veritune.search.space import Config, Space
-from veritune.targets.ascend.akg import compiler
+from veritune.targets.ascend.akg import compiler, export
 from veritune.targets.ascend.cce import numbered_lines, statement
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.program import AscendPlan, titled
@@ -26,6 +26,10 @@ class KernelSource(ABC):
     @abstractmethod
     def build(self, config: Config) -> tuple[AscendPlan, dict[str, str]]:
         """Inside a job that ran `preload`: return the kernels, and any text that they were made from, by title."""
+
+    def launch_files(self, plan: AscendPlan) -> dict[str, str | bytes]:
+        """Each kernel's CCE source, and how to launch them."""
+        return export.kernel_files(self.workload, plan, self.chip)
 
     def export(self, config: Config) -> dict[str, str | bytes]:
         """The files from which the CCE source can be made again."""

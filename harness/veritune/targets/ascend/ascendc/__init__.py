@@ -1,0 +1,1 @@
+"""Ascend C: its library over the simulator, and the reader of its projects."""

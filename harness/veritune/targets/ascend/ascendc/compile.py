@@ -1,0 +1,27 @@
+"""Compile a kernel's text for the simulator, against our own kernel_operator.h."""
+
+import re
+from pathlib import Path
+
+from veritune.targets.ascend.ascendc.errors import compile_error
+from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.preprocessor import first_error
+from veritune.targets.ascend.program import Step
+from veritune.targets.ascend.sim import source
+
+# The instrumentation of the address sanitizer hands the simulator each access through a plain pointer.
+_FLAGS = [f"-I{Path(__file__).with_name('include')}", "-fsanitize=kernel-address", "-DVT_PLAIN_POINTERS"]
+
+
+def compile_kernel(step: Step, chip: Chip) -> bytes:
+    assert step.listing
+    unit = f'#line 1 "kernel.cce"\n{step.cce}VT_ENTRY({str(step.auto_sync).lower()}, {entry_point(step.cce)[0]})\n'
+    library = source.compile_unit(f'{source.declarations(chip)}#include "kernel_operator.h"\n', unit, _FLAGS)
+    if isinstance(library, str):
+        place, cause = first_error(library, r"kernel\.cce")
+        line = int(place.partition(":")[2] or 0)
+        raise compile_error(
+            step.listing.place(line), cause, is_ours=bool(re.search(r"candidate: .*AscendC::\w+[<(:]", library))
+        )
+    return library

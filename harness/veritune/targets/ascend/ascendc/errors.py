@@ -1,0 +1,30 @@
+"""Tell a source that is wrong from one that needs what we lack. The second is never a verdict on the kernel."""
+
+import re
+
+from veritune.errors import InputError
+from veritune.workers.job import CandidateError
+
+# How g++ says that a name is missing. The library's names start with a capital, or are CCE's intrinsics.
+_MISSING = re.compile(
+    r"'(?:\w+::)*(?P<a>[A-Z]\w*|__\w+|[a-z]+_\w+)' (?:was not declared|has not been declared|does not name a)"
+    r"|'(?P<b>\w+)' (?:is not a member of|in namespace) '(?:AscendC|ge|gert|fe|Ops|ops|platform_ascendc|vt)\b"
+    r"|(?:AscendC|gert|ge|fe|ops|platform_ascendc)::.* has no member named '(?P<c>\w+)'"
+    r"|there are no arguments to '(?P<d>[A-Z]\w*)'"
+)
+_NO_SUCH_FORM = re.compile(r"no matching function for call to '(?:.*?::)??(\w+)(?:<.*?>)?\(")
+_LONGEST_CAUSE = 300
+
+
+def lacking(what: str) -> InputError:
+    return InputError(f"{what}. The kernel has not been judged")
+
+
+def compile_error(place: str, cause: str, is_ours: bool = True) -> Exception:
+    """`is_ours` says whether a function that takes no such arguments is one of the library's."""
+    if missing := _MISSING.search(cause):
+        name = next(filter(None, missing.groups()))
+        return lacking(f"{place} uses {name}, which the source does not declare, and Veritune's Ascend C does not have")
+    if is_ours and (call := _NO_SUCH_FORM.match(cause)):
+        return lacking(f"{place} calls {call[1]} in a form that Veritune's Ascend C lacks: {cause[:_LONGEST_CAUSE]}")
+    return CandidateError(f"does not compile: {place}: {cause[:_LONGEST_CAUSE]}")

@@ -1,0 +1,94 @@
+// A tiling struct, which notes its fields so that the kernel can be given a plain twin, and templated tiling keys.
+#pragma once
+#include "types.h"
+
+namespace vt {
+
+struct Field {
+  std::string owner, type, name;
+  size_t count;  // 0 unless it is an array
+};
+inline std::vector<Field> fields;                          // an inner struct's come before those of its owner
+inline std::map<std::string, std::string> tiling_structs;  // by the op's name, or by "Name_key"
+inline std::map<std::string, double> noted_values;
+
+// Returns the empty value of a field.
+template <class T> T declare(const Field& field) {
+  T empty{};
+  for (const Field& known : fields)
+    if (known.owner == field.owner && known.name == field.name) return empty;
+  fields.push_back(field);
+  return empty;
+}
+
+template <class T> T noted(const char* name, T value) {
+  if constexpr (std::is_arithmetic_v<T>) noted_values[name] = value;
+  return value;
+}
+
+template <class T, size_t kCount> struct Array { T items[kCount]; };
+
+// A templated kernel's parameter. It takes `bits` of the key, which hold its value or else its place in `values`.
+struct KeyPart {
+  const char* kind;
+  int bits;
+  std::vector<uint64_t> values;
+};
+inline std::vector<KeyPart> key_parts;
+
+// `listing` is ASCENDC_TPL_UI_RANGE, _LIST or _MIX. But for a list, the first number counts the ranges that follow it.
+inline KeyPart listed_part(int bits, int listing, const std::vector<uint64_t>& numbers) {
+  KeyPart part{"number", bits};
+  size_t at = 0;
+  if (listing != 1)
+    for (at = 1; at < 1 + 2 * numbers[0]; at += 2)
+      for (uint64_t value = numbers[at]; value <= numbers[at + 1]; ++value) part.values.push_back(value);
+  part.values.insert(part.values.end(), numbers.begin() + at, numbers.end());
+  return part;
+}
+
+template <class... Numbers> uint64_t tiling_key(Numbers... numbers) {
+  const uint64_t values[] = {uint64_t(numbers)...};
+  uint64_t key = 0;
+  for (size_t at = std::min(key_parts.size(), sizeof...(numbers)); at--;) {
+    const auto& listed = key_parts[at].values;
+    key = key << key_parts[at].bits | (listed.empty() ? values[at] : std::find(listed.begin(), listed.end(), values[at]) - listed.begin());
+  }
+  return key;
+}
+
+}  // namespace vt
+
+#define BEGIN_TILING_DATA_DEF(Name)                                                              \
+  struct Name {                                                                                  \
+    static constexpr const char* kName = #Name;                                                  \
+    size_t GetDataSize() const { return (sizeof *this + 7) / 8 * 8; }                            \
+    void SaveToBuffer(void* to, size_t room) const { memcpy(to, this, std::min(room, sizeof *this)); }
+#define TILING_DATA_FIELD_DEF(T, name)                           \
+  T name##_ = ::vt::declare<T>({kName, #T, #name, 0});           \
+  void set_##name(T value) { name##_ = ::vt::noted(#name, value); } \
+  T get_##name() const { return name##_; }
+#define TILING_DATA_FIELD_DEF_ARR(T, count, name)                                                    \
+  ::vt::Array<T, count> name##_ = ::vt::declare<::vt::Array<T, count>>({kName, #T, #name, count});   \
+  void set_##name(const T* values) { std::copy_n(values, count, name##_.items); }                    \
+  T* get_##name() { return name##_.items; }
+#define TILING_DATA_FIELD_DEF_STRUCT(T, name) T name = ::vt::declare<T>({kName, #T, #name, 0});
+#define END_TILING_DATA_DEF }
+#define REGISTER_TILING_DATA_CLASS(Op, Name) static auto vt_struct_of_##Op = ::vt::tiling_structs[#Op] = (Name(), Name::kName);
+
+#define ASCENDC_TPL_UI_RANGE 0
+#define ASCENDC_TPL_UI_LIST 1
+#define ASCENDC_TPL_UI_MIX 2
+#define ASCENDC_TPL_1_BW 1
+#define ASCENDC_TPL_2_BW 2
+#define ASCENDC_TPL_4_BW 4
+#define ASCENDC_TPL_8_BW 8
+#define ASCENDC_TPL_UINT_DECL(name, bits, listing, ...) ::vt::listed_part(bits, listing, {__VA_ARGS__})
+#define ASCENDC_TPL_BOOL_DECL(...) ::vt::KeyPart{"number", 1}
+#define ASCENDC_TPL_DTYPE_DECL(...) ::vt::KeyPart{"number", 8}
+#define ASCENDC_TPL_FORMAT_DECL(...) ::vt::KeyPart{"number", 8}
+#define ASCENDC_TPL_DATATYPE_DECL(...) ::vt::KeyPart{"type", 8}
+#define ASCENDC_TPL_ARGS_DECL(Op, ...) static auto vt_key_of_##Op = ::vt::key_parts = {__VA_ARGS__}
+#define ASCENDC_TPL_SEL(...)
+#define GET_TPL_TILING_KEY(...) ::vt::tiling_key(__VA_ARGS__)
+#define ASCENDC_TPL_SEL_PARAM(context, ...) (context)->SetTilingKey(GET_TPL_TILING_KEY(__VA_ARGS__))

@@ -1,0 +1,205 @@
+"""A user's Ascend C: one file, or a project whose host makes the tiling."""
+
+import math
+import re
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from veritune.errors import InputError
+from veritune.search.space import Config, Setting, Space
+from veritune.targets.ascend import knobs
+from veritune.targets.ascend.ascendc import proposal
+from veritune.targets.ascend.ascendc.host import Host, HostTiling
+from veritune.targets.ascend.ascendc.project import Project
+from veritune.targets.ascend.ascendc.unit import PREDEFINED, DeviceUnit, read_parameter, type_macros
+from veritune.targets.ascend.cce import SCALAR_TYPES, Parameter
+from veritune.targets.ascend.knobs import BLOCK_DIM
+from veritune.targets.ascend.program import AscendPlan, Step
+from veritune.targets.ascend.sources.user_kernel import C_TYPES, UserKernelSource
+from veritune.workers.job import CandidateError
+from veritune.workers.local import Workers
+from veritune.workloads.kernel_file import ABSENT
+from veritune.workloads.options import MAX_BLOCKS
+from veritune.workloads.source_files import SourceFiles
+
+_WORKSPACE, _TILING = "workspace", "tiling"
+_LEAST_SCRATCH_BYTES = 2**16  # for a single file, which cannot say how much it needs
+
+
+@dataclass
+class _Call:
+    """Gathers what a kernel is called with. It becomes the parameters of a function that makes the call."""
+
+    kinds: dict[str, str] = field(default_factory=dict)  # the C++ type of each buffer and number, by its name
+    scratch_bytes: dict[str, int] = field(default_factory=dict)
+
+    def take(self, name: str, kind: str = "GM_ADDR") -> str:
+        self.kinds[name] = kind
+        return f"vt_{list(self.kinds).index(name)}"
+
+    def scratch(self, name: str, size: int) -> str:
+        self.scratch_bytes[name] = size
+        return self.take(name)
+
+
+class AscendCSource(UserKernelSource):
+    @cached_property
+    def launch(self) -> Config:
+        """A project's tiling decides, and a single file may have a launch of its own."""
+        if self.file.block_dim or self.file.sources.hosts or "<<<" not in knobs.code_of(self.file.sources):
+            return super().launch
+        blocks = self._as_it_stands().launch_blocks()
+        return {BLOCK_DIM: blocks} if blocks else {}
+
+    def own_values(self, names: list[str]) -> dict[str, Setting | None]:
+        sources = self.file.sources
+        own = knobs.own_values(sources, names, self._predefined)
+        if not sources.hosts:
+            return own | self.launch
+        fields = [name for name in names if name != BLOCK_DIM and knobs.is_field(sources, name)]
+        try:
+            tiling = Project(self.workload, self.file, Host(knobs.noting_fields(sources, fields))).tile(self.chip)
+        except CandidateError as error:
+            raise InputError(str(error)) from None
+        return own | {name: tiling.values.get(name) for name in fields} | {BLOCK_DIM: tiling.block_dim} | self.launch
+
+    def space(self, workers: Workers | None, file: Path | None) -> Space:
+        if not self.chip.has("set_mask_count"):
+            raise InputError(f"Ascend C runs on the A2 and A3, not the {self.chip.name}: give a chip, as --chip 910B2")
+        if file is not None or workers is None:
+            return super().space(workers, file)
+        proposed = proposal.propose(self.file.sources, self.chip, self.own_values)
+        if not proposed:
+            raise InputError(f"no constant of {self.file.path.name} sizes a buffer, so give its knobs with --space")
+        words = f"no --space was given, so this one is searched:\n{proposal.as_yaml(proposed)}"
+        return self.around(Space(proposed, proposal=words))
+
+    def build(self, config: Config) -> tuple[AscendPlan, dict[str, str]]:
+        prologue, sources = self._with(config)
+        if not sources.hosts:
+            return self._single_file(sources, prologue, config)
+        project = Project(self.workload, self.file, Host(sources, prologue))
+        tiling = project.tile(self.chip)
+        if not 0 < tiling.block_dim <= MAX_BLOCKS:
+            raise CandidateError(f"the tiling fails: it asks for {tiling.block_dim} blocks by SetBlockDim")
+        return self._project(project, tiling, DeviceUnit(sources, type_macros(project.dtypes) + prologue, tiling))
+
+    def launch_files(self, plan: AscendPlan) -> dict[str, str | bytes]:
+        return {}
+
+    def export(self, config: Config) -> dict[str, str | bytes]:
+        """The user's files with the config's values, and the build files beside them."""
+        prologue, sources = self._with(config)
+        units, path = (sources.kernel, *sources.hosts), self.file.path
+        texts = {name: prologue * (name in units) + text for name, text in sources.texts.items()}
+        project = Path(sources.kernel).parent.parent
+        others = [file for pattern in ("CMake*", "*.sh", "op_*/**/*") for file in path.glob(pattern) if file.is_file()]
+        copies = {(project / file.relative_to(path)).as_posix(): file.read_bytes() for file in sorted(others)}
+        return {**copies, **{name: text.encode(errors="surrogateescape") for name, text in texts.items()}}
+
+    def line_sources(self, config: Config, plan: AscendPlan) -> list[list[str]]:
+        listing = plan.steps[0].listing
+        assert listing
+        return [[f"{listing.place(line)}: {listing.statement(line)}" for line in range(1, len(listing.origins) + 1)]]
+
+    @cached_property
+    def _predefined(self) -> str:
+        return PREDEFINED + type_macros(self._dtypes)
+
+    @property
+    def _dtypes(self) -> dict[str, str]:
+        return {tensor.name: tensor.dtype for tensor in self.workload.signature.tensors}
+
+    def _as_it_stands(self) -> DeviceUnit:
+        try:
+            return DeviceUnit(self.file.sources, type_macros(self._dtypes))
+        except CandidateError as error:
+            raise InputError(str(error)) from None
+
+    def _with(self, config: Config) -> tuple[str, SourceFiles]:
+        """A knob that is named as a number that the kernel takes is given to it, and edits nothing."""
+        taken = []
+        if not self.file.sources.hosts and config.keys() - {BLOCK_DIM}:
+            taken = [each.name for group in _parameters(self._as_it_stands()) for each in group]
+        edits = {name: value for name, value in config.items() if name not in taken}
+        return knobs.applied(self.file.sources, edits, self._predefined)
+
+    def _single_file(self, sources: SourceFiles, prologue: str, config: Config) -> tuple[AscendPlan, dict[str, str]]:
+        unit = DeviceUnit(sources, type_macros(self._dtypes) + prologue)
+        kernel, groups = unit.kernel(), _parameters(unit)
+        taken = [each for group in groups for each in group if each.is_scalar or each.name.lower() != _WORKSPACE]
+        names, numbers = self.arguments(kernel.name, taken, C_TYPES, config)
+        given = dict(zip(taken, names, strict=True))
+        dtypes = {each.name: self._dtypes[name] for each, name in given.items() if name in self._dtypes}
+        unit = DeviceUnit(sources, type_macros(self._dtypes | dtypes) + prologue)
+
+        template = unit.launch_template(kernel)
+        for place, declared in enumerate(kernel.template):
+            if re.match(r"(typename|class)\b", declared) and place <= len(template):
+                template[place : place + 1] = [C_TYPES[self.workload.dtype]]
+        call, arguments = _Call(), []
+        scratch_bytes = max(_LEAST_SCRATCH_BYTES, 4 * math.prod(self.workload.shape))
+        for declared, group in zip(kernel.parameters, groups, strict=True):
+            whole = read_parameter(declared)
+            if whole.is_scalar:
+                values = ", ".join(call.take(given[each], each.kind) for each in group)
+                arguments.append(values if group == [whole] else f"{{{values}}}")
+            else:
+                name = given.get(whole, ABSENT)
+                arguments.append(call.scratch(whole.name, scratch_bytes) if name == ABSENT else call.take(name))
+        plan = self._plan(unit, template, call, arguments, int(config[BLOCK_DIM]))
+        return replace(plan, steps=[replace(plan.steps[0], scalars=numbers)]), {}
+
+    def _project(self, project: Project, tiling: HostTiling, unit: DeviceUnit) -> tuple[AscendPlan, dict[str, str]]:
+        op, call = project.definition, _Call()
+        inputs = {own.name: tensor and tensor.name for own, tensor in zip(op.inputs, project.given, strict=False)}
+        outputs, initial = [], dict[str, float | str]()
+        for own, tensor, size in zip(op.outputs, project.given[len(inputs) :], tiling.output_bytes, strict=True):
+            if tensor is None:
+                outputs.append(call.scratch(f"unchecked {own.name}", size))
+                continue
+            outputs.append(call.take(tensor.name))
+            if overwritten := inputs.get(own.name):  # an output that has an input's name is that input
+                initial[tensor.name], inputs[own.name] = overwritten, tensor.name
+            elif own.initial is not None:
+                initial[tensor.name] = own.initial
+        arguments = [*(call.take(name) if name else "nullptr" for name in inputs.values()), *outputs]
+        arguments += [call.scratch(_WORKSPACE, tiling.workspace_bytes), call.take(_TILING)]
+        kernel = unit.kernel()
+        if len(kernel.parameters) != len(arguments):
+            wanted = f"{len(arguments) - 2} tensors, the workspace and the tiling"
+            raise InputError(f"{kernel.name} takes {len(kernel.parameters)} arguments, but its OpDef gives it {wanted}")
+        plan = self._plan(unit, tiling.template_arguments, call, arguments, tiling.block_dim)
+        step = replace(plan.steps[0], preset=[*plan.steps[0].preset, *initial])
+        facts = {**project.attributes, "tiling key": tiling.key, _WORKSPACE: tiling.workspace_bytes, **tiling.values}
+        texts = {"attributes and tiling": "\n".join(f"{name} = {value}" for name, value in facts.items())}
+        return replace(plan, steps=[step], constants={_TILING: tiling.data}, initial=initial), texts
+
+    def _plan(
+        self, unit: DeviceUnit, template: list[str], call: _Call, arguments: list[str], blocks: int
+    ) -> AscendPlan:
+        kernel = unit.kernel()
+        types = {
+            read_parameter(declared).name: given for declared, given in zip(kernel.template, template, strict=False)
+        }
+        for place, declared in enumerate(kernel.parameters):
+            if pointer := re.match(r".*\*", declared, re.DOTALL):
+                kind = re.sub(r"\w+", lambda word: types.get(word[0], word[0]), " ".join(pointer[0].split()))
+                arguments[place] = f"({kind}){arguments[place]}"
+        callee = f"{kernel.name}<{', '.join(template)}>" if kernel.template else kernel.name
+        parameters = [f"{kind} vt_{number}" for number, kind in enumerate(call.kinds.values())]
+        text, listing = unit.launching(kernel.name.rpartition(":")[2], parameters, f"{callee}({', '.join(arguments)})")
+        scratch = list(call.scratch_bytes)
+        written = [*(tensor.name for tensor in self.workload.signature.outputs), *scratch]
+        step = Step(
+            text, blocks, list(call.kinds), written, listing=listing, auto_sync=self.file.auto_sync, preset=scratch
+        )
+        extra = {name: max(1, math.ceil(size / 4)) for name, size in call.scratch_bytes.items()}  # in float32 elements
+        return AscendPlan([step], extra, narrows_ids=False)
+
+
+def _parameters(unit: DeviceUnit) -> list[list[Parameter]]:
+    """For each of the kernel's parameters, itself, or the fields of a struct that it takes by value."""
+    declared = map(read_parameter, unit.kernel().parameters)
+    return [unit.fields(each.kind) if each.is_scalar and each.kind not in SCALAR_TYPES else [each] for each in declared]
