@@ -49,6 +49,8 @@ def test_the_910b_takes_its_own_argument_lists_and_events():
     assert "no vcadd with these arguments (it takes 6 on" in run("vcadd(fy, fa, 1, 1, 1, 8);", A2).faults[0]
     assert "no vcmax with these arguments" in run("vcmax(fy, fa, 1, 1, 1, 8);", A2).faults[0]
     assert "events 0 to 7" in run("set_flag(PIPE_V, PIPE_S, 8);", A2).faults[0]
+    reserved = "set_flag(PIPE_V, PIPE_S, EVENT_ID6); wait_flag(PIPE_V, PIPE_S, EVENT_ID6);"
+    assert run(reserved, A2).warnings[0].startswith("reserved event: line 4")
     assert run(f"vabs(fy, fa, {ALL});", A2, start=False).warnings[0].startswith("mask not set: line 4")
 
 

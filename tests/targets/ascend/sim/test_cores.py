@@ -109,6 +109,14 @@ def test_scalar_stores_to_separate_cache_lines_reach_global_memory():
     assert report.faults == [] and out[::16].tolist() == [2, 3, 4, 0]
 
 
+@pytest.mark.parametrize("lines", ["SINGLE_CACHE_LINE", "ENTIRE_DATA_CACHE"])
+def test_a_scalar_store_must_leave_the_data_cache_before_a_load_or_another_core_reads_it(lines):
+    for reads in (load(16), "u[0] = out[16];"):
+        body = f"out[16 * block_idx] = 1; FLUSH {SYNC_ALL} {reads}"
+        assert on_cores(body.replace("FLUSH", ""), preset=["out"])[0].faults[0].kind == "stale read"
+        assert on_cores(body.replace("FLUSH", f"dcci(out + 16 * block_idx, {lines});"), preset=["out"])[0].faults == []
+
+
 @pytest.mark.parametrize(("operation", "expected"), [("add", 6), ("max", 3), ("min", 0)])
 def test_atomic_stores_combine_in_an_output_that_was_cleared(operation, expected):
     body = f"set_atomic_f32(); set_atomic_{operation}(); {store(0)}"

@@ -114,7 +114,7 @@ def test_a_short_mask_gives_wrong_values():
 
 
 def test_a_loop_that_no_counter_sees_is_stopped():
-    assert check("pipe_barrier(PIPE_V);", "again: goto again;", timeout=8).faults == ["stopped after 8 s"]
+    assert check("pipe_barrier(PIPE_V);", "again: goto again;", timeout=2).faults == ["stopped after 2 s"]
 
 
 def test_arguments_follow_the_given_order():

@@ -17,6 +17,7 @@ _ASCEND_C_REMEDIES = {
     "overlapping cores": "store the tail with DataCopyPad, which writes exactly its bytes",
     "uncleared output": "give the output InitValue(0), or clear it and call SyncAll first",
     "unwritten output": "check each core's share, and its tail: DataCopy rounds down to 32 bytes, DataCopyPad does not",
+    "stale read": "call DataCacheCleanAndInvalid after the SetValue",
     "misaligned": "start a LocalTensor at a multiple of 32 bytes",
 }
 

@@ -46,10 +46,12 @@ inline void SetSysWorkspace(uint8_t*) {}
 inline void SetSysWorkSpacePtr(uint8_t*) {}
 inline void SetSysWorkspaceForce(uint8_t*) {}
 
-// The caches of the scalar unit are not simulated: its stores take effect at once.
 enum class CacheLine : uint64_t { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
 enum class DcciDst : uint64_t { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
-template <class T, CacheLine, DcciDst = DcciDst::CACHELINE_ALL, class Tensor> void DataCacheCleanAndInvalid(const Tensor&) {}
+template <class T, CacheLine kLines, DcciDst = DcciDst::CACHELINE_ALL> void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor) {
+  dcci(tensor.GetPhyAddr(), int(kLines));
+}
+template <class T, CacheLine, DcciDst> void DataCacheCleanAndInvalid(const LocalTensor<T>&) {}
 template <class T> void DataCachePreload(const GlobalTensor<uint64_t>&, T) {}
 inline void ICachePreLoad(int64_t) {}
 

@@ -82,6 +82,7 @@ int64_t vt_block(bool count);
 const void* vt_scalar_argument(int number);
 void vt_atomic(int operation, int type, int line);  // -1 leaves either as it is
 void vt_cross_core(bool set, int pipe, int64_t mode, int64_t flag, int line);
+void vt_write_back(bool all_lines, int64_t address);
 int64_t vt_result(vt::Result which);
 // For Ascend C. The first returns the host's address of simulated address 0.
 uint8_t* vt_use_plain_pointers(bool auto_sync);

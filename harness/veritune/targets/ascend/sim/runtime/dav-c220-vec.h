@@ -71,10 +71,9 @@ VT_DEFINE_ATOMIC(s32, -1, vt::Type::int32) VT_DEFINE_ATOMIC(s16, -1, vt::Type::i
 inline void ffts_cross_core_sync(pipe_t pipe, uint64_t message, VT_LINE) { vt_cross_core(true, pipe, message >> 4 & 3, message >> 8 & 15, int(line)); }
 inline void wait_flag_dev(vt::Int flag, VT_LINE) { vt_cross_core(false, PIPE_S, 0, flag, int(line)); }
 
-// Scalar stores take effect at once here, so there is nothing to write back.
 enum cache_line_t { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
 enum dcci_dst_t { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
-template <class Address> void dcci(Address, int, int = CACHELINE_ALL) {}
+template <class Address> void dcci(Address address, int lines, int = CACHELINE_ALL) { vt_write_back(lines, vt::at(address)); }
 
 inline void set_mov_pad_val(uint64_t bits, VT_LINE) { vt_padding(bits, int(line)); }
 

@@ -37,6 +37,8 @@ class GlobalMemory {
       if ((past.own & bytes) && past.number > hazards_->finished(PIPE_MTE3, pipe))
         report_hazard(pipe, " reads", past, start + __builtin_ctz(past.own & bytes), line);
       if (past.others & bytes) report_race(pipe, text("reads what block ", past.earlier_block, " writes"), start + __builtin_ctz(past.others & bytes), line);
+      if ((past.in_cache & bytes) && (pipe != PIPE_S || past.cached_by != faults_.block) && faults_.is_new("stale read", line, 0))
+        faults_.add({"stale read", text("a scalar store of block ", past.cached_by, " may still be in its data cache"), line, start, 0, pipe});
       past.own_reads |= bytes;
     });
   }
@@ -62,11 +64,22 @@ class GlobalMemory {
       }
       past.written |= bytes;
       past.own |= bytes;
+      past.in_cache = pipe == PIPE_S ? past.in_cache | bytes : past.in_cache & ~bytes;
+      if (pipe == PIPE_S) past.cached_by = faults_.block;
       past.not_atomic |= atomic ? 0 : bytes;
       if (number) past.unfinished |= bytes, past.number = number;
     });
     if (pipe == PIPE_S) check_cache_line(argument, offset, line);
     return {to, inside};
+  }
+
+  // The running block writes one line of its data cache back.
+  void write_back(int64_t address) {
+    const int64_t argument = (address >> kArgumentShift) - 1, first = (address - address_of(argument)) / kBlockBytes;
+    if (uint64_t(argument) >= buffers.size()) return;
+    auto& pieces = history_[argument];
+    for (int64_t piece = first; piece < first + kDataCacheLine / kBlockBytes && piece * kBlockBytes < buffers[argument].size; ++piece)
+      if (buffers[argument].is_output && pieces[piece].cached_by == faults_.block) pieces[piece].in_cache = 0;
   }
 
   void report_unwritten() {
@@ -103,9 +116,10 @@ class GlobalMemory {
 
  private:
   // The accesses to 32 bytes, with a bit for each byte. `own` is what the latest `block` wrote, and `number` its latest
-  // store. Only `written` outlasts a wait for all cores.
+  // store. What the first line has outlasts a wait for all cores.
   struct History {
-    uint32_t written, own, others, own_reads, others_reads, not_atomic, unfinished, number;
+    uint32_t written, in_cache, cached_by;
+    uint32_t own, others, own_reads, others_reads, not_atomic, unfinished, number;
     uint16_t block, earlier_block, signals;
   };
 
@@ -114,7 +128,7 @@ class GlobalMemory {
     for (int64_t start = offset / kBlockBytes * kBlockBytes; start < offset + size; start += kBlockBytes) {
       const int64_t first = std::max<int64_t>(offset - start, 0), end = std::min<int64_t>(offset + size - start, kBlockBytes);
       History& past = history_[argument][start / kBlockBytes];
-      if (past.signals < phase.waits) past = {past.written};
+      if (past.signals < phase.waits) past = {past.written, past.in_cache, past.cached_by};
       if (past.block != faults_.block) {
         if (past.own | past.own_reads) past.earlier_block = past.block;
         past.others |= std::exchange(past.own, 0);

@@ -233,6 +233,12 @@ void vt_cross_core(bool set, int pipe, int64_t mode, int64_t flag, int line) {
   set ? machine->blocks->signal(pipe, flag, line) : machine->blocks->wait(flag, line);
 }
 
+void vt_write_back(bool all_lines, int64_t address) {
+  auto& lines = machine->registers.data_cache;
+  const auto written_back = all_lines ? lines : std::unordered_set{address / kDataCacheLine};
+  for (int64_t line : written_back) lines.erase(line), machine->global.write_back(line * kDataCacheLine);
+}
+
 int64_t vt_result(Result which) { return machine->registers.results[which]; }
 
 uint8_t* vt_use_plain_pointers(bool auto_sync) {
