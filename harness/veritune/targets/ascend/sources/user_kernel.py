@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from veritune.checking.domain import Domain
 from veritune.errors import InputError
 from veritune.search import space_file
 from veritune.search.space import Config, Knob, Setting, Space
@@ -17,6 +18,7 @@ from veritune.targets.ascend.sources.base import KernelSource
 from veritune.workers.local import Workers
 from veritune.workloads.kernel_file import ABSENT, KernelFile, scalars
 
+TAKES_MASKS = "veritune: masked logits"  # a source that says so is checked with them
 C_TYPES = {"float16": "half", "bfloat16": "bfloat16_t", "float32": "float", "int32": "int32_t", "int64": "int64_t"}
 
 
@@ -32,6 +34,9 @@ class UserKernelSource(KernelSource):
     def launch(self) -> Config:
         """The number of blocks, if it is known without a config."""
         return {BLOCK_DIM: self.file.block_dim} if self.file.block_dim else {}
+
+    def domain(self, config: Config) -> Domain:
+        return Domain.MASKED if any(TAKES_MASKS in text for _, text in self.file.texts) else Domain.HALF_RANGE
 
     def own_values(self, names: list[str]) -> dict[str, Setting | None]:
         return knobs.own_values(self.file.sources, names)
