@@ -215,6 +215,7 @@ template <TPosition kFrom, TPosition kTo, int32_t kDepth, auto kConfig = 0> clas
     return true;
   }
   template <class T> LocalTensor<T> DeQue(VT_LINE) { return tensor_of<T>(queue.dequeue(line)); }
+  vt::QueueSlot* DeQue(VT_LINE) { return queue.dequeue(line); }
   template <class T> void DeQue(LocalTensor<T>& tensor, VT_LINE) { tensor = DeQue<T>(line); }
   template <TPosition, TPosition, class T> LocalTensor<T> DeQue(VT_LINE) { return DeQue<T>(line); }
 
