@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fake_target import fake  # noqa: F401
 from veritune import targets
 from veritune.workers.local import usable_cores
 

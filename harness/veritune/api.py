@@ -131,7 +131,7 @@ def verify(
             wanted = "--trace" if trace else "explain"
             raise InputError(f"{wanted} needs a simulated target, and {chosen.name} is not one")
         evaluator = Evaluator(chosen, suite, Workers(), settings.timeout, progress)
-        saved = Results(results).find(work, chosen) if given is None else None
+        saved = Results(results).find_usable(work, chosen) if given is None else None
         result = verifier.first_that_verifies(evaluator, verifier.choices(evaluator, given, saved), keep)
     verdict = result.outcome.verdict
     if dump and verdict.tensors:

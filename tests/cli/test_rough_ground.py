@@ -63,7 +63,7 @@ def test_whatever_is_damaged_in_the_cache_is_built_again(own_cache):
 
 def test_a_read_only_cache_serves_what_it_has_and_builds_the_rest_elsewhere(own_cache, monkeypatch):
     def contents():
-        return {path: path.stat().st_mtime_ns for path in own_cache.rglob("*") if "scratch" not in path.parts}
+        return {path: (path.stat().st_ino, path.stat().st_size) for path in own_cache.rglob("*") if "scratch" not in path.parts}
 
     warm = veritune.load("kl_div", shape=(9, 6))
     before, access = contents(), os.access
@@ -94,8 +94,8 @@ def test_libraries_loaded_from_memory_are_never_mistaken_for_each_other():
     assert [native.load_bytes(library).f() for library in answers * 3] == [1, 2] * 3
 
 
-def test_a_corrupt_line_is_named_kept_and_passed_over():
-    write("list.yaml", ONE_CASE)
+def test_a_corrupt_line_is_named_kept_and_passed_over(fake):
+    write("list.yaml", ONE_CASE.replace("cpu", "fake"))
     cli_json("nightly", "list.yaml", "--tune")
     [log], history = Path("results").glob("logs/*/*/*.jsonl"), Path("results/logs/nightly.jsonl")
     for path in (log, history):
@@ -147,8 +147,8 @@ def test_a_dry_run_refuses_what_the_real_run_would(case, cause):
     assert not Path("results").exists()
 
 
-def test_a_case_too_large_for_this_machine_stops_no_other():
-    write("list.yaml", "cases: [{op: kl_div, target: cpu, shape: [1000000x1000000x6, 9x6]}]")
+def test_a_case_too_large_for_this_machine_stops_no_other(fake):
+    write("list.yaml", "cases: [{op: kl_div, target: fake, shape: [1000000x1000000x6, 9x6]}]")
     assert len(cli_json("nightly", "list.yaml", "--select", "9x6", "--dry-run")["cases"]) == 1
     large, small = cli_json("nightly", "list.yaml", status=2)["cases"]
     assert (large["status"], small["status"]) == ("error", "passed") and "GiB of memory" in json.dumps(large)

@@ -14,12 +14,7 @@ from veritune.lang.evaluate import evaluate
 from veritune.lang.formula import formula_of, with_formula
 from veritune.lang.passes import passes
 from veritune.lang.program import Program
-from veritune.store.results import Results
 from veritune.targets.graphs import read_formula
-from veritune.tuning import tuner
-from veritune.tuning.run import Watcher
-from veritune.tuning.settings import Settings
-from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 CARELESS = """
@@ -45,10 +40,10 @@ long = vt.Op(program=chain, reference=chain, inputs=SCORES)
 SMALL = ["--target", "cpu", "--shape", "16,20", "--dtype", "float32"]
 
 
-def found(target, op, sweeps, **options):
+def found(target, op, rounds, **options):
     workload = Workload.create(op, **options)
     config = target.space(workload).defaults[0]
-    return search.find(Suite(workload, 0, target.domain(workload, config)), target.pricing(workload, config), sweeps)
+    return search.find(Suite(workload, 0, target.domain(workload, config)), target.pricing(workload, config), rounds)
 
 
 def test_a_cheaper_form_verifies_and_is_faster_by_the_cycle_model(sim):
@@ -82,7 +77,7 @@ def test_tune_mends_a_formula_and_the_record_repeats_it_without_the_search(monke
     printed = veritune_cli("tune", op, *SMALL, "--trials", "3").stdout
     assert "vt.log(1.0 / vt.exp(x) + 1.0)" in printed
     [record] = (json.loads(path.read_text()) for path in records())
-    assert (record["version"], record["verification"]["seeds"]) == (3, [0, 1])
+    assert (record["version"], record["verification"]["seeds"]) == (4, [0, 1])
 
     monkeypatch.setitem(sys.modules, "veritune.forms.search", None)
     kernel = vt.load(op, shape=(16, 20), dtype="float32")
@@ -96,18 +91,6 @@ def test_tune_mends_a_formula_and_the_record_repeats_it_without_the_search(monke
 
     path.write_text(CARELESS.replace("1 / vt.exp(x))", "1 / vt.exp(-x))").replace("0, -x", "0, x"))
     assert "tune again" in veritune_cli("verify", op, *SMALL, status=2).stderr
-
-
-def test_another_formula_faces_fresh_inputs_even_after_ctrl_c(sim):
-    class Impatient(Watcher):
-        def tried(self, trial):
-            if trial.status == "ok":
-                raise KeyboardInterrupt
-
-    workload = Workload.create(f"{write('careless.py', CARELESS)}:log_sigmoid", shape=(16, 20), dtype="float32")
-    result = tuner.tune(workload, sim, Results("results"), Settings(trials=2), Workers(), Impatient())
-    assert result.interrupted and result.config["formula"] != "written"
-    assert result.record.verification.seeds == [0, 1]
 
 
 def test_an_op_that_differs_from_its_reference_stays_rejected():

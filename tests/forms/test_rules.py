@@ -1,4 +1,4 @@
-"""The identities, the spellings and the factoring, held to arithmetic of 50 digits."""
+"""The identities, the expansions and the factoring, held to arithmetic of 50 digits."""
 
 import ast
 import random
@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from mpmath import mpf
 
+from veritune.forms.expansions import EXPANSIONS, expanded, named
 from veritune.forms.identities import FACTS, IDENTITIES
 from veritune.forms.polynomials import PRODUCT_SIZES, refactored
 from veritune.forms.saturation import sides
-from veritune.forms.spellings import SPELLINGS, named, spelled
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import evaluate
 from veritune.lang.graph import leaf, node, topological_order
@@ -103,23 +103,23 @@ def test_an_identity_that_lacks_its_condition_is_caught(line):
     assert isinstance(counterexample(line), dict)
 
 
-@pytest.mark.parametrize(("name", "way"), [(name, way) for name in SPELLINGS for way in range(len(SPELLINGS[name]))])
-def test_a_spelling_keeps_its_bound(name, way):
+@pytest.mark.parametrize(("name", "way"), [(name, way) for name in EXPANSIONS for way in range(len(EXPANSIONS[name]))])
+def test_an_expansion_keeps_its_bound(name, way):
     x = leaf("input", "x", Extent.FULL)
     sizes = np.concatenate([np.linspace(0, 12, 6000), np.geomspace(1e-9, 1e4, 2000)])
     inputs = {"x": np.concatenate([sizes, -sizes]).reshape(-1, 4)}
-    exact, [written] = node(name, x), resolve_gradients(spelled([node(name, x)], {name: way}))
+    exact, [written] = node(name, x), resolve_gradients(expanded([node(name, x)], {name: way}))
     values = evaluate([exact, written], inputs)
     rounding = 1e-15 * (1 + np.abs(inputs["x"]).max(axis=1, keepdims=True))  # of float64
-    assert np.all(np.abs(values[written] - values[exact]) <= SPELLINGS[name][way].bound + rounding)
+    assert np.all(np.abs(values[written] - values[exact]) <= EXPANSIONS[name][way].bound + rounding)
 
 
 @pytest.mark.parametrize("factor", [0.5**0.5, -3.0])
 def test_the_tail_of_erf_takes_a_factor_into_its_series(factor):
     exact = node("erf_tail", leaf("input", "x", Extent.FULL) * factor)
-    [written] = spelled([exact], {"erf_tail": 0})
+    [written] = expanded([exact], {"erf_tail": 0})
     values = evaluate([exact, written], {"x": np.linspace(-20, 20, 4000).reshape(-1, 4)})
-    np.testing.assert_allclose(values[written], values[exact], rtol=0, atol=SPELLINGS["erf_tail"][0].bound)
+    np.testing.assert_allclose(values[written], values[exact], rtol=0, atol=EXPANSIONS["erf_tail"][0].bound)
 
 
 @pytest.mark.parametrize("op", ["sigmoid_focal_grad", "sigmoid_focal_ad", "focalloss_ad", "kl_div_grad"])

@@ -8,13 +8,14 @@ from xml.etree import ElementTree
 import pytest
 
 import veritune
+from fake_target import wrong
 from support import ROOT, brief_timing, cli_json, edit_record, records, veritune_cli, write  # noqa: F401
 from veritune.measure.evaluator import Outcome
 from veritune.measure.timing import Timing
 from veritune.measure.trial import Trial
 from veritune.nightly import timing_verdict
 from veritune.nightly.best import best_so_far
-from veritune.nightly.history import Best, CaseResult
+from veritune.nightly.history import Best, CaseResult, TimedOutError
 from veritune.store.results import Results, read_record
 from veritune.support import formatting
 from veritune.tuning import slowdown
@@ -42,7 +43,7 @@ def test_a_record_is_judged_passed_or_slower_and_a_new_cycle_model_excuses_it():
     assert tuned["seed"] != untuned["seed"]
 
     [path] = records()
-    edit_record(path, time_us=tuned["time_us"] / 1.3)
+    edit_record(path, time_us=tuned["time_us"] - tuned["total_us"] * (1 - 1 / 1.3))
     [slower] = cli_json("nightly", cases, status=1)["cases"]
     assert slower["status"] == "slower" and "30% slower" in slower["notes"][0]
     edit_record(path, timing_version=0)
@@ -53,9 +54,9 @@ def test_a_record_is_judged_passed_or_slower_and_a_new_cycle_model_excuses_it():
     assert "<polyline" in Path("results/reports/report.html").read_text()
 
 
-def test_a_lost_gain_is_slower_until_it_is_accepted():
+def test_a_lost_gain_is_slower_until_it_is_accepted(fake):
     source = (ROOT / "tests/data/rounds.py").read_text()
-    cases = write("list.yaml", "cases: [{op: rounds.py, target: ascend-sim, shape: [512, 6]}]")
+    cases = write("list.yaml", "cases: [{op: rounds.py, target: fake-sim, shape: [512, 6]}]")
 
     def night(rounds, *flags, status=0):
         write("rounds.py", source.replace("ROUNDS = 10", f"ROUNDS = {rounds}"))
@@ -66,6 +67,21 @@ def test_a_lost_gain_is_slower_until_it_is_accepted():
     assert "slower than its best time" in lost["notes"][0] and lost["best"]["time_us"] == gain["time_us"]
     night(6, "--accept")
     assert night(3)["status"] == "passed"
+
+
+def test_a_kernel_that_gains_less_than_its_launch_costs_is_slower(fake):
+    cases = write("list.yaml", "cases: [{op: kl_div, target: fake-sim, shape: [9, 6]}]")
+    [accepted] = cli_json("nightly", cases, "--accept")["cases"]
+    time_us = accepted["time_us"] + 1  # the record's kernel was a little slower, and launched at once
+    edit_record(records()[0], time_us=time_us, estimate={"time_us": time_us, "total_us": time_us + 1})
+    [case] = cli_json("nightly", cases, status=1)["cases"]
+    assert (case["status"], case["change"]) == ("slower", round(case["total_us"] / (time_us + 1), 4))
+
+
+def test_a_time_out_is_not_a_wrong_kernel(fake):
+    fake.on_check = lambda config, seed: Failure("timed_out", "stopped after 30 s")
+    cases = write("list.yaml", "cases: [{op: kl_div, target: fake, shape: [9, 6]}]")
+    assert statuses(cli_json("nightly", cases, status=1)) == ["timed_out"]
 
 
 def test_a_best_time_outlasts_the_runs_that_are_read_but_not_a_new_method_of_timing():
@@ -99,13 +115,14 @@ def test_times_that_differ_print_differently():
     assert formatting.durations(7.7, 2.0) == ("7.7 us", "2.0 us") and formatting.change(1.003) == "+0.3%"
 
 
-def test_one_bad_case_never_stops_the_rest_and_the_reports_say_why():
+def test_one_bad_case_never_stops_the_rest_and_the_reports_say_why(fake):
+    fake.on_check = lambda config, seed: wrong() if config["tile"] == 1 else None
     cases = write(
         "list.yaml",
         f"""
-        defaults: {{target: cpu, shape: [9, 6]}}
+        defaults: {{target: fake, shape: [9, 6]}}
         cases:
-          - {{op: focal_loss, rtol: 0, atol: 0, name: "{HOSTILE}"}}
+          - {{op: focal_loss, config: {{tile: 1}}, name: "{HOSTILE}"}}
           - {{op: "{ROOT}/examples/akg_ops.py:matmul", target: ascend-sim, config: {{scheduler: default}}}}
           - {{op: focal_loss, target: ascend, device: 999}}
           - {{op: focalloss_grad, target: ascend, device: 999, optional: yes}}
@@ -136,8 +153,8 @@ def test_the_whole_list_is_checked_before_any_work():
     assert not Path("results").exists()
 
 
-def test_resume_runs_only_the_cases_that_are_missing():
-    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [9, 6]}]")
+def test_resume_runs_only_the_cases_that_are_missing(fake):
+    cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: fake, shape: [9, 6]}]")
     first = cli_json("nightly", cases, "--select", "kl_div")
     second = cli_json("nightly", cases, "--resume")
     assert second["cases"][0] == first["cases"][0] and second["seed"] == first["seed"] and len(second["cases"]) == 2
@@ -213,7 +230,7 @@ print(json.dumps([len(cores[0] | cores[1]), os.sched_getaffinity(0) == allowed])
     assert distinct == min(2, len(os.sched_getaffinity(0))) and freed
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_ray_cluster_survives_a_killed_worker():
     cases = write("list.yaml", "cases: [{op: [kl_div, kl_div_grad], target: cpu, shape: [9, 6], trials: 2}]")
     script, helpers = ROOT / "tests/nightly/on_a_ray_cluster.py", {"PYTHONPATH": str(ROOT / "tests/helpers")}
@@ -272,7 +289,7 @@ def test_a_reading_that_a_stalled_machine_cut_off_is_taken_again():
 
     stalled = Failure("timed_out", "stopped after 30 s")
     assert judged(stalled, [Timing(5, 0)]) == 5
-    with pytest.raises(veritune.VerificationError, match="stopped after 30 s"):
+    with pytest.raises(TimedOutError, match="stopped after 30 s"):
         judged(stalled, stalled)
 
 

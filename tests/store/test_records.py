@@ -10,9 +10,12 @@ import numpy as np
 import pytest
 
 import veritune
+from fake_target import SMALL_FAKE
 from support import ROOT, brief_timing, cli_json, edit_record, records, veritune_cli, write  # noqa: F401
 from veritune import targets
+from veritune.lifting.lift import workload_for
 from veritune.nightly.history import History
+from veritune.store.formats import Record
 from veritune.store.results import Results, read_record
 from veritune.store.trial_log import read_log
 from veritune.support.formatting import duration
@@ -30,27 +33,24 @@ def only_case(*args, **options):
     return case | {"notes": " ".join(case["notes"])}
 
 
-# A measured time is given a wide margin, since tests share the cores. benchmarks/checker/nightly_noise.py measures 30%.
-@pytest.mark.parametrize(("target", "rows", "before", "after"), [("ascend-sim", 16, 3, 4), ("cpu", 1024, 1, 12)])
-def test_an_op_edited_to_do_more_work_is_slower_until_it_is_accepted(target, rows, before, after, monkeypatch):
-    monkeypatch.setenv("VERITUNE_THREADS", "1")  # on a loaded machine, threads mostly wait for each other
-    write_op("rounds.py", before)
-    write("list.yaml", f"cases: [{{op: rounds.py, target: {target}, shape: [{rows}, 64], dtype: float32, trials: 1}}]")
+@pytest.mark.parametrize("target", ["fake", "fake-sim"])
+def test_an_op_edited_to_do_more_work_is_slower_until_it_is_accepted(fake, target):
+    write_op("rounds.py", 1)
+    write("list.yaml", f"cases: [{{op: rounds.py, target: {target}, shape: [16, 64], dtype: float32, trials: 1}}]")
     assert only_case("--accept")["status"] == "passed"
     [path] = records()
     edit_record(path, spread_us=0)
     saved = path.read_text()
 
-    write_op("rounds.py", after)
+    write_op("rounds.py", 40)
     slower = only_case("--tune", status=1)
     assert slower["status"] == "slower" and "other code" in slower["notes"] and slower["change"] > 1.05
     assert cli_json("changed", status=1)["states"] == {"changed": 1}
-    if target == "cpu":  # a search on Ascend would spend most of its time on the baselines
-        assert "nothing, since it is slower" in veritune_cli("tune", "list.yaml", status=1).stdout
+    assert "nothing, since it is slower" in veritune_cli("tune", "list.yaml", status=1).stdout
     assert path.read_text() == saved
 
     accepted = only_case("--accept")
-    assert f"where the record had {duration(json.loads(saved)['time_us'])}" in accepted["notes"]
+    assert f"where the record had {duration(Record.parse(saved, path).latency_us)}" in accepted["notes"]
     assert read_record(path).time_us == accepted["time_us"] > json.loads(saved)["time_us"]
     assert read_record(path).code != json.loads(saved)["code"]
 
@@ -77,10 +77,10 @@ def test_moving_and_renaming_source_files_changes_no_verdict(tmp_path):
     assert [read_record(path).op_file for path in records()] == ["../moved/second.py"]
 
 
-def test_ops_of_one_name_in_two_files_are_two_cases_and_two_records():
+def test_ops_of_one_name_in_two_files_are_two_cases_and_two_records(fake):
     write_op("old/op.py", 1)
     write_op("new/op.py", 1)
-    write("list.yaml", "cases: [{op: [old/op.py, new/op.py], target: cpu, shape: [9, 6]}]")
+    write("list.yaml", "cases: [{op: [old/op.py, new/op.py], target: fake, shape: [9, 6]}]")
     cli_json("nightly", "list.yaml", "--accept")
     assert sorted(read_record(path).op_file for path in records()) == ["../new/op.py", "../old/op.py"]
     assert [record["op_file"] for record in cli_json("show", "old/op.py")["records"]] == ["../old/op.py"]
@@ -94,17 +94,17 @@ def test_ops_of_one_name_in_two_files_are_two_cases_and_two_records():
     ]
 
 
-def test_load_follows_a_module_that_the_op_imports():
+def test_load_follows_a_module_that_the_op_imports(fake):
     write("count.py", "ROUNDS = 1")
     write("rounds.py", ROUNDS.replace("ROUNDS = 10", "from count import ROUNDS"))
-    zeros = np.zeros((2, 3), np.float32)
-    assert veritune.load("rounds.py", shape=(2, 3), dtype="float32")(zeros) == pytest.approx(1)
+    zeros, options = np.zeros((2, 3), np.float32), {"target": "fake", "shape": (2, 3), "dtype": "float32"}
+    assert veritune.load("rounds.py", **options)(zeros) == pytest.approx(1)
     write("count.py", "ROUNDS = 2")
-    assert veritune.load("rounds.py", shape=(2, 3), dtype="float32")(zeros) == pytest.approx(np.exp(-0.5))
+    assert veritune.load("rounds.py", **options)(zeros) == pytest.approx(np.exp(-0.5))
 
 
-def test_what_becomes_of_a_record_that_cannot_be_judged():
-    write("list.yaml", "cases: [{op: kl_div, target: cpu, shape: [8, 59, 6], trials: 1}]")
+def test_what_becomes_of_a_record_that_cannot_be_judged(fake):
+    write("list.yaml", "cases: [{op: kl_div, target: fake, shape: [8, 59, 6], trials: 1}]")
     only_case("--accept")
     [path] = records()
     config = read_record(path).config
@@ -113,9 +113,9 @@ def test_what_becomes_of_a_record_that_cannot_be_judged():
     assert "disturbed machine" in only_case()["notes"]
     assert "too wide" in veritune_cli("show", "kl_div").stdout
 
-    edit_record(path, config={name: value for name, value in config.items() if name != "prefetch"})
-    kernel = veritune.load("kl_div", shape=(8, 59, 6))
-    assert (kernel.origin, kernel.config) == ("the saved config", config | {"prefetch": "none"})
+    edit_record(path, config={name: value for name, value in config.items() if name != "cores"})
+    kernel = veritune.load("kl_div", target="fake", shape=(8, 59, 6))
+    assert (kernel.origin, kernel.config) == ("the saved config", config | {"cores": 1})
 
     edit_record(path, config=config | {"removed_knob": 1}, time_us=1e6, undisturbed_us=1e6, spread_us=0)
     assert only_case(status=1)["status"] == "stale"
@@ -124,9 +124,9 @@ def test_what_becomes_of_a_record_that_cannot_be_judged():
     assert "removed_knob" not in read_record(path).config
 
 
-def test_changed_compares_the_records_of_other_devices_with_a_snapshot():
+def test_changed_compares_the_records_of_other_devices_with_a_snapshot(fake):
     write_op("rounds.py", 1)
-    write("list.yaml", "cases: [{op: rounds.py, target: cpu, shape: [9, 6]}]")
+    write("list.yaml", "cases: [{op: rounds.py, target: fake, shape: [9, 6]}]")
     only_case("--accept")
     assert cli_json("changed")["states"] == {"same": 1}
     edit_record(records()[0], device="another processor")
@@ -136,7 +136,52 @@ def test_changed_compares_the_records_of_other_devices_with_a_snapshot():
     assert cli_json("changed", "--against", "before.json", status=1)["states"] == {"changed": 1}
 
 
-@pytest.mark.parametrize("folder", ["results_v1", "results_e6bc170/results", "results_bd51684/results"])
+def test_a_config_for_any_rows_is_found_whatever_rows_it_was_timed_on(fake):
+    options = {"target": "fake-sim", "any_rows": True}
+    veritune.tune("kl_div", shape=(8400, 80), trials=1, target="fake-sim")  # for that shape only
+    assert "default" in veritune.verify("kl_div", shape="any,80", **options).origin
+    tuned = veritune.tune("kl_div", shape=(8400, 80), trials=8, **options)
+    for found in (
+        veritune.verify("kl_div", shape="any,80", **options),
+        veritune.load("kl_div", shape=(7, 80), **options),
+    ):
+        assert (found.config, found.origin) == (tuned.config, "the saved config, tuned at 8400x80")
+    write("list.yaml", "cases: [{op: kl_div, target: fake-sim, shape: 'any,80'}]")
+    assert only_case()["config"] == tuned.config
+    assert "default" in veritune.verify("kl_div", shape="any,81", **options).origin
+
+
+@pytest.mark.parametrize("formula", ["return concat([])", "return (", 7])
+def test_a_stored_formula_that_is_no_program_is_stale(fake, formula):
+    config = veritune.tune("kl_div", target="fake", shape=(8, 59, 6), trials=1).config
+    edit_record(records()[0], config=config | {"formula": formula})
+    assert "tune again" in cli_json("verify", "kl_div", *SMALL_FAKE, status=2)["error"]
+    assert cli_json("show", "kl_div")["records"][0]["state"].startswith("stale")
+    assert veritune.load("kl_div", target="fake", shape=(8, 59, 6)).config["formula"] == "written"
+
+
+def test_an_unsafe_stored_form_gives_way_to_the_written_formula_with_a_note(fake, caplog):
+    shutil.copy(ROOT / "tests/data/results_653bd25/careful.py", ".")
+    op, options = "careful.py:log_likelihood", {"target": "fake-sim", "shape": (4, 3), "dtype": "float32"}
+    config = veritune.tune(op, trials=1, **options).config
+    edit_record(records()[0], config=config | {"formula": "return row_sum(log(q * p))"}, time_us=1, code="other")
+
+    tiny = np.full((4, 3), 1e-23, np.float32)
+    assert veritune.load(op, **options)(tiny, tiny) == pytest.approx(6 * np.log(1e-23))
+    assert "unsafe form" in caplog.text
+    assert "unsafe form" in veritune.load(op, **options | {"shape": (5, 3)}).warnings[0]
+    exported = cli_json("export", op, "--target", "fake-sim", "--shape", "4,3", "--dtype", "float32")
+    assert exported["config"] == config and "unsafe form" in exported["warnings"][0]
+    write("list.yaml", f"cases: [{{op: '{op}', target: fake-sim, shape: [4, 3], dtype: float32}}]")
+    case = only_case()
+    assert (case["status"], case["config"], case["change"]) == ("passed", config, None) and "unsafe" in case["notes"]
+    only_case("--tune")
+    assert read_record(records()[0]).config["formula"] == "written"
+
+
+@pytest.mark.parametrize(
+    "folder", ["results_v1", "results_e6bc170/results", "results_bd51684/results", "results_653bd25/results"]
+)
 def test_the_results_of_earlier_releases_open_whole(folder):
     results = Results(ROOT / "tests/data" / folder)
     stored = list(results.records(pytest.fail))
@@ -165,11 +210,20 @@ def test_the_nightly_of_a_released_folder_passes_and_continues_its_history(folde
     assert {path: path.read_bytes() for path in records()} == before
 
 
-def test_the_committed_results_open_and_their_configs_exist(cpu):
+def test_the_unsafe_forms_that_release_653bd25_saved_are_not_used():
+    shutil.copytree(ROOT / "tests/data/results_653bd25", ".", dirs_exist_ok=True)
+    cases = cli_json("nightly", "list.yaml")["cases"]
+    assert [(case["status"], case["config"]["formula"]) for case in cases] == [("passed", "written")] * 3
+    assert ["unsafe form" in " ".join(case["notes"]) for case in cases] == [True, True, False]
+
+
+def test_the_committed_results_open_and_their_configs_exist_and_are_safe(cpu):
     committed, located = Results(ROOT / "results"), cache(lambda name, chip: targets.select(name, chip=chip))
     for _, record in committed.records(pytest.fail):
         target = located(record.target, record.chip)
         if record.target == "cpu":  # each was tuned for its own processor's vectors and cores
             *_, unit, cores = record.device.split()
             target = replace(cpu, lanes={"avx512": 16, "avx2": 8}.get(unit, 4), cores=int(cores.removeprefix("x")))
-        assert record.config_in(target.space(committed.workload_of(record))).items() >= record.config.items()
+        space = target.space(workload_for(**committed.arguments_of(record)))
+        assert record.why_unsafe(space) is None
+        assert record.config_in(space).items() >= record.config.items()

@@ -39,7 +39,7 @@ class LiveProgress(Watcher):
     def tried(self, trial: Trial) -> None:
         self._trials.append(trial)
         done = len(self._trials)
-        best = next((each.time_us for each in ranked(self._trials)), None)
+        best = next((each.latency_us for each in ranked(self._trials)), None)
         rejects = sum(each.status != "ok" for each in self._trials)
         # Results come a batch at a time, so the pace is that of the whole batch.
         paid_for = done - self._resumed + -(done - self._resumed) % BATCH
@@ -52,7 +52,7 @@ class LiveProgress(Watcher):
 
     def deciding(self) -> None:
         self.close()
-        self.note("checking the finalists on fresh inputs")
+        self.note("checking the winner on fresh inputs")
 
     def close(self) -> None:
         if self._task is not None:

@@ -17,6 +17,7 @@ from veritune.errors import InputError, ToolchainError, VerituneError
 from veritune.kernels import verifier
 from veritune.lifting.lift import lifted, workload_for
 from veritune.measure.evaluator import Evaluator
+from veritune.measure.trial import count_by_cause
 from veritune.nightly import shape_list
 from veritune.nightly.case import Case, CaseSettings, select, validate
 from veritune.store.results import Results
@@ -122,9 +123,10 @@ def _if_lifted(workload: Workload, settings: Settings, target: Target, workers: 
     }
     command = _command("tune", workload, target, results)
     command += "".join(f" --{flag} {value}" for flag, value in checking.items() if value is not None)
-    if not found.passed or not found.outcome.verdict.estimate:
-        return f"no default verifies ({found.outcome.trial.cause.partition(':')[0]}), but a search may: {command}"
-    return f"{formatting.duration(found.outcome.verdict.estimate['time_us'], 'estimated')} before tuning: {command}"
+    trial = found.outcome.trial
+    if not trial.time_us:
+        return f"no default verifies ({trial.cause.partition(':')[0]}), but a search may: {command}"
+    return f"{formatting.duration(trial.time_us, 'estimated', trial.latency_us)} before tuning: {command}"
 
 
 def _command(name: str, workload: Workload, target: Target, results: Results) -> str:
@@ -143,11 +145,22 @@ def _headline(result: TuneResult) -> str:
     return "Nothing beat the baseline for" if result.record.config == result.record.baseline_config else "Tuned"
 
 
-def _blame(result: TuneResult) -> list[tuple[str, str]]:
-    """A fault of the compiler is always shown, and the op's own where it kept everything from verifying."""
+def _rejects(result: TuneResult) -> list[tuple[str, str]]:
+    """A baseline's candidates stand apart, since it is usual for some to fail."""
+    compared = [trial for trial in result.history if result.record and trial.config in result.baselines]
+    own = [trial for trial in result.history if trial not in compared]
+    causes = count_by_cause(trial for trial in own if trial.budgeted).items()
+    fields = [("" if number else "rejected", f"{count} {cause}") for number, (cause, count) in enumerate(causes)]
+    # A fault of a compiler is always shown, and the op's own where it kept everything from verifying.
+    first = {trial.blame: trial.blame_words for trial in reversed(own)}
     shown = ("compiler",) if result.record else ("program", "precision", "compiler")
-    first = {trial.blame: trial.blame_words for trial in reversed(result.history)}
-    return [("blame", first[party]) for party in shown if party in first]
+    fields += [("blame", first[party]) for party in shown if party in first]
+    if failed := sum(trial.status != "ok" for trial in compared):
+        words = f"{failed} of the baseline's {len(compared)} candidates did not get through the build and the check"
+        fields.append(
+            ("set aside", f"{words}. That is usual for untuned schedules; nothing is wrong with your install")
+        )
+    return fields
 
 
 def _summarise(out: Console, result: TuneResult, rejects_command: str) -> None:
@@ -158,20 +171,14 @@ def _summarise(out: Console, result: TuneResult, rejects_command: str) -> None:
     )
     extras = {"resumed": result.resumed, "the same code as an earlier one": result.duplicates}
     trials = formatting.counts(result.trials) + (f" ({formatting.counts(extras)})" if any(extras.values()) else "")
-    winner = result.refused or result.record
-    fields = [*(record_fields(winner) if winner else []), ("trials", trials)]
-    for number, (cause, count) in enumerate(result.rejects.items()):
-        fields.append(("" if number else "rejected", f"{count} {cause}"))
-    fields += _blame(result)
+    fields = [*(record_fields(result.winner) if result.winner else []), ("trials", trials), *_rejects(result)]
     if result.rejects:
         fields.append(("list them", rejects_command))
     if result.record and result.refused:
-        times = both_times(result.refused.time_us, result.record)
+        times = both_times(result.refused.timing, result.record)
         fields.append(("saved", f"nothing, since it is slower: {times}. --accept saves it"))
     elif result.record:
-        fields.append(
-            ("saved", f"{result.path}{' (its config is still the best)' if result.kept_saved_config else ''}")
-        )
+        fields.append(("saved", f"{result.path}{' (its config is still the best)' * result.kept_saved_config}"))
     else:
         fields += [("for example", trial.cause) for trial in result.history if trial.cause][:1]
         fields += [("saved", "nothing")]

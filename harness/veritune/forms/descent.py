@@ -9,11 +9,11 @@ from contextlib import suppress
 import numpy as np
 
 from veritune.errors import InputError
-from veritune.forms.judge import Form, Judge
+from veritune.forms.egraph import EGraph, ENode
+from veritune.forms.expansions import EXPANSIONS
+from veritune.forms.judge import Judge, PricedForm
 from veritune.forms.polynomials import PRODUCT_SIZES, RING, refactored
 from veritune.forms.saturation import Saturator
-from veritune.forms.spellings import SPELLINGS
-from veritune.forms.terms import Term, Terms
 from veritune.lang.graph import Value, topological_order
 from veritune.lang.operations import Extent
 
@@ -26,8 +26,8 @@ _TEMPERATURE = 0.3  # a step uphill by one plain instruction is taken about one 
 _ROUGH_PRICES = {"power": 4.0, "where": 3.0, "expm1": 14.0, "log1p": 7.0}  # for a lowering that lacks them
 
 
-def sweep(form: Form, judge: Judge, saturator: Saturator, rng: random.Random) -> Form:
-    """Offer each node its other terms once, and return the form that this ends at. Every step passes the screen."""
+def improve(form: PricedForm, judge: Judge, saturator: Saturator, rng: random.Random) -> PricedForm:
+    """Offer each node its other terms once, and return the form that this ends at. Every step passes the precheck."""
     terms = saturator.saturate(form.roots, _MOST_TERMS)
     prices = _prices(terms, judge)
     class_of = dict(terms.class_of)
@@ -48,17 +48,17 @@ def sweep(form: Form, judge: Judge, saturator: Saturator, rng: random.Random) ->
                 is_cheap = other.cost <= form.cost - _TEMPERATURE * math.log(1 - rng.random())
                 if other is not form and is_cheap and judge.passes(other):
                     class_of |= {rebuilt[value]: class_of[value] for value in values if value in class_of}
-                    form = Form(tuple(rebuilt[root] for root in form.roots), other.legal, other.cost, other.share)
+                    form = PricedForm(tuple(rebuilt[root] for root in form.roots), other.legal, other.cost, other.share)
                     break
     return form
 
 
-def _prices(terms: Terms, judge: Judge) -> np.ndarray:
+def _prices(terms: EGraph, judge: Judge) -> np.ndarray:
     weights = {extent.value: weight for extent, weight in judge.weights.items()}
     signs = {term.owner for term in terms.terms if term.like is not None and term.like.is_constant(-1)}
 
-    def price(term: Term, extent: int) -> float:
-        if term.op in SPELLINGS:
+    def price(term: ENode, extent: int) -> float:
+        if term.op in EXPANSIONS:
             return math.inf
         if not term.args or (term.op == "mul" and not signs.isdisjoint(term.args)):
             return 0.0
@@ -74,7 +74,7 @@ def _price(op: str, judge: Judge) -> float:
 class _Place:
     """A node in its graph. What stays in the graph without it is free, and what would go with it is not."""
 
-    def __init__(self, old: Value, form: Form, judge: Judge) -> None:
+    def __init__(self, old: Value, form: PricedForm, judge: Judge) -> None:
         self.old, self.judge, above = old, judge, {old}
         for value in topological_order(form.roots):
             if not above.isdisjoint(value.args):
@@ -103,7 +103,7 @@ class _Place:
             if self.price(new) <= self.limit:
                 yield new
 
-    def other_terms(self, terms: Terms, class_of: dict[Value, int], prices: np.ndarray) -> Iterator[Value]:
+    def other_terms(self, terms: EGraph, class_of: dict[Value, int], prices: np.ndarray) -> Iterator[Value]:
         at_hand = dict.fromkeys(self.staying, 0.0) | {part: self.price(part) for part in self.leaving(self.old)[:-1]}
         dearest_first = sorted(at_hand, key=at_hand.__getitem__, reverse=True)
         given = {class_of[value]: value for value in dearest_first if value in class_of}

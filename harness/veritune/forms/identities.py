@@ -58,7 +58,7 @@ expm1(a) == exp(a) - 1
 """
 
 # `sigmoid`, `softplus`, `tanh`, `erf`, `logsumexp` and `erf_tail`, which is |a| * (1 - erf(|a|)), have no instruction.
-# spellings.py has the ways to write them.
+# expansions.py has the ways to write them.
 IDIOMS = """
 recip(exp(a) + 1) >> sigmoid(-a)
 exp(a) * sigmoid(-a) >> sigmoid(a)

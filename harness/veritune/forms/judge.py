@@ -1,13 +1,11 @@
-"""Price a form as its lowering would compile it, and screen it in the kernel's arithmetic."""
+"""Price a form as its lowering would compile it, and test it in NumPy: on hard rows, and over the whole range."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from veritune.checking.precheck import Precheck
-from veritune.lang.evaluate import evaluate
+from veritune.forms.safety import RangeTest
 from veritune.lang.formula import have_same_axes
 from veritune.lang.graph import Value, topological_order
 from veritune.lang.legalise import legalise
@@ -19,8 +17,8 @@ _LEAST_WEIGHT = 0.02  # an instruction has a cost of its own, however few values
 
 
 @dataclass(eq=False)
-class Form:
-    """`share` is the worst error as a share of its allowance, once the form has been screened."""
+class PricedForm:
+    """`share` is the worst error as a share of its allowance, once the form has been prechecked."""
 
     roots: tuple[Value, ...]
     legal: list[Value]
@@ -31,8 +29,8 @@ class Form:
 class Judge:
     """It remembers every form that it has priced, in `forms`."""
 
-    def __init__(self, written: Program, pricing: Pricing, screen: Precheck, classes: int) -> None:
-        self.written, self.pricing, self.screen = written, pricing, screen
+    def __init__(self, written: Program, pricing: Pricing, precheck: Precheck, ranges: RangeTest, classes: int) -> None:
+        self.written, self.pricing, self.precheck, self.ranges = written, pricing, precheck, ranges
         narrow = max(1 / classes, _LEAST_WEIGHT)
         self.weights = {
             Extent.FULL: 1.0,
@@ -40,35 +38,31 @@ class Judge:
             Extent.CLASSES: _LEAST_WEIGHT,
             Extent.SCALAR: 0.0,
         }
-        self.forms: dict[int, Form] = {}
-        self.may_overflow = pricing.allows_overflow
+        self.forms: dict[int, PricedForm] = {}
 
     def program(self, roots: Sequence[Value]) -> Program:
         return replace(self.written, outputs=dict(zip(self.written.outputs, roots, strict=True)))
 
-    def price(self, roots: Sequence[Value]) -> Form:
+    def price(self, roots: Sequence[Value]) -> PricedForm:
         key = _identity(roots)
         if key not in self.forms:
             program = self.program(roots)
             legal = legalise(program, self.pricing.machine)
             cost = sum(charge * self._weight(value) for value, charge in self.pricing.charges(legal))
             fits = have_same_axes(self.written.outputs, program.outputs)
-            self.forms[key] = Form(tuple(roots), list(legal.values()), cost if fits else math.inf)
+            self.forms[key] = PricedForm(tuple(roots), list(legal.values()), cost if fits else math.inf)
         return self.forms[key]
 
-    def passes(self, form: Form) -> bool:
+    def passes(self, form: PricedForm) -> bool:
         if form.share is None:
-            values = evaluate(form.legal, self.screen.inputs, np.float32)
-            is_refused = form.cost == math.inf or (not self.may_overflow and _overflows(values))
-            form.share = math.inf if is_refused else self.screen.judge([values[root] for root in form.legal])
+            form.share = self.precheck.share(form.legal) if form.cost < math.inf else math.inf
+            if form.share <= 1 and self.ranges.fault(form.roots, thorough=False):
+                form.share = math.inf
         return form.share <= 1
 
-    def overflows(self, form: Form) -> bool:
-        return _overflows(evaluate(form.legal, self.screen.inputs, np.float32))
-
-    def use(self, screen: Precheck) -> None:
-        """Take a screen with more rows. What has passed so far must pass again."""
-        self.screen = screen
+    def use(self, precheck: Precheck) -> None:
+        """Take a precheck with more rows. What has passed so far must pass again."""
+        self.precheck = precheck
         for form in self.forms.values():
             if form.share is not None and form.share <= 1:
                 form.share = None
@@ -76,17 +70,6 @@ class Judge:
     def _weight(self, value: Value) -> float:
         """A reduction works on its argument's elements."""
         return max(self.weights[part.extent] for part in (value, *value.args))
-
-
-def _overflows(values: dict[Value, np.ndarray]) -> bool:
-    """Whether an operation makes an infinity of finite numbers."""
-    for value, array in values.items():
-        if value.args and (is_new := np.isinf(array)).any():
-            for arg in value.args:
-                is_new = is_new & np.isfinite(values[arg])
-            if is_new.any():
-                return True
-    return False
 
 
 def _identity(roots: Sequence[Value]) -> int:

@@ -8,8 +8,8 @@ from math import isfinite
 
 from egglog import bindings
 
+from veritune.forms.egraph import EGraph, ENode
 from veritune.forms.identities import FACTS, IDENTITIES
-from veritune.forms.terms import Term, Terms
 from veritune.lang.graph import Value, as_value, topological_order
 from veritune.lang.operations import Extent
 
@@ -47,7 +47,7 @@ class Saturator:
             *(rule for line in IDENTITIES + FACTS for rule in _rules(line, classes)),
         )
 
-    def saturate(self, roots: Sequence[Value], most_terms: int, rounds: int = 8) -> Terms:
+    def saturate(self, roots: Sequence[Value], most_terms: int, rounds: int = 8) -> EGraph:
         """It stops after the round that passes `most_terms`."""
         values = topological_order(roots)
         self._run("(push)", *self._declarations(values))
@@ -79,7 +79,7 @@ class Saturator:
             if self._binary is not None and self._binary not in topological_order([value]):
                 yield f"(traced {names[value]})"
 
-    def _read(self, values: list[Value]) -> Terms:
+    def _read(self, values: list[Value]) -> EGraph:
         tables, egraph = self._egraph.freeze().functions, self._egraph
         classes: dict[bindings.Value, int] = defaultdict(lambda: len(classes))
         class_of = {value: classes[tables[f"$v{place}"].rows[0].output] for place, value in enumerate(values)}
@@ -98,8 +98,8 @@ class Saturator:
                 args = tuple(classes[arg] for arg in inputs)
                 if name not in ("add_", "mul_", "maximum_", "minimum_") or args[0] <= args[1]:
                     op = name.removesuffix("_") if like is None else like.op
-                    terms.append(Term(classes[row.output], op, args, like))
-        return Terms(terms, class_of, len(classes))
+                    terms.append(ENode(classes[row.output], op, args, like))
+        return EGraph(terms, class_of, len(classes))
 
 
 def _rational(number: float) -> str:

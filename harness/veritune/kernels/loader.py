@@ -2,19 +2,17 @@
 
 import itertools
 import logging
-import os
-import pickle
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from filelock import FileLock
 
 from veritune.checking.suite import MANY_ELEMENTS, Suite, require_memory
 from veritune.errors import InputError, VerificationError
 from veritune.kernels.kernel import Kernel
+from veritune.kernels.verifier import first_that_verifies
 from veritune.lang.formula import FORMULA
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.measure.trial import Trial
@@ -22,7 +20,8 @@ from veritune.search.space import Config, Space, describe
 from veritune.store import neighbours
 from veritune.store.neighbours import Hint
 from veritune.store.results import Results
-from veritune.support.files import cache_folder, cache_root, digest, is_read_only, read_sealed, write_sealed, writing
+from veritune.support.disk_cache import CacheEntry
+from veritune.support.files import cache_root, digest, is_read_only, writing
 from veritune.targets.base import Target
 from veritune.tuning import formulas
 from veritune.workers.local import Workers
@@ -30,7 +29,6 @@ from veritune.workloads.workload import Workload
 
 _log = logging.getLogger("veritune")
 _HINTS = 2
-_MOST_CACHED = 2000  # kernels on disk
 
 
 def load(
@@ -54,105 +52,81 @@ def load(
         checked = workload.with_rows(max(3 if target.any_rows else 19, MANY_ELEMENTS // workload.classes) | 1)
     if workload.planar:  # so that the check can deal them into three images
         checked = checked.with_rows(checked.rows // 3 * 3)
-    space, rejects = target.space(workload), list[Trial]()
-    on_build = cache(on_first_build)
-    for hint in _candidates(workload, target, space, results):
-        if not suits(hint.config) or any(reject.config == hint.config for reject in rejects):
-            continue
-        suite = Suite(checked, 0, any_rows=any_rows)
-        outcome = _verified(suite, target, hint.config, on_build)
-        is_imprecise = workload.op.from_pytorch and outcome.trial.blame == "precision"
-        if is_imprecise and (mended := _mended(suite, target, hint.config, on_build)):
-            _log.warning(
-                "%s: took an equal formula, since as written it fails: %s", workload, outcome.trial.blame_words
-            )
-            hint, outcome = Hint(mended.trial.config, f"{hint.origin}, with a mended formula"), mended
-        if outcome.passed and outcome.built:
-            # A default, or a config made for this very workload, is what the caller expects.
-            surprising = not quiet and (hint.borrowed or rejects)
-            _log.log(
-                logging.WARNING if surprising else logging.INFO, "%s: verified and using %s", workload, hint.origin
-            )
-            for warning in outcome.trial.warnings:
-                _log.warning("%s: %s: %s", workload, hint.origin, warning)
-            return Kernel(
-                checked,
-                target.name,
-                target.launcher(checked, hint.config, outcome.built),
-                hint.config,
-                hint.origin,
-                rejects,
-                domain=target.domain(checked, hint.config),
-                warnings=outcome.trial.warnings,
-            )
-        knobs = describe(space.applying(hint.config))
-        _log.warning("%s: rejected %s (%s): %s", workload, hint.origin, knobs, outcome.trial.cause_and_blame)
-        rejects.append(outcome.trial)
-        if is_imprecise:  # no other config would change that
-            break
-    causes = "".join(f"\n  {describe(space.applying(reject.config))}: {reject.cause_and_blame}" for reject in rejects)
-    raise VerificationError(f"no config verifies for {workload} on {target.name}; try `veritune tune`{causes}")
+    evaluator = _CachingEvaluator(target, Suite(checked, 0, any_rows=any_rows), cache(on_first_build))
+    space, tried = target.space(workload), list[Hint]()
+
+    def hints() -> Iterator[Hint]:
+        for hint in _candidates(workload, target, space, results):
+            if suits(hint.config) and all(hint.config != other.config for other in tried):
+                tried.append(hint)
+                yield hint
+                trial = evaluator.examine(hint.config).trial  # it has failed, or no other would be asked for
+                _log.warning("%s: rejected %s (%s): %s", workload, hint.origin, knobs(trial), trial.cause_and_blame)
+                if workload.op.from_pytorch and trial.blame == "precision":  # no other config would change that
+                    origin = f"{hint.origin}, with an equal formula"
+                    yield from (Hint(hint.config | {FORMULA: text}, origin) for text in evaluator.forms(hint.config))
+                    return
+
+    def knobs(trial: Trial) -> str:
+        return describe(space.applying(trial.config))
+
+    found = first_that_verifies(evaluator, hints())
+    if not (found.passed and found.outcome.built):
+        causes = "".join(f"\n  {knobs(each)}: {each.cause_and_blame}" for each in (found.outcome.trial, *found.rejects))
+        raise VerificationError(f"no config verifies for {workload} on {target.name}; try `veritune tune`{causes}")
+    # A default, or a config made for this very workload, is what the caller expects.
+    is_surprising = not quiet and (tried[-1].borrowed or found.rejects)
+    _log.log(logging.WARNING if is_surprising else logging.INFO, "%s: verified and using %s", workload, found.origin)
+    for warning in found.warnings:
+        _log.warning("%s: %s: %s", workload, found.origin, warning)
+    launcher = target.launcher(checked, found.config, found.outcome.built)
+    return Kernel(
+        checked,
+        target.name,
+        launcher,
+        found.config,
+        found.origin,
+        found.rejects,
+        domain=found.domain,
+        warnings=found.warnings,
+    )
 
 
 def _candidates(workload: Workload, target: Target, space: Space, results: Results) -> Iterator[Hint]:
-    saved = results.find(workload, target)
-    if saved:
+    if saved := results.find_usable(workload, target):
         with suppress(InputError):  # a stale config is only a hint
-            yield Hint(saved.config_in(space), "the saved config")
+            yield Hint.saved(saved, workload, space)
     yield from itertools.islice(neighbours.hints(workload, target, space, results, _log.warning), _HINTS)
     yield from (Hint(config, "a default config") for config in space.defaults)
 
 
-def _verified(suite: Suite, target: Target, config: Config, on_build: Callable[[], None]) -> Outcome:
-    key = digest(suite, target, target.fingerprint(suite.workload), sorted(config.items()))
-    path = cache_folder("kernels") / f"{key}.pickle"
-    if outcome := _cached(path):
-        return outcome
-    require_memory(suite.workload)
-    on_build()
-    evaluator = Evaluator(target, suite, Workers())
-    if is_read_only(cache_root()):
-        return evaluator.examine(config)
-    # Ranks that start together wait for the first, instead of each building the same kernel.
-    with writing(path), FileLock(path.with_suffix(".lock")):
-        if outcome := _cached(path):
+class _CachingEvaluator(Evaluator):
+    """Keeps its verdicts on disk. `on_build` is called before any work that the cache cannot save."""
+
+    def __init__(self, target: Target, suite: Suite, on_build: Callable[[], None]) -> None:
+        super().__init__(target, suite, Workers())
+        self._on_build, self._key = on_build, digest(suite, target, target.fingerprint(suite.workload))
+
+    def examine(self, config: Config, seed: int | None = None, keep: Sequence[str] = ()) -> Outcome:
+        entry = CacheEntry("kernels", digest(self._key, sorted(config.items()), seed, keep))
+        if outcome := entry.read():
             return outcome
-        outcome = evaluator.examine(config)
-        if outcome.trial.status in ("ok", "wrong"):  # a crash or a timeout may be the machine's doing
-            without_sources = replace(outcome, built=outcome.built and replace(outcome.built, sources={}))
-            write_sealed(path, pickle.dumps(without_sources))
-    _forget_unused(path.parent)
-    return outcome
+        require_memory(self.workload)
+        self._on_build()
+        # Ranks that start together wait for the first, instead of each building the same kernel.
+        lock = nullcontext() if is_read_only(cache_root()) else FileLock(entry.path.with_suffix(".lock"))
+        with writing(entry.path), lock:
+            if outcome := entry.read():
+                return outcome
+            outcome = super().examine(config, seed, keep)
+            if outcome.trial.status in ("ok", "wrong"):  # a crash or a timeout may be the machine's doing
+                entry.write(replace(outcome, built=outcome.built and replace(outcome.built, sources={})))
+        return outcome
 
-
-def _mended(suite: Suite, target: Target, config: Config, on_build: Callable[[], None]) -> Outcome | None:
-    """The first equal formula that passes. Those that the search offers are cached, as a kernel is."""
-    path = cache_folder("kernels") / f"{digest(suite, target, target.fingerprint(suite.workload), FORMULA)}.pickle"
-    if (entry := read_sealed(path)) is None:
-        on_build()
-        entry = pickle.dumps(
-            formulas.find(Evaluator(target, suite, Workers()), config, formulas.LEAST_TRIALS, _log.warning)
-        )
-        if not is_read_only(cache_root()):
-            write_sealed(path, entry)
-    outcomes = (_verified(suite, target, config | {FORMULA: text}, on_build) for text in pickle.loads(entry))
-    return next((outcome for outcome in outcomes if outcome.passed), None)
-
-
-def _cached(path: Path) -> Outcome | None:
-    entry = read_sealed(path)
-    if entry is None:
-        return None
-    if not is_read_only(cache_root()):
-        with suppress(OSError):  # another process may just have removed it
-            os.utime(path)
-    return pickle.loads(entry)
-
-
-def _forget_unused(folder: Path) -> None:
-    """Keep the kernels that were used last."""
-    with suppress(FileNotFoundError):  # another process is at it too
-        entries = sorted(folder.glob("*.pickle"), key=lambda entry: entry.stat().st_mtime)
-        for entry in entries[:-_MOST_CACHED]:
-            entry.unlink()
-            entry.with_suffix(".lock").unlink(missing_ok=True)
+    def forms(self, config: Config) -> list[str]:
+        """Equal formulas that may pass where the written one does not."""
+        entry = CacheEntry("kernels", digest(self._key, FORMULA))
+        if (found := entry.read()) is None:
+            self._on_build()
+            entry.write(found := formulas.find(self, config, formulas.LEAST_TRIALS, _log.warning))
+        return found

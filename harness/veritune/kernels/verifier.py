@@ -30,6 +30,7 @@ class VerifyResult:
     outcome: Outcome
     origin: str
     rejects: list[Trial] = field(default_factory=list)
+    note: str | None = None  # why the config is not quite the saved one
 
     @property
     def passed(self) -> bool:
@@ -71,7 +72,7 @@ class VerifyResult:
 
     @property
     def warnings(self) -> list[str]:
-        return self.outcome.trial.warnings
+        return [*self.outcome.trial.warnings, *([f"unsafe form: {self.note}"] if self.note else [])]
 
     @property
     def blame(self) -> Party | None:
@@ -144,7 +145,7 @@ def choices(evaluator: Evaluator, given: Mapping[str, object] | None, saved: Rec
         if space.why_no_default and not space.defaults:
             raise InputError(space.why_no_default)
         return [Hint(config, "a default config, since none is saved") for config in space.defaults]
-    return [Hint(saved.config_in(space), "the saved config")]
+    return [Hint.saved(saved, workload, space)]
 
 
 def first_that_verifies(evaluator: Evaluator, hints: Iterable[Hint], keep: Sequence[str] = ()) -> VerifyResult:
@@ -155,9 +156,8 @@ def first_that_verifies(evaluator: Evaluator, hints: Iterable[Hint], keep: Seque
             evaluator.on_step(
                 f"trying default {len(tried) + 1}, after {tried[-1].outcome.trial.cause.partition(':')[0]}"
             )
-        tried.append(
-            VerifyResult(evaluator.suite, evaluator.target, evaluator.examine(hint.config, keep=keep), hint.origin)
-        )
+        outcome = evaluator.examine(hint.config, keep=keep)
+        tried.append(VerifyResult(evaluator.suite, evaluator.target, outcome, hint.origin, note=hint.note))
         if tried[-1].passed:
             break
     if not tried:

@@ -11,6 +11,7 @@ from veritune.lang.idioms import with_exact_quotients
 from veritune.lang.program import Program
 
 FORMULA, WRITTEN = "formula", "written"  # the knob, and its value for the program as it stands
+LEAST_GAIN = 1.03  # over the written form, for another to be saved
 
 
 def is_written(config: Mapping[str, object]) -> bool:

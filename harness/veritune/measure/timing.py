@@ -10,6 +10,7 @@ import numpy as np
 
 from veritune.checking.suite import TIMED_SET, Suite
 from veritune.measure.pinning import threads_apart
+from veritune.measure.trial import Trial, first_launch_us
 from veritune.search.space import Config
 from veritune.targets.base import Built, Stopwatch, Target
 
@@ -31,6 +32,19 @@ class Timing:
     yardstick_ratio: float | None = None
     undisturbed_us: float | None = None
     serial_ratio: float | None = None  # from `time_serially`
+    launch_us: float = 0.0  # what an estimate's time leaves out
+
+    @staticmethod
+    def estimated(trial: Trial) -> "Timing":
+        return Timing(trial.time_us or 0, 0, launch_us=first_launch_us(trial.estimate))
+
+    @property
+    def latency_us(self) -> float:
+        return round(self.median_us + self.launch_us, 4)
+
+    @property
+    def yardstick_us(self) -> float | None:
+        return self.undisturbed_us and self.yardstick_ratio and self.undisturbed_us / self.yardstick_ratio
 
     @property
     def is_steady(self) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from veritune.errors import InputError, ToolchainError
+from veritune.lifting.lift import workload_for
 from veritune.store.formats import Record, Versioned
 from veritune.store.results import Results
 from veritune.targets.base import Target
@@ -56,7 +57,7 @@ def _rebuilt(
 ) -> Change:
     is_ours = target.device == record.device
     try:
-        workload = results.workload_of(record)
+        workload = workload_for(**results.arguments_of(record))
     except InputError as error:
         return Change(name, record, "unknown", str(error))
     try:

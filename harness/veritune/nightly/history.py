@@ -9,14 +9,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from veritune.errors import StoreError
+from veritune.errors import StoreError, VerificationError
 from veritune.measure.timing import Timing
 from veritune.search.space import Config
 from veritune.store.formats import Versioned
-from veritune.store.lines import Line, append_line, read_lines_backwards
+from veritune.store.lines import LogLine, append_line, read_lines_backwards
 from veritune.store.results import Complain, Results
+from veritune.workers.job import Failure
 
-CaseStatus = Literal["passed", "wrong", "slower", "build_failed", "stale", "unavailable", "error"]
+CaseStatus = Literal["passed", "wrong", "slower", "build_failed", "timed_out", "stale", "unavailable", "error"]
 RUNS_SHOWN = 30
 _USUAL_LIST = 300  # cases; a run of a few of them still finds their past among the whole list's
 # The key of a line that looks whole. Finding it costs a hundredth of parsing the line.
@@ -24,10 +25,11 @@ _KEY = re.compile(rb'\{"version": ?1,.*?"key": ?"(\w+)"')
 
 
 class Best(BaseModel):
-    """A confirmed time that beat the record. Its fields, but for `run`, are a record's."""
+    """A confirmed time that beat the record. Its fields, but for `run` and `launch_us`, are a record's."""
 
     run: str
     time_us: float = Field(gt=0)
+    launch_us: float | None = None  # of an estimate
     yardstick_ratio: float | None = None
     undisturbed_us: float | None = None
     serial_ratio: float | None = None
@@ -39,11 +41,11 @@ class Best(BaseModel):
 
     @property
     def pace(self) -> float:
-        return self.yardstick_ratio or self.time_us
+        return self.yardstick_ratio or self.time_us + (self.launch_us or 0)
 
 
 class CaseResult(Versioned):
-    """`change` is the time over the stored one, or over an earlier `best`, allowing for the machine's speed."""
+    """`change` is the latency over the stored one, or over an earlier `best`, allowing for the machine's speed."""
 
     run: str
     shape_list: str
@@ -66,6 +68,7 @@ class CaseResult(Versioned):
     best: Best | None = None
     accepted: bool = False
     change: float | None = None
+    gain: float | None = None
     speed_up: float | None = None
     max_abs_error: float | None = None
     seconds: float = 0.0
@@ -73,6 +76,15 @@ class CaseResult(Versioned):
     @property
     def failed(self) -> bool:
         return self.status != "passed" and not (self.status == "unavailable" and self.optional)
+
+
+class TimedOutError(VerificationError):
+    """A case ran into its time limit, which says nothing of its values."""
+
+
+def job_error(what: str, failure: Failure) -> VerificationError:
+    kind = TimedOutError if failure.kind == "timed_out" else VerificationError
+    return kind(f"{what} failed: {failure.cause}")
 
 
 def exit_status(cases: list[CaseResult]) -> int:
@@ -111,7 +123,7 @@ class History:
         past: dict[tuple[str, str | None], list[CaseResult]] = {(case.key, case.device): [] for case in cases}
         keys = {case.key.encode() for case in cases}
 
-        def may_matter(line: Line) -> bool:
+        def may_matter(line: LogLine) -> bool:
             match = _KEY.match(line.text)
             return not match or match[1] in keys or not line.text.endswith(b"}")
 
@@ -126,7 +138,7 @@ class History:
                 break
         return past
 
-    def _parsed(self, lines: Iterator[Line]) -> Iterator[CaseResult]:
+    def _parsed(self, lines: Iterator[LogLine]) -> Iterator[CaseResult]:
         for line in lines:
             try:
                 yield CaseResult.parse(line.text, line)

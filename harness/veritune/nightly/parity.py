@@ -3,9 +3,8 @@
 from importlib import import_module
 from pathlib import Path
 
-from veritune.errors import VerificationError
 from veritune.nightly.case import Case
-from veritune.nightly.history import CaseResult
+from veritune.nightly.history import CaseResult, job_error
 from veritune.store.results import Results
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
@@ -24,7 +23,7 @@ def check(case: Case, result: CaseResult, results: Results, workers: Workers) ->
         Job(_train, arguments, case.settings.timeout or _TRAINING_SECONDS, (import_module, (__name__,)))
     )
     if isinstance(found, Failure):
-        raise VerificationError(f"the training run failed: {found.cause}")
+        raise job_error("the training run", found)
     passed, result.max_abs_error = found
     result.status = "passed" if passed else "wrong"
     result.notes.append(f"the loss curves differ by at most {result.max_abs_error:.1e}")

@@ -16,7 +16,7 @@ from veritune.kernels import verifier
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.nightly import parity, timing_verdict
 from veritune.nightly.case import Case, validate
-from veritune.nightly.history import CaseResult, History
+from veritune.nightly.history import CaseResult, CaseStatus, History, TimedOutError
 from veritune.search.space import describe
 from veritune.store.formats import Record
 from veritune.store.neighbours import Hint
@@ -29,6 +29,13 @@ from veritune.tuning.run import Watcher
 from veritune.tuning.settings import Settings
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
+
+_CASES_PER_WORKER = 4  # that are built and checked together
+_STATUSES: dict[type, CaseStatus] = {
+    ToolchainError: "unavailable",
+    TimedOutError: "timed_out",
+    VerificationError: "wrong",
+}
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class _Progress:
     evaluator: Evaluator | None = None
     saved: Record | None = None
     outcome: Outcome | None = None
+    is_comparable: bool = True
 
 
 class Nightly:
@@ -81,7 +89,7 @@ class Nightly:
                 yield from self._finish(group, workers)
                 workers = progress.evaluator.workers
             group.append(progress)
-            if len(group) >= 4 * workers.width:
+            if len(group) >= _CASES_PER_WORKER * workers.width:
                 yield from self._finish(group, workers)
         yield from self._finish(group, workers)
 
@@ -149,34 +157,37 @@ class Nightly:
             result.status, result.time_us, result.stored_time_us = "slower", tuned.refused.time_us, saved.time_us
             result.notes.append(
                 f"the saved config no longer exists, and the best that tuning found takes "
-                f"{both_times(tuned.refused.time_us, saved)}. --tune --accept saves it"
+                f"{both_times(tuned.refused.timing, saved)}. --tune --accept saves it"
             )
         elif saved and tuned.record:
-            result.notes.append(f"tuned again: {both_times(tuned.record.time_us, saved)}")
+            result.notes.append(f"tuned again: {both_times(tuned.record.timing, saved)}")
         return tuned.record or saved
 
     def _verify(self, progress: _Progress) -> None:
         result, evaluator, saved = progress.result, progress.evaluator, progress.saved
         if evaluator is None:
             return
-        space = evaluator.target.space(evaluator.workload)
-        if saved:
-            try:
-                choices = [Hint(saved.config_in(space), "the saved config")]
-            except InputError as error:
-                result.status, result.notes = "stale", [f"{error}. --tune does that"]
-                return
-        else:
-            choices = verifier.choices(evaluator, progress.case.settings.config, None)
+        space, given = evaluator.target.space(evaluator.workload), progress.case.settings.config
+        usable = None if given is not None else saved or self._results.find_usable(evaluator.workload, evaluator.target)
+        try:
+            choices = verifier.choices(evaluator, given, usable)
+        except InputError as error:
+            if usable is None:
+                raise
+            result.status, result.notes = "stale", [f"{error}. --tune does that"]
+            return
         found = verifier.first_that_verifies(evaluator, choices)
+        if found.note:  # the record's time is that of another formula
+            progress.is_comparable = False
         progress.outcome, trial = found.outcome, found.outcome.trial
         result.config, result.command, result.max_abs_error = found.config, found.command, found.max_abs_error
         for reject in found.rejects:
             knobs = describe(space.applying(reject.config))
             result.notes.append(f"rejected the default {knobs}: {reject.cause_and_blame}")
-        result.notes += [f"warning: {warning}" for warning in trial.warnings]
+        result.notes += [f"warning: {warning}" for warning in found.warnings]
         if not found.passed:
             result.status = "wrong" if found.outcome.built else "build_failed"
+            result.status = "timed_out" if trial.status == "timed_out" else result.status
             result.notes.insert(0, trial.cause_and_blame)
             result.notes += [f"{m.output}{list(m.index)} is {m.got:.7g}, not {m.expected:.7g}" for m in found.worst[:1]]
         elif saved is None and not self._accepts(progress.case):
@@ -194,9 +205,11 @@ class Nightly:
         elif self._accepts(case):
             timing_verdict.accept(result, evaluator, outcome, progress.saved, self._results)
         else:
-            timing_verdict.judge(
-                result, evaluator, outcome, progress.saved, self._past.get((result.key, result.device), [])
+            saved, past = (
+                progress.saved if progress.is_comparable else None,
+                self._past.get((result.key, result.device)),
             )
+            timing_verdict.judge(result, evaluator, outcome, saved, past or [])
             if result.status == "slower":
                 result.command = self._rerun_command(case)
 
@@ -206,10 +219,9 @@ def _needs_tuning(saved: Record | None, workload: Workload, target: Target) -> b
     if saved is None or saved.why_not_comparable(target.timing_version):
         return True
     try:
-        saved.config_in(target.space(workload))
+        return Hint.saved(saved, workload, target.space(workload)).note is not None
     except InputError:
         return True
-    return False
 
 
 @contextmanager
@@ -219,10 +231,7 @@ def _absorbing(result: CaseResult) -> Iterator[None]:
     try:
         yield
     except VerituneError as error:
-        if isinstance(error, ToolchainError):
-            result.status = "unavailable"
-        else:
-            result.status = "wrong" if isinstance(error, VerificationError) else "error"
+        result.status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "error")
         result.notes.insert(0, str(error))
     finally:
         result.seconds = round(result.seconds + time.perf_counter() - start, 2)

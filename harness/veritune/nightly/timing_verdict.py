@@ -5,16 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from veritune.errors import VerificationError
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.measure.timing import ROUND_SECONDS, Timing
 from veritune.nightly.best import as_baseline, best_so_far
-from veritune.nightly.history import Best, CaseResult
+from veritune.nightly.history import Best, CaseResult, job_error
 from veritune.store.formats import Record
 from veritune.store.results import Results
-from veritune.support import formatting
 from veritune.tuning import slowdown
-from veritune.tuning.finalists import Standing, as_reference, time_steadily, with_serial_ratio
+from veritune.tuning.finalists import Decision, Standing, as_reference, time_steadily, with_serial_ratio
 from veritune.tuning.records import both_times, new_record
 from veritune.workers.job import Failure
 
@@ -32,7 +30,7 @@ def judge(
     if saved is None:
         result.time_us = measure(_GLANCE_SECONDS).median_us
         return
-    result.stored_time_us, result.speed_up = saved.time_us, saved.speed_up
+    result.stored_time_us, result.gain, result.speed_up = saved.time_us, saved.gain, saved.speed_up
     result.timing_version = evaluator.target.timing_version
     reason, code = saved.why_not_comparable(result.timing_version), outcome.trial.code
     # A record's time on one thread holds even if its machine was disturbed.
@@ -65,14 +63,17 @@ def judge(
 def accept(result: CaseResult, evaluator: Evaluator, outcome: Outcome, saved: Record | None, results: Results) -> None:
     timing = as_reference(evaluator, outcome, _measure(evaluator, outcome, ROUND_SECONDS, steadily=True))
     search = saved.search if saved else None
-    record = new_record(results, evaluator, Standing(outcome.trial, timing), None, [evaluator.suite.seed], search)
+    record = new_record(results, evaluator, Decision(Standing(outcome.trial, timing)), [evaluator.suite.seed], search)
     if saved and _is_same_kernel(record, saved):  # else the untuned baseline may have changed too
         record.baseline_config, record.baseline_estimate = saved.baseline_config, saved.baseline_estimate
-        record.baseline_time_us = saved.speed_up and round(saved.speed_up * record.time_us, 3)
+        drift = record.time_us / saved.time_us
+        record.baseline_time_us = saved.baseline_time_us and round(saved.baseline_time_us * drift, 4)
+        record.gains = saved.gains if saved.gain else None
     record = results.save(evaluator.workload, evaluator.target, record, saved)
-    result.time_us, result.change, result.speed_up = record.time_us, 1.0, record.speed_up
+    result.time_us, result.total_us, result.change = record.time_us, record.total_us, 1.0
+    result.gain, result.speed_up = record.gain, record.speed_up
     result.stored_time_us, result.accepted = (saved or record).time_us, True
-    times = f": {both_times(record.time_us, saved)}" if saved else ""
+    times = f": {both_times(record.timing, saved)}" if saved else ""
     result.notes.insert(0, f"accepted as the new baseline{times}")
     if reason := record.why_not_comparable(record.timing_version):
         result.notes.append(f"warning: later runs will not be compared with it, since {reason}")
@@ -86,7 +87,7 @@ def _is_same_kernel(record: Record, saved: Record) -> bool:
 
 def _measure(evaluator: Evaluator, outcome: Outcome, seconds: float, steadily: bool = False) -> Timing:
     if evaluator.target.time_kind == "estimated":
-        return Timing(outcome.trial.time_us or 0, 0)
+        return Timing.estimated(outcome.trial)
     take = partial(time_steadily, evaluator) if steadily else evaluator.time_in_turns
     return _reading(partial(take, [outcome], seconds))[0]
 
@@ -96,7 +97,7 @@ def _reading(take: Callable[[], T | Failure]) -> T:
     if isinstance(found, Failure) and found.kind == "timed_out":  # the machine may have stalled; a hang comes again
         found = take()
     if isinstance(found, Failure):
-        raise VerificationError(f"the kernel failed while it was being timed: {found.cause}")
+        raise job_error("the kernel's timing", found)
     return found
 
 
@@ -104,9 +105,8 @@ def _note_judgement(result: CaseResult, judgement: slowdown.Judgement, baseline:
     result.time_us, result.change = judgement.timing.median_us, round(judgement.change, 4)
     if judgement.slower:
         result.status = "slower"
+        than = f"its stored baseline: {both_times(judgement.timing, baseline)}"
         if result.best:
-            now, then = formatting.durations(judgement.timing.median_us, baseline.time_us, baseline.time_kind)
-            than = f"its best time: {now}, where the run of {result.best.run[:10]} had {then}. --accept resets that"
-        else:
-            than = f"its stored baseline: {both_times(judgement.timing.median_us, baseline)}"
+            times = both_times(judgement.timing, baseline, f"the run of {result.best.run[:10]}")
+            than = f"its best time: {times}. --accept resets that"
         result.notes.insert(0, f"{round(100 * (judgement.change - 1), 1):g}% slower than {than}")

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from veritune import targets
 from veritune.errors import InputError, StoreError
+from veritune.forms.safety import UnsafeFormError
+from veritune.lang.formula import FORMULA, WRITTEN
 from veritune.measure.timing import Timing
 from veritune.measure.trial import first_launch_us
 from veritune.search.space import Config, Space, describe
@@ -105,7 +107,7 @@ class Verification(BaseModel):
 
 
 class SearchSummary(BaseModel):
-    """`curve` has the number and time of each trial that beat all before it."""
+    """`curve` has the number and latency of each trial that beat all before it."""
 
     seed: int
     trials: dict[str, int]
@@ -124,9 +126,10 @@ class Record(Keyed):
     """A saved config, and the time of the kernel that it built.
 
     Version 1 has no `code`. Before version 3 a config has no `formula`, which `config_in` gives as "written".
+    Before version 4, `gains` and the search's curve leave out an estimate's first launch.
     """
 
-    VERSION: ClassVar[int] = 3
+    VERSION: ClassVar[int] = 4
 
     config: Config
     applying: list[str] | None = None  # the knobs that do not rest
@@ -155,7 +158,7 @@ class Record(Keyed):
     @property
     def latency_us(self) -> float:
         """The time with the first launch, which gains and slowdowns are reckoned by."""
-        return round(self.time_us + first_launch_us(self.estimate), 4)
+        return self.timing.latency_us
 
     @property
     def baseline_latency_us(self) -> float | None:
@@ -184,18 +187,35 @@ class Record(Keyed):
 
     @property
     def timing(self) -> Timing:
-        return Timing(self.time_us, self.spread_us or 0, self.yardstick_ratio, self.undisturbed_us, self.serial_ratio)
+        ratios = self.yardstick_ratio, self.undisturbed_us, self.serial_ratio
+        return Timing(self.time_us, self.spread_us or 0, *ratios, first_launch_us(self.estimate))
 
     @property
     def described(self) -> str:
         return describe_applying(self.config, self.applying)
 
-    def config_in(self, space: Space) -> Config:
-        """Return the config with any knob that is newer than it at rest. Raise `InputError` if it is stale."""
+    def why_unsafe(self, space: Space) -> str | None:
+        """Return a note for the user if the saved form fails where the written formula does not."""
         try:
-            point = space.point(self.current_config)
+            for knob in space.knobs:
+                if knob.reader and knob.name in self.config:
+                    knob.reader(self.config[knob.name])
+        except UnsafeFormError as error:
+            return f"the written formula is used in place of the saved one, until you tune again, since {error}"
+        except InputError:  # it is stale, which `config_in` reports
+            pass
+        return None
+
+    def config_in(self, space: Space) -> Config:
+        """Return the config with newer knobs at rest, and without an unsafe form. Raise `InputError` if it is stale."""
+        config = self.current_config
+        try:
+            if self.why_unsafe(space):
+                config = config | {FORMULA: WRITTEN}
+                config |= space.adapt(config) or {}  # the written formula may need a smaller tile
+            point = space.point(config)
             # The record's own knobs stay in, so that one that has been removed is refused.
-            return space.check(self.current_config | space.config(space.admit(point) or point))
+            return space.check(config | space.config(space.admit(point) or point))
         except InputError as error:
             raise InputError(f"the saved config no longer exists; tune again: {error}") from None
 

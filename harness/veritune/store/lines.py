@@ -14,7 +14,7 @@ from veritune.support.files import writing
 
 
 @dataclass(frozen=True)
-class Line:
+class LogLine:
     """As text it is its place, whose number is counted only then."""
 
     text: bytes
@@ -27,17 +27,17 @@ class Line:
         return f"{self.path}:{number}"
 
 
-def read_lines(path: Path) -> Iterator[Line]:
+def read_lines(path: Path) -> Iterator[LogLine]:
     """Yield each whole line. A last line without its end was cut short by a crash."""
     with _reading(path), path.open("rb") as file:
         offset = 0
         for text in file:
             if text.endswith(b"\n") and text.strip():
-                yield Line(text.strip(), path, offset)
+                yield LogLine(text.strip(), path, offset)
             offset += len(text)
 
 
-def read_lines_backwards(path: Path) -> Iterator[Line]:
+def read_lines_backwards(path: Path) -> Iterator[LogLine]:
     """As `read_lines`, last first. The part of the file that is not asked for is never read."""
     with _reading(path), path.open("rb") as file:
         if not path.stat().st_size:
@@ -47,7 +47,7 @@ def read_lines_backwards(path: Path) -> Iterator[Line]:
             while end >= 0:
                 start = data.rfind(b"\n", 0, end) + 1
                 if text := data[start:end].strip():
-                    yield Line(text, path, start)
+                    yield LogLine(text, path, start)
                 end = start - 1
 
 

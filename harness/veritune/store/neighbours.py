@@ -35,11 +35,19 @@ class Hint:
     config: Config
     origin: str
     borrowed: bool = False
+    note: str | None = None  # why it is not the config that was saved
+
+    @staticmethod
+    def saved(record: Record, workload: Workload, space: Space) -> "Hint":
+        """Raise `InputError` if the record is stale."""
+        shape = record.workload.shape
+        where = "" if tuple(shape) == workload.shape else f", tuned at {'x'.join(map(str, shape))}"
+        return Hint(record.config_in(space), f"the saved config{where}", note=record.why_unsafe(space))
 
 
 def search_time(trial: Trial) -> float | None:
     """The time that a search learns from. A kernel with warnings cannot beat a clean one, so it counts as slower."""
-    return trial.time_us and trial.time_us * _HANDICAP ** doubts(trial.warnings)
+    return trial.latency_us and trial.latency_us * _HANDICAP ** doubts(trial.warnings)
 
 
 def distance(workload: Workload, target: Target, other: Keyed) -> float:
@@ -57,16 +65,9 @@ def at_usual_size(workload: Workload, target: Target, results: Results) -> Workl
 
     Configs may round differently, so a choice by the first batch would make a row's bits depend on that batch.
     """
-    wanted = workload.to_json() | {"shape": workload.classes}
     for folder in (results, Results(bundled("results"))):
-        shapes = [
-            tuple(record.workload.shape)
-            for _, record in folder.records(lambda _: None)  # `hints` complains of what cannot be read
-            if (record.target, record.device) == (target.name, target.device)
-            and record.workload.model_dump() | {"shape": record.workload.shape[-1]} == wanted
-        ]
-        if shapes:
-            return replace(workload, shape=max(shapes, key=lambda shape: (math.prod(shape), shape)))
+        for record in folder.of_other_rows(workload, target):
+            return replace(workload, shape=tuple(record.workload.shape))
     return workload.with_rows(max(_USUAL_ROWS, _USUAL_ELEMENTS // workload.classes))
 
 
@@ -92,7 +93,8 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
         elsewhere = (record.target, record.device) != (target.name, target.device)
         if elsewhere and record.workload.op != workload.op.name and target.on_host_cores:
             continue  # another op's config for another processor is a worse guess than the default
-        config = space.adapt(_lent(record, workload)) if apart <= _FARTHEST_HINT else None
+        lent = _lent(record, workload)
+        config = space.adapt(lent) if apart <= _FARTHEST_HINT else None
         if config is None or (has_cheap_default and space.is_costly(space.point(config))):
             continue
         same = record.workload.model_dump() == results.fields(workload)
@@ -104,7 +106,7 @@ def hints(workload: Workload, target: Target, space: Space, results: Results, co
             origin += f", from another device ({record.device})"
         elif same and record.current_config | space.complete(record.current_config) != config:
             origin += ", moved to the nearest config that exists"
-        yield Hint(config, origin, borrowed=origin != plain)
+        yield Hint(config, origin, origin != plain, record.why_unsafe(space) if FORMULA in lent else None)
 
 
 def _lent(record: Record, workload: Workload) -> Config:

@@ -1,6 +1,7 @@
 """One results folder. Each record is a file of its own, so that diffs are small and tuners do not collide."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +13,6 @@ from filelock import FileLock
 
 from veritune.checking.suite import Suite
 from veritune.errors import StoreError
-from veritune.lifting.lift import workload_for
 from veritune.store.formats import Keyed, Record, WorkloadFields, doubts
 from veritune.store.trial_log import LogHeader, TrialLog
 from veritune.support.files import digest, write_atomically, writing
@@ -61,13 +61,34 @@ class Results:
         """Return this device's record, stale or not."""
         return read_record(self.path(workload, target))
 
-    def workload_of(self, stored: Keyed) -> Workload:
-        """Make a stored result's workload again. Raise `InputError` if its op cannot be found."""
+    def find_usable(self, workload: Workload, target: Target) -> Record | None:
+        """As `find`, but a kernel for any rows is served by a record of any row count: the largest."""
+        own = self.find(workload, target)
+        if own or not workload.any_rows:
+            return own
+        return next(iter(self.of_other_rows(workload, target)), None)
+
+    def of_other_rows(self, workload: Workload, target: Target) -> list[Record]:
+        """The records that differ from the workload at most in their rows, largest first."""
+
+        def without_rows(fields: dict[str, Any]) -> dict[str, Any]:
+            return fields | {"shape": fields["shape"][-1], "any_rows": target.any_rows or fields.get("any_rows")}
+
+        pattern = f"{_device_folder(target)}/*-{workload.dtype}-*.json"
+        found = [
+            record
+            for _, record in self.records(lambda _: None, pattern)  # whoever reads all records complains of bad ones
+            if without_rows(record.workload.model_dump()) == without_rows(self.fields(workload))
+            and not self.is_of_another_file(record, self._op_file(workload))
+        ]
+        return sorted(found, key=lambda record: (math.prod(record.workload.shape), record.workload.shape), reverse=True)
+
+    def arguments_of(self, stored: Keyed) -> dict[str, Any]:
+        """The keywords with which `workload_for` makes a stored result's workload again."""
         options = self.options_of(stored)
-        op = options.pop("op")
         if stored.op_file:
-            op = f"{self.folder.resolve() / stored.op_file}:{_name_in_file(op)}"
-        return workload_for(op, **options)
+            options["op"] = f"{self.folder.resolve() / stored.op_file}:{_name_in_file(options['op'])}"
+        return options
 
     def is_of_another_file(self, stored: Keyed, op_file: str | None) -> bool:
         """Whether a result belongs to some other op file that is still there."""
@@ -75,8 +96,8 @@ class Results:
             return False
         return (self.folder.resolve() / stored.op_file).resolve().exists()
 
-    def records(self, complain: Complain) -> Iterator[tuple[Path, Record]]:
-        for path in sorted(self.folder.glob("tuned/*/*/*.json")):
+    def records(self, complain: Complain, pattern: str = "*/*/*.json") -> Iterator[tuple[Path, Record]]:
+        for path in sorted(self.folder.glob(f"tuned/{pattern}")):
             try:
                 if record := read_record(path):
                     yield path, record
@@ -155,7 +176,7 @@ def _name_in_file(op_name: str) -> str:
 def _is_as_good(rival: Record, record: Record) -> bool:
     if rival.why_not_comparable(record.timing_version):
         return False
-    return (doubts(rival.warnings), rival.time_us) <= (doubts(record.warnings), record.time_us)
+    return (doubts(rival.warnings), rival.latency_us) <= (doubts(record.warnings), record.latency_us)
 
 
 def _device_folder(target: Target) -> Path:

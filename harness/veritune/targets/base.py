@@ -25,6 +25,7 @@ OUR_DEFAULT = "our default config"
 # The source that decides what is built for a config, and how it is judged.
 _DECISIVE_SOURCE = (
     *("reference.py", "lang/**/*.py", "workloads/*.py", "aten/*.py", "checking/*.py", "measure/*.py"),
+    "forms/*.py",
     *(f"targets/**/*.{suffix}" for suffix in ("py", "cc", "h", "yaml")),
 )
 

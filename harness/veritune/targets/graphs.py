@@ -1,11 +1,12 @@
 """The one place where a workload and a config become the graph that a target lowers."""
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
 from veritune.errors import InputError
+from veritune.forms.safety import RangeTest, UnsafeFormError
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import evaluate
 from veritune.lang.formula import FORMULA, WRITTEN, with_formula
@@ -30,24 +31,28 @@ def taking_formulas(space: Space, workload: Workload) -> Space:
 
 
 def read_formula(workload: Workload, given: object) -> str:
-    """A form is a form of one program. It does not follow an edit of the op, or a change of an attribute."""
+    """Refuse text that is no form of the program as it now is, with these attributes, or is an unsafe one."""
     if parsing.key(given) == WRITTEN:
         return WRITTEN
-    written = workload.op.trace(workload)
-    inputs = _moderate_inputs(workload)
-    results = []
-    for program in (written, with_formula(written, str(given))):
-        roots = resolve_gradients(list(program.outputs.values()))
-        try:
-            values = evaluate(roots, inputs)
-        except IndexError:
-            raise InputError(f"the formula names a class beyond the {workload.classes} that there are") from None
-        results.append([values[root] for root in roots])
-    for name, own, other in zip(written.outputs, *results, strict=True):
-        is_defined = np.isfinite(own)
-        if not np.all(np.abs(other - own)[is_defined] <= _CLOSE * np.abs(own[is_defined]).max(initial=_CLOSE)):
-            raise InputError(f"the formula gives another {name} than the op's program does")
+    if error := _refusal(workload, workload.op.trace(workload), str(given)):
+        raise error
     return str(given)
+
+
+@lru_cache(maxsize=256)
+def _refusal(workload: Workload, written: Program, formula: str) -> InputError | None:
+    own, other = (resolve_gradients(list(each.outputs.values())) for each in (written, with_formula(written, formula)))
+    try:
+        values = evaluate([*own, *other], _moderate_inputs(workload))
+        for name, right, got in zip(written.outputs, map(values.__getitem__, own), other, strict=True):
+            is_defined = np.isfinite(right)
+            allowed = _CLOSE * np.abs(right[is_defined]).max(initial=_CLOSE)
+            if not np.all(np.abs(values[got] - right)[is_defined] <= allowed):
+                return InputError(f"the formula gives another {name} than the op's program does")
+        fault = RangeTest(workload).fault(other)
+    except IndexError:
+        return InputError(f"the formula names a class that the op does not, or one beyond the {workload.classes}")
+    return UnsafeFormError(f"the formula is not safe: {fault}") if fault else None
 
 
 def _moderate_inputs(workload: Workload) -> dict[str, np.ndarray]:

@@ -1,18 +1,19 @@
-"""Pick the winner of a search: check the leaders again on fresh inputs, and time them in turns."""
+"""Pick the winner of a search: time the leaders in turns, and check the winner again on fresh inputs."""
 
 import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from veritune.lang.formula import is_written
+from veritune.lang.formula import FORMULA, LEAST_GAIN, is_written
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.measure.timing import ROUND_SECONDS, Timing
 from veritune.measure.trial import Trial
-from veritune.search.space import Config
-from veritune.store.formats import doubts
+from veritune.search.space import Config, Space
+from veritune.store.formats import Gains, doubts
 from veritune.workers.job import Failure
 
+OPENING_DEFAULTS = 2  # every search tries this many, and reckons its gain from the first that verifies
 _FINALISTS = 6
 _RACE_SECONDS, _HURRIED_SECONDS = 1.2, 0.3
 _REFERENCE_ROUNDS = 4
@@ -29,106 +30,129 @@ class Standing:
 
     @property
     def rank(self) -> tuple[int, float]:
-        return doubts(self.trial.warnings), self.timing.median_us
+        return doubts(self.trial.warnings), self.timing.latency_us
+
+
+@dataclass(frozen=True)
+class Decision:
+    winner: Standing
+    baseline: Standing | None = None
+    gains: Gains | None = None
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:
     """The verified trials, best first, by the rule of `Standing.rank`."""
     verified = [trial for trial in trials if trial.time_us]
-    return sorted(verified, key=lambda trial: (doubts(trial.warnings), trial.time_us))
+    return sorted(verified, key=lambda trial: (doubts(trial.warnings), trial.latency_us))
 
 
-@dataclass
 class Final:
-    """The end of a search. `reject` hears of each finalist that fails.
+    """The end of a search. The winner must pass on the inputs of a new `seed`. `reject` hears of each failure."""
 
-    When `hurried`, the user has interrupted and is waiting: timing is short, and new inputs are drawn only for a leader
-    whose formula the search has changed.
-    """
+    def __init__(self, evaluator: Evaluator, reject: Callable[[Trial, int], None]) -> None:
+        self._evaluator, self._reject, self.seed = evaluator, reject, evaluator.suite.seed + 1
+        self._is_measured = evaluator.target.time_kind == "measured"
+        self._passed: dict[str, Outcome] = {}
+        self._failed_codes: set[str] = set()
+        self._blamed_forms: set[object] = set()
 
-    evaluator: Evaluator
-    reject: Callable[[Trial], None]
-    hurried: bool = False
+    def decide(self, trials: Sequence[Trial], space: Space, incumbent: Config | None, hurried: bool) -> Decision | None:
+        """When `hurried`, the user has interrupted and is waiting, so fewer kernels are timed, and briefly."""
+        while alive := [trial for trial in ranked(trials) if not self._is_out(trial)]:
+            baselines = sorted((t for t in alive if t.config in space.baselines), key=lambda t: t.latency_us or 0)
+            roles = [
+                baselines[:1],
+                [trial for config in space.defaults[:OPENING_DEFAULTS] for trial in alive if trial.config == config][
+                    :1
+                ],
+                [trial for trial in alive if trial.config == incumbent],
+                [trial for trial in alive if is_written(trial.config)][:1],
+            ]
+            leaders = _distinct(alive)[: _FINALISTS if self._is_measured and not hurried else 1]
+            field = [*leaders, *(trial for role in roles for trial in role)]
+            if (timings := self._time(_distinct(field), hurried)) is None:
+                continue
+            standings = [Standing(trial, timings[trial.code]) for trial in field]
+            baseline, default, held, _ = (Standing(role[0], timings[role[0].code]) if role else None for role in roles)
+            written = _best([each for each in standings if is_written(each.trial.config)])
+            winner = self._winner([each for each in standings if _earns_its_form(each, written)], held, baseline)
+            if self._pass_again([winner.trial]):
+                gains = _gains(default, winner if is_written(winner.trial.config) else written, winner)
+                if self._is_measured and not hurried:
+                    timing = as_reference(self._evaluator, self._passed[winner.trial.code], winner.timing)
+                    winner = Standing(winner.trial, timing)
+                return Decision(winner, baseline, gains)
+        return None
 
-    def __post_init__(self) -> None:
-        self._measured = self.evaluator.target.time_kind == "measured"
-        self._outcomes: dict[str, Outcome] = {}
-        self._draws_anew = not self.hurried
+    def _winner(self, standings: list[Standing], held: Standing | None, baseline: Standing | None) -> Standing:
+        """The best, unless the incumbent is about as good, and no worse than the baseline."""
+        best = min(standings, key=lambda standing: standing.rank)
+        if held is None or held not in standings or (baseline and baseline.rank < held.rank):
+            return best
+        kinds, latency = held.rank
+        return held if (kinds, latency * (_MARGIN if self._is_measured else 1)) <= best.rank else best
 
-    @property
-    def seed(self) -> int:
-        """Of the inputs that the finalists are checked on."""
-        return self.evaluator.suite.seed + 1 if self._draws_anew else self.evaluator.suite.seed
+    def _is_out(self, trial: Trial) -> bool:
+        return trial.code in self._failed_codes or trial.config.get(FORMULA) in self._blamed_forms
 
-    def decide(
-        self, trials: Sequence[Trial], baselines: Sequence[Config], incumbent: Config | None
-    ) -> tuple[Standing | None, Standing | None]:
-        """Return the winner and the baseline."""
-        best_first = ranked(trials)
-        self._draws_anew |= not all(is_written(trial.config) for trial in best_first[:1])
-        untuned = [trial for trial in best_first if trial.config in baselines]
-        untuned.sort(key=lambda trial: trial.time_us or 0)  # the fastest is the baseline, with warnings or not
-        leaders, base, holder = self._survivors(
-            (best_first, _FINALISTS if self._measured and not self.hurried else 1),
-            (untuned, 1),
-            ([trial for trial in best_first if trial.config == incumbent], 1),
-        )
-        field = {trial.code: trial for trial in (*leaders, *base, *holder)}
-        timings = {code: Timing(trial.time_us or 0, 0.0) for code, trial in field.items()}
-        if self._measured and field:
-            timings = self._race(list(field.values()))
-
-        def standings(finalists: Sequence[Trial]) -> list[Standing]:
-            return [Standing(trial, timings[trial.code]) for trial in finalists if trial.code in timings]
-
-        winner = min(standings(list(field.values())), key=lambda standing: standing.rank, default=None)
-        baseline, held = next(iter(standings(base)), None), next(iter(standings(holder)), None)
-        if winner and held and self._keeps_its_place(held, winner, baseline):
-            winner = held
-        if winner and self._measured and not self.hurried:
-            timing = as_reference(self.evaluator, self._outcomes[winner.trial.code], winner.timing)
-            winner = Standing(winner.trial, timing)
-        return winner, baseline
-
-    def _keeps_its_place(self, held: Standing, winner: Standing, baseline: Standing | None) -> bool:
-        if doubts(held.trial.warnings) > doubts(winner.trial.warnings) or (baseline and baseline.rank < held.rank):
-            return False
-        return winner.timing.median_us >= held.timing.median_us * (_MARGIN if self._measured else 1)
-
-    def _survivors(self, *queues: tuple[list[Trial], int]) -> list[list[Trial]]:
-        """From each queue, return as many distinct kernels as it wants, taking the first that pass again."""
-        failed: set[str] = set()
-        while True:
-            chosen = [_distinct(trials, failed)[:wanted] for trials, wanted in queues]
-            unchecked = _distinct([trial for trials in chosen for trial in trials], set(self._outcomes))
-            if not unchecked or not (self._draws_anew or self._measured):
-                return chosen
-            checked = self.evaluator.workers.map(lambda t: self.evaluator.examine(t.config, self.seed), unchecked)
-            for trial, outcome in zip(unchecked, list(checked), strict=True):
-                self._outcomes[trial.code] = outcome
-                if not outcome.passed:
-                    failed.add(trial.code)
-                    self.reject(outcome.trial.model_copy(update={"budgeted": trial.budgeted}))
-
-    def _race(self, field: list[Trial]) -> dict[str, Timing]:
-        outcomes = [self._outcomes[trial.code] for trial in field]
-        if self.hurried:
-            timings = self.evaluator.time_in_turns(outcomes, _HURRIED_SECONDS)
-        else:
-            timings = time_steadily(self.evaluator, outcomes, _RACE_SECONDS)
-        if not isinstance(timings, Failure):
-            return {trial.code: timing for trial, timing in zip(field, timings, strict=True)}
-        # One of them has brought the worker down. Find which, and race the rest.
-        alone = {}
-        for trial, outcome in zip(field, outcomes, strict=True):
-            found = self.evaluator.time_in_turns([outcome], _HURRIED_SECONDS) if len(field) > 1 else timings
-            if isinstance(found, Failure):
-                self.reject(trial.model_copy(update={"status": "crashed", "cause": found.cause, "time_us": None}))
+    def _pass_again(self, trials: Sequence[Trial]) -> bool:
+        unchecked = [trial for trial in trials if trial.code not in self._passed]
+        outcomes = self._evaluator.workers.map(lambda t: self._evaluator.examine(t.config, self.seed), unchecked)
+        for trial, outcome in zip(unchecked, outcomes, strict=True):
+            if outcome.passed:
+                self._passed[trial.code] = outcome
             else:
-                alone[trial.code] = found[0]
-        if 0 < len(alone) < len(field):
-            return self._race([trial for trial in field if trial.code in alone])
-        return alone
+                self._drop(trial, outcome.trial)
+        return all(trial.code in self._passed for trial in trials)
+
+    def _drop(self, trial: Trial, failed: Trial) -> None:
+        self._failed_codes.add(trial.code)
+        if failed.blame in ("program", "precision") and not is_written(trial.config):
+            self._blamed_forms.add(trial.config[FORMULA])  # under other tiles it would pass only by luck
+        self._reject(failed.model_copy(update={"budgeted": trial.budgeted}), self.seed)
+
+    def _time(self, field: list[Trial], hurried: bool) -> dict[str, Timing] | None:
+        """Time the kernels in turns, unless their times are estimates. Return None if one has dropped out."""
+        if not self._is_measured:
+            return {trial.code: Timing.estimated(trial) for trial in field}
+        if not self._pass_again(field):
+            return None
+        evaluator, outcomes = self._evaluator, [self._passed[trial.code] for trial in field]
+        if hurried:
+            timings = evaluator.time_in_turns(outcomes, _HURRIED_SECONDS)
+        else:
+            timings = time_steadily(evaluator, outcomes, _RACE_SECONDS)
+        if isinstance(timings, Failure):  # one of them has brought the worker down, so each is timed alone
+            timings = []
+            for trial, outcome in zip(field, outcomes, strict=True):
+                alone = evaluator.time_in_turns([outcome], _HURRIED_SECONDS)
+                if isinstance(alone, Failure):
+                    status = "timed_out" if alone.kind == "timed_out" else "crashed"
+                    self._drop(
+                        trial, trial.model_copy(update={"status": status, "cause": alone.cause, "time_us": None})
+                    )
+                    return None
+                timings += alone
+        return {trial.code: timing for trial, timing in zip(field, timings, strict=True)}
+
+
+def _best(standings: list[Standing]) -> Standing | None:
+    return min(standings, key=lambda standing: standing.rank, default=None)
+
+
+def _earns_its_form(standing: Standing, written: Standing | None) -> bool:
+    """Another form than the written one must gain clearly, beyond the noise of both times."""
+    if written is None or is_written(standing.trial.config):
+        return True
+    (kinds, latency), noise = standing.rank, max(standing.timing.spread_us, written.timing.spread_us) / 2
+    return (kinds, latency * LEAST_GAIN + noise) <= written.rank
+
+
+def _gains(default: Standing | None, written: Standing | None, winner: Standing) -> Gains | None:
+    if default is None or written is None:
+        return None
+    first, middle, last = (each.timing.latency_us for each in (default, written, winner))
+    return Gains(tiles=round(first / middle, 3), formula=round(middle / last, 3))
 
 
 def time_steadily(evaluator: Evaluator, outcomes: Sequence[Outcome], seconds: float) -> list[Timing] | Failure:
@@ -148,9 +172,8 @@ def as_reference(evaluator: Evaluator, outcome: Outcome, timing: Timing) -> Timi
     readings = [timing, *(found[0] for found in rounds if not isinstance(found, Failure))]
     ratio = statistics.median(reading.yardstick_ratio or 0 for reading in readings)
     fastest = min(reading.undisturbed_us or math.inf for reading in readings)
-    return with_serial_ratio(
-        evaluator, outcome, replace(timing, yardstick_ratio=round(ratio, 5), undisturbed_us=fastest)
-    )
+    timing = replace(timing, yardstick_ratio=round(ratio, 5), undisturbed_us=fastest)
+    return with_serial_ratio(evaluator, outcome, timing)
 
 
 def with_serial_ratio(evaluator: Evaluator, outcome: Outcome, timing: Timing) -> Timing:
@@ -159,10 +182,9 @@ def with_serial_ratio(evaluator: Evaluator, outcome: Outcome, timing: Timing) ->
     return replace(timing, serial_ratio=statistics.median_low(ratios) if ratios else None)
 
 
-def _distinct(trials: list[Trial], without: set[str]) -> list[Trial]:
-    """The first trial of each kernel whose code is not in `without`."""
+def _distinct(trials: list[Trial]) -> list[Trial]:
+    """The first trial of each kernel."""
     first: dict[str, Trial] = {}
     for trial in trials:
-        if trial.code not in without:
-            first.setdefault(trial.code, trial)
+        first.setdefault(trial.code, trial)
     return list(first.values())

@@ -6,32 +6,28 @@ from dataclasses import replace
 
 from veritune.checking.suite import Suite
 from veritune.errors import InputError
-from veritune.lang.formula import FORMULA, WRITTEN, is_written
+from veritune.lang.formula import FORMULA, WRITTEN
 from veritune.measure.evaluator import Evaluator
-from veritune.measure.trial import Trial
 from veritune.search.space import Config, Space
-from veritune.store.formats import Gains
 from veritune.targets.base import Target
 from veritune.targets.graphs import read_formula
-from veritune.tuning.finalists import ranked
 from veritune.workers.job import Failure, Job
 
 LEAST_TRIALS = 16  # a smaller budget has no room for other forms, unless the written one needs mending
 _SEARCHES = 2  # independent ones, and as many on any machine, so that a seed gives the same forms
-_FEWEST_SWEEPS, _MOST_SWEEPS = 24, 400  # between them, one for each trial
+_FEWEST_ROUNDS, _MOST_ROUNDS = 24, 400  # between them, one for each trial
 _SECONDS = 600
 _OFFERED = 4
-_TIMING_SECONDS = 0.5
 
 
 def find(evaluator: Evaluator, config: Config, trials: float, say: Callable[[str], None]) -> list[str]:
-    """Return forms that pass the screen, cheapest first under a config like this. The effort grows with `trials`.
+    """Return forms that pass the tests in NumPy, cheapest first under this config. The effort grows with `trials`.
 
-    They are cheaper than the written form, or else it fails the screen. None has been verified yet.
+    They are cheaper than the written form, or else it fails those tests. None has been verified yet.
     """
-    sweeps = int(min(max(trials, _FEWEST_SWEEPS), _MOST_SWEEPS))
+    rounds = int(min(max(trials, _FEWEST_ROUNDS), _MOST_ROUNDS))
     known = evaluator.target, evaluator.suite_for(config), config
-    jobs = [Job(_search, (*known, sweeps, number), _SECONDS) for number in range(_SEARCHES)]
+    jobs = [Job(_search, (*known, rounds, number), _SECONDS) for number in range(_SEARCHES)]
     costs: dict[str, tuple[int, float]] = {}
     notes: dict[str, None] = {}
     for found in evaluator.workers.map(evaluator.workers.run, jobs):
@@ -46,13 +42,13 @@ def find(evaluator: Evaluator, config: Config, trials: float, say: Callable[[str
     return sorted(sorted(costs, key=costs.__getitem__)[:_OFFERED], key=lambda formula: costs[formula][1])
 
 
-def _search(target: Target, suite: Suite, config: Config, sweeps: int, number: int) -> list[tuple[str, float]] | str:
+def _search(target: Target, suite: Suite, config: Config, rounds: int, number: int) -> list[tuple[str, float]] | str:
     """Inside a job. Return each form with its cost, or why there can be none."""
     os.environ["RAYON_NUM_THREADS"] = "1"  # egglog's order of terms must not depend on the machine
     from veritune.forms import search  # egglog is slow to import
 
     try:
-        found = search.find(suite, target.pricing(suite.workload, config), sweeps, number)
+        found = search.find(suite, target.pricing(suite.workload, config), rounds, number)
     except search.NoSearchError as error:
         return str(error)
     return [(formula, cost) for formula, cost in found if _is_a_form(suite, formula)]
@@ -77,21 +73,3 @@ def offering(space: Space, formulas: Sequence[str]) -> Space:
     """The knob's values rise towards the first of `formulas`, which lets the models tell better forms from worse."""
     values = tuple(dict.fromkeys([WRITTEN, *reversed(dict.fromkeys(formulas))]))
     return replace(space, knobs=[replace(knob, values=values) if knob.reader else knob for knob in space.knobs])
-
-
-def gains(evaluator: Evaluator, trials: Sequence[Trial], default: Config, winner: Trial) -> Gains | None:
-    """The best kernel of the written form stands between the untuned one and the winner."""
-    written = [trial for trial in ranked(trials) if is_written(trial.config)]
-    untuned = next((trial for trial in written if trial.config == default), None)
-    if untuned is None:
-        return None
-    steps = [untuned, winner if is_written(winner.config) else written[0], winner]
-    times = {trial.code: trial.time_us or 0.0 for trial in steps}
-    if evaluator.target.time_kind == "measured" and len(times) > 1:
-        outcomes = {trial.code: evaluator.examine(trial.config) for trial in steps}
-        timings = evaluator.time_in_turns(list(outcomes.values()), _TIMING_SECONDS)
-        if isinstance(timings, Failure):
-            return None
-        times = {code: timing.median_us for code, timing in zip(outcomes, timings, strict=True)}
-    first, middle, last = (times[trial.code] for trial in steps)
-    return Gains(tiles=round(first / middle, 3), formula=round(middle / last, 3))

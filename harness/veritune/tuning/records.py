@@ -2,24 +2,21 @@
 
 from collections.abc import Callable, Sequence
 
+from veritune.lang.formula import is_written
 from veritune.measure.evaluator import Evaluator
+from veritune.measure.timing import Timing
 from veritune.measure.trial import Trial, count_by_cause, count_by_status
 from veritune.store.formats import Record, SearchSummary, Verification, doubts
 from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.tuning import slowdown
-from veritune.tuning.finalists import Standing
+from veritune.tuning.finalists import Decision
 
 
 def new_record(
-    results: Results,
-    evaluator: Evaluator,
-    winner: Standing,
-    baseline: Standing | None,
-    seeds: list[int],
-    search: SearchSummary | None,
+    results: Results, evaluator: Evaluator, decision: Decision, seeds: list[int], search: SearchSummary | None
 ) -> Record:
-    suite, target = evaluator.suite, evaluator.target
+    suite, target, winner, baseline = evaluator.suite, evaluator.target, decision.winner, decision.baseline
     measured = target.time_kind == "measured"
     verification = Verification(
         rule=f"every element against float64 NumPy, {suite.tolerance.describe(suite.workload.dtype)}",
@@ -48,6 +45,7 @@ def new_record(
             "baseline_config": baseline and baseline.trial.config,
             "baseline_time_us": baseline and baseline.timing.median_us,
             "baseline_estimate": baseline and baseline.trial.estimate,
+            "gains": decision.gains,
             "verification": verification,
             "search": search,
         }
@@ -57,29 +55,41 @@ def new_record(
 def successor(
     new: Record, saved: Record, holder: Trial | None, accept: bool, say: Callable[[str], None]
 ) -> Record | None:
-    """Return what to store in place of `saved`, or None if that would hide a slowdown.
+    """Return what the store should hold: `new`, or `saved` if it stands. None means that `new` would hide a slowdown.
 
     `holder` is the saved config's trial in this search.
     """
     if saved.why_not_comparable(new.timing_version):
         return new
-    if new.time_kind == "measured" and holder and holder.code == saved.code and not accept:
-        # The recorded kernel itself ran in the final race, which is a better judge than a time from another day.
-        is_worse_reading = new.time_us > saved.time_us or not new.timing.is_steady
-        return _with_time_of(new, saved) if new.code == saved.code and is_worse_reading else new
+    if _still_stands(saved, new) and not accept:
+        return saved
     if not slowdown.compare(saved, [new.timing]).slower:
         return new
-    times = both_times(new.time_us, saved)
+    times = both_times(new.timing, saved)
+    # If the recorded kernel itself ran, the final is a better judge than a time from another day.
+    has_lost = holder and holder.status == "ok" and saved.code in (holder.code, None) and holder.code != new.code
     if accept:
         say(f"accepted a slower kernel: {times}")
     elif holder and holder.status == "wrong":
         say(f"the saved config is wrong, so a slower one replaces it: {times}")
-    elif holder and saved.code in (holder.code, None) and doubts(holder.warnings) > doubts(new.warnings):
+    elif holder and has_lost and doubts(holder.warnings) > doubts(new.warnings):
         say(f"the saved config has warnings, so a slower, clean one replaces it: {times}")
-    else:
+    elif has_lost and not is_written(saved.config) and is_written(new.config):
+        say(f"the saved formula gains too little, so the written one replaces it: {times}")
+    elif not (holder and holder.code == saved.code and new.time_kind == "measured"):
         say(f"the best kernel found takes {times}. The record stays; --accept replaces it")
         return None
-    return new
+    return _with_time_of(new, saved) if new.code == saved.code and not accept else new
+
+
+def _still_stands(saved: Record, new: Record) -> bool:
+    """Whether `new` has the same kernel, passed by the same rule, and no figure that `saved` lacks."""
+    same = ["code", "warnings", *(["latency_us"] if new.time_kind == "estimated" else [])]
+    return (
+        all(getattr(saved, name) == getattr(new, name) for name in same)
+        and saved.verification.rule == new.verification.rule
+        and all(getattr(saved, name) or not getattr(new, name) for name in ("gain", "speed_up", "serial_ratio"))
+    )
 
 
 def _with_time_of(record: Record, saved: Record) -> Record:
@@ -90,9 +100,9 @@ def _with_time_of(record: Record, saved: Record) -> Record:
     return record.model_copy(update=kept | {"baseline_time_us": baseline_time_us})
 
 
-def both_times(now_us: float, saved: Record) -> str:
-    now, then = formatting.durations(now_us, saved.time_us, saved.time_kind)
-    return f"{now}, where the record had {then}"
+def both_times(timing: Timing, saved: Record, source: str = "the record") -> str:
+    now, then = formatting.durations(timing.latency_us, saved.latency_us, saved.time_kind)
+    return f"{now}{' with the launch' if timing.launch_us else ''}, where {source} had {then}"
 
 
 def summarise_search(history: Sequence[Trial], seed: int) -> SearchSummary:
@@ -101,6 +111,6 @@ def summarise_search(history: Sequence[Trial], seed: int) -> SearchSummary:
     fewest_doubts = min((doubts(trial.warnings) for trial in trials if trial.time_us), default=0)
     for number, trial in enumerate(trials, 1):
         could_win = doubts(trial.warnings) == fewest_doubts
-        if could_win and trial.time_us and (not curve or trial.time_us < curve[-1][1]):
-            curve.append((number, trial.time_us))
+        if could_win and trial.latency_us and (not curve or trial.latency_us < curve[-1][1]):
+            curve.append((number, trial.latency_us))
     return SearchSummary(seed=seed, trials=count_by_status(trials), rejects=count_by_cause(trials), curve=curve)

@@ -1,7 +1,7 @@
 """What a search tells its watcher, and what it returns."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,8 @@ class Watcher:
 class TuneResult:
     """`record` is what the results folder now holds for the workload, or None if nothing verified.
 
-    `refused` is the winner's record if it was not saved, because it is slower than the one that is.
+    `winner` is this search's own record. It is `refused` too if it was not saved because the stored one is faster.
+    `baselines` are the configs that were tried only to compare with.
     """
 
     workload: Workload
@@ -40,7 +41,9 @@ class TuneResult:
     history: list[Trial]
     resumed: int
     record: Record | None = None
+    winner: Record | None = None
     refused: Record | None = None
+    baselines: list[Config] = field(default_factory=list)
     kept_saved_config: bool = False
     interrupted: bool = False
     seconds: float = 0.0
@@ -80,7 +83,8 @@ class TuneResult:
     def to_json(self) -> dict[str, Any]:
         own = ["target", "device", "config", "time_us", "time_kind", "baseline_time_us", "trials", "resumed", "rejects"]
         own += ["duplicates", "kept_saved_config", "mended", "interrupted", "seconds", "model_seconds"]
-        stored = ("speed_up", "spread_us", "estimate", "baseline_config", "baseline_estimate", "code", "warnings")
+        stored = ["gain", "speed_up", "total_us", "spread_us", "estimate", "code", "warnings"]
+        stored += ["baseline_name", "baseline_config", "baseline_estimate"]
         return (
             {"workload": self.workload.to_json()}
             | {name: getattr(self, name) for name in own}

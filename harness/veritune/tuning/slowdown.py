@@ -1,4 +1,8 @@
-"""Decide whether a kernel has become slower than its record, on a machine that may be noisy."""
+"""Decide whether a kernel has become slower than its record, on a machine that may be noisy.
+
+A reading times the kernel beside the yardstick, which is fixed work. If the yardstick is slower than when the record
+was made, so is the machine, and that much is forgiven. A reading that looks slow is repeated, and the quietest decide.
+"""
 
 import statistics
 from collections.abc import Callable
@@ -7,33 +11,41 @@ from dataclasses import dataclass, replace
 from veritune.measure.timing import ROUND_SECONDS, Timing
 from veritune.store.formats import Record
 
-THRESHOLD = 1.15  # half way to the 30% that must be caught
+Measure = Callable[[float], Timing]  # takes a reading of so many seconds, in a new process
+
+# Times as ratios to the record's.
+THRESHOLD = 1.15  # slower than this fails; it is half way to the 30% that must be caught
 _ESTIMATE_THRESHOLD = 1.001  # an estimate has no noise
-_GAIN_OF_THE_SAME_CODE = 1.5  # less than this may be a shared host on a good night
-_CONFIRMATIONS, _QUIETEST = 6, 3
-_SECOND_OPINIONS = 2
-_CALL_NOISE_US = 4  # a call from Python varies by this much, whatever the kernel does
-_PATIENCE, _LOADED = 3, 1.05  # further rounds to wait for quiet, while the yardstick is this much slower
-_OVERLOADED = 3  # a yardstick this much slower was waiting rather than working, and says little about the kernel
-_CALM_SPREAD = 0.15  # of the median
+_CLEARLY_UNCHANGED = 1.075  # one reading below this is enough
 _BEYOND_LOAD = 1.5  # no load makes every reading this much slower, the yardstick allowed for
-_SERIAL_ROUND, _SERIAL_ROUNDS, _CLEARANCE = 7, 3, 1.06
+_GAIN_OF_THE_SAME_CODE = 1.5  # a smaller gain may be a shared host on a good night
+_CLEAR_OF_THRESHOLD = 1.06  # a result on one thread that lies nearer than this is measured again
+_CALL_NOISE_US = 4  # a call from Python varies by this much, whatever the kernel does
+
+# The yardstick's time as a ratio to what it was.
+_CALM_YARDSTICK = 1.05
+_STALLED_YARDSTICK = 3  # it was waiting rather than working, and says little about the kernel
+_CALM_SPREAD = 0.15  # of the median
+
+_READINGS_PER_ROUND, _MOST_ROUNDS, _QUIETEST_READINGS = 6, 4, 3
+_VERDICTS_IN_A_ROW = 3
+_SERIAL_READINGS_PER_ROUND, _MOST_SERIAL_ROUNDS = 7, 3
 
 
 @dataclass(frozen=True)
 class Judgement:
-    """`least_change` is that of the most favourable reading."""
+    """`change` is the typical reading's time over the record's, and `least_change` that of the fastest reading."""
 
     timing: Timing
     change: float
     slower: bool
-    machine_change: float | None  # how much longer the yardstick took than when the record was made
+    yardstick_change: float
     least_change: float
     is_calm: bool  # whether the machine was as quiet as a verdict needs
 
     @property
     def is_doubtful(self) -> bool:
-        return (self.machine_change or 1) > _OVERLOADED
+        return self.yardstick_change > _STALLED_YARDSTICK
 
     @property
     def is_inconclusive(self) -> bool:
@@ -46,37 +58,29 @@ class Judgement:
         return self.is_inconclusive and not self.timing.is_steady
 
 
-def judge(record: Record, measure: Callable[[float], Timing]) -> Judgement:
-    """`measure(seconds)` times the kernel beside the yardstick, in a new process each time.
-
-    A burst of load can outlast one judgement, so a kernel is slower only if several in a row say so.
-    """
-    found = _judge_once(record, measure)
-    for _ in range(_SECOND_OPINIONS):
+def judge(record: Record, measure: Measure) -> Judgement:
+    """Call a kernel slower only if several verdicts in a row do, since a burst of load can outlast one."""
+    for _ in range(_VERDICTS_IN_A_ROW):
+        found = _judge_once(record, measure)
         if not (found.slower and found.timing.yardstick_ratio) or found.is_far_too_busy:
             break
-        found = _judge_once(record, measure)
     return found
 
 
-def _judge_once(record: Record, measure: Callable[[float], Timing]) -> Judgement:
-    """A first reading that is well under the threshold, and needs no excuse from the yardstick, settles it.
-
-    Any other is repeated, and the median of the quietest readings decides: load does not slow all work alike.
-    """
+def _judge_once(record: Record, measure: Measure) -> Judgement:
+    """Take one reading. Unless that is clearly fine, take rounds of them until the machine is calm."""
     timings = [measure(ROUND_SECONDS)]
     found = compare(record, timings)
-    if record.time_kind == "estimated":
+    is_fine = found.change <= _CLEARLY_UNCHANGED and found.change * found.yardstick_change <= THRESHOLD
+    if is_fine or record.time_kind == "estimated":
         return found
-    if found.change <= (1 + THRESHOLD) / 2 and found.change * (found.machine_change or 1) <= THRESHOLD:
-        return found
-    for count in range(1, (1 + _PATIENCE) * _CONFIRMATIONS + 1):
+    for count in range(1, _MOST_ROUNDS * _READINGS_PER_ROUND + 1):
         if found.is_far_too_busy:
             break
         timings.append(measure(ROUND_SECONDS))
         least = min(_change(record, timing) for timing in timings)
         found = replace(compare(record, _quietest(timings)), least_change=least)
-        if count % _CONFIRMATIONS == 0 and (found.is_calm or not found.slower):
+        if count % _READINGS_PER_ROUND == 0 and (found.is_calm or not found.slower):
             break
     return found
 
@@ -85,23 +89,23 @@ def judge_serially(record: Record, found: Judgement, measure: Callable[[], float
     """Judge by the work on one thread, which a busy machine still shows. Near the threshold more readings are taken."""
     assert record.serial_ratio
     changes: list[float] = []
-    for _ in range(_SERIAL_ROUNDS):
-        changes += [measure() / record.serial_ratio for _ in range(_SERIAL_ROUND)]
+    for _ in range(_MOST_SERIAL_ROUNDS):
+        changes += [measure() / record.serial_ratio for _ in range(_SERIAL_READINGS_PER_ROUND)]
         change = statistics.median(changes)
-        if not THRESHOLD / _CLEARANCE < change < THRESHOLD * _CLEARANCE:
+        if not THRESHOLD / _CLEAR_OF_THRESHOLD < change < THRESHOLD * _CLEAR_OF_THRESHOLD:
             break
     is_noise = (record.undisturbed_us or record.time_us) * (change - 1) < _CALL_NOISE_US
     return replace(found, change=change, slower=change > THRESHOLD and not is_noise)
 
 
-def confirmed_gain(record: Record, found: Judgement, measure: Callable[[float], Timing], code: str) -> Timing | None:
-    """A time that is surely better than the record's. Later runs are held to it, so a lucky one must not count."""
+def confirmed_gain(record: Record, found: Judgement, measure: Measure, code: str) -> Timing | None:
+    """Return a time that a whole round of readings shows to beat the record. Later runs are held to it."""
     if record.time_kind == "estimated":
         return found.timing if found.change * _ESTIMATE_THRESHOLD < 1 else None
     needed = _GAIN_OF_THE_SAME_CODE if code == record.code else THRESHOLD
     timings = [found.timing]
-    while all(max(_changes(record, timing)) * needed < 1 for timing in timings):
-        if len(timings) > _CONFIRMATIONS:
+    while max(_changes(record, timings[-1])) * needed < 1:
+        if len(timings) > _READINGS_PER_ROUND:
             return sorted(timings, key=lambda timing: timing.yardstick_ratio or timing.median_us)[len(timings) // 2]
         timings.append(measure(ROUND_SECONDS))
     return None
@@ -109,26 +113,22 @@ def confirmed_gain(record: Record, found: Judgement, measure: Callable[[float], 
 
 def compare(record: Record, timings: list[Timing]) -> Judgement:
     """Judge by the median of readings that have already been taken."""
-    change = statistics.median_low(_change(record, timing) for timing in timings)
-    typical = next(timing for timing in timings if _change(record, timing) == change)
-    slower = change > (THRESHOLD if record.time_kind == "measured" else _ESTIMATE_THRESHOLD)
-    if typical.yardstick_ratio and typical.median_us * (1 - 1 / change) < _CALL_NOISE_US:
-        slower = False
-    machine_change = _machine_change(record, typical)
-    is_calm = (machine_change or 1) <= _LOADED and typical.spread_us <= _CALM_SPREAD * typical.median_us
-    return Judgement(typical, change, slower, machine_change, change, is_calm or not typical.yardstick_ratio)
+    typical = sorted(timings, key=lambda timing: _change(record, timing))[(len(timings) - 1) // 2]
+    change = _change(record, typical)
+    if not typical.yardstick_ratio:  # an estimate, or a card, which runs nothing else
+        slower = change > (THRESHOLD if record.time_kind == "measured" else _ESTIMATE_THRESHOLD)
+        return Judgement(typical, change, slower, 1, change, is_calm=True)
+    slower = change > THRESHOLD and typical.median_us * (1 - 1 / change) >= _CALL_NOISE_US
+    then, now = record.timing.yardstick_us, typical.yardstick_us
+    yardstick_change = now / then if now and then else 1
+    is_calm = yardstick_change <= _CALM_YARDSTICK and typical.spread_us <= _CALM_SPREAD * typical.median_us
+    return Judgement(typical, change, slower, yardstick_change, change, is_calm)
 
 
 def _quietest(timings: list[Timing]) -> list[Timing]:
     """By the product of the kernel's and the yardstick's time, since either alone would bias their ratio."""
-    loads = {t: t.undisturbed_us**2 / t.yardstick_ratio for t in timings if t.undisturbed_us and t.yardstick_ratio}
-    return sorted(timings, key=loads.__getitem__)[:_QUIETEST] if loads else timings
-
-
-def _machine_change(record: Record, timing: Timing) -> float | None:
-    if record.yardstick_ratio and timing.yardstick_ratio and record.undisturbed_us and timing.undisturbed_us:
-        return (timing.undisturbed_us / timing.yardstick_ratio) / (record.undisturbed_us / record.yardstick_ratio)
-    return None
+    loads = {t: t.undisturbed_us * t.yardstick_us for t in timings if t.undisturbed_us and t.yardstick_us}
+    return sorted(timings, key=loads.__getitem__)[:_QUIETEST_READINGS] if loads else timings
 
 
 def _change(record: Record, timing: Timing) -> float:
@@ -139,7 +139,7 @@ def _change(record: Record, timing: Timing) -> float:
 def _changes(record: Record, timing: Timing) -> list[float]:
     """The time over the record's: against the yardstick, and as it is."""
     if not (record.yardstick_ratio and timing.yardstick_ratio):
-        return [timing.median_us / record.time_us]  # a card runs nothing else, and needs no yardstick
+        return [timing.latency_us / record.latency_us]
     changes = [timing.yardstick_ratio / record.yardstick_ratio]
     if record.undisturbed_us and timing.undisturbed_us:
         changes.append(timing.undisturbed_us / record.undisturbed_us)

@@ -19,7 +19,7 @@ from veritune.store.formats import Record
 from veritune.store.results import Results
 from veritune.targets.base import Target
 from veritune.tuning import formulas
-from veritune.tuning.finalists import Final, ranked
+from veritune.tuning.finalists import OPENING_DEFAULTS, Final, ranked
 from veritune.tuning.placement import require_room
 from veritune.tuning.records import new_record, successor, summarise_search
 from veritune.tuning.run import TuneResult, Watcher
@@ -55,7 +55,10 @@ class _Tuning:
             raise InputError(space.why_no_default)
         if space.proposal:
             watcher.note(space.proposal)
-        self._incumbent = _incumbent(self._saved, space, target.space(workload) if settings.space else space, watcher)
+        built_in = target.space(workload) if settings.space else space
+        self._incumbent = _incumbent(self._saved, space, built_in, watcher)
+        self._unsafe_note = self._saved and self._saved.why_unsafe(built_in)
+        self._final = Final(evaluator, self._keep)
         self._log = results.log(target, evaluator.suite)
         self._trials: dict[Point, Trial] = {}
         self._to_try_again: list[Config] = []
@@ -71,6 +74,9 @@ class _Tuning:
         target, resumed = self._target, self._budgeted()
         path = self._results.path(self._workload, target)
         result = TuneResult(self._workload, target.name, target.device, target.time_kind, path, [], len(resumed))
+        result.baselines = [config for config in self._space.baselines if config not in self._space.defaults[:1]]
+        if self._unsafe_note:
+            self._watcher.note(self._unsafe_note)
         forms = self._find_forms() if len(resumed) < self._budget else []
         search, opening = self._new_search(forms)
         self._watcher.started(self._workload, target, self._budget, resumed)
@@ -110,7 +116,11 @@ class _Tuning:
                 if hint.borrowed and not suggested:
                     self._watcher.note(f"starting from {hint.origin}")
                 suggested.append(hint.config)
-        first = [*filter(None, [self._incumbent]), *filter(space.contains, suggested), *space.defaults[:2]]
+        first = [
+            *filter(None, [self._incumbent]),
+            *filter(space.contains, suggested),
+            *space.defaults[:OPENING_DEFAULTS],
+        ]
         # Each form starts from the first default, and the cheapest also from the other opening configs.
         reformed = [space.defaults[0] | {FORMULA: form} for form in forms]
         reformed += [config | {FORMULA: form} for config in first for form in forms[:1]]
@@ -149,10 +159,13 @@ class _Tuning:
             self._try(search, self._untried(baselines)[:room])
             self._follow(search, self._budget)
             self._watcher.deciding()
-            # A budget too small for the baselines and the saved config must not let a worse config win.
-            owed = [*baselines, *filter(None, [self._incumbent]), *self._leader_as_written()]
-            for trial in self._evaluator.evaluate(self._untried(owed)):
-                self._keep(trial.model_copy(update={"budgeted": False}))
+            # A budget too small for the baselines, the default and the saved config must not let a worse config win.
+            self._owe([*baselines, *self._space.defaults[:1], *filter(None, [self._incumbent])])
+
+    def _owe(self, configs: Sequence[Config]) -> None:
+        """Try these, whatever the budget."""
+        for trial in self._evaluator.evaluate(self._untried(configs)):
+            self._keep(trial.model_copy(update={"budgeted": False}))
 
     def _leader_as_written(self) -> list[Config]:
         """The written form gets the leader's tiles too, so that the formula is not credited with their gain."""
@@ -209,22 +222,22 @@ class _Tuning:
 
     def _conclude(self, result: TuneResult, hurried: bool) -> None:
         saved, incumbent, seed = self._saved, self._incumbent, self._settings.seed
-        final: Final = Final(self._evaluator, lambda trial: self._keep(trial, final.seed), hurried)
-        winner, baseline = final.decide([*self._trials.values()], self._space.baselines, incumbent)
+        self._owe(self._leader_as_written())
+        decision = self._final.decide([*self._trials.values()], self._space, incumbent, hurried)
         holder = self._trials.get(self._space.point(incumbent)) if incumbent else None
-        if winner is None or (incumbent and holder is None):
+        if decision is None or (incumbent and holder is None):
             return  # a saved config that this run has not judged keeps its place
         summary = summarise_search([*self._trials.values()], seed)
-        new = new_record(self._results, self._evaluator, winner, baseline, sorted({seed, final.seed}), summary)
-        if not hurried and self._space.defaults and FORMULA in winner.trial.config:
-            new.gains = formulas.gains(self._evaluator, [*self._trials.values()], self._space.defaults[0], winner.trial)
-        to_store = successor(new, saved, holder, self._settings.accept, self._watcher.note) if saved else new
-        if to_store is None:
-            result.record, result.refused = saved, new
-            return
-        result.record = self._results.save(self._workload, self._target, to_store, saved)
-        result.path = self._results.path(self._workload, self._target)
-        result.kept_saved_config = result.record.config == incumbent
+        result.winner = new = new_record(self._results, self._evaluator, decision, [seed, self._final.seed], summary)
+        to_store: Record | None = new
+        if saved and not self._unsafe_note:
+            to_store = successor(new, saved, holder, self._settings.accept, self._watcher.note)
+            result.kept_saved_config = new.config == incumbent
+        if to_store is None or to_store is saved:
+            result.record, result.refused = saved, None if to_store else new
+        else:
+            result.record = self._results.save(self._workload, self._target, to_store, saved)
+            result.path = self._results.path(self._workload, self._target)
 
 
 def _may_pass_next_time(trial: Trial) -> bool:

@@ -29,7 +29,6 @@ class Pricing:
 
     machine: Machine
     charges: Callable[[dict[str, Value]], Iterable[tuple[Value, float]]]
-    allows_overflow: bool
 
 
 @dataclass

@@ -97,7 +97,7 @@ class Cpu(Target):
         return taking_formulas(space_file.read_bundled("rowwise.cpu.yaml", facts, sources, file), workload)
 
     def pricing(self, workload: Workload, config: Config) -> Pricing:
-        return Pricing(machine.machine(has_columns=config["layout"] == "rows"), machine.charges, allows_overflow=True)
+        return Pricing(machine.machine(has_columns=config["layout"] == "rows"), machine.charges)
 
     def build_job(self, workload: Workload, config: Config) -> Job[Built]:
         code = {name: value for name, value in config.items() if name not in _LAUNCH_KNOBS}

@@ -118,7 +118,7 @@ def pricing(config: Config, chip: Chip) -> Pricing:
             if value.args:
                 yield value, chip.per_repeat[value.op][0] if value.op in chip.per_repeat else 1
 
-    return Pricing(lowering, charges, allows_overflow=False)
+    return Pricing(lowering, charges)
 
 
 class _Planner:

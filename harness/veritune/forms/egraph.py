@@ -1,4 +1,4 @@
-"""Classes of equal terms, and the cheapest way to compute each."""
+"""An e-graph as egglog leaves it: classes of equal terms, and the extraction of the cheapest way to compute each."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from veritune.lang.operations import OPERATIONS, Extent
 _LEAST_COST = 1e-3  # so that no class is cheapest by way of itself
 
 
-class Term(NamedTuple):
+class ENode(NamedTuple):
     """One way to compute the class `owner` from the classes `args`. `like` is a node of that kind, or a leaf."""
 
     owner: int
@@ -29,10 +29,10 @@ class Term(NamedTuple):
         return node(self.op, *args)
 
 
-class Terms:
+class EGraph:
     """`class_of` has the class of each value that was put in. `extents` has the axes of each term."""
 
-    def __init__(self, terms: list[Term], class_of: dict[Value, int], classes: int) -> None:
+    def __init__(self, terms: list[ENode], class_of: dict[Value, int], classes: int) -> None:
         self.terms, self.class_of, self.classes = sorted(terms, key=lambda term: term.owner), class_of, classes
         self.owners = np.array([term.owner for term in self.terms])
         self.starts = np.searchsorted(self.owners, np.arange(classes + 1))
@@ -68,7 +68,7 @@ class Terms:
             of_class = narrowed
 
 
-def _fixed_extent(term: Term) -> int:
+def _fixed_extent(term: ENode) -> int:
     if term.like is not None and not term.args:
         return term.like.extent.value
     extent = OPERATIONS[term.op].extent if term.op in OPERATIONS else None
@@ -78,7 +78,7 @@ def _fixed_extent(term: Term) -> int:
 class Choice(NamedTuple):
     """`totals` has the price of each term, and `best` of each class. Those in `taken_as_given` need no term."""
 
-    terms: Terms
+    terms: EGraph
     totals: np.ndarray
     best: np.ndarray
     taken_as_given: set[int]

@@ -32,7 +32,7 @@ _ERF_TAIL_REACH = 10.0  # where that is exactly 0 in float32
 
 
 @dataclass(frozen=True)
-class Spelling:
+class Expansion:
     write: Callable[[Value], Value]
     bound: float
 
@@ -61,29 +61,29 @@ def _erf_tail_by_exp(x: Value) -> Value:
     return exp(polynomial(size, series) * size) * size * factor
 
 
-# A spelling may use the functions below its own.
-SPELLINGS = {
-    "erf": [Spelling(partial(erf_by_ratio, for_float32=long), 5e-7 if long else 5e-6) for long in (True, False)]
-    + [Spelling(partial(_erf_by_sigmoid, series=series), bound) for bound, series in _ERF_SERIES.items()],
-    "erf_tail": [Spelling(_erf_tail_by_exp, 2e-6)],
-    "tanh": [Spelling(tanh, 1e-6), Spelling(lambda x: node("sigmoid", x * 2) * 2 - 1, 0)],
-    "logsumexp": [Spelling(logsumexp, 0)],
+# An expansion may use the functions below its own.
+EXPANSIONS = {
+    "erf": [Expansion(partial(erf_by_ratio, for_float32=long), 5e-7 if long else 5e-6) for long in (True, False)]
+    + [Expansion(partial(_erf_by_sigmoid, series=series), bound) for bound, series in _ERF_SERIES.items()],
+    "erf_tail": [Expansion(_erf_tail_by_exp, 2e-6)],
+    "tanh": [Expansion(tanh, 1e-6), Expansion(lambda x: node("sigmoid", x * 2) * 2 - 1, 0)],
+    "logsumexp": [Expansion(logsumexp, 0)],
     "sigmoid": [
-        Spelling(sigmoid, 0),
-        Spelling(lambda x: _odds(x) / (_odds(x) + 1), 1e-34),
-        Spelling(lambda x: 1 / (_odds(-x) + 1), 1e-34),
+        Expansion(sigmoid, 0),
+        Expansion(lambda x: _odds(x) / (_odds(x) + 1), 1e-34),
+        Expansion(lambda x: 1 / (_odds(-x) + 1), 1e-34),
     ],
     "softplus": [
-        Spelling(softplus, 0),
-        Spelling(lambda x: maximum(log(_odds(x) + 1), x), 1e-34),
-        Spelling(lambda x: maximum(log(_odds(-x) + 1), -x) + x, 1e-34),
-        *(Spelling(partial(_softplus_by_series, series=series), bound) for bound, series in _LOG1P_SERIES.items()),
+        Expansion(softplus, 0),
+        Expansion(lambda x: maximum(log(_odds(x) + 1), x), 1e-34),
+        Expansion(lambda x: maximum(log(_odds(-x) + 1), -x) + x, 1e-34),
+        *(Expansion(partial(_softplus_by_series, series=series), bound) for bound, series in _LOG1P_SERIES.items()),
     ],
 }
 
 
 def named(roots: Sequence[Value]) -> list[Value]:
-    """Put one node for each call of these functions. The language marks a call with its slope."""
+    """Put one node for each call of these functions. The language marks a call with its derivative."""
     new: dict[Value, Value] = {}
     for value in topological_order(roots):
         name = _function_of(value)
@@ -93,15 +93,15 @@ def named(roots: Sequence[Value]) -> list[Value]:
 
 def _function_of(value: Value) -> str | None:
     for name in ("erf", "tanh", "sigmoid", "softplus") if value.op == "with_slope" else ():
-        if any(spelling.write(value.args[1]) is value for spelling in SPELLINGS[name]):
+        if any(expansion.write(value.args[1]) is value for expansion in EXPANSIONS[name]):
             return name
     return None
 
 
-def spelled(roots: Sequence[Value], ways: Mapping[str, int]) -> list[Value]:
+def expanded(roots: Sequence[Value], ways: Mapping[str, int]) -> list[Value]:
     """Write out the functions that `ways` names, each in the way of that number."""
-    for name in (name for name in SPELLINGS if name in ways):
-        write = SPELLINGS[name][ways[name]].write
+    for name in (name for name in EXPANSIONS if name in ways):
+        write = EXPANSIONS[name][ways[name]].write
         roots = rewrite(roots, partial(_written_out, name=name, write=write))
     return list(roots)
 
