@@ -70,7 +70,7 @@ def test_tune_then_list_show_and_verify():
         "tune", "focalloss_ad", "--target", "CPU", "--shape", "(8, 59, 6)", "--dtype", "Half", "--trials", 5
     )
     assert "trial 4/5: best" in tuned.stderr and "left" in tuned.stderr
-    assert all(word in tuned.stdout for word in ("config", "speed-up", "5 ok", "results/tuned/cpu"))
+    assert all(word in tuned.stdout for word in ("config", "speed-up", "5 ok", "results/tuned/cpu")), tuned.stdout
     assert "focalloss_ad 8x59x6 float16 gamma=2" in veritune_cli("list").stdout
     assert "every element against float64 NumPy" in veritune_cli("show", "focalloss_ad", "--dtype", "fp16").stdout
     shown = veritune_cli("verify", "focalloss_ad", *SMALL_CPU, "--show-source").stdout

@@ -1,6 +1,5 @@
 """A closed pipe, a damaged cache or a corrupt line loses no work, and never gets the kernel blamed."""
 
-import json
 import os
 import resource
 import shutil
@@ -12,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 import veritune
+from fake_target import FakeSim
 from support import COMMAND, SMALL_CPU, brief_timing, cli_json, logged_trials, records, veritune_cli, write  # noqa: F401
 from veritune.nightly.history import RUNS_SHOWN, CaseResult, History
 from veritune.store.results import Results
@@ -63,7 +63,11 @@ def test_whatever_is_damaged_in_the_cache_is_built_again(own_cache):
 
 def test_a_read_only_cache_serves_what_it_has_and_builds_the_rest_elsewhere(own_cache, monkeypatch):
     def contents():
-        return {path: (path.stat().st_ino, path.stat().st_size) for path in own_cache.rglob("*") if "scratch" not in path.parts}
+        return {
+            path: (path.stat().st_ino, path.stat().st_size)
+            for path in own_cache.rglob("*")
+            if "scratch" not in path.parts
+        }
 
     warm = veritune.load("kl_div", shape=(9, 6))
     before, access = contents(), os.access
@@ -147,8 +151,12 @@ def test_a_dry_run_refuses_what_the_real_run_would(case, cause):
     assert not Path("results").exists()
 
 
-def test_a_case_too_large_for_this_machine_stops_no_other(fake):
-    write("list.yaml", "cases: [{op: kl_div, target: fake, shape: [1000000x1000000x6, 9x6]}]")
-    assert len(cli_json("nightly", "list.yaml", "--select", "9x6", "--dry-run")["cases"]) == 1
-    large, small = cli_json("nightly", "list.yaml", status=2)["cases"]
-    assert (large["status"], small["status"]) == ("error", "passed") and "GiB of memory" in json.dumps(large)
+def test_a_case_that_cannot_run_stops_no_other(fake, monkeypatch):
+    cases = "{op: kl_div, target: ascend-sim, dtype: bf16}, {op: kl_div, target: [fake-sim, fake], shape: 9x6}"
+    write("list.yaml", f"cases: [{cases}]")
+    assert len(cli_json("nightly", "list.yaml", "--dry-run", status=2)["cases"]) == 3
+    monkeypatch.setattr(FakeSim, "build_job", lambda *_: {}["a bug"])
+    unsupported, broken, sound = cli_json("nightly", "list.yaml", status=2)["cases"]
+    assert (unsupported["status"], broken["status"], sound["status"]) == ("error", "error", "passed")
+    assert "no bfloat16" in unsupported["notes"][0] and "a fault of Veritune" in broken["notes"][0]
+    assert ["error" in case for case in cli_json("tune", "list.yaml", status=2)["cases"]] == [True, True, False]

@@ -105,7 +105,7 @@ class FakeSim(Fake):
 
     @classmethod
     def baseline_name(cls, config):
-        return "the untuned schedule"
+        return "the untuned schedule" if config["tile"] >= 1000 else super().baseline_name(config)
 
 
 class _Jobs:
@@ -126,7 +126,7 @@ class _Jobs:
             return scripted
         few = suite.workload.with_rows(4)
         inputs = [np.random.default_rng(suite.seed).uniform(0.1, 0.9, tensor.shape) for tensor in few.signature.inputs]
-        expected = [value for value, _ in few.op.expect(few, inputs)]
+        expected = few.op.expected(few, inputs)
         outputs, kernel = [np.empty_like(value) for value in expected], _Interpreted(few, config)
         kernel.call(4, [*inputs, *outputs])
         if not all(np.allclose(*pair, rtol=1e-3, atol=1e-5) for pair in zip(outputs, expected, strict=True)):

@@ -73,7 +73,7 @@ def test_a_kernel_that_gains_less_than_its_launch_costs_is_slower(fake):
     cases = write("list.yaml", "cases: [{op: kl_div, target: fake-sim, shape: [9, 6]}]")
     [accepted] = cli_json("nightly", cases, "--accept")["cases"]
     time_us = accepted["time_us"] + 1  # the record's kernel was a little slower, and launched at once
-    edit_record(records()[0], time_us=time_us, estimate={"time_us": time_us, "total_us": time_us + 1})
+    edit_record(records()[0], time_us=time_us, estimate={"time_us": time_us, "total_us": time_us + 1, "blocks": [1]})
     [case] = cli_json("nightly", cases, status=1)["cases"]
     assert (case["status"], case["change"]) == ("slower", round(case["total_us"] / (time_us + 1), 4))
 

@@ -136,6 +136,17 @@ def test_changed_compares_the_records_of_other_devices_with_a_snapshot(fake):
     assert cli_json("changed", "--against", "before.json", status=1)["states"] == {"changed": 1}
 
 
+def test_one_command_tunes_a_folder_again_but_for_the_records_of_other_devices(fake):
+    write("list.yaml", "cases: [{op: [kl_div, focal_loss], target: [fake, fake-sim], shape: [9, 6]}]")
+    cli_json("nightly", "list.yaml", "--accept", "--results", "kept")
+    foreign, *own = records("kept")
+    edit_record(foreign, device="another")
+    before = foreign.read_bytes()
+    assert len(cli_json("tune", "kept", "--no-baseline", "--trials", 8)["cases"]) == len(own) == 3
+    assert [read_record(path).baseline_name for path in own] == ["our default config"] * 3
+    assert foreign.read_bytes() == before and records() == []
+
+
 def test_a_config_for_any_rows_is_found_whatever_rows_it_was_timed_on(fake):
     options = {"target": "fake-sim", "any_rows": True}
     veritune.tune("kl_div", shape=(8400, 80), trials=1, target="fake-sim")  # for that shape only

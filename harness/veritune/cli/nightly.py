@@ -1,7 +1,7 @@
 """`veritune nightly` and `veritune report`."""
 
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -51,8 +51,7 @@ def nightly(file: str, as_json: bool, **given: Any) -> int:
     options = Options(None if given["seed"] is None else settings.seed, tuning, given["accept"], given["resume"])
     placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
     if given["dry_run"]:
-        _dry_run(cases, placement, as_json)
-        return 0
+        return _dry_run(cases, placement, as_json)
     done = []
     with closing(LiveProgress()) as progress:
         run = Nightly(Path(file), results, placement, options, progress)
@@ -90,18 +89,25 @@ def report(results: str | None, out: str | None, as_json: bool) -> None:
         print_json({"path": str(path)})
 
 
-def _dry_run(cases: list[Case], placement: Placement, as_json: bool) -> None:
+def _dry_run(cases: list[Case], placement: Placement, as_json: bool) -> int:
     validate(cases, placement)
+    errors = []
     for case in cases:
-        with suppress(ToolchainError):
-            try:
-                if case.workload:
-                    require_room(case.workload, case.locate(placement)[1])
-            except InputError as error:
-                raise InputError(f"{case.place}: {error}") from None
-    console(as_json).print("\n".join(f"{case.title} on {case.target}" for case in cases), soft_wrap=True)
+        console(as_json).print(f"{case.title} on {case.target}", soft_wrap=True)
+        try:
+            if case.workload:
+                target, workers = case.locate(placement)
+                target.require_support(case.workload)
+                require_room(case.workload, workers)
+        except ToolchainError:  # the list may be meant for another machine
+            pass
+        except InputError as error:
+            errors.append(f"{case.place}: {error}")
+            complain(f"error: {errors[-1]}")
     if as_json:
-        print_json({"cases": [{"name": case.title, "target": case.target, "status": "not run"} for case in cases]})
+        listed = [{"name": case.title, "target": case.target, "status": "not run"} for case in cases]
+        print_json({"cases": listed} | ({"error": "; ".join(errors)} if errors else {}))
+    return InputError.exit_status if errors else 0
 
 
 def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
@@ -113,10 +119,10 @@ def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
         figures = (
             formatting.duration(case.time_us, case.time_kind, case.total_us),
             formatting.change(case.change),
-            formatting.ratio(case.speed_up),
+            *map(formatting.ratio, (case.gain, case.speed_up)),
         )
         rows.append((case.name, case.target, status, *figures, "" if case.failed else "; ".join(case.notes)))
-    numbers = ("time", "change", "speed-up")
+    numbers = ("time", "change", "over default", "over baseline")
     print_table(out, ("case", "target", "status", *numbers, "note"), rows, numbers)
     for case in cases:
         if case.failed:

@@ -13,13 +13,13 @@ from veritune.cli import flags
 from veritune.cli.output import complain, console, print_fields, print_formula, print_json, print_sources
 from veritune.cli.progress import LiveProgress
 from veritune.cli.saved import record_fields
-from veritune.errors import InputError, ToolchainError, VerituneError
+from veritune.errors import InputError, ToolchainError
 from veritune.kernels import verifier
 from veritune.lifting.lift import lifted, workload_for
 from veritune.measure.evaluator import Evaluator
 from veritune.measure.trial import count_by_cause
 from veritune.nightly import shape_list
-from veritune.nightly.case import Case, CaseSettings, select, validate
+from veritune.nightly.case import Case, CaseSettings, as_error, cases_of_records, select, validate
 from veritune.store.results import Results
 from veritune.support import formatting, parsing
 from veritune.targets.base import Target
@@ -41,7 +41,7 @@ _LIFTED_DEFAULTS = 2
 @flags.workload
 @flags.target
 @flags.search
-@click.option("--select", metavar="WORDS", multiple=True, help="With a shape list: only the cases that match.")
+@click.option("--select", metavar="WORDS", multiple=True, help="With a list or a folder: only the cases that match.")
 @flags.checking
 @flags.placement
 @flags.results
@@ -50,30 +50,33 @@ _LIFTED_DEFAULTS = 2
 def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
     """Search for the fastest verified config of OP, and save it.
 
-    OP is a name from `veritune list --ops`, a file as my_op.py or my_ops.py:name, or a YAML shape list.
+    OP is a name from `veritune list --ops`, a file as my_op.py or my_ops.py:name, a YAML shape list, or a results
+    folder, whose records are then tuned again where they lie.
     """
     settings = read_settings(**{name: given[name] for name in SETTINGS})
-    is_list = op.lower().endswith(flags.SHAPE_LIST_SUFFIXES)
+    is_folder = Path(op, "tuned").is_dir()
+    is_list = is_folder or op.lower().endswith(flags.SHAPE_LIST_SUFFIXES)
     options = flags.take_workload(given)
     if is_list and (options or given["target"] or given["device"] or given["chip"]):
-        raise InputError("a shape list gives its own workloads and targets; choose among them with --select")
+        raise InputError("a list or a folder gives its own workloads and targets; choose among them with --select")
+    results, out = Results(given["results"] or (op if is_folder else None)), console(as_json)
+    placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
     if is_list:
-        cases = [case for case in select(shape_list.read(Path(op)), given["select"]) if case.workload]
+        listed = cases_of_records(Results(op), placement, complain) if is_folder else shape_list.read(Path(op))
+        cases = [case for case in select(listed, given["select"]) if case.workload]
+        validate(cases, placement)
     else:
         own = CaseSettings(device=parsing.device_ids(given["device"]) if given["device"] else None, chip=given["chip"])
         cases = [Case(op, targets.read_name(given["target"] or targets.AUTO), workload_for(op, **options), None, own)]
-    results, out = Results(given["results"]), console(as_json)
-    placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
-    if is_list:
-        validate(cases, placement)
 
     summaries, statuses = [], []
     for case in cases:
         try:
             result = _tune_case(case, settings, results, placement, out, show_source)
-        except VerituneError as error:
+        except Exception as raised:
             if not is_list:
                 raise
+            error = as_error(raised)
             complain(f"{case.title} on {case.target}: {error}")
             summaries.append({"name": case.title, "target": case.target, "error": str(error)})
             statuses.append(0 if isinstance(error, ToolchainError) and case.settings.optional else error.exit_status)

@@ -1,6 +1,7 @@
 """One case of a shape list, and choosing among them."""
 
 import fnmatch
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from veritune import targets
-from veritune.errors import InputError, ToolchainError
+from veritune.errors import InputError, InternalError, ToolchainError, VerituneError
+from veritune.lifting.lift import workload_for
+from veritune.store.results import Complain, Results
 from veritune.support.files import digest
 from veritune.targets.base import Target
 from veritune.tuning.placement import Placement
@@ -78,6 +81,31 @@ class Case:
         return placement.locate(self.target, self.settings.device or (), self.settings.chip)
 
 
+def as_error(error: Exception) -> VerituneError:
+    """What stopped one case of a list. A bug of ours is reported as one, and the list goes on."""
+    if isinstance(error, VerituneError):
+        return error
+    if isinstance(error, MemoryError):
+        return InputError("out of memory: try a smaller shape")
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return InternalError(f"{type(error).__name__}: {error}, at {Path(place.filename).name}:{place.lineno}")
+
+
+def cases_of_records(results: Results, placement: Placement, complain: Complain) -> list[Case]:
+    """A case for each record whose device this machine has."""
+    cases = []
+    for path, record in results.records(complain):
+        try:
+            if placement.locate(record.target, (), record.chip)[0].device == record.device:
+                workload = workload_for(**results.arguments_of(record))
+                cases.append(Case(str(path), record.target, workload, settings=CaseSettings(chip=record.chip)))
+        except (InputError, ToolchainError) as error:
+            complain(f"passed over {path}: {error}")
+    if not cases:
+        raise InputError(f"{results.folder} has no record that this machine can tune")
+    return cases
+
+
 def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
     """Keep the cases that match any pattern. Each word of a pattern must match a word of the title or the target."""
     chosen = [
@@ -93,7 +121,7 @@ def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
 
 
 def validate(cases: Sequence[Case], placement: Placement) -> None:
-    """Check what only a target can judge, before any work starts. A missing target is its own cases' verdict."""
+    """Refuse a list with a mistake that only a target can see. A case that merely cannot run fails by itself, later."""
     for case in cases:
         try:
             with suppress(ToolchainError):
@@ -105,7 +133,10 @@ def validate(cases: Sequence[Case], placement: Placement) -> None:
 def _validate(case: Case, target: Target) -> None:
     if case.workload is None:
         return
-    target.require_support(case.workload)
+    try:
+        target.require_support(case.workload)
+    except InputError:
+        return
     case.settings.over(Settings()).suite(case.workload, case.settings.inputs)
     if case.settings.space:
         target.space(case.workload, file=case.settings.space)

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from veritune.errors import InputError, ToolchainError, VerificationError, VerituneError
+from veritune.errors import InputError, ToolchainError, VerificationError
 from veritune.kernels import verifier
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.nightly import parity, timing_verdict
-from veritune.nightly.case import Case, validate
+from veritune.nightly.case import Case, as_error, validate
 from veritune.nightly.history import CaseResult, CaseStatus, History, TimedOutError
 from veritune.search.space import describe
 from veritune.store.formats import Record
@@ -125,6 +125,7 @@ class Nightly:
             result.target, result.device = target.name, target.device
             if workload := case.workload:
                 result.workload, result.time_kind = workload.to_json(), target.time_kind
+                target.require_support(workload)
                 require_room(workload, workers)
                 progress.saved = self._record(case, target, workers, result)
                 settings = case.settings.over(Settings(seed=seed))
@@ -230,7 +231,8 @@ def _absorbing(result: CaseResult) -> Iterator[None]:
     start = time.perf_counter()
     try:
         yield
-    except VerituneError as error:
+    except Exception as raised:
+        error = as_error(raised)
         result.status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "error")
         result.notes.insert(0, str(error))
     finally:

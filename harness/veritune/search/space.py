@@ -136,7 +136,7 @@ class Space:
         """Fit a config from another workload into this space, moving at most one number to meet the constraints."""
         wanted = self.point(config)
         point = tuple(
-            value if knob.open and type(value) is int else knob.nearest(value)
+            value if knob.open and knob.numeric and type(value) is int else knob.nearest(value)
             for knob, value in zip(self.knobs, wanted, strict=True)
         )
         moves = [

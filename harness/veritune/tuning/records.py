@@ -9,6 +9,7 @@ from veritune.measure.trial import Trial, count_by_cause, count_by_status
 from veritune.store.formats import Record, SearchSummary, Verification, doubts
 from veritune.store.results import Results
 from veritune.support import formatting
+from veritune.targets.base import OUR_DEFAULT
 from veritune.tuning import slowdown
 from veritune.tuning.finalists import Decision
 
@@ -88,6 +89,7 @@ def _still_stands(saved: Record, new: Record) -> bool:
     return (
         all(getattr(saved, name) == getattr(new, name) for name in same)
         and saved.verification.rule == new.verification.rule
+        and new.baseline_name in (saved.baseline_name, OUR_DEFAULT, None)
         and all(getattr(saved, name) or not getattr(new, name) for name in ("gain", "speed_up", "serial_ratio"))
     )
 

@@ -36,6 +36,7 @@ SEARCH = {
     "fresh": Option(None, "Set this workload's earlier trials aside and start again.", bool),
     "accept": Option(None, "Save the winner even if it is slower than the record.", bool),
     "warm_start": Option(None, "Learn from other workloads' results.  [default: on]", bool, is_on=True),
+    "baseline": Option(None, "Also time the baseline, which AKG is slow to build.  [default: on]", bool, is_on=True),
     "space": Option("FILE", "A YAML space that narrows the built-in one, or lists your kernel's knobs.", Path),
 }
 SETTINGS = CHECKING | SEARCH
@@ -51,6 +52,7 @@ class Settings:
     timeout: float | None = None
     fresh: bool = False
     warm_start: bool = True
+    baseline: bool = True  # without it, the first default is the only baseline
     space: Path | None = None
     tolerance: Tolerance = field(default_factory=Tolerance)
     accept: bool = False  # whether the winner may replace a faster record

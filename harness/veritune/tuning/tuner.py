@@ -50,7 +50,8 @@ class _Tuning:
         self._workload, self._target = workload, target = evaluator.workload, evaluator.target
         self._budget = settings.trials or target.default_trials
         self._saved = results.find(workload, target)
-        self._space = space = target.space(workload, evaluator.workers, settings.space)
+        space = target.space(workload, evaluator.workers, settings.space)
+        self._space = space = space if settings.baseline else replace(space, baselines=space.defaults[:1])
         if space.why_no_default and not space.defaults:
             raise InputError(space.why_no_default)
         if space.proposal:
