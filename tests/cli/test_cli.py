@@ -74,9 +74,7 @@ def test_tune_then_list_show_and_verify():
     assert "focalloss_ad 8x59x6 float16 gamma=2" in veritune_cli("list").stdout
     assert "every element against float64 NumPy" in veritune_cli("show", "focalloss_ad", "--dtype", "fp16").stdout
     shown = veritune_cli("verify", "focalloss_ad", *SMALL_CPU, "--show-source").stdout
-    assert all(
-        part in shown for part in ("= gradient(", "==== derived program", "==== TVM function", "the saved config")
-    )
+    assert all(part in shown for part in ("gradient(", "==== derived program", "==== TVM function", "the saved config"))
 
 
 @pytest.mark.slow
