@@ -312,7 +312,7 @@ def _intern(
     # Within a program, the first line to compute a value keeps it. Another program that shares the node takes it over.
     old, new = value.origin, current_origin()
     if old is None or (new and new.trace not in (0, old.trace)):
-        value.origin = new
+        value.origin = new or next((arg.origin for arg in args if arg.args and arg.origin), None)
     return value
 
 

@@ -223,6 +223,17 @@ def test_a_call_in_a_forked_child_does_not_hang(kernel):
     assert os.waitpid(child, 0)[1] == 0
 
 
+def test_subnormal_inputs_are_read_as_they_are():
+    source = """
+import numpy as np, veritune as vt
+op = vt.Op(program=lambda p: (vt.log(p), vt.sqrt(p), p * 1e30), reference=lambda p: (np.log(p), np.sqrt(p), p * 1e30),
+           outputs=["log", "root", "scaled"],
+           inputs={"p": vt.per_element(lambda rng, shape: rng.uniform(0, 1, shape))})"""
+    p = np.float32([[1e-45, 1e-40, 1.1e-38, 1.2e-38, 0.5]])
+    found, exact = veritune.load(write("tiny.py", source), shape=p.shape, dtype="float32")(p), p.astype(float)
+    np.testing.assert_allclose(found, [np.log(exact), np.sqrt(exact), exact * 1e30], rtol=1e-6)
+
+
 def test_a_call_leaves_the_callers_subnormals_alone(kernel):
     kernel(*focal_inputs(SHAPE))
     assert np.float32(1e-38) * np.float32(0.01) > 0

@@ -63,26 +63,17 @@ constexpr int64_t kMostSummedTiles = 256;
 std::atomic<bool> forked{false};
 const int kWatchingForks = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
-// Subnormal numbers are slow on many processors, and softmax of spread-out logits is full of them.
+// Subnormal results are slow on x86, and softmax of spread-out logits is full of them. Inputs are read as they are.
 class FlushSubnormals {
 #if defined(__SSE2__)
   unsigned saved_ = _mm_getcsr();
 
  public:
-  FlushSubnormals() { _mm_setcsr(saved_ | 0x8040); }
+  FlushSubnormals() { _mm_setcsr(saved_ | _MM_FLUSH_ZERO_ON); }
   ~FlushSubnormals() {
     _mm_sfence();  // streaming stores must land before the caller reads them
     _mm_setcsr(saved_);
   }
-#elif defined(__aarch64__)
-  uint64_t saved_;
-
- public:
-  FlushSubnormals() {
-    asm volatile("mrs %0, fpcr" : "=r"(saved_));
-    asm volatile("msr fpcr, %0" : : "r"(saved_ | 1 << 24));
-  }
-  ~FlushSubnormals() { asm volatile("msr fpcr, %0" : : "r"(saved_)); }
 #endif
 };
 

@@ -21,6 +21,7 @@ _HAS_AVX512 = "avx512dq" in native.processor()[1]
 _AVX512_LANES = 16
 _SMALLEST_NORMAL_LOG, _VANISHING_LOG, _OVERFLOWING_LOG = -87.3, -88.0, 89.0
 _EXP_SERIES_REACH = 0.34
+_SMALLEST_NORMAL, _MANTISSA_BITS = 2.0**-126, 23
 _ROUND_DOWN = 9  # and raise no exception
 
 
@@ -116,14 +117,21 @@ class Maths:
     def log_of_positive(self, x: Expr) -> Expr:
         """log for a positive finite x, or NaN."""
         bits = self.let(tirx.reinterpret(self.ints, x))
-        power = self.let((bits - self.constant(_SQRT_HALF_BITS, "int32")) >> self.constant(23, "int32"))
-        mantissa = self.let(tirx.reinterpret(self.floats, bits - (power << self.constant(23, "int32"))))
+        power = self.let((bits - self.constant(_SQRT_HALF_BITS, "int32")) >> self.constant(_MANTISSA_BITS, "int32"))
+        mantissa = self.let(tirx.reinterpret(self.floats, bits - (power << self.constant(_MANTISSA_BITS, "int32"))))
         one = self.fma(x, self.constant(0.0), self.constant(1.0))  # NaN if x is
         s = self.div(self.sub(mantissa, one), self.add(mantissa, one))
         near_one = self.mul(self._horner(self.mul(s, s), _LOG_SERIES), s)
         return self.fma(self.cast(power, "float32"), self.constant(math.log(2)), near_one)
 
     def log(self, x: Expr) -> Expr:
+        """A subnormal number has no exponent to read, so it is scaled up first."""
+        is_subnormal = tirx.LT(x, self.constant(_SMALLEST_NORMAL))
+        scaled = self.where(is_subnormal, self.mul(x, self.constant(2.0**_MANTISSA_BITS)), x)
+        excess = self.where(is_subnormal, self.constant(_MANTISSA_BITS * math.log(2)), self.constant(0.0))
+        return self.sub(self._log_unless_subnormal(scaled), excess)
+
+    def _log_unless_subnormal(self, x: Expr) -> Expr:
         zero, infinity = self.constant(0.0), self.constant(math.inf)
         edge = self.where(tirx.EQ(x, zero), self.constant(-math.inf), self.constant(math.nan))
         return self.where(tirx.LE(x, zero), edge, self.where(tirx.EQ(x, infinity), x, self.log_of_positive(x)))
@@ -131,7 +139,7 @@ class Maths:
     def log1p(self, x: Expr) -> Expr:
         rounded = self.add(x, self.constant(1.0))
         lost = self.div(self.sub(x, self.sub(rounded, self.constant(1.0))), rounded)
-        return self.add(self.log(rounded), self.where(tirx.EQ(lost, lost), lost, self.constant(0.0)))
+        return self.add(self._log_unless_subnormal(rounded), self.where(tirx.EQ(lost, lost), lost, self.constant(0.0)))
 
     def _from_bfloat16(self, x: Expr) -> Expr:
         bits = tirx.Cast(vector_type("uint32", self.lanes), x)
@@ -151,7 +159,9 @@ class Maths:
         biased = self.fma(x, self.constant(1 / math.log(2)), rounder)
         n = self.sub(biased, rounder)
         r = self.fma(n, self.constant(-math.log(2)), x)  # float32 holds ln 2 to 2e-9, so one step is enough
-        scale = tirx.reinterpret(self.floats, tirx.reinterpret(self.ints, biased) << self.constant(23, "int32"))
+        scale = tirx.reinterpret(
+            self.floats, tirx.reinterpret(self.ints, biased) << self.constant(_MANTISSA_BITS, "int32")
+        )
         return self.mul(self._horner(r, [c * (1 + halved) for c in (*_EXP_SERIES, 1.0)]), scale)
 
     def _power_of_two(self, x: Expr) -> Expr:
