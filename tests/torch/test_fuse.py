@@ -2,57 +2,25 @@
 
 import copy
 import pickle
+import time
 import warnings
-from collections import Counter
 
-import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
 
 import veritune
 import veritune.torch as vt
-from benchmarks.fusing.losses import LOSSES, giou, varifocal
+from benchmarks.fusing.interpreter import interpret
 from support import write
-from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.evaluate import evaluate
-from veritune.torch import calls, kernels
+from veritune.torch import kernels
+from veritune.torch.fusing import cross_check, op_files
 from veritune.workloads.workload import Workload
 
 
 @pytest.fixture(autouse=True)
-def fresh(monkeypatch):
-    monkeypatch.setattr(calls, "_counts", Counter())
+def fresh(report):
     torch.manual_seed(0)
-
-
-@pytest.fixture
-def unbuilt(monkeypatch):
-    """Each kernel's graph is computed in NumPy. Its list has the ops that were run."""
-    ran = []
-
-    def run(op, inputs, backend, class_axis, summed):
-        first = inputs[0].movedim(1, -1)
-        workload = Workload.create(op, shape=first.shape, dtype="float32")
-        arrays = {}
-        for tensor, x in zip(workload.signature.inputs, inputs, strict=True):
-            x = torch.as_tensor(x).detach().double()
-            if tensor.shape == workload.shape:
-                arrays[tensor.name] = x.reshape(inputs[0].shape).movedim(1, -1).flatten(0, -2).numpy()
-            else:
-                arrays[tensor.name] = x.reshape(-1).expand(np.prod(tensor.shape)).numpy()
-        roots = resolve_gradients(list(workload.op.trace(workload).outputs.values()))
-        values, results = evaluate(roots, arrays), []
-        for at, (tensor, root) in enumerate(zip(workload.signature.outputs, roots, strict=True)):
-            result = torch.tensor(values[root]).reshape(tensor.shape).to(getattr(torch, tensor.dtype))
-            result = result.movedim(-1, 1).contiguous() if tensor.shape == workload.shape else result
-            results.append(result.sum() if summed >> at & 1 else result.clone())
-        ran.append(op)
-        return results
-
-    monkeypatch.setattr(kernels, "run", run)
-    monkeypatch.setattr("veritune.torch.fusing.op_files.candidates", lambda formula, seen, classes: [seen])
-    return ran
 
 
 def with_gradients(function, inputs, parameters=()):
@@ -75,6 +43,30 @@ def leaf(*shape):
 
 def kinks(*shape):
     return (torch.randint(-6, 7, shape) / 2).requires_grad_()
+
+
+def varifocal(logits, quality, alpha=0.75, gamma=2.0):
+    p = logits.sigmoid()
+    weight = quality * (quality > 0).float() + alpha * (p - quality).abs().pow(gamma) * (quality <= 0).float()
+    loss = F.binary_cross_entropy_with_logits(logits, quality, reduction="none") * weight
+    return loss.sum() / logits.shape[0]
+
+
+def giou(boxes, targets, eps=1e-7):
+    own = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    other = (targets[:, 2] - targets[:, 0]) * (targets[:, 3] - targets[:, 1])
+    sides = (torch.min(boxes[:, 2:], targets[:, 2:]) - torch.max(boxes[:, :2], targets[:, :2])).clamp(min=0)
+    overlap = sides[:, 0] * sides[:, 1]
+    union = own + other - overlap + eps
+    hull_sides = (torch.max(boxes[:, 2:], targets[:, 2:]) - torch.min(boxes[:, :2], targets[:, :2])).clamp(min=0)
+    hull = hull_sides[:, 0] * hull_sides[:, 1] + eps
+    return (1 - overlap / union + (hull - union) / hull).mean()
+
+
+def box_pairs(count):
+    corner = torch.rand(count, 2) * 500
+    truth = torch.cat([corner, corner + 20 + torch.rand(count, 2) * 200], 1)
+    return truth + 3 * torch.randn(count, 4).clamp(-3, 3), truth
 
 
 def activations(x, y):
@@ -128,7 +120,7 @@ def test_steps_mean_what_pytorch_does_also_at_ties_and_kinks(function, unbuilt):
 def test_a_loss_takes_one_verified_kernel_for_any_batch_and_upstream(capsys):
     fused = vt.fuse(giou, strict=True)
     for rows in (50, 7, 1001):
-        boxes, targets = (x[:rows] for x in LOSSES[giou](1))
+        boxes, targets = box_pairs(rows)
         agree(fused, giou, boxes.requires_grad_(), targets)
         agree(lambda *inputs: fused(*inputs) * 1024, lambda *inputs: giou(*inputs) * 1024, boxes, targets, atol=1e-4)
     assert list(fused.domains.values()) == ["boxes: -10000 to 10000; targets: -10000 to 10000"]
@@ -158,11 +150,107 @@ def test_a_sigmoid_or_a_softmax_that_is_spelt_out_does_not_overflow(unbuilt):
     agree(vt.fuse(written, strict=True), stable, torch.tensor([[-900.0, -1, 0], [3, 900, 2]], requires_grad=True))
 
 
-def test_another_formula_that_overflows_is_mended_by_the_search(caplog):
-    fused = vt.fuse(lambda x, y: (x.exp() / y.exp()).log(), strict=True)
-    x, y = torch.tensor([[95.0, -1, 3], [94, 2, 3]])
-    torch.testing.assert_close(fused(x, y), x - y)
-    assert "took an equal formula" in caplog.text
+def test_a_formula_that_float32_cannot_follow_keeps_a_narrow_range_and_starts_no_search():
+    def ratio(x, y):
+        return (x.exp() / y.exp()).tanh()
+
+    fused, x, y = vt.fuse(ratio, strict=True), torch.rand(4, 3), torch.rand(4, 3)
+    torch.testing.assert_close(fused(x, y), ratio(x, y))
+    with pytest.raises(veritune.InputError, match="has values outside"):
+        fused(x + 95, y + 95)
+
+
+def masked_rows(x, ids):
+    keep = ids >= 0
+    return F.cross_entropy(x[keep], ids[keep], reduction="none").mean() + x[x > 0].log().sum()
+
+
+def masked_write(x, ids):
+    out, large = torch.zeros_like(x), x > 0.5
+    out[large] = (x[large] - 0.5).sqrt()
+    out[x < -1] = 3
+    return out
+
+
+def loops(x, ids):
+    rows = torch.stack([row.logsumexp(-1) * weight for row, weight in zip(x, ids, strict=True)])
+    return rows + torch.cat([chunk.softmax(1).amax(1) for chunk in x.split(4)])
+
+
+@pytest.mark.parametrize("function", [masked_rows, masked_write, loops], ids=lambda function: function.__name__)
+def test_masks_and_loops_become_work_on_whole_tensors(function, unbuilt):
+    agree(vt.fuse(function, strict=True), function, leaf(6, 5), torch.tensor([0, 4, -100, 2, 2, 1]))
+    assert 0 < len(set(unbuilt)) <= 4
+
+
+def test_a_mask_or_a_loop_that_mixes_rows_stays_as_it_is(unbuilt):
+    def mixing(x):
+        chunks = torch.cat([chunk - chunk.mean(0) for chunk in x.split(4)])
+        return (
+            chunks.exp().sum() + x[x[:, 0] > 0].softmax(0).square().sum() + torch.stack([x[0] * x[i] for i in range(6)])
+        )
+
+    with warnings.catch_warnings(record=True) as said:
+        agree(vt.fuse(mixing), mixing, leaf(6, 5))
+    assert not any("fault" in str(each.message) for each in said)
+
+
+def dice(logits, ids):
+    target = torch.zeros_like(logits).scatter_(1, ids, 1)
+    p, axes = logits.softmax(1), torch.arange(2, logits.dim()).tolist()
+    return (1 - 2 * (p * target).sum(axes) / (p.sum(axes) + target.sum(axes))).mean()
+
+
+def pairwise(a, b):
+    sides = (torch.min(a[:, None, 2:], b[:, 2:]) - torch.max(a[:, None, :2], b[:, :2])).clamp(min=0)
+    return sides[..., 0] * sides[..., 1] / (a[:, 0, None].square() + b[:, 0].square() + 1)
+
+
+def smoothed(x, ids):
+    target = torch.zeros_like(x).scatter_(1, ids[:, None], 1).mul(0.9).add(0.1 / x.size()[-1])
+    return (target * x.log_softmax(-1)).sum(-1).mean()
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (dice, lambda n: (leaf(n, 3, 100 + n, 110), torch.randint(3, (n, 1, 100 + n, 110)))),
+        (pairwise, lambda n: (leaf(80 + n, 4), torch.randn(70 + n, 4))),
+        (smoothed, lambda n: (leaf(32 * n, 96), torch.randint(96, (32 * n,)))),
+    ],
+    ids=["dice", "pairwise", "as many rows as classes"],
+)
+def test_a_size_that_changes_builds_nothing_new(function, inputs, unbuilt, report):
+    fused, counts = vt.fuse(function), []
+    for size in (2, 3, 4):
+        agree(fused, function, *inputs(size))
+        counts.append(len(set(unbuilt)))
+    assert [entry["why"] for entry in report()] == [""]
+    assert counts[0] == counts[2] <= 2, unbuilt
+
+
+def test_pytorch_runs_what_is_tiny_or_slower_with_kernels(monkeypatch, report):
+    def slowly(*given, **named):
+        time.sleep(0.01)
+        return interpret(*given, **named)
+
+    monkeypatch.setattr(kernels, "run", slowly)
+    monkeypatch.setattr(cross_check.CrossCheck, "_trials", lambda *_: ())
+    fused = vt.fuse(lambda x: x.exp() * 2)
+    with warnings.catch_warnings(action="error"):
+        for x in (torch.randn(4, 5), torch.randn(40, 50), torch.randn(40, 50)):
+            assert torch.equal(fused(x), x.exp() * 2)
+    assert [(entry["why"], entry["calls"]) for entry in report()] == [
+        ("it has too little arithmetic for a kernel to gain", 1),
+        ("its kernels are slower than PyTorch at this size", 2),
+    ]
+
+
+def test_a_read_only_cache_gets_no_op_file(unbuilt, monkeypatch, tmp_path):
+    monkeypatch.setenv("VERITUNE_CACHE", str(tmp_path))
+    monkeypatch.setattr(op_files, "is_read_only", lambda folder: True)
+    agree(vt.fuse(varifocal, strict=True), varifocal, leaf(6, 5), torch.rand(6, 5))
+    assert unbuilt and not list(tmp_path.rglob("*.py"))
 
 
 def test_a_module_shares_its_state_and_its_parameters_get_gradients(unbuilt):
@@ -184,11 +272,11 @@ def test_what_has_no_kernel_runs_in_pytorch_with_one_warning_or_is_refused(unbui
         return (x.sigmoid() @ weight).exp().sum()
 
     fused, line = vt.fuse(loss), loss.__code__.co_firstlineno + 1
-    with pytest.warns(UserWarning, match=rf"`mm` at .*test_fuse.py:{line} has no kernel") as said:
+    with pytest.warns(UserWarning, match=rf"`matmul` at .*test_fuse.py:{line} has no kernel") as said:
         for _ in range(2):
             agree(fused, loss, leaf(4, 3), leaf(3, 2))
     assert len(said) == 1 and len(set(unbuilt)) == 3
-    with pytest.raises(veritune.InputError, match="`mm` at"):
+    with pytest.raises(veritune.InputError, match="`matmul` at"):
         vt.fuse(loss, strict=True)(leaf(4, 3), leaf(3, 2))
 
 
@@ -220,8 +308,10 @@ def test_nothing_is_stale(unbuilt):
 def test_values_that_a_kernel_cannot_take_are_left_to_pytorch(unbuilt):
     with pytest.raises(IndexError, match="out of bounds"):
         vt.fuse(F.cross_entropy)(torch.randn(2, 3), torch.tensor([0, 3]))
+    with pytest.raises(RuntimeError, match="Class values must be smaller"):
+        vt.fuse(lambda x, ids: x * F.one_hot(ids, 3))(torch.randn(2, 3), torch.tensor([0, 3]))
     same, ids = vt.fuse(lambda x, a, b: x * (a == b)), torch.tensor([2**40, 1])
-    with pytest.warns(UserWarning, match="too large for float32"):
+    with pytest.warns(UserWarning, match="a has values outside"):
         assert same(torch.ones(2), ids, ids + torch.tensor([1, 0])).tolist() == [0, 1]
 
 
@@ -239,7 +329,7 @@ def test_a_custom_backward_pass_is_kept(unbuilt):
     def loss(x):
         return Reversed.apply(x).exp().sum()
 
-    with pytest.warns(UserWarning, match="has no kernel"):
+    with pytest.warns(UserWarning, match="changes what autograd does"):
         agree(vt.fuse(loss), loss, leaf(3, 2))
 
 
@@ -255,7 +345,8 @@ def test_under_autocast_compile_and_a_second_derivative(unbuilt):
         quality,
     )
     assert unbuilt
-    slopes = [torch.autograd.grad(loss(x, quality), x, create_graph=True)[0] for loss in (fused, varifocal)]
+    with pytest.warns(UserWarning, match="itself differentiated"):
+        slopes = [torch.autograd.grad(loss(x, quality), x, create_graph=True)[0] for loss in (fused, varifocal)]
     torch.testing.assert_close(*(torch.autograd.grad(slope.square().sum(), x) for slope in slopes))
 
 
@@ -289,6 +380,6 @@ def test_a_torch_op_gives_its_results_and_then_its_gradients():
     torch.testing.assert_close([torch.tensor(y) for y in kernel(x.detach().numpy(), target.numpy())], list(right))
     outputs = Workload.create(f"{path}:rows", shape=(40, 3)).signature.outputs
     assert [(tensor.name, tensor.shape) for tensor in outputs] == [("out", (40,)), ("d_x", (40, 3))]
-    for name, cause in (("sorted_rows", "`cumsum` has no kernel"), ("counted", r"use x.shape\[0\]")):
+    for name, cause in (("sorted_rows", "`cumsum` .*has no kernel"), ("counted", r"use x.shape\[0\]")):
         with pytest.raises(veritune.InputError, match=cause):
             veritune.verify(f"{path}:{name}", target="cpu", shape=(40, 3))

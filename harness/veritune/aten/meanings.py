@@ -5,14 +5,15 @@ A function's positional parameters are the operation's first arguments, and its 
 
 import math
 from collections.abc import Callable
-from typing import Any
 
+from veritune.aten.steps import Step
 from veritune.lang import functions as f
+from veritune.lang.bounds import bounds
 from veritune.lang.functions import detach, equal, where
 from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node
 from veritune.lang.operations import Extent
 from veritune.lang.special import erf, rounded, tanh, truncated
-from veritune.lang.tracing import traced_classes
+from veritune.lang.tracing import made_from, traced_classes
 
 Meaning = Callable[..., Value]
 
@@ -68,7 +69,8 @@ def _power(base: Value, exponent: Value) -> Value:
     if exponent.op == "constant":
         if abs(exponent.number) == 0.5:
             return f.sqrt(base) if exponent.number > 0 else f.rsqrt(base)
-        return f.nan_where(f.sqrt(base), base**exponent.number) if exponent.number % 1 else base**exponent.number
+        k = exponent.number
+        return f.with_slope(_root(base, k), base, _root(base, k - 1) * k) if k % 1 else base**k
     if base.op == "constant" and base.number > 0:
         return f.exp(exponent * math.log(base.number))
 
@@ -77,8 +79,20 @@ def _power(base: Value, exponent: Value) -> Value:
         return where(equal(power, 0.0), 1.0, where((base < 0) & _is_odd(power), -size, size))
 
     by_base = where(equal(exponent, 0.0), 0.0, exponent * plain(exponent - 1))
-    by_exponent = where(equal(base, 0.0), 0.0, plain(exponent) * f.log(base))
+    by_exponent = where(equal(base, 0.0) & (exponent >= 0), 0.0, plain(exponent) * f.log(base))
     return _like(plain(exponent), base * detach(by_base) + exponent * detach(by_exponent))
+
+
+def _root(base: Value, k: float) -> Value:
+    """A fractional power. The language's own is 0 wherever its base is not positive."""
+    if k < 0:
+        return 1 / _root(base, -k)
+    return base**k if bounds(base, {})[0] >= 0 else f.nan_where(f.sqrt(base), base**k)
+
+
+def _xlogy(x: Value, y: Value) -> Value:
+    by_x = where(equal(x, 0.0) & (y <= 0), 0.0, f.log(y))
+    return _like(f.nan_where(y, f.weighted(x, f.log(y))), x * detach(by_x) + y * detach(x / y))
 
 
 def _is_odd(x: Value) -> Value:
@@ -87,7 +101,7 @@ def _is_odd(x: Value) -> Value:
 
 def _div(a: Value, b: Value, *, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
-        return a / b
+        return a / b if Extent.CLASSES in a.extent else node("div", a, b)  # so a flat row's mean is exact
     return f.floor(node("div", a, b)) if rounding_mode == "floor" else truncated(node("div", a, b))
 
 
@@ -99,7 +113,8 @@ def _has_sign(x: Value) -> Value:
 def _atan2(y: Value, x: Value) -> Value:
     quarter_turn = where(_has_sign(y), -math.pi / 2, math.pi / 2)
     is_steep = abs(y) > abs(x)
-    angle = f.atan(node("div", where(is_steep, x, y), where(is_steep, y, where(equal(x, 0.0), 1.0, x))))
+    rise, run = where(is_steep, x, y), where(is_steep, y, x)
+    angle = f.atan(node("div", where(equal(run, 0.0), detach(rise), rise), where(equal(run, 0.0), 1.0, run)))
     return where(is_steep, quarter_turn - angle, where(_has_sign(x), angle + quarter_turn * 2, angle))
 
 
@@ -179,7 +194,7 @@ ELEMENTWISE: dict[str, Meaning] = {
     "log1p": f.log1p,
     "log2": lambda x: f.log(x) * (1 / math.log(2)),
     "log10": lambda x: f.log(x) * (1 / math.log(10)),
-    "xlogy": lambda x, y: f.nan_where(y, f.weighted(x, f.log(y))),
+    "xlogy": _xlogy,
     "sin": f.sin,
     "cos": f.cos,
     "tan": lambda x: f.sin(x) / f.cos(x),
@@ -235,6 +250,7 @@ ROW_REDUCTIONS: dict[str, Meaning] = {
 ALONG_ROWS: dict[str, Meaning] = {"_log_softmax": f.log_softmax, "_softmax": lambda x: f.exp(f.log_softmax(x))}
 # The lifter makes these of operations that name an axis or a shape.
 _OWN: dict[str, Meaning] = {
+    "true_div": lambda a, b: node("div", a, b),
     "widened": _widened,
     "class_index": lambda *, width: CLASS_NUMBERS[:width],
     "slice": lambda x, *, start, stop, step: x[..., start] if start + step >= stop else x[..., start:stop:step],
@@ -252,5 +268,6 @@ def per_row(x: Value) -> Value:
     return x if x.extent == Extent.ROWS else node("pick", full(x), detail=0.0)
 
 
-def apply(op: str, *operands: Value | None, **options: Any) -> Value:
-    return as_value(_ALL[op](*operands, **options))
+def apply(step: Step, *operands: Value | None) -> Value:
+    with made_from(step.node and step.node.meta.get("origin")):
+        return as_value(_ALL[step.op](*operands, **step.options))

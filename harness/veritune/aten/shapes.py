@@ -25,14 +25,14 @@ class Frame(NamedTuple):
         return self.outer * self.inner
 
 
-class Kind(NamedTuple):
+class Role(NamedTuple):
     """What a tensor is within a frame. A `width` of 1 is no classes, and one below the frame's is part of a row."""
 
     has_rows: bool
     width: Size
 
 
-PER_ROW, SCALAR = Kind(True, ONE), Kind(False, ONE)
+PER_ROW, SCALAR = Role(True, ONE), Role(False, ONE)
 
 
 def is_tensor(node: object) -> bool:

@@ -1,31 +1,55 @@
-"""A stretch of a PyTorch function as plain data: ATen operations on tables of rows and classes."""
+"""The one form that a stretch of a PyTorch function takes: a graph of ATen operations on tables of rows and classes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-Operand = str | float | None  # the name of an input or of an earlier step, a number, or an operand that is left out
 
+@dataclass(eq=False)
+class Step:
+    """One operation. Every value is a number, so a condition is 0 or 1, and what needs an axis takes the classes.
 
-class Step(NamedTuple):
-    """Every value is a number, so a condition is 0 or 1. What works along an axis works along the classes."""
+    `node` is the traced node that it came from. Where its `doubt` is not 0, the step would differ from PyTorch's.
+    """
 
-    name: str
     op: str
-    operands: tuple[Operand, ...]
-    options: dict[str, Any]
+    operands: Sequence["Step | float | None"] = ()
+    options: dict[str, Any] = field(default_factory=dict)
+    node: Any = None
+    doubt: "Step | None" = None
+
+
+def as_step(x: Step | float) -> Step:
+    return x if isinstance(x, Step) else Step("detach", [x])
+
+
+def in_order(roots: Iterable[Step | float | None]) -> list[Step]:
+    """Return the steps that `roots` need, operands first."""
+    seen: dict[Step, None] = {}
+    waiting = [(root, False) for root in reversed(list(roots))]
+    while waiting:
+        step, is_ready = waiting.pop()
+        if isinstance(step, Step) and is_ready:
+            seen[step] = None
+        elif isinstance(step, Step) and step not in seen:
+            waiting += [(step, True), *((operand, False) for operand in reversed(step.operands))]
+    return list(seen)
 
 
 def run(
-    steps: Sequence[Step], inputs: Mapping[str, Any], apply: Callable[..., Any], number: Callable[[float], Any]
-) -> dict[str, Any]:
-    """Return every value by name. `apply(op, *operands, **options)` does one step, and `number` makes a constant."""
+    roots: Iterable[Step], inputs: Mapping[Step, Any], apply: Callable[..., Any], number: Callable[[float], Any]
+) -> dict[Step, Any]:
+    """Return each step's value. `apply(step, *operands)` does one step, and `number` makes a constant."""
     values = dict(inputs)
-    for step in steps:
-        operands = [values[x] if isinstance(x, str) else x if x is None else number(x) for x in step.operands]
-        values[step.name] = apply(step.op, *operands, **step.options)
+    for step in in_order(roots):
+        if step not in values:
+            operands = [values[x] if isinstance(x, Step) else x if x is None else number(x) for x in step.operands]
+            values[step] = apply(step, *operands)
     return values
 
 
-def constants(steps: Sequence[Step]) -> list[float]:
-    numbers = [x for step in steps for x in (*step.operands, *step.options.values())]
-    return sorted({float(x) for x in numbers if isinstance(x, int | float)})
+def outside(x: Step | float, low: float, high: float) -> Step:
+    """Return a step that is 1 where `x` lies outside these limits, or is NaN."""
+    if low == -high:
+        return Step("logical_not", [Step("le", [Step("abs", [x]), high])])
+    return Step("logical_not", [Step("logical_and", [Step("ge", [x, low]), Step("le", [x, high])])])

@@ -3,7 +3,8 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from torch import Tensor, fx
 from torch.overrides import TorchFunctionMode
 
 from veritune.aten import reference, tracing
-from veritune.aten.lifting import Lifter, MisfitError
-from veritune.aten.nodes import name_of
-from veritune.aten.ops import Formula, Port
-from veritune.aten.shapes import ONE, PER_ROW, SCALAR, Frame, Kind, is_tensor, shape_of, size_of
-from veritune.aten.terms import as_steps, reachable
+from veritune.aten.lifting import Lifter
+from veritune.aten.nodes import described, name_of, why_not_lifted
+from veritune.aten.ops import Port, StepProgram
+from veritune.aten.shapes import ONE, PER_ROW, SCALAR, Frame, Role, is_tensor, shape_of, size_of
+from veritune.aten.steps import Step, as_step, in_order
 from veritune.errors import InputError, unknown
 from veritune.lang.operations import Extent
 from veritune.lang.program import Program
@@ -88,62 +89,55 @@ class TorchOp(BaseOp):
             slopes = reference.gradients(results, shaped or [1.0] * len(results), [given[x] for x in self.gradients])
         return [tensor.detach().double().numpy() for tensor in (*results, *slopes)]
 
-    def _formula(self, classes: int, attributes: Mapping[str, float]) -> Formula:
+    def _steps(self, classes: int, attributes: Mapping[str, float]) -> StepProgram:
         shapes = {Extent.FULL: (None, classes), Extent.ROWS: (None,), Extent.CLASSES: (classes,)}
         examples = tracing.examples([(shapes[self.inputs[name].extent], self._type(name)) for name in self._taken])
-        graph = tracing.trace(lambda *given: as_tuple(partial(self.compute, **attributes)(*given)), examples).graph
+        graph = tracing.trace(lambda *given: as_tuple(self.compute(*given, **attributes)), examples).graph
         rows = next(size_of(x.shape[0]) for x in examples if isinstance(x.shape[0], torch.SymInt))
         if not rows.is_Symbol:
             raise InputError("it fixes the number of rows, which len(x) and int() do: use x.shape[0]")
-        lifter = Lifter(Frame(rows, size_of(classes), ONE), rows)
-        kinds = {(rows, 1): ("ROWS", PER_ROW), (rows,): ("ROWS", PER_ROW), (): ("SCALAR", SCALAR)}
-        kinds |= dict.fromkeys([(classes,), (1, classes)], ("CLASSES", Kind(False, lifter.full.width)))
-        kinds[rows, classes] = "FULL", lifter.full
-        results: Sequence[fx.Node] = graph.output_node().args[0]  # type: ignore[assignment]
-        if not all(is_tensor(result) and shape_of(result) in kinds for result in results):
+        lifter = Lifter(Frame(rows, size_of(classes), ONE), rows=rows)
+        roles = {(rows, 1): ("ROWS", PER_ROW), (rows,): ("ROWS", PER_ROW), (): ("SCALAR", SCALAR)}
+        roles |= dict.fromkeys([(classes,), (1, classes)], ("CLASSES", Role(False, lifter.full.width)))
+        roles[rows, classes] = "FULL", lifter.full
+        nodes: Sequence[fx.Node] = graph.output_node().args[0]  # type: ignore[assignment]
+        if not all(is_tensor(node) and shape_of(node) in roles for node in nodes):
             raise InputError("each result must be a tensor of shape (rows, classes), (rows,), (classes,) or ()")
-        terms = [lifter.value(result, kinds[shape_of(result)][1]) for result in results]
-        placeholders = dict(zip(graph.find_nodes(op="placeholder"), self._taken, strict=True))
-        inputs = {}
-        for term in reachable(terms):
-            if term.op == "input" and term.node:
-                if term.node not in placeholders or term.shape or kinds[shape_of(term.node)][1] != term.kind:
-                    raise MisfitError(term.node)
-                inputs[term] = f"the {placeholders[term.node]}"
-        steps, names = as_steps(terms, inputs, {})
-        extents = [kinds[shape_of(result)][0] for result in results]
-        upstreams = [name for name in self.inputs if name not in self._taken]
-        if upstreams and [self.inputs[name].extent.name for name in upstreams] != extents:
+        results = [Port(as_step(lifter.value(x, roles[shape_of(x)][1])), roles[shape_of(x)][0]) for x in nodes]
+        given = [lifter.value(x, roles[shape_of(x)][1]) for x in graph.find_nodes(op="placeholder")]
+        for step in in_order(port.step for port in results):
+            if step.op == "input" and step not in given:
+                raise InputError(_why_no_kernel(step.node, classes))
+        upstreams = {name: Step("input") for name in self.inputs if name not in self._taken}
+        if upstreams and [self.inputs[name].extent.name for name in upstreams] != [port.extent for port in results]:
             raise InputError(f"it does not take {', '.join(upstreams)}, and those are not shaped as its results are")
-        return Formula(
-            steps,
-            [Port(f"the {name}", str(argument.extent.name), "") for name, argument in self.inputs.items()],
-            [Port(name, extent, "") for name, extent in zip(names, extents, strict=True)],
-            [(name, f"the {upstreams[at]}" if upstreams else None) for at, name in enumerate(names)],
-            [f"the {name}" for name in self.gradients],
-        )
+        pairs = zip(self.inputs.items(), [*map(as_step, given), *upstreams.values()], strict=True)
+        ports = {name: Port(step, str(argument.extent.name)) for (name, argument), step in pairs}
+        trained = list(zip_longest((port.step for port in results), upstreams.values()))
+        return StepProgram(list(ports.values()), results, trained, [ports[name] for name in self.gradients])
 
 
 @lru_cache(maxsize=64)
-def _in_our_language(op: TorchOp, classes: int, attributes: tuple[tuple[str, float], ...]) -> tuple[Op, Formula]:
+def _in_our_language(op: TorchOp, classes: int, attributes: tuple[tuple[str, float], ...]) -> tuple[Op, StepProgram]:
     with blaming(op.path, f"tracing {op.name}"):
-        try:
-            formula = op._formula(classes, dict(attributes))
-        except MisfitError as error:
-            [node] = error.args
-            if node.op == "get_attr":
-                raise InputError("it uses a tensor that is not among its inputs: declare that as one") from None
-            raise InputError(f"`{name_of(node)}` has no kernel on rows of {classes} classes here") from None
-    count = len(formula.results)
+        steps = op._steps(classes, dict(attributes))
+    count = len(steps.results)
     outputs = ["out"] if count == 1 else [f"out{at}" for at in range(count)]
     ours = Op(
-        program=lambda *inputs, **_: formula.program(*inputs),
+        program=lambda *inputs, **_: steps.program(*inputs),
         reference=op.reference,
         inputs=op.inputs,
         outputs=[*outputs, *(f"d_{name}" for name in op.gradients)],
     )
     ours.name, ours.path = op.name, op.path
-    return ours, formula
+    return ours, steps
+
+
+def _why_no_kernel(node: fx.Node, classes: int) -> str:
+    if node.op == "get_attr":
+        return "it uses a tensor that is not among its inputs: declare that as one"
+    why = why_not_lifted(node) or f"has no kernel on rows of {classes} classes here"
+    return f"{described(name_of(node), node.meta.get('stack_trace'))} {why}"
 
 
 def _positional_count(function: Callable[..., Any], attributes: Collection[str]) -> int | None:

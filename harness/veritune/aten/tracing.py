@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -13,26 +14,50 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
 from torch.fx.traceback import preserve_node_meta
 
+from veritune.aten.rewriting import NoRewriteError, Unmasker, Unstacker
+
 aten = torch.ops.aten
 _BY_PYTORCH = (
     *("rsub", "addcmul", "addcdiv", "lerp", "masked_fill", "logit", "nan_to_num", "sgn", "logaddexp", "frac", "dot"),
     *("gelu", "silu", "mish", "leaky_relu", "celu", "threshold", "softshrink", "hardshrink", "glu", "_prelu_kernel"),
     *("mse_loss", "smooth_l1_loss", "huber_loss", "soft_margin_loss", "nll_loss_forward", "nll_loss2d_forward"),
     *("native_layer_norm", "_fused_rms_norm", "count_nonzero"),
-    *("stack", "t", "transpose", "_unsafe_view", "clamp_min", "clamp_max"),
+    *("t", "transpose", "_unsafe_view", "clamp_min", "clamp_max"),
     *("zeros", "ones", "zeros_like", "ones_like", "new_zeros", "new_ones", "new_full", "fill", "all"),
 )
 
 
 def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> fx.GraphModule:
-    """`inputs` are fake. A second trace removes the writes in place, also those inside PyTorch's own functions."""
+    """Trace with fake `inputs`. A second pass removes the writes in place, also those inside PyTorch's functions."""
+
+    def again(run: Callable[..., Any]) -> fx.GraphModule:
+        with torch.autocast("cpu", enabled=False):  # its casts are in the graph already
+            traced = make_fx(lambda *given: run(*given), _decompositions(), tracing_mode="symbolic")(*inputs)
+        _merge_equal_views(traced.graph)
+        traced.graph.eliminate_dead_code(lambda node: node.is_impure() or is_foreign(node))
+        return traced
+
     with preserve_node_meta(), torch.no_grad():
         plain = make_fx(function, tracing_mode="symbolic")(*inputs)
-        with torch.autocast("cpu", enabled=False):  # its casts are in the graph now
-            functional = torch.func.functionalize(fx.Interpreter(plain).run)
-            traced = make_fx(lambda *given: functional(*given), _decompositions(), tracing_mode="symbolic")(*inputs)
-    traced.graph.eliminate_dead_code()
+        traced = again(torch.func.functionalize(fx.Interpreter(plain).run))
+        for rewriter in (Unstacker, Unmasker):
+            with suppress(NoRewriteError):
+                if rewriter.applies(traced.graph):
+                    traced = again(rewriter(traced, garbage_collect_values=False).run)
     return traced
+
+
+def _merge_equal_views(graph: fx.Graph) -> None:
+    """Each view may become an input of a kernel, which takes only a few."""
+    first: dict[str, fx.Node] = {}
+    for node in graph.nodes:
+        if getattr(node.target, "is_view", False):
+            node.replace_all_uses_with(first.setdefault(repr((node.target, node.args, node.kwargs)), node))
+
+
+def is_foreign(node: fx.Node) -> bool:
+    """Whether it is an op that PyTorch does not define, and so may do anything."""
+    return getattr(node.target, "namespace", "aten") not in ("aten", "prims")
 
 
 def examples(tensors: Sequence[tuple[tuple[int | None, ...], torch.dtype]]) -> list[Tensor]:
@@ -67,6 +92,13 @@ def _var(x: Tensor, dim: Sequence[int] | None = None, *, correction: float | Non
     return ((centred * centred).sum(axes, keepdim) / count).to(x.dtype)
 
 
+def _std(x: Tensor, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> Tensor:
+    """As in PyTorch, a flat row has exactly 0, and no gradient."""
+    shifted = _widened(x) - _widened(x).detach().amax(_axes(x, dim), keepdim=True) if x.numel() else x
+    variance = _var(shifted, dim, correction=correction, keepdim=keepdim)
+    return variance.where(variance != 0, 1).sqrt().where(variance != 0, 0).to(x.dtype)
+
+
 def _var_mean(x: Tensor, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> Any:
     return _var(x, dim, correction=correction, keepdim=keepdim), _mean(x, dim, keepdim)
 
@@ -99,9 +131,17 @@ def _group_norm(x: Tensor, weight: Any, bias: Any, images: int, _: int, __: int,
     return (y if bias is None else y + bias.view(shape)).to(x.dtype), centre.squeeze(2), factor.squeeze(2)
 
 
-def _with_index(find: Callable[..., Tensor], x: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+def _with_index(find: Callable[..., Tensor], x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    if not x.is_floating_point() or not x.dim():
+        return NotImplemented
     index = find(x, dim, keepdim=True)
     return (x.gather(dim, index), index) if keepdim else (x.gather(dim, index).squeeze(dim), index.squeeze(dim))
+
+
+def _line_up(x: Tensor, dim: int, index: Tensor, *_: Any, **__: Any) -> Any:
+    """Leave a gather or a scatter whole. Comparing two sizes that may vary tells the trace that they are the same."""
+    all(a == b for axis, (a, b) in enumerate(zip(x.shape, index.shape, strict=False)) if axis != dim % x.dim())
+    return NotImplemented
 
 
 def _reduced(loss: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
@@ -135,13 +175,15 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
         [aten.any.default, aten.any.dim, aten.any.dims],
         lambda x, dim=None, keepdim=False: x.bool().sum(_axes(x, dim), keepdim) > 0,
     )
+    table |= dict.fromkeys([aten.gather.default, aten.scatter.value, aten.scatter.src], _line_up)
     return table | {
         aten.norm.ScalarOpt_dim: lambda x, p, dim, keepdim=False: torch.linalg.vector_norm(
             x, 2 if p is None else p, dim, keepdim
         ),
         aten.var.correction: _var,
         aten.var_mean.correction: _var_mean,
-        aten.std.correction: lambda *args, **options: _var(*args, **options) ** 0.5,
+        aten.std.correction: _std,
+        aten.stack.default: lambda parts, dim=0: torch.cat([x.unsqueeze(dim) for x in parts], dim),
         aten.unbind.int: lambda x, dim=0: [x.select(dim, at) for at in range(x.shape[dim])],
         aten.split_with_sizes.default: _split,
         aten.split.Tensor: lambda x, size, dim=0: _split(x, [size] * max(1, -(-x.shape[dim] // size)), dim),

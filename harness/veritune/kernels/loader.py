@@ -64,7 +64,8 @@ def load(
                 _log.warning("%s: rejected %s (%s): %s", workload, hint.origin, knobs(trial), trial.cause_and_blame)
                 if workload.op.from_pytorch and trial.blame == "precision":  # no other config would change that
                     origin = f"{hint.origin}, with an equal formula"
-                    yield from (Hint(hint.config | {FORMULA: text}, origin) for text in evaluator.forms(hint.config))
+                    forms = evaluator.forms(hint.config) if workload.op.traced_by_pytorch else ()  # `fuse` cannot wait
+                    yield from (Hint(hint.config | {FORMULA: text}, origin) for text in forms)
                     return
 
     def knobs(trial: Trial) -> str:

@@ -1,10 +1,9 @@
 """What we use of PyTorch beyond its documented interface. Read this first when a new PyTorch breaks something.
 
-The rest is its tracing, in `aten/`.
+The rest is its tracing, in `aten/` and `fusing/dynamo.py`.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
@@ -64,47 +63,6 @@ def run_while_compiling(function: Function) -> Function:
 def script_as(function: Callable[..., Any], scripted: Callable[..., Any]) -> None:
     """Have `torch.jit.script` compile `scripted` wherever it meets `function`."""
     vars(function)["__prepare_scriptable__"] = lambda: scripted
-
-
-set_grad_enabled = torch._C._set_grad_enabled  # what Dynamo makes of `no_grad`
-
-
-def holds_a_graph(target: Any) -> bool:
-    """Whether a node of Dynamo's calls a graph, as a custom autograd function, a checkpoint and `cond` do."""
-    return isinstance(target, torch._ops.HigherOrderOperator)
-
-
-def changes_an_argument(target: Any) -> bool:
-    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
-
-
-def most_traces(count: int) -> AbstractContextManager[Any]:
-    return torch._dynamo.config.patch(recompile_limit=count)
-
-
-def capture_errors() -> tuple[type[Exception], ...]:
-    """What Dynamo raises of a function that it cannot capture. A fault of our own comes as another error."""
-    errors = torch._dynamo.exc
-    return errors.Unsupported, errors.UserError, errors.TorchRuntimeError, errors.FailOnRecompileLimitHit
-
-
-def call_as_a_graph(wrap: Callable[..., Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """While Dynamo traces: have it capture `function` as a graph of its own, and leave a call of `wrap(graph)`."""
-    return torch.ops.higher_order.dynamo_bypassing_wrapper(wrap, function, *args, **kwargs)
-
-
-@contextmanager
-def unobserved() -> Iterator[None]:
-    """Hide what follows from whoever is tracing."""
-    with torch.utils._python_dispatch._disable_current_modes(), torch._guards.tracing(None):
-        yield
-
-
-def whole_number(expression: Any, values: Mapping[Any, Any]) -> Any:
-    """A size that is a SymPy expression, for values that may be symbolic themselves."""
-    from torch.utils._sympy import interp, reference
-
-    return interp.sympy_interp(reference.PythonReferenceAnalysis, dict(values), expression)
 
 
 def map_tensors(function: Callable[[Tensor], Tensor], nested: Any) -> Any:

@@ -1,78 +1,79 @@
-"""Turn a graph that Dynamo has captured into a function that calls kernels."""
+"""Turn a graph that Dynamo has captured into a function that calls kernels, or find why PyTorch must run it."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
-from pathlib import Path
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch.fx.passes.split_module import split_module
 
 from veritune.aten import tracing
-from veritune.aten.nodes import FLOATS, name_of
-from veritune.support.files import PACKAGE
-from veritune.torch import calls, kernels, private
+from veritune.aten.nodes import described, name_of
+from veritune.torch import calls, private
+from veritune.torch.fusing import dynamo, owner
 from veritune.torch.fusing.assembly import assemble
+from veritune.torch.fusing.graph import FusedGraph
+from veritune.torch.fusing.owner import FallBackError, Owner
 from veritune.torch.fusing.partition import Partition
-from veritune.torch.fusing.region import NoKernelError, Owner
 
-_ARITHMETIC = {
-    *("add", "sub", "mul", "div", "truediv", "neg", "lt", "le", "gt", "ge", "iadd", "isub", "imul", "itruediv")
-}
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(PACKAGE))
+_OPERATORS = {"add", "sub", "mul", "div", "truediv", "neg", "lt", "le", "gt", "ge", "iadd", "isub", "imul", "itruediv"}
+_WRITING = {"setitem", "iadd", "isub", "imul", "itruediv", "ipow"}
+_FOR_AUTOGRAD = {"register_hook", "retain_grad", "grad", "backward", "requires_grad_", "detach_", "set_", "_set_data"}
+_FOR_AUTOGRAD |= {"_enter_inference_mode"}
+_MOST_NAMED = 4  # operations in one reason
 
 
-def compiled(captured: fx.GraphModule, owner: Owner, parameters: Sequence[str]) -> Callable[..., Any]:
-    """`parameters` are the names of the function's own."""
-    placeholders = captured.graph.find_nodes(op="placeholder")
-    examples = [node.meta["example_value"] for node in placeholders]
-    whole_why, left_why, fused = _why_not(captured, examples), "", captured
-    if not whole_why:
-        traced = tracing.trace(_Replay(captured).run, examples)
-        whole_why = _why_not_traced(traced, examples)
-    if not whole_why:
-        is_cpu = owner.backend.name == "cpu"
-        partition = Partition(traced.graph, ["cpu", "npu"] if owner.backend.name == "ascend" else ["cpu"])
-        names = [_label(node.name, parameters) for node in placeholders]
-        labels = dict(zip(traced.graph.find_nodes(op="placeholder"), names, strict=True))
-        types = (*FLOATS, torch.int32, torch.int64) if is_cpu else kernels.float_types(owner.backend)
-        fused = assemble(traced, partition, owner, labels, types) if partition.groups else captured
-        left_why = _lacking(partition.left) if partition.left else ""
+def compiled(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]) -> Callable[..., Any]:
+    """Return what to call in the graph's place. `parameters` are the names of the function's own."""
+    try:
+        return _with_kernels(captured, of, parameters)
+    except Exception as error:
+        why = str(error) if isinstance(error, FallBackError) else owner.cause_of(error)
+    return _in_pytorch(captured, lambda: of.complain(why))
 
+
+def _in_pytorch(captured: fx.GraphModule, report: Callable[[], None]) -> Callable[..., Any]:
     def run(*inputs: Any) -> Any:
-        nonlocal whole_why
-        if why := whole_why or left_why:
-            owner.complain(why)
-        if not whole_why and fused is not captured:
-            try:
-                # The casts that autocast made are in the graph.
-                with torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext():
-                    results = fused.forward(*inputs)
-                if not any(private.is_recorded(x) for x in inputs if isinstance(x, Tensor)):  # else its ops count
-                    calls.record(owner.name)
-                return results
-            except NoKernelError as error:
-                why, whole_why = str(error), str(error) if error.lasting else ""
-            results = captured(*inputs)  # where a value is out of range, this raises PyTorch's own error
-            owner.complain(why)
-            return results
-        if not why:
-            calls.record(owner.name, "it computes nothing on rows")
+        report()
         return captured(*inputs)
 
     return run
 
 
-def place(trace: str) -> str:
-    """The innermost line of a stack trace that is the user's."""
-    lines = [(file, line) for file, line in re.findall(r'File "(.+?)", line (\d+)', trace)]
-    own = [f" at {file}:{line}" for file, line in lines if not file.startswith(_NOT_THE_USERS)]
-    return own[-1] if own else ""
+def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]) -> Callable[..., Any]:
+    _require_traceable(captured)
+    examples = dynamo.examples(captured)
+    traced = tracing.trace(_Replay(captured).run, examples)
+    unrepeatable = {node.meta["custom"]["user_node"]: node for node in traced.graph.nodes if _is_unrepeatable(node)}
+    stages = _stages(captured.graph, unrepeatable)
+    if len(set(stages.values())) > 1:
+        return _in_stages(captured, stages, lambda stage: compiled(stage, of, parameters))
+    for node in unrepeatable.values():
+        raise FallBackError(f"{_described(node)} has no kernel")
+
+    placeholders = traced.graph.find_nodes(op="placeholder")
+    learned = [x for x, given in zip(placeholders, examples, strict=True) if _has_gradient(given)]
+    devices = ["cpu", "npu"] if of.backend.name == "ascend" else ["cpu"]
+    partition = Partition(traced.graph, learned, devices, owner.LEAST_ELEMENTS if of.is_for_speed else 1, of.strict)
+    reasons = dict.fromkeys(f"{_described(node)} {why}" for node, why in partition.left.items())
+    left = "; ".join(list(reasons)[:_MOST_NAMED])
+    if not partition.clusters and left:
+        raise FallBackError(left)
+    if not partition.clusters:
+        return _in_pytorch(captured, lambda: calls.record(of.name, owner.TOO_SMALL))
+    changed = _changed_inputs(traced.graph, bool(learned))
+    results = [x for x in dynamo.example_results(captured) if isinstance(x, Tensor)]
+    tensors = [x for x in examples if isinstance(x, Tensor)]
+    if dynamo.overlap([*results, *tensors], [True] * len(results)):
+        raise FallBackError("a result shares its memory with an input, or with another result")
+    names = [_label(node.name, parameters) for node in captured.graph.find_nodes(op="placeholder")]
+    fused = assemble(traced, partition, of, dict(zip(placeholders, names, strict=True)))
+    return FusedGraph(captured, fused, of, [node in changed for node in placeholders], left)
 
 
 class _Replay(fx.Interpreter):
-    """A trace has no modes, so what is computed under `no_grad` is detached instead.
+    """Runs a captured graph for a trace. That has no modes, so what is computed under `no_grad` is detached instead.
 
     Dynamo makes an argument of a Python number that has changed. Unless that is a plain operand, it is fixed again.
     """
@@ -80,70 +81,123 @@ class _Replay(fx.Interpreter):
     def __init__(self, module: fx.GraphModule) -> None:
         super().__init__(module)
         self.has_gradients = self.had_gradients = torch.is_grad_enabled()
+        for node in module.graph.nodes:  # a trace hands this on to the operations that the node becomes
+            node.meta["custom"] = {**node.meta.get("custom", {}), "user_node": node.name, "user_function": _name(node)}
 
     def run_node(self, node: fx.Node) -> Any:
-        if node.target is private.set_grad_enabled:
+        if node.target is dynamo.set_grad_enabled:
             self.has_gradients = bool(node.args[0])
             return None
-        number = node.meta.get("example_value")
-        if isinstance(number, torch.SymFloat) and number.node.has_hint() and not _is_an_operand(node):
+        number = dynamo.example(node)
+        is_an_operand = all(_name(x).strip("_") in _OPERATORS and node not in x.kwargs.values() for x in node.users)
+        if isinstance(number, torch.SymFloat) and number.node.has_hint() and not is_an_operand:
             return float(number)  # reading it adds a guard
         result = super().run_node(node)
         is_cut = self.had_gradients and not self.has_gradients and node.op.startswith("call")
         return private.map_tensors(Tensor.detach, result) if is_cut else result
 
-
-def _is_an_operand(node: fx.Node) -> bool:
-    names = (str(getattr(user.target, "__name__", user.target)).strip("_") for user in node.users)
-    return all(name in _ARITHMETIC for name in names) and all(node not in user.kwargs.values() for user in node.users)
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return (_one_hot if target is torch.nn.functional.one_hot else target)(*args, **kwargs)
 
 
-def _why_not(captured: fx.GraphModule, examples: Sequence[Any]) -> str:
-    """Why a trace of ATen operations would lose something, if it would."""
-    if any(type(x).__name__ != "FakeTensor" for x in examples if isinstance(x, Tensor)):
-        return "it takes a subclass of Tensor"
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """As eager PyTorch computes it. Its own trace would not notice an id that is out of range."""
+    if num_classes < 0:
+        raise FallBackError("`one_hot` has no kernel without `num_classes`")
+    return tensor.new_zeros((*tensor.shape, num_classes)).scatter(-1, tensor[..., None], 1)
+
+
+def _require_traceable(captured: fx.GraphModule) -> None:
+    """Raise if a trace of ATen operations would lose something."""
+    if any(type(x).__name__ != "FakeTensor" for x in dynamo.examples(captured) if isinstance(x, Tensor)):
+        raise FallBackError("it takes a subclass of Tensor")
     grad_enabled = torch.is_grad_enabled()
+    tracked = {dynamo.memory_of(x) for x in map(dynamo.example, captured.graph.nodes) if _has_gradient(x)}
     for node in captured.graph.nodes:
-        where = place(node.meta.get("stack_trace") or "")
-        name = str(getattr(node.target, "__name__", node.target))
-        if node.target is private.set_grad_enabled:
-            grad_enabled = node.args[0]
+        name, words = _name(node), described(_name(node).strip("_"), node.meta.get("stack_trace"))
+        if node.target is dynamo.set_grad_enabled:
+            grad_enabled = bool(node.args[0])
             if grad_enabled and not torch.is_grad_enabled():
-                return f"it turns gradients on{where}"
-        elif private.holds_a_graph(node.target) or name in ("register_hook", "grad", "requires_grad_", "backward"):
-            return f"`{name}`{where} has no kernel"
-        elif not grad_enabled and torch.is_grad_enabled() and _writes(name) and _has_gradient(node.args[0]):
-            return f"`{name}`{where} changes a tensor behind autograd's back"
-    return "" if grad_enabled == torch.is_grad_enabled() else "it leaves gradients turned off"
+                raise FallBackError(f"{words} turns gradients on")
+        elif dynamo.holds_a_graph(node.target) or name in _FOR_AUTOGRAD:
+            raise FallBackError(f"{words} changes what autograd does")
+        elif name in _WRITING or name.endswith("_") or node.kwargs.get("inplace"):
+            written = dynamo.example(node.args[0]) if node.args else None
+            is_unseen = not (grad_enabled and _has_gradient(written))
+            if isinstance(written, Tensor) and dynamo.memory_of(written) in tracked and is_unseen:
+                raise FallBackError(f"{words} changes a tensor behind autograd's back")
+    if grad_enabled != torch.is_grad_enabled():
+        raise FallBackError("it leaves gradients turned off")
 
 
-def _writes(name: str) -> bool:
-    return name.endswith("_") or name in ("setitem", "iadd", "isub", "imul", "itruediv")
+def _is_unrepeatable(node: fx.Node) -> bool:
+    return tracing.is_foreign(node) or torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
-def _has_gradient(node: Any) -> bool:
-    return isinstance(node, fx.Node) and getattr(node.meta.get("example_value"), "requires_grad", False)
+def _stages(graph: fx.Graph, unrepeatable: Collection[str]) -> dict[fx.Node, int]:
+    """Number the stretches of a graph that can each run as one operation.
+
+    A check runs its stretch many times, so a random draw or a foreign op is a stretch of its own. A result ends its
+    stretch before it is used, so that a hook on it sees all of its gradient.
+    """
+    results = {x for x in graph.output_node().all_input_nodes if _has_gradient(dynamo.example(x))}
+    stages, stage, last = dict[fx.Node, int](), 0, None
+    for node in graph.nodes:
+        if node.op.startswith("call"):
+            if isinstance(dynamo.example(node), Tensor) or node.name in unrepeatable:
+                uses_a_result = any(x in results and stages.get(x) == stage for x in node.all_input_nodes)
+                is_alone = last is not None and (node.name in unrepeatable or last.name in unrepeatable)
+                stage += is_alone or (uses_a_result and _has_gradient(dynamo.example(node)))
+                last = node
+            stages[node] = stage
+    return stages
 
 
-def _why_not_traced(traced: fx.GraphModule, examples: Sequence[Any]) -> str:
-    """A kernel's backward pass reads its inputs again, and a kernel may run earlier or later than its operations."""
-    has_gradients = torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in examples)
-    for node in traced.graph.nodes:
-        if private.changes_an_argument(node.target):
-            is_to_an_input = name_of(node) == "copy_" and node.all_input_nodes[0].op == "placeholder"
-            if has_gradients or not is_to_an_input:
-                return f"it changes a tensor in place{place(node.all_input_nodes[-1].meta.get('stack_trace') or '')}"
-    return ""
+def _in_stages(captured: fx.GraphModule, stages: dict[fx.Node, int], make: Callable[..., Any]) -> Callable[..., Any]:
+    whole = split_module(captured, captured, lambda node: stages.get(node, 0), keep_original_order=True)
+    for node in whole.graph.find_nodes(op="call_module"):
+        stage: Any = whole.get_submodule(str(node.target))
+        output = stage.graph.output_node()
+        is_single = isinstance(output.args[0], fx.Node)
+        output.args = (output.args if is_single else output.args[0] or (),)
+        stage.recompile()
+        node.op, node.target = "call_function", _stage_function(make(stage), is_single)
+    whole.recompile()
+    return whole.forward
 
 
-def _lacking(nodes: Sequence[fx.Node]) -> str:
-    found: Mapping[str, None] = dict.fromkeys(f"`{name_of(x)}`{place(x.meta.get('stack_trace') or '')}" for x in nodes)
-    first, *others = found
-    return f"{first} has no kernel" + (f", nor has {', nor '.join(others[:3])}" if others else "")
+def _stage_function(run: Callable[..., Any], is_single: bool) -> Callable[..., Any]:
+    def stage(*inputs: Any) -> Any:
+        return run(*inputs)[0] if is_single else run(*inputs)
+
+    return stage
+
+
+def _changed_inputs(graph: fx.Graph, has_gradients: bool) -> list[Any]:
+    """Return the inputs that a traced graph writes to. A backward kernel would read them again, too late."""
+    writes = [node for node in graph.nodes if dynamo.changes_an_argument(node.target)]
+    for node in writes:
+        if has_gradients or name_of(node) != "copy_" or node.all_input_nodes[0].op != "placeholder":
+            raise FallBackError(f"{_described(node.all_input_nodes[-1])} changes an input in place")
+    return [node.args[0] for node in writes]
+
+
+def _has_gradient(x: Any) -> bool:
+    return torch.is_grad_enabled() and isinstance(x, Tensor) and x.requires_grad
+
+
+def _name(node: fx.Node) -> str:
+    return str(getattr(node.target, "__name__", node.target)).partition(".")[0]
+
+
+def _described(node: fx.Node) -> str:
+    """Name a traced node by the operation that the user called, and its line."""
+    name = node.meta.get("custom", {}).get("user_function") or name_of(node)
+    return described(name, node.meta.get("stack_trace"))
 
 
 def _label(name: str, parameters: Sequence[str]) -> str:
     """Dynamo names an input after the way to it."""
-    if (match := re.fullmatch(r"l_args_(\d+)_", name)) and int(match[1]) < len(parameters):
+    if (match := re.fullmatch(r"l_args_(\d+)_", name.lower())) and int(match[1]) < len(parameters):
         return parameters[int(match[1])]
-    return re.sub(r"^.*(kwargs|parameters|buffers|cell_contents)_|^[lg]_", "", name).strip("_") or name
+    return re.sub(r"^.*(kwargs|parameters|buffers|cell_contents)_|^[lgLG]_", "", name).strip("_") or name

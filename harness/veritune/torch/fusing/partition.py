@@ -1,81 +1,105 @@
-"""Choose the regions of an ATen graph that become kernels. What lies between them stays PyTorch's."""
+"""Choose the clusters of an ATen graph that become kernels. What lies between them stays PyTorch's."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import fx
 
-from veritune.aten.lifting import Lifter, MisfitError
-from veritune.aten.nodes import CONSTANTS, RESHAPES, can_lift, frames, is_over_rows, name_of
-from veritune.aten.shapes import ONE, PER_ROW, Frame, Kind, count, is_tensor, shape_of
-from veritune.aten.terms import Lifted, Term, reachable
+from veritune.aten import exactness
+from veritune.aten.lifting import Lifted, Lifter, MisfitError
+from veritune.aten.nodes import FLOATS, VIEWS, axes_of, dtype_of, frames, is_over_rows, name_of, why_not_lifted
+from veritune.aten.shapes import ONE, PER_ROW, Frame, Role, Size, count, is_tensor, shape_of
+from veritune.aten.steps import Step, in_order
 from veritune.targets.cpu.launcher import MAX_ARRAYS
 
-_VIEWS = {*RESHAPES, *CONSTANTS, "expand", "permute", "slice", "select", "detach", "arange"}
 # These compute nothing, so nothing is said of them.
-_MOVES = {*_VIEWS, "cat", "_to_copy", "copy", "copy_", "slice_scatter", "select_scatter", "python", "get_attr"}
-_MOVES |= {"empty", "empty_like", "new_empty", "sym_size", "sym_numel", "placeholder", "output"}
+_MOVES = {*VIEWS, "cat", "_to_copy", "copy", "copy_", "slice_scatter", "select_scatter", "constant_pad_nd"}
+_MOVES |= {"empty", "empty_like", "new_empty", "get_attr", "placeholder", "output"}
+_MISFIT = "has no kernel for these axes and types"
+_MINOR_SHARE = 1 / 32  # of the largest tensor; work on less than that is not worth a kernel of its own
+_LEAST_IMAGE = 2**15  # elements, to pay for a launch for each image
 
 
 @dataclass(frozen=True)
 class Root:
-    """A node that a kernel gives. If `summed`, the kernel gives `term` for each row, and those are added up."""
+    """A node that a kernel gives. If `summed`, the kernel gives `step` for each row, and those are added up.
+
+    With `by_image`, the node has a sum for each index of the first axis.
+    """
 
     node: fx.Node
-    term: Lifted
-    kind: Kind
+    step: Lifted
+    role: Role
     summed: bool = False
+    by_image: bool = False
 
 
 @dataclass(eq=False)
-class Group:
+class Cluster:
     frame: Frame
     roots: list[Root] = field(default_factory=list)
 
     @property
-    def terms(self) -> list[Term]:
-        return reachable([root.term for root in self.roots])
+    def steps(self) -> list[Step]:
+        return in_order(root.step for root in self.roots)
 
     @property
-    def inputs(self) -> list[Term]:
-        return [term for term in self.terms if term.op == "input"]
+    def inputs(self) -> list[Step]:
+        return [step for step in self.steps if step.op == "input"]
 
     @property
-    def work(self) -> int:
-        """How many of the graph's operations it does, other than moving data."""
-        nodes = {term.node for term in self.terms if term.op != "input"} | {root.node for root in self.roots}
-        return sum(node is not None and name_of(node) not in _MOVES for node in nodes)
-
-    @property
-    def fits_a_kernel(self) -> bool:
-        """The backward kernel also takes an upstream gradient for each result, and gives a gradient or two."""
-        return len(self.inputs) + len(self.roots) + 3 <= MAX_ARRAYS
+    def work(self) -> set[fx.Node]:
+        """The graph's operations that it does, other than moving data."""
+        nodes = {step.node for step in self.steps if step.op != "input"} | {root.node for root in self.roots}
+        return {node for node in nodes if node and name_of(node) not in _MOVES}
 
 
 class Partition:
-    """`left` are the operations that have no kernel, in the graph's order."""
+    """`left` has the operations that get no kernel, each with the reason. Those on `least` elements or fewer need none.
 
-    def __init__(self, graph: fx.Graph, device_types: Iterable[str]) -> None:
-        self.groups: list[Group] = []
-        self._group_of: dict[fx.Node, Group] = {}
-        self._devices = set(device_types)
-        suggested = [frame for node in graph.nodes if can_lift(node) for frame in frames(node)]
-        self._lifters = {frame: Lifter(frame) for frame in suggested if frame and _can_be_fixed(frame, graph)}
-        self._small = _small_nodes(graph)
-        left, done = set[fx.Node](), set[fx.Node]()
+    `kept` are the nodes that a kernel or PyTorch must give. `learned` are the inputs that get a gradient. With
+    `strict`, even minor work gets a kernel.
+    """
+
+    def __init__(
+        self, graph: fx.Graph, learned: Collection[fx.Node], devices: Collection[str], least: int, strict: bool
+    ) -> None:
+        exactness.mark(graph)
+        self.clusters: list[Cluster] = []
+        self.symbols = _symbols(graph)
+        self._cluster_of: dict[fx.Node, Cluster] = {}
+        self._devices, self._learned = devices, set(learned)
+        for node in graph.nodes:
+            if dtype_of(node) in FLOATS and name_of(node) != "detach" and self._learned & set(node.all_input_nodes):
+                self._learned.add(node)
+        largest = max(filter(math.isfinite, (self.estimate(count(shape_of(node))) for node in graph.nodes)))
+        self._minor = least if strict else max(least, largest * _MINOR_SHARE)
+        suggested = [frame for node in graph.nodes if not why_not_lifted(node) for frame in frames(node)]
+        suggested += map(self._image_frame, graph.nodes)
+        fixed = [frame for frame in suggested if frame and math.isfinite(self.estimate(frame.classes))]
+        self._lifters = {frame: self._lifter(frame) for frame in fixed}
+        left, done = dict[fx.Node, str](), set[fx.Node]()
         waiting = dict.fromkeys(node for node in graph.nodes if node.is_impure())
         while waiting := {node: None for node in waiting if node not in done}:
             choices = {node: self._best(node) for node in waiting}
-            # The largest goes first, so that a small one can join it.
-            node = max(choices, key=lambda node: getattr(choices[node], "work", float("inf")))
+            node = max(choices, key=lambda node: (self._urgency(node, choices[node]), node))
             done.add(node)
-            if choice := choices[node]:
+            if isinstance(choice := choices[node], Cluster):
                 self._add(choice)
-            elif name_of(node) not in _MOVES and not self._is_finishing(node):
-                left.add(node)
+            elif is_tensor(node) and name_of(node) not in _MOVES:
+                left[node] = choice
             waiting |= dict.fromkeys(self._needs(node))
-        self.left = [node for node in graph.nodes if node in left]
+        are_refused = {node for node in left if strict and left[node] == "has no kernel"}
+        self.kept = done
+        self.left = {node: left[node] for node in sorted(left) if node in are_refused or not self._is_minor(node)}
+
+    def estimate(self, size: Size) -> float:
+        """Return a size as it is in this call, or infinity if it depends on the data."""
+        hints = {symbol: self.symbols[symbol][0].node.hint for symbol in size.free_symbols & self.symbols.keys()}
+        return math.inf if None in hints.values() or len(hints) < len(size.free_symbols) else int(size.xreplace(hints))
 
     def depends(self, nodes: Iterable[fx.Node], on: Iterable[fx.Node]) -> bool:
         waiting, seen = list(nodes), set()
@@ -85,98 +109,109 @@ class Partition:
                 waiting += self._needs(node)
         return not seen.isdisjoint(on)
 
+    def _lifter(self, frame: Frame) -> Lifter:
+        return Lifter(frame, lambda size: int(self.estimate(size)))
+
     def _needs(self, node: fx.Node) -> list[fx.Node]:
-        group = self._group_of.get(node)
-        return [term.node for term in group.inputs if term.node] if group else node.all_input_nodes
+        cluster = self._cluster_of.get(node)
+        return [step.node for step in cluster.inputs] if cluster else node.all_input_nodes
 
-    def _is_finishing(self, node: fx.Node) -> bool:
-        """Whether it only computes with single numbers, and with what kernels have summed over the rows."""
-        operands = [x for x in node.all_input_nodes if is_tensor(x)]
-        return all(x in self._small for x in operands) and (node in self._small or not is_tensor(node))
+    def _urgency(self, node: fx.Node, choice: Cluster | str) -> float:
+        """The largest cluster goes first, so that small ones can join it. A node that may yet find one goes last."""
+        if isinstance(choice, Cluster):
+            return len(choice.work)
+        return -1 if choice == _MISFIT and not self._is_minor(node) else math.inf
 
-    def _best(self, node: fx.Node) -> Group | None:
-        """The node alone, in the frame that takes in most of what it is made of."""
-        if not can_lift(node) or name_of(node) in _VIEWS or self._is_finishing(node):
+    def _is_minor(self, node: fx.Node, most: float | None = None) -> bool:
+        return all(self.estimate(count(shape_of(x))) <= (most or self._minor) for x in (node, *node.all_input_nodes))
+
+    def _image_frame(self, node: fx.Node) -> Frame | None:
+        """For a sum over each image, or over each of its channels, return a frame that serves any image size."""
+        if name_of(node) != "sum" or is_over_rows(node):
             return None
-        if node.meta["val"].device.type not in self._devices:
+        shape, axes = shape_of(node.args[0]), axes_of(node)
+        kept = len(shape) - len(axes)
+        has_positions = (len(axes) > 1 and kept <= 2) or (kept == 1 and shape[1].is_Symbol)
+        if not has_positions or axes[0] != kept or not _LEAST_IMAGE <= self.estimate(count(shape[1:])) < math.inf:
             return None
-        is_sum = name_of(node) == "sum" and is_over_rows(node)
-        flat = Frame(count(shape_of(node.all_input_nodes[0] if is_sum else node)), ONE, ONE)
-        lifters = {flat: self._lifters.setdefault(flat, Lifter(flat))} | self._lifters
-        alone = [Group(frame, [root]) for frame, lifter in lifters.items() if (root := _root(lifter, node, is_sum))]
-        is_result = any(user.op == "output" for user in node.users)
-        usable = [
-            group
-            for group in alone
-            if (group.work or (is_result and name_of(node) == "_to_copy"))
-            and group.fits_a_kernel
-            and (self._host(group) or any(term.kind == Kind(True, group.frame.classes) for term in group.inputs))
-        ]
+        return Frame(shape[0], count(shape[1:kept]), count(shape[kept:]))
 
-        def merit(group: Group) -> tuple[int, ...]:
-            expanded = sum(term.shape is not None for term in group.inputs)
-            views = sum(term.node is not None and name_of(term.node) in _VIEWS for term in group.inputs)
-            return group.work, -expanded, -views, self._host(group) is not None, group.frame.inner == 1
+    def _best(self, node: fx.Node) -> Cluster | str:
+        """Return the node alone, in the frame that takes in most of what it is made of, or why there is none."""
+        if (why := why_not_lifted(node)) or name_of(node) in VIEWS or self._is_minor(node, 1):
+            return why
+        if (device := node.meta["val"].device.type) not in self._devices:
+            return f"has no kernel on {device}"
+        flat = Frame(count(shape_of(node.args[0] if is_over_rows(node) else node)), ONE, ONE)
+        lifters = {flat: self._lifters.setdefault(flat, self._lifter(flat))} | self._lifters
+        alone = [Cluster(frame, [root]) for frame, lifter in lifters.items() if (root := self._root(lifter, node))]
+        usable = [cluster for cluster in alone if self._is_usable(cluster)]
 
-        return max(usable, key=merit, default=None)
+        def merit(cluster: Cluster) -> tuple[int, ...]:
+            expanded = sum(step.options["shape"] is not None for step in cluster.inputs)
+            views = sum(name_of(step.node) in VIEWS for step in cluster.inputs)
+            return len(cluster.work), -expanded, -views, self._host(cluster) is not None, cluster.frame.inner == 1
 
-    def _host(self, alone: Group) -> Group | None:
-        """A group that this one can join, without either waiting for the other."""
-        for group in self.groups:
-            both = Group(group.frame, group.roots + alone.roots)
-            if group.frame == alone.frame and both.fits_a_kernel:
-                needed = [term.node for term in both.inputs if term.node]
+        why = f"needs more than a kernel's {MAX_ARRAYS} tensors" if usable else _MISFIT
+        return max(filter(self._fits, usable), key=merit, default=why)
+
+    def _root(self, lifter: Lifter, node: fx.Node) -> Root | None:
+        frame, by_image = lifter.frame, self._image_frame(node)
+        try:
+            if self.estimate(frame.rows * frame.classes) == 0:
+                return None
+            if not by_image and not is_over_rows(node):
+                role = lifter.role_by_size(node)
+                return Root(node, lifter.computed(node, role), role) if role in (PER_ROW, lifter.full) else None
+            if count(shape_of(node)) == (by_image.outer if by_image else 1):
+                is_lined_up = not by_image or frame.outer == by_image.outer
+                return Root(node, lifter.summed(node, False), PER_ROW, True, bool(by_image)) if is_lined_up else None
+            if frame == (by_image or next(frames(node))):
+                return Root(node, lifter.summed(node, True), Role(False, frame.classes), by_image=bool(by_image))
+        except MisfitError:
+            pass
+        return None
+
+    def _is_usable(self, alone: Cluster) -> bool:
+        [root], full, work = alone.roots, Role(True, alone.frame.classes), alone.work
+        if root.role != full and any(map(self._image_frame, work - {root.node})):  # it would fix the image size
+            return False
+        is_a_cast = name_of(root.node) == "_to_copy" and any(user.op == "output" for user in root.node.users)
+        is_major = self.estimate(alone.frame.rows * alone.frame.classes) > self._minor
+        can_stand_alone = is_major and any(step.options["role"] == full for step in alone.inputs)
+        return bool(work or is_a_cast) and (can_stand_alone or self._host(alone) is not None)
+
+    def _fits(self, cluster: Cluster) -> bool:
+        """The forward kernel also gives its doubts. The backward one takes upstream gradients, and gives gradients."""
+        gradients = sum(step.node in self._learned for step in cluster.inputs)
+        return len(cluster.inputs) + len(cluster.roots) + max(1, gradients) <= MAX_ARRAYS
+
+    def _host(self, alone: Cluster) -> Cluster | None:
+        """Return a cluster that this one can join, without either waiting for the other."""
+        for cluster in self.clusters:
+            both = Cluster(cluster.frame, cluster.roots + alone.roots)
+            are_sums = [root.summed or not root.role.has_rows for root in both.roots]
+            can_run_together = all(are_sums) or not any(root.by_image for root in both.roots)
+            if cluster.frame == alone.frame and can_run_together and self._fits(both):
+                needed = [step.node for step in both.inputs]
                 if not self.depends(needed, on=[root.node for root in both.roots]):
-                    return group
+                    return cluster
         return None
 
-    def _add(self, alone: Group) -> None:
-        if group := self._host(alone):
-            group.roots += alone.roots
+    def _add(self, alone: Cluster) -> None:
+        if cluster := self._host(alone):
+            cluster.roots += alone.roots
         else:
-            self.groups.append(group := alone)
-        self._group_of[alone.roots[0].node] = group
+            self.clusters.append(cluster := alone)
+        self._cluster_of[alone.roots[0].node] = cluster
 
 
-def _root(lifter: Lifter, node: fx.Node, is_sum: bool) -> Root | None:
-    if lifter.frame.rows * lifter.frame.classes == 0:
-        return None
-    try:
-        if is_sum:
-            term = lifter.over_rows(node)
-            if term.op == "total":
-                return Root(node, term.operands[0] or 0.0, PER_ROW, summed=True)
-            return Root(node, term, Kind(False, lifter.frame.classes))
-        kind = lifter.kind_by_size(node)
-        return Root(node, lifter.computed(node, kind), kind) if kind in (PER_ROW, lifter.full) else None
-    except MisfitError:
-        return None
-
-
-def _small_nodes(graph: fx.Graph) -> set[fx.Node]:
-    small: set[fx.Node] = set()
-    tables = [shape_of(node) for node in graph.find_nodes(op="placeholder") if len(shape_of(node)) > 1]
-    is_one_row = bool(tables) and all(shape[0] == 1 for shape in tables)  # its kernels are those of any batch
-    for node in filter(is_tensor, graph.nodes):
-        size, operands = count(shape_of(node)), [x for x in node.all_input_nodes if is_tensor(x)]
-        follows = all(x in small for x in operands) and any(count(shape_of(x)) == size for x in operands)
-        is_single = size == 1 and not (is_one_row and shape_of(node))
-        if size == 0 or is_single or follows or (name_of(node) == "sum" and is_over_rows(node)):
-            small.add(node)
-    return small
-
-
-def symbols(graph: fx.Graph) -> dict[object, tuple[torch.SymInt, fx.Node, int]]:
-    """Each size that may vary, with the first tensor and axis that have it."""
-    found: dict[object, tuple[torch.SymInt, fx.Node, int]] = {}
-    for node in filter(is_tensor, graph.nodes):
-        for axis, (size, expression) in enumerate(zip(node.meta["val"].shape, shape_of(node), strict=True)):
-            if expression.is_Symbol:
-                found.setdefault(expression, (size, node, axis))
+def _symbols(graph: fx.Graph) -> dict[Any, tuple[torch.SymInt, fx.Node, int | None]]:
+    """Return each size that may vary, with the first node that has it, and the axis if that is a tensor."""
+    found: dict[Any, tuple[torch.SymInt, fx.Node, int | None]] = {}
+    for node in graph.nodes:
+        value = node.meta.get("val")
+        for axis, size in enumerate(value.shape) if is_tensor(node) else [(None, value)]:
+            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol:
+                found.setdefault(size.node.expr, (size, node, axis))
     return found
-
-
-def _can_be_fixed(frame: Frame, graph: fx.Graph) -> bool:
-    """A class count is compiled in, so it may not depend on the data."""
-    known = symbols(graph) if frame.classes.free_symbols else {}
-    return all(symbol in known and known[symbol][0].node.has_hint() for symbol in frame.classes.free_symbols)

@@ -1,237 +1,239 @@
-"""Run one region of a graph as a forward and a backward kernel."""
+"""Run one region of a graph as a forward and a backward kernel, on the inputs that those were checked on."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial, reduce
+from itertools import compress
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from veritune.aten import meanings, reference
-from veritune.aten.domain import Domain
-from veritune.aten.ops import Formula, Port
+from veritune.aten import meanings, steps
+from veritune.aten.ops import Port, StepProgram
+from veritune.aten.ranges import InputRange, range_of
+from veritune.aten.steps import Step
 from veritune.errors import VerificationError
 from veritune.targets.cpu.launcher import MAX_ARRAYS
-from veritune.torch import kernels, private
+from veritune.torch import kernels, path
 from veritune.torch.fusing import op_files
-from veritune.torch.kernels import Backend
+from veritune.torch.fusing.owner import FallBackError, Owner
+from veritune.torch.path import Gradients, Inputs
 
-Input = Tensor | float
-_SAME_UPSTREAM = 1e-6  # the order of a few products may differ by this much
-
-
-class NoKernelError(Exception):
-    """This call must run in PyTorch. If it is `lasting`, so must all later ones."""
-
-    def __init__(self, why: str, lasting: bool = False) -> None:
-        super().__init__(why)
-        self.lasting = lasting
+Indices = tuple[int, ...]
+_KernelKey = tuple[Indices, Indices, bool]  # the learned inputs, the results with an upstream, and if it gives results
+_MOST_WIDENINGS = 3
+_LARGEST = torch.finfo(torch.float32).max
+_DOUBTED = "a class id or a probability is out of range, or a number is too large or too small for a kernel"
+# The ranges that each program has yet to fail on. A later trace of it finds them here, and so builds nothing.
+_candidates: dict[tuple[str, int], list[list[InputRange]]] = {}
 
 
-class Owner(NamedTuple):
-    """The fused function. It is told of each domain that was checked, and of a backward pass that has no kernel."""
+class OutOfRangeError(FallBackError):
+    """An input lies outside what the kernels were checked on. `widen` has later calls check them further."""
 
-    name: str
-    backend: Backend
-    domains: dict[str, str]
-    complain: Callable[[str], None]
+    widen = staticmethod(lambda: False)
 
 
 @dataclass(eq=False)
 class Region:
-    """The first `summed` results are added up over the rows. If it `doubts`, the first of all must come to 0.
+    """`summed` marks the results that are added up over the rows, and `single` the inputs that are one number.
 
-    `labels` name the inputs as the user knows them, and `single` marks those that are one number for all rows.
+    `labels` name the inputs as the user knows them. With `by_image`, every result is a sum, and has one for each image.
     """
 
     owner: Owner
-    formula: Formula
+    program: StepProgram
     classes: int
-    summed: int
-    doubts: bool
-    labels: Sequence[str]
+    summed: Sequence[bool]
     single: Sequence[bool]
-    _seen: dict[str, Domain] = field(default_factory=dict)
-    _specs: dict[object, str | VerificationError] = field(default_factory=dict)
-    _derived: dict[tuple[bool, ...], tuple[Formula, int, list[int]]] = field(default_factory=dict)
+    labels: Sequence[str]
+    by_image: bool
+    ranges: list[InputRange] = field(default_factory=list)
+    _kernels: dict[_KernelKey, str] = field(default_factory=dict)
+    _widenings: int = 0
 
-    def __call__(self, outer: int, inner: int, upstream: float, *inputs: Input) -> Sequence[Tensor]:
-        """`upstream` is the gradient that a single summed result is likely to get."""
-        shape = self.shape(outer, inner)
-        if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in inputs):
-            results = _Differentiated.apply(self, shape, upstream, *inputs)
-        else:
-            results = self.forward(shape, inputs)
-        if self.doubts and results[0].item():
-            raise NoKernelError("a value is out of range, or an integer is too large for float32")
-        return results[self.doubts :]
+    def __call__(self, outer: int, inner: int, upstream: float, inputs: Inputs) -> Sequence[Tensor]:
+        """Run it with autograd. `upstream` is the gradient that a single summed result is likely to get."""
+        inputs = [
+            x.reshape(()) if one and isinstance(x, Tensor) else x for x, one in zip(inputs, self.single, strict=True)
+        ]
+        return path.run_eagerly(_RegionCall(self, outer, inner, upstream), inputs)
 
     @cached_property
-    def differentiable(self) -> list[bool]:
-        """Whether any result has a derivative for each input. One that is only detached must get no gradient at all."""
-        count = len(self.single)
-        return [bool(self.derived(tuple(other == at for other in range(count)))[2]) for at in range(count)]
+    def sources(self) -> list[set[int]]:
+        """For each result, the inputs with respect to which it has a derivative."""
 
-    def shape(self, outer: int, inner: int) -> tuple[int, ...]:
-        return (outer, self.classes) if inner == 1 else (outer, self.classes, inner)
+        def through(step: Step, *operands: set[int] | None) -> set[int]:
+            is_cut = step.op in (*meanings.STEPWISE, "argmax", "argmin")
+            return set() if is_cut else set().union(*filter(None, operands))
 
-    def forward_in_pytorch(self, shape: tuple[int, ...], inputs: Sequence[Tensor]) -> list[Tensor]:
-        tables = {port.name: _as_table(x, port, shape) for port, x in zip(self.formula.inputs, inputs, strict=True)}
-        values, rows, results = reference.run(self.formula.steps, tables), math.prod(shape) // self.classes, []
-        for at, port in enumerate(self.formula.results):
-            table = values[port.name].expand(
-                1 if port.extent == "CLASSES" else rows, 1 if port.extent == "ROWS" else shape[1]
-            )
-            if port.extent == "FULL":
-                table = table.reshape(shape[0], -1, self.classes).movedim(-1, 1)
-            results.append(table.sum() if at < self.summed else table.contiguous())
-        return results
+        own = {port.step: {at} for at, port in enumerate(self.program.inputs)}
+        found = steps.run(self.program.roots, own, through, lambda _: None)
+        return [found[port.step] for port in self.program.results]
 
-    def gradients(
-        self, wanted: tuple[bool, ...], shape: tuple[int, ...], inputs: Sequence[Input], upstreams: Sequence[Input]
-    ) -> list[Tensor | None]:
+    def run(
+        self, shape: tuple[int, ...], inputs: Inputs, learned: Indices = (), upstreams: dict[int, Any] | None = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """Return the results, and the gradients of the `learned` inputs. An upstream tensor asks for those only."""
+        upstreams = upstreams or {}
+        gives_results = not any(isinstance(upstream, Tensor) for upstream in upstreams.values())
+        if not self.ranges:
+            self._choose_ranges(inputs, learned)
+        if gives_results:
+            self._require_in_range(inputs, [not is_watched for is_watched in self._watched])
+        outputs = self._launch((learned, tuple(upstreams), gives_results), shape, [*inputs, *upstreams.values()])
+        if gives_results and outputs.pop(0).any():
+            self._require_in_range(inputs, self._watched)
+            raise OutOfRangeError(_DOUBTED)
+        return outputs[: len(outputs) - len(learned)], outputs[len(outputs) - len(learned) :]
+
+    @cached_property
+    def _watched(self) -> list[bool]:
+        """Whether the kernel itself tests each input's range, which saves a pass. A chip may not be able to see NaN."""
+        pairs = zip(self.program.inputs, self.single, strict=True)
+        return [self.owner.backend.name == "cpu" and port.extent != "CLASSES" and not single for port, single in pairs]
+
+    @cached_property
+    def _key(self) -> tuple[str, int]:
+        return self.program.source(), self.classes
+
+    def _choose_ranges(self, inputs: Inputs, learned: Indices, at_least: Sequence[InputRange] = ()) -> None:
+        if at_least or self._key not in _candidates:
+            seen = [range_of(as_array(x), self.classes) for x in inputs]
+            for at, old in enumerate(at_least):
+                seen[at] = seen[at]._replace(size=max(seen[at].size, old.size), masked=seen[at].masked or old.masked)
+            learned = learned or tuple(at for at, x in enumerate(inputs) if getattr(x, "requires_grad", False))
+            whole = self._differentiated(learned, range(len(self.summed)) if learned else ())
+            _candidates[self._key] = op_files.candidates(whole, seen, self.classes)
+        self.ranges, self._kernels = _candidates[self._key][0], {}
+
+    def _require_in_range(self, inputs: Inputs, tested: Sequence[bool]) -> None:
+        for x, label, own in compress(zip(inputs, self.labels, self.ranges, strict=True), tested):
+            values = torch.as_tensor(x).detach()
+            least, most = map(float, values.aminmax()) if values.numel() else own.limits
+            if not own.limits[0] <= least <= most <= own.limits[1]:
+                error = OutOfRangeError(f"{label} has values outside what its kernel was checked on ({own})")
+                if most < math.inf and own.kind != "whole":
+                    error.widen = partial(self._widen, inputs)
+                raise error
+
+    def _widen(self, inputs: Inputs) -> bool:
+        self._widenings += 1
+        if self._widenings <= _MOST_WIDENINGS:
+            self._choose_ranges(inputs, (), self.ranges)
+        return self._widenings <= _MOST_WIDENINGS
+
+    def _differentiated(self, learned: Indices, used: Sequence[int]) -> StepProgram:
+        inputs, results = self.program[:2]
+        upstreams = [results[at]._replace(step=Step("input")) for at in used]
+        pairs = [(results[at].step, port.step) for at, port in zip(used, upstreams, strict=True)]
+        return StepProgram([*inputs, *upstreams], results, pairs, [inputs[at] for at in learned])
+
+    def _doubts(self) -> Port:
+        """Return a result that counts, for each row, what would make the other results differ from PyTorch's."""
+        found = [step.doubt for step in steps.in_order(self.program.roots) if step.doubt]
+        for port, own in compress(zip(self.program.inputs, self.ranges, strict=True), self._watched):
+            found += [steps.outside(port.step, *own.limits)] * (own.kind != "flags")
+        if any(own.masked for own in self.ranges):  # a mask that reaches a result may leave NaN in the gradients
+            found += [steps.outside(x.step, -_LARGEST, _LARGEST) for x in self.program.results if x.extent != "CLASSES"]
+        counts = [Step("count", [doubt]) for doubt in found] or [steps.as_step(0.0)]
+        return Port(reduce(lambda a, b: Step("add", [a, b], {"alpha": 1}), counts), "ROWS")
+
+    def _launch(self, key: _KernelKey, shape: Indices, inputs: Inputs) -> list[Tensor]:
+        """Run a kernel, which is first built and verified on the widest ranges that it passes on."""
+        if key in self._kernels:
+            return self._launch_verified(self._kernels[key], key, shape, inputs)
+        learned, used, gives_results = key
+        program = self._differentiated(learned, used)
+        program = program._replace(results=[self._doubts(), *program.results] if gives_results else [])
+        words = "; ".join(f"{label}: {own}" for label, own in zip(self.labels, self.ranges, strict=True))
+        spec = op_files.write(f"{self.owner.name}_{'backward' if learned else 'forward'}", program, self.ranges, words)
         try:
-            return self.backward(wanted, shape, inputs, upstreams)[1]
-        except NoKernelError as error:
-            self.owner.complain(f"in its backward pass, {error}")
-            return self.backward_in_pytorch(wanted, shape, inputs, upstreams)
+            outputs = self._launch_verified(spec, key, shape, inputs)
+        except VerificationError as error:
+            if self.ranges == (narrowest := _candidates[self._key][-1]):
+                cause = str(error).splitlines()[-1].partition(": ")[2]
+                raise FallBackError(f"no kernel passed its check ({cause})", lasting=True) from None
+            _candidates[self._key], self.ranges, self._kernels = [narrowest], narrowest, {}
+            self._require_in_range(inputs[: len(self.single)], [True] * len(self.single))
+            return self._launch(key, shape, inputs)
+        self._kernels[key], self.owner.domains[spec] = spec, words
+        return outputs
 
-    def forward(self, shape: tuple[int, ...], inputs: Sequence[Input]) -> list[Tensor]:
-        return self._run("forward", self.formula, shape, inputs, 2**self.summed - 1)
-
-    def backward(
-        self, wanted: tuple[bool, ...], shape: tuple[int, ...], inputs: Sequence[Input], upstreams: Sequence[Input]
-    ) -> tuple[list[Tensor], list[Tensor | None]]:
-        """Return the results, if the kernel gives them too, and each input's gradient."""
-        formula, summed, _ = self.derived(wanted)
-        outputs = self._run(wanted, formula, shape, [*inputs, *upstreams], summed)
-        return outputs[: len(formula.results)], _as_gradients(outputs[len(formula.results) :], wanted, inputs)
-
-    def derived(self, wanted: tuple[bool, ...]) -> tuple[Formula, int, list[int]]:
-        """The backward formula, a bit for each of its summed outputs, and the results that have a derivative.
-
-        Where all results are sums and one has a derivative, it gives them too: a loss then takes a single pass.
-        """
-        if wanted not in self._derived:
-            steps, inputs, results = self.formula[:3]
-            names = [port.name for port, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
-            active = set(names)
-            for step in steps:
-                if step.op not in (*meanings.STEPWISE, "argmax", "argmin") and not active.isdisjoint(step.operands):
-                    active.add(step.name)
-            chosen = [at for at, port in enumerate(results) if port.name in active]
-            upstreams = [results[at]._replace(name=f"upstream{at}") for at in chosen]
-            is_early = self.summed == len(results) and len(chosen) == 1 and self.owner.backend.name == "cpu"
-            pairs = [(results[at].name, port.name) for at, port in zip(chosen, upstreams, strict=True)]
-            is_early &= len(inputs) + 1 + len(results) + len(names) <= MAX_ARRAYS
-            formula = Formula(steps, [*inputs, *upstreams], results if is_early else [], pairs, names)
-            is_summed = [True] * len(formula.results) + [x for x, y in zip(self.single, wanted, strict=True) if y]
-            self._derived[wanted] = formula, sum(flag << at for at, flag in enumerate(is_summed)), chosen
-        return self._derived[wanted]
-
-    def backward_in_pytorch(
-        self, wanted: tuple[bool, ...], shape: tuple[int, ...], inputs: Sequence[Input], upstreams: Sequence[Input]
-    ) -> list[Tensor | None]:
-        """It can be differentiated again."""
-        formula, keeps_graph = self.derived(wanted)[0], torch.is_grad_enabled()
-        device = next(x.device for x in inputs if isinstance(x, Tensor))
-        with torch.enable_grad():
-            own = [
-                x.view_as(x) if isinstance(x, Tensor) else torch.tensor(x, device=device) for x in (*inputs, *upstreams)
-            ]
-            tables = {port.name: _as_table(x, port, shape) for port, x in zip(formula.inputs, own, strict=True)}
-            values = reference.run(formula.steps, tables)
-            found = reference.gradients(
-                [values[name] for name, _ in formula.upstreams],
-                [tables[str(name)] for _, name in formula.upstreams],
-                [x for x, is_wanted in zip(own, wanted, strict=False) if is_wanted],
-                create_graph=keeps_graph,
-            )
-        return _as_gradients(found, wanted, inputs)
-
-    def _run(
-        self, key: object, formula: Formula, shape: tuple[int, ...], inputs: Sequence[Input], summed: int
-    ) -> list[Tensor]:
-        first = inputs[0]
-        assert isinstance(first, Tensor)
-        given = [first.reshape(shape) if first.is_floating_point() else first.reshape(shape).float(), *inputs[1:]]
-
-        def run(spec: str) -> list[Tensor]:
-            return kernels.run(spec, given, self.owner.backend, class_axis=1 if len(shape) > 2 else -1, summed=summed)
-
-        if isinstance(spec := self._specs.get(key), str):
-            return run(spec)
-        if len(formula.inputs) + len(formula.results) + len(formula.gradients) > MAX_ARRAYS:
-            raise NoKernelError(f"it needs more than the {MAX_ARRAYS} tensors that a kernel takes", lasting=True)
-        if spec is None:
-            self._seen = self._seen or op_files.as_first_seen(self.formula, inputs[: len(self.single)], self.classes)
-            name = f"{self.owner.name}_{'backward' if formula.gradients else 'forward'}"
-            for domains in op_files.candidates(formula, self._seen, self.classes):
-                words = "; ".join(f"{label}: {each}" for label, each in zip(self.labels, domains.values(), strict=True))
-                try:
-                    outputs = run(written := op_files.write(name, formula, domains, words))
-                except VerificationError as error:
-                    spec = self._specs[key] = error
-                    continue
-                self._specs[key], self.owner.domains[written] = written, words
-                return outputs
-        cause = str(spec).splitlines()[-1].partition(": ")[2]
-        raise NoKernelError(f"no kernel passed its check ({cause})", lasting=True)
+    def _launch_verified(self, spec: str, key: _KernelKey, shape: Indices, inputs: Inputs) -> list[Tensor]:
+        learned, _, gives_results = key
+        are_summed = [True, *self.summed] * gives_results + [self.single[at] for at in learned]
+        summed = sum(is_summed << at for at, is_summed in enumerate(are_summed))
+        has_planes = min(shape[1:]) > 1
+        launch = partial(
+            kernels.run, spec, backend=self.owner.backend, summed=summed, class_axis=1 if has_planes else -1
+        )
+        first = inputs[0] if inputs[0].is_floating_point() else inputs[0].float()
+        if not self.by_image:
+            return launch([first.reshape(shape if has_planes else (-1, self.classes)), *inputs[1:]])
+        images, upstreams = shape[0], inputs[len(self.single) :]
+        first = first.reshape((images, 1, *shape[1:]) if has_planes else (images, -1, self.classes))
+        others = [
+            [x] * images if single or port.extent == "CLASSES" else x.reshape(images, -1)
+            for x, port, single in list(zip(inputs, self.program.inputs, self.single, strict=False))[1:]
+        ]
+        # Mostly the only large output is the first input's gradient, which is then written where it belongs.
+        gradient = kernels.empty(first, tuple(first.shape), first.dtype) if learned == (0,) else None
+        each = [
+            launch([x[at] for x in (first, *others, *upstreams)], out=None if gradient is None else gradient[at])
+            for at in range(images)
+        ]
+        return list(map(torch.stack, zip(*each, strict=True))) if gradient is None else [gradient]
 
 
-class _Differentiated(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, region: Region, shape: tuple[int, ...], upstream: float, *inputs: Input
-    ) -> tuple[Tensor, ...]:
-        wanted = ctx.needs_input_grad[3:]
-        formula, _, chosen = region.derived(wanted)
-        ctx.region, ctx.shape, ctx.upstream, ctx.early = region, shape, upstream, None
-        ctx.numbers = [None if isinstance(x, Tensor) else x for x in inputs]
-        ctx.save_for_backward(*(x if isinstance(x, Tensor) else None for x in inputs))
-        if formula.results:
-            results, early = region.backward(wanted, shape, inputs, [upstream])
-            ctx.early = None if private.saves_through_hooks() else early
-        else:
-            results = region.forward(shape, inputs)
-        ctx.mark_non_differentiable(*(result for at, result in enumerate(results) if at not in chosen))
-        return tuple(results)
+class _RegionCall(path.Computation):
+    def __init__(self, region: Region, outer: int, inner: int, upstream: float) -> None:
+        self.region, self.shape, self.expected_upstream = region, (outer, region.classes, inner), upstream
 
-    @staticmethod
-    def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
-        region, wanted = ctx.region, ctx.needs_input_grad[3:]
-        inputs = [number if x is None else x for x, number in zip(ctx.saved_tensors, ctx.numbers, strict=True)]
-        upstreams = [given[at] for at in region.derived(wanted)[2]]
-        early, ctx.early = ctx.early, None
-        if torch.is_grad_enabled() or private.is_batched(upstreams[0]):
-            return None, None, None, *region.backward_in_pytorch(wanted, ctx.shape, inputs, upstreams)
-        if early and _rescaled(early, upstreams[0].item() / ctx.upstream):
-            return None, None, None, *early
-        return None, None, None, *region.gradients(wanted, ctx.shape, inputs, upstreams)
+    def forward(self, inputs: Inputs) -> Sequence[Tensor]:
+        return self.region.run(self.shape, inputs)[0]
 
+    def backward(self, inputs: Inputs, wanted: Sequence[bool], upstreams: Gradients) -> Gradients:
+        constants = self.constant_results(wanted)
+        used = {at: x for at, x in enumerate(upstreams) if x is not None and at not in constants}
+        return self._differentiate(inputs, wanted, used)[1]
 
-def _rescaled(gradients: Sequence[Tensor | None], ratio: float) -> bool:
-    """Make gradients that were computed early fit the real upstream gradient. 16 bits may have lost too much."""
-    if abs(ratio - 1) <= _SAME_UPSTREAM:
-        return True
-    tensors = [gradient for gradient in gradients if gradient is not None]
-    if not math.isfinite(ratio) or any(gradient.element_size() < 4 for gradient in tensors):
-        return False
-    for gradient in tensors:
-        gradient.mul_(ratio)
-    return True
+    def step(self, inputs: Inputs, wanted: Sequence[bool], upstream: float) -> tuple[Sequence[Tensor], Gradients]:
+        return self._differentiate(inputs, wanted, {self.early_result(wanted) or 0: upstream})
 
+    def constant_results(self, wanted: Sequence[bool]) -> list[int]:
+        return [at for at, sources in enumerate(self.region.sources) if not any(wanted[x] for x in sources)]
 
-def _as_gradients(found: Sequence[Tensor], wanted: Sequence[bool], inputs: Sequence[Any]) -> list[Tensor | None]:
-    waiting = iter(found)
-    return [next(waiting).view(x.shape) if is_wanted else None for x, is_wanted in zip(inputs, wanted, strict=True)]
+    def early_result(self, wanted: Sequence[bool]) -> int | None:
+        region = self.region
+        varying = set(range(len(region.summed))).difference(self.constant_results(wanted))
+        fits = len(wanted) + sum(wanted) + len(region.summed) + 2 <= MAX_ARRAYS  # with the upstream and the doubts
+        if len(varying) != 1 or not fits or region.by_image or region.owner.backend.name != "cpu":
+            return None
+        return at if region.summed[at := varying.pop()] else None
+
+    def history_key(self, inputs: Inputs) -> Region:
+        return self.region
+
+    def in_pytorch(self, inputs: Inputs) -> NoReturn:
+        raise NotImplementedError("a region falls back only with its whole graph")
+
+    empty_results = in_pytorch
+
+    def _differentiate(
+        self, inputs: Inputs, wanted: Sequence[bool], upstreams: dict[int, Any]
+    ) -> tuple[Sequence[Tensor], Gradients]:
+        learned = tuple(sorted({at for result in upstreams for at in self.region.sources[result] if wanted[at]}))
+        results, found = self.region.run(self.shape, inputs, learned, upstreams)
+        gradients: list[Tensor | None] = [None] * len(inputs)
+        for at, gradient in zip(learned, found, strict=True):
+            is_shared_by_images = gradient.numel() > inputs[at].numel()
+            gradients[at] = (gradient.sum(0) if is_shared_by_images else gradient).view(inputs[at].shape)
+        return results, gradients
 
 
-def _as_table(x: Tensor, port: Port, shape: tuple[int, ...]) -> Tensor:
-    if port.extent == "FULL":
-        return x.float().reshape(shape).movedim(1, -1).reshape(-1, shape[1])
-    if port.extent == "CLASSES":
-        return x.float().reshape(1, -1)
-    return x.float().reshape(-1, 1).expand(math.prod(shape) // shape[1], 1)
+def as_array(value: Tensor | float) -> Any:
+    tensor = torch.as_tensor(value).detach().cpu()
+    return (tensor.float() if tensor.is_floating_point() else tensor).resolve_neg().numpy()

@@ -1,0 +1,200 @@
+"""A captured graph with its kernels. The user's own graph is its reference, and runs whatever the kernels cannot."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import compress
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from veritune.torch import calls, path, private
+from veritune.torch.fusing import dynamo
+from veritune.torch.fusing.cross_check import CrossCheck
+from veritune.torch.fusing.owner import FallBackError, Owner, cause_of
+from veritune.torch.fusing.region import OutOfRangeError
+from veritune.torch.path import Gradients, Inputs
+
+_SLOWER = "its kernels are slower than PyTorch at this size"
+_LARGEST_MARK = 1e4  # a larger number in a function is a mask or a size, not a threshold
+_graphs: list["FusedGraph"] = []  # an op's arguments can name one only by its place
+
+
+class FusedGraph:
+    """`changed` marks the inputs that it writes to. `left` says what PyTorch runs between its kernels, if anything."""
+
+    def __init__(
+        self, captured: fx.GraphModule, fused: fx.GraphModule, owner: Owner, changed: Sequence[bool], left: str
+    ) -> None:
+        self.captured, self.fused, self.owner, self.left = captured, fused, owner, left
+        inputs, results = dynamo.examples(captured), dynamo.example_results(captured)
+        self.are_tensors = [isinstance(x, Tensor) for x in inputs]
+        self.changed = list(compress(changed, self.are_tensors))
+        self.has_gradients = torch.is_grad_enabled()
+        self.learned = [x.requires_grad and self.has_gradients for x in compress(inputs, self.are_tensors)]
+        self.trainable = tuple(getattr(x, "requires_grad", False) and self.has_gradients for x in results)
+        self._fits_an_op = not any(changed) and all(isinstance(x, Tensor) for x in results)
+        self._fits_an_op &= all(isinstance(x, Tensor | torch.SymInt) for x in inputs)
+        devices = {x.device.type for x in compress(inputs, self.are_tensors)}
+        self._autocasts = {x: torch.get_autocast_dtype(x) for x in devices if torch.is_autocast_enabled(x)}
+        numbers = [x for node in captured.graph.nodes for x in (*node.args, *node.kwargs.values())]
+        self.marks = [x for x in numbers if isinstance(x, int | float) and abs(x) <= _LARGEST_MARK]
+        self.refusal = ""
+        # For each choice of results to train on that has been checked: the inputs that get a gradient in PyTorch.
+        self.reached: dict[tuple[bool, ...], list[bool]] = {}
+        self.axis_orders: list[tuple[int, ...] | None] = []  # of PyTorch's results that are not contiguous
+        self.is_slower: dict[int, bool] = {}
+        self._key = len(_graphs)
+        _graphs.append(self)
+
+    def __call__(self, *inputs: Any) -> Sequence[Any]:
+        tensors = list(compress(inputs, self.are_tensors))
+        is_recorded = private.is_recorded(tensors[0])
+        why = self.refusal
+        if is_recorded and not self._fits_an_op:
+            why = "it changes an input, or takes or gives a Python number, while PyTorch is tracing it"
+        elif any(self.changed) and dynamo.overlap(tensors, self.changed):
+            why = "it changes an input that shares its memory with another"
+        if why or self.left:
+            self.owner.complain(why or self.left)
+        if why:
+            return self.captured(*inputs)
+        if not is_recorded and self.is_slower.get(_size_class(tensors)):
+            calls.record(self.owner.name, _SLOWER)
+            return self.captured(*inputs)
+        numbers = [x for x, is_tensor in zip(inputs, self.are_tensors, strict=True) if not is_tensor]
+        return _run(tensors, self._key, numbers, is_recorded)
+
+    @contextmanager
+    def as_captured(self) -> Iterator[None]:
+        """Restore the modes that the user's graph relies on."""
+        with ExitStack() as modes, torch.set_grad_enabled(self.has_gradients):
+            for device, dtype in self._autocasts.items():
+                modes.enter_context(torch.autocast(device, dtype, cache_enabled=False))
+            yield
+
+
+class _GraphCall(path.Computation):
+    """An eager call keeps the autograd graph of its kernels for the backward pass. Any other makes that again."""
+
+    def __init__(self, key: int, numbers: Sequence[Any], is_recorded: bool) -> None:
+        self.graph, self.numbers, self.is_recorded = _graphs[key], numbers, is_recorded
+        self._kept: tuple[list[Tensor], list[Any]] | None = None
+        self._failure = FallBackError("")
+
+    def forward(self, inputs: Inputs) -> Sequence[Tensor]:
+        graph = self.graph
+        with self._or_else_pytorch():
+            # With several results, those that are trained on are known only in the backward pass.
+            self._verify(inputs, graph.trainable if sum(graph.trainable) == 1 else (False,) * len(graph.trainable))
+            keeps = any(graph.learned) and not self.is_recorded and not private.saves_through_hooks()
+            results = self._with_autograd(inputs) if keeps else self._fused([x.detach() for x in inputs])
+        calls.record(graph.owner.name)
+        pairs = zip(results, graph.axis_orders, strict=True)
+        return [
+            _laid_out(x.detach(), None if self.is_recorded else order) if isinstance(x, Tensor) else x
+            for x, order in pairs
+        ]
+
+    def backward(self, inputs: Inputs, wanted: Sequence[bool], upstreams: Gradients) -> Gradients:
+        trained = tuple(x is not None and can for x, can in zip(upstreams, self.graph.trainable, strict=True))
+        with self._or_else_pytorch():
+            self._verify(inputs, trained)
+            if self._kept is None:
+                self._with_autograd(inputs)
+            (leaves, edges), self._kept = self._kept, None  # type: ignore[misc]
+            used = [is_trained and edge is not None for is_trained, edge in zip(trained, edges, strict=True)]
+            roots, seeds = list(compress(edges, used)), list(compress(upstreams, used))
+            found = iter(torch.autograd.grad(roots, leaves, seeds, allow_unused=True) if roots else ())
+        gradients = [next(found, None) if is_learned else None for is_learned in self.graph.learned]
+        each = zip(inputs, gradients, self.graph.reached[trained], strict=True)
+        return [None if not reached else torch.zeros_like(x) if own is None else own for x, own, reached in each]
+
+    def in_pytorch(self, inputs: Inputs) -> Sequence[Tensor]:
+        with self.graph.as_captured():
+            return self.graph.captured.forward(*self._all(inputs))
+
+    def empty_results(self, inputs: Inputs) -> Sequence[Tensor]:
+        return [x.new_empty(x.shape) for x in self.in_pytorch([x.detach() for x in inputs])]
+
+    def constant_results(self, wanted: Sequence[bool]) -> list[int]:
+        results = dynamo.example_results(self.graph.captured)
+        return [at for at, x in enumerate(results) if isinstance(x, Tensor) and not self.graph.trainable[at]]
+
+    def fall_back(self, why: str) -> None:
+        """PyTorch has run the call, so the cause is no mistake of the caller's."""
+        failure, graph = self._failure, self.graph
+        if failure.lasting:
+            graph.refusal = str(failure)
+        if isinstance(failure, OutOfRangeError) and failure.widen():
+            graph.reached.clear()
+        if why == _SLOWER:
+            calls.record(graph.owner.name, why)
+        else:
+            graph.owner.complain(why)
+
+    def _all(self, tensors: Inputs) -> list[Any]:
+        waiting = {True: iter(tensors), False: iter(self.numbers)}
+        return [next(waiting[is_tensor]) for is_tensor in self.graph.are_tensors]
+
+    def _fused(self, tensors: Inputs) -> Sequence[Any]:
+        return self.graph.fused.forward(*self._all(tensors))
+
+    def _with_autograd(self, inputs: Inputs) -> Sequence[Any]:
+        with torch.enable_grad():
+            given = [x.detach().requires_grad_(learned) for x, learned in zip(inputs, self.graph.learned, strict=True)]
+            results = self._fused(given)
+            edge = torch.autograd.graph.get_gradient_edge  # unlike the result, it holds no memory
+            edges = [edge(x) if getattr(x, "requires_grad", False) else None for x in results]
+        self._kept = list(compress(given, self.graph.learned)), edges
+        return results
+
+    def _verify(self, inputs: Inputs, trained: tuple[bool, ...]) -> None:
+        """Raise unless the kernels agree with the user's graph, and are faster. Each is found out once."""
+        graph, size = self.graph, _size_class(inputs)
+        races = graph.owner.is_for_speed and size not in graph.is_slower and any(trained) == any(graph.trainable)
+        if graph.refusal:
+            raise FallBackError(graph.refusal)
+        if trained not in graph.reached or races:
+            self._kept = None  # the kernels' ranges may change
+            check = CrossCheck(self._fused, self.in_pytorch, graph.learned, trained, graph.changed, graph.marks)
+            with torch.inference_mode(False):  # which also turns autograd on inside an op
+                if trained not in graph.reached:
+                    if where := check.difference(inputs):
+                        raise FallBackError(f"a fault of Veritune's: its kernels differ from PyTorch on {where}", True)
+                    right = check.outcome(self.in_pytorch, inputs)
+                    graph.axis_orders = [_axis_order(x) for x in right[: len(trained)]]
+                    graph.reached[trained] = [x is not None for x in right[-len(inputs) :]]
+                if races:
+                    graph.is_slower[size] = check.is_slower(inputs)
+        if graph.is_slower.get(size):
+            raise FallBackError(_SLOWER)
+
+    @contextmanager
+    def _or_else_pytorch(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failure = error if isinstance(error, FallBackError) else FallBackError(cause_of(error), lasting=True)
+            raise path.NoKernelError(str(self._failure)) from error
+
+
+def _size_class(tensors: Inputs) -> int:
+    """Return a number that is the same for sizes within about a factor of 4."""
+    return max(x.numel() for x in tensors).bit_length() // 2
+
+
+def _axis_order(x: Any) -> tuple[int, ...] | None:
+    return x.dim_order() if isinstance(x, Tensor) and not x.is_contiguous() else None
+
+
+def _laid_out(x: Tensor, order: tuple[int, ...] | None) -> Tensor:
+    """Give a result the layout that PyTorch's has, on which a later `view` may rely."""
+    if order is None:
+        return x.contiguous()
+    return (
+        x if x.dim_order() == order else torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
+    )
+
+
+_run = path.define("fused", "int key, SymInt[] numbers, bool is_recorded", _GraphCall)

@@ -1,0 +1,49 @@
+"""What the graphs and regions of one fused function share: its settings, and how it reports a call in PyTorch."""
+
+import warnings
+from dataclasses import dataclass, field
+
+from veritune.errors import InputError, VerituneError
+from veritune.torch import calls
+from veritune.torch.kernels import Backend
+
+LEAST_ELEMENTS = 1024  # on fewer, a call of a kernel costs more than PyTorch's work
+TOO_SMALL = "it has too little arithmetic for a kernel to gain"
+
+
+class FallBackError(Exception):
+    """This call must run in PyTorch. If it is `lasting`, so must all later calls of its graph."""
+
+    def __init__(self, why: str, lasting: bool = False) -> None:
+        super().__init__(why)
+        self.lasting = lasting
+
+
+@dataclass(eq=False)
+class Owner:
+    """A fused function. `domains` has the spec of each of its kernels, with the inputs that it was checked on."""
+
+    name: str
+    backend: Backend
+    strict: bool
+    domains: dict[str, str] = field(default_factory=dict)
+    _said: set[str] = field(default_factory=set)
+
+    @property
+    def is_for_speed(self) -> bool:
+        """Whether PyTorch should run what it runs faster. Whoever asks for `strict` or for a chip wants kernels."""
+        return self.backend.name == "cpu" and not self.strict
+
+    def complain(self, why: str) -> None:
+        if self.strict:
+            raise InputError(f"{self.name} cannot be fused whole: {why}")
+        calls.record(self.name, why)
+        if why not in self._said:
+            self._said.add(why)
+            warnings.warn(f"veritune.torch.fuse: {self.name}: {why}, so that runs in PyTorch", stacklevel=2)
+
+
+def cause_of(error: Exception) -> str:
+    """Word an error that stopped us on code that PyTorch runs. One that we did not foresee is our own fault."""
+    line = str(error).strip().partition("\n")[0]
+    return line if isinstance(error, VerituneError) else f"a fault of Veritune's ({type(error).__name__}: {line})"
