@@ -101,4 +101,4 @@ def chain_of(links):
     )
 
 
-short_chain, long_chain = chain_of(3), chain_of(30)
+long_chain = chain_of(30)

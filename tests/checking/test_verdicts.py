@@ -103,6 +103,12 @@ def test_every_input_that_an_ascend_kernel_would_get_wrong_is_outside_its_domain
     assert found is None if words is None else words in found
 
 
+def test_nan_is_outside_the_domain_on_cpu_only_where_a_maximum_could_drop_it():
+    nan = np.float32([[np.nan]])
+    assert "x[0, 0] is nan" in Domain.ANY.excludes(suite_of("long_chain", (1, 1)).workload, [nan])
+    assert not Domain.ANY.is_narrowed(Workload.create("focalloss_grad"))
+
+
 def test_a_branch_that_any_set_takes_is_not_called_untested():
     suite = suite_of("policy", (19, 40000), **IDS)
     [warning] = suite.warnings()

@@ -3,11 +3,13 @@
 import enum
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import ml_dtypes
 import numpy as np
 
 from veritune.checking.rows import dense_labels
+from veritune.lang.graph import topological_order
 from veritune.lang.operations import Extent
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import Argument, tensor_of
@@ -86,7 +88,8 @@ class Domain(enum.IntEnum):
     def is_narrowed(self, workload: Workload) -> bool:
         """Whether there are inputs that it excludes."""
         arguments = workload.op.arguments.values()
-        return self != Domain.ANY or any(argument.role == "logits" and not argument.maskable for argument in arguments)
+        has_bounded_logits = any(argument.role == "logits" and not argument.maskable for argument in arguments)
+        return self != Domain.ANY or has_bounded_logits or bool(_compared_values(workload))
 
     def excludes(self, workload: Workload, inputs: Sequence[np.ndarray]) -> str | None:
         """Name the first value among `inputs` that lies outside this domain, if there is one."""
@@ -108,9 +111,10 @@ class Domain(enum.IntEnum):
                 is_any = self == Domain.ANY and argument.maskable
                 if not is_any and not _all_within(array, self._limit(workload, argument)):
                     yield name, self._logits_outside(workload, name, arrays), self._range(workload, argument)
-            elif self != Domain.ANY and array.dtype.name in FLOATS and not _all_within(array, math.inf):
-                may_be_infinite = argument is None or argument.sample is not None
-                yield name, np.isnan(array) if may_be_infinite else ~np.isfinite(array), "finite numbers"
+            elif array.dtype.name in FLOATS and (self != Domain.ANY or name in _compared_values(workload)):
+                if not _all_within(array, math.inf):
+                    may_be_infinite = self == Domain.ANY or argument is None or argument.sample is not None
+                    yield name, np.isnan(array) if may_be_infinite else ~np.isfinite(array), "finite numbers"
             if self != Domain.ANY and name == workload.op.labels and workload.labels == "onehot":
                 is_second = np.cumsum(array != 0, axis=-1) > 1
                 yield name, (array != 0) & ((array != 1) | is_second), "at most one label in a row, of 1"
@@ -132,6 +136,15 @@ class Domain(enum.IntEnum):
         if self == Domain.HALF_RANGE:
             return min(HALF_MAX, argument.within)
         return math.inf if argument.maskable else self.reach(workload, argument)
+
+
+@lru_cache(maxsize=64)
+def _compared_values(workload: Workload) -> set[str]:
+    """The inputs, other than logits and labels, that reach a maximum or a minimum. A processor's may drop a NaN."""
+    nodes = topological_order(workload.op.trace(workload).outputs.values())
+    below = topological_order(node for node in nodes if node.op in ("maximum", "minimum", "max"))
+    others = {name for name, argument in workload.op.arguments.items() if argument.role == "value"}
+    return {str(node.detail) for node in below if node.op == "input"} & others
 
 
 def _all_within(array: np.ndarray, limit: float) -> bool:
