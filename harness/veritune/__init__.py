@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from veritune.errors import InputError, StoreError, ToolchainError, VerificationError, VerituneError
+from veritune.errors import InputError, InternalError, StoreError, ToolchainError, VerificationError, VerituneError
 from veritune.lang.focal import focal_slope, focal_term
 from veritune.lang.functions import (
     atan,
@@ -67,6 +67,7 @@ __all__ = [
     "Argument",
     "Attribute",
     "InputError",
+    "InternalError",
     "Op",
     "Sampler",
     "StoreError",

@@ -73,7 +73,7 @@ def test_logits_that_are_meant_for_a_range_are_drawn_and_taken_only_within_it(dt
     suite = suite_of("meant_for_a_range", dtype=dtype, domain=domain)
     workload, [logits] = suite.workload, suite.load("hard-0").inputs
     assert first_failure(suite) == (None, None, None) and 29.8 < float(np.abs(logits).max()) <= 29.99
-    assert domain.describe(workload) == "x: finite logits within +-29.99" and not domain.warnings(workload)
+    assert domain.describe(workload) == "x: finite logits within +-29.99" and not suite.warnings()
     assert domain.excludes(workload, [logits]) is None
     assert "is -30 " in domain.excludes(workload, [np.full_like(logits, -30)])
 

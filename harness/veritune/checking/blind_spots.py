@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from veritune.checking.branches import Branch
-from veritune.checking.domain import largest
+from veritune.checking.domain import HALF_MAX, Domain, largest
 from veritune.checking.expected import right_values
 from veritune.checking.input_set import InputSet
 from veritune.checking.rows import as_table, has_rows, rows_within, take
@@ -36,8 +36,24 @@ def sample_rows(classes: int) -> int:
 def of_results(typical: InputSet, summed_rows: int = 0) -> list[str]:
     """Warn of results that are too small or too large to be judged. A sum will be over `summed_rows` such rows."""
     _require_finite_scales(typical)
-    warnings = [*_where_zeros_pass(typical), *_overflows(typical), *_overflowing_sums(typical, summed_rows)]
-    return list(map(typical.workload.op.located, warnings))
+    return [*_where_zeros_pass(typical), *_overflows(typical), *_overflowing_sums(typical, summed_rows)]
+
+
+def of_narrowing(op: BaseOp, domain: Domain, skipped: Sequence[str]) -> Iterator[str]:
+    """Warn of a kernel that a model's masks would break, and of rows that the check leaves out."""
+    logits = [argument for argument in op.arguments.values() if argument.role == "logits"]
+    if domain < Domain.MASKED and any(argument.within > HALF_MAX for argument in logits):
+        yield f"narrow domain: this kernel is only for {domain.words}, so not for masks of -1e9 or -inf"
+    if skipped:
+        yield f"narrowed check: these kinds of rows were skipped: {', '.join(skipped)}"
+
+
+def located(op: BaseOp, warning: str) -> str:
+    """Add to a warning the file and line that make a user's op."""
+    variable = re.escape(op.spec.rpartition(":")[2].partition("+")[0])
+    found = re.search(rf"^({variable} *[=:]|def compute\b)", op.source, re.MULTILINE)
+    line = op.source.count("\n", 0, found.start() if found else 0) + 1
+    return warning if op.is_built_in else f"{warning} ({op.path.name}:{line})"
 
 
 def of_branches(op: BaseOp, untaken: Sequence[Branch]) -> dict[str, list[str]]:

@@ -77,14 +77,6 @@ class Domain(enum.IntEnum):
             return self.words
         return "any finite logits, and -inf at some classes of a row"
 
-    def warnings(self, workload: Workload) -> list[str]:
-        """What a user must be told of a kernel that a model's masks would break."""
-        logits = [argument for argument in workload.op.arguments.values() if argument.role == "logits"]
-        if self >= Domain.MASKED or all(argument.within <= HALF_MAX for argument in logits):
-            return []
-        words = f"narrow domain: this kernel is only for {self.words}, so not for masks of -1e9 or -inf"
-        return [workload.op.located(words)]
-
     def is_narrowed(self, workload: Workload) -> bool:
         """Whether there are inputs that it excludes."""
         arguments = workload.op.arguments.values()
@@ -107,14 +99,14 @@ class Domain(enum.IntEnum):
         """Yield an input's name, where it breaks a condition, and that condition in words."""
         for name, array in arrays.items():
             argument = workload.op.arguments.get(name)
+            is_watched = self != Domain.ANY or name in _compared_values(workload)
             if argument and argument.role == "logits":
                 is_any = self == Domain.ANY and argument.maskable
                 if not is_any and not _all_within(array, self._limit(workload, argument)):
                     yield name, self._logits_outside(workload, name, arrays), self._range(workload, argument)
-            elif array.dtype.name in FLOATS and (self != Domain.ANY or name in _compared_values(workload)):
-                if not _all_within(array, math.inf):
-                    may_be_infinite = self == Domain.ANY or argument is None or argument.sample is not None
-                    yield name, np.isnan(array) if may_be_infinite else ~np.isfinite(array), "finite numbers"
+            elif array.dtype.name in FLOATS and is_watched and not _all_within(array, math.inf):
+                may_be_infinite = self == Domain.ANY or argument is None or argument.sample is not None
+                yield name, np.isnan(array) if may_be_infinite else ~np.isfinite(array), "finite numbers"
             if self != Domain.ANY and name == workload.op.labels and workload.labels == "onehot":
                 is_second = np.cumsum(array != 0, axis=-1) > 1
                 yield name, (array != 0) & ((array != 1) | is_second), "at most one label in a row, of 1"

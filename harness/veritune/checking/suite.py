@@ -118,9 +118,9 @@ class Suite:
             typical = self._pilot(_SAMPLE).typical(blind_spots.sample_rows(self.workload.classes)).inputs()
             return blind_spots.of_results(InputSet.of_rows(self.workload, typical, self.tolerance), self.workload.rows)
 
-        found = self._remembered("warnings", of_results) + blind_spots.untested_branches(self.untaken())
-        narrowed = f"narrowed check: these kinds of rows were skipped: {', '.join(self.skip_rows)}"
-        return found + ([self.workload.op.located(narrowed)] if self.skip_rows else [])
+        op = self.workload.op
+        found = [*blind_spots.of_narrowing(op, self.domain, self.skip_rows), *self._remembered("warnings", of_results)]
+        return [blind_spots.located(op, warning) for warning in found] + blind_spots.untested_branches(self.untaken())
 
     def bad_rows(self, roots: Sequence[Value]) -> Batch:
         """Search for rows on which a graph for this workload uses over half of its allowance. The worst come first."""

@@ -124,3 +124,13 @@ def _as_result(value: Value, extent: Extent) -> Value:
     if extent == Extent.CLASSES:
         return value if value.extent == Extent.FULL else node("spread", value)
     return value if value.extent == Extent.ROWS else node("pick", node("spread", value), detail=0.0)
+
+
+def unless_ignored(ids: Value, results: Sequence[Value], ignored: float) -> list[Value]:
+    """Make a row whose class id is `ignored` give 0, and add nothing to a sum."""
+
+    def counted(value: Value) -> Value:
+        return node("unless_ignored", ids, value, detail=ignored) if Extent.ROWS in value.extent else value
+
+    summed = rewrite(results, lambda value: node(value.op, counted(*value.args)) if value.op in OVER_ROWS else None)
+    return list(map(counted, summed))

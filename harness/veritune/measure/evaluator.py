@@ -93,7 +93,7 @@ class Evaluator:
         if isinstance(result, Failure):
             return Outcome(self._failed(trial, result), built)
         trial.max_abs_error = result.comparison.max_abs_error
-        trial.warnings = suite.domain.warnings(self.workload) + result.warnings
+        trial.warnings = list(result.warnings)
         if result.outside_domain:
             trial.warnings.append(result.outside_domain)
         if not result.passed:

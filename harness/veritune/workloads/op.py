@@ -22,11 +22,11 @@ import numpy as np
 
 from veritune.errors import InputError, InternalError
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.graph import Value, leaf, node, rewrite, topological_order
+from veritune.lang.graph import Value, leaf, node, topological_order
 from veritune.lang.idioms import recognised
 from veritune.lang.operations import NUMBER, Extent
 from veritune.lang.parts import without_parts
-from veritune.lang.passes import OVER_ROWS
+from veritune.lang.passes import unless_ignored
 from veritune.lang.program import Program
 from veritune.lang.text import listing
 from veritune.lang.tracing import tracing
@@ -159,13 +159,6 @@ class BaseOp(ABC):
     @property
     def is_built_in(self) -> bool:
         return self.spec == self.name
-
-    def located(self, warning: str) -> str:
-        """Add to a warning the file and line that make a user's op."""
-        variable = re.escape(self.spec.rpartition(":")[2].partition("+")[0])
-        found = re.search(rf"^({variable} *[=:]|def compute\b)", self.source, re.MULTILINE)
-        line = self.source.count("\n", 0, found.start() if found else 0) + 1
-        return warning if self.is_built_in else f"{warning} ({self.path.name}:{line})"
 
     @property
     def identifier(self) -> str:
@@ -361,7 +354,7 @@ def program_of(op: BaseOp, workload: Parameters, outputs: dict[str, Value], clas
         ids = leaf("input", class_ids, Extent.ROWS)
         one_hot = node("one_hot", ids, detail=float(workload.classes))
         if op.labels == class_ids and not op.arguments[class_ids].sliced:
-            results = _unless_ignored(ids, results, float(workload.ignore_index or 0))
+            results = unless_ignored(ids, results, float(workload.ignore_index or 0))
     if any(value.args[1] is one_hot for value in gradients):
         one_hot = None  # the derivative with respect to a label is not 0 where the label is
     scores = frozenset(name for name, argument in op.arguments.items() if argument.role == "logits")
@@ -376,16 +369,6 @@ def _require_result(value: object, classes: int) -> None:
         raise InputError("each result must be a traced number of shape (rows, classes) or (rows,), or a sum over rows")
 
 
-def _unless_ignored(ids: Value, results: Sequence[Value], ignored: float) -> list[Value]:
-    """An ignored row gives 0, and adds nothing to a sum."""
-
-    def counted(value: Value) -> Value:
-        return node("unless_ignored", ids, value, detail=ignored) if Extent.ROWS in value.extent else value
-
-    summed = rewrite(results, lambda value: node(value.op, counted(*value.args)) if value.op in OVER_ROWS else None)
-    return list(map(counted, summed))
-
-
 def as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
@@ -397,10 +380,7 @@ def call_by_name(function: Callable[..., Any], offered: Mapping[str, object]) ->
 
 @contextmanager
 def blaming(path: Path, what: str) -> Iterator[None]:
-    """Report an exception from an op file as bad input, at the last line of that file that it passed through.
-
-    One that Veritune's tracing did not foresee is reported as our own, unless the file misused a function.
-    """
+    """Report an exception as bad input at the op file's last line that it passed, unless our own tracing broke."""
     try:
         yield
     except (MemoryError, InternalError):
