@@ -209,6 +209,13 @@ def test_a_winner_with_warnings_says_so_wherever_it_is_shown(fake, caplog):
     assert "doubtful: take care" in caplog.text
 
 
+def test_a_gradient_with_no_upstream_has_a_scheduled_baseline(sim):
+    source = FIVE_OPERATIONS.replace("program=formula", "program=lambda x: vt.gradient(formula(x), x)")
+    op = write("op.py", source.replace("reference=formula", "reference=lambda x: 2 * x + 3"))
+    config = sim.space(Workload.create(op, shape=(64, 16)), Workers()).baselines[1]
+    assert veritune.verify(op, target="ascend-sim", shape=(64, 16), config=config).passed
+
+
 def test_a_wide_spread_is_timed_again():
     readings = iter([[Timing(1420, 17_780)], [Timing(120, 3)]])
     evaluator = SimpleNamespace(time_in_turns=lambda outcomes, seconds: next(readings))

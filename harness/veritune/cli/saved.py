@@ -113,7 +113,7 @@ def record_fields(record: Record) -> list[tuple[str, str]]:
         time += f" (the measured median; the quartiles are {formatting.duration(record.spread_us)} apart)"
     kind = targets.known().get(record.target, Target)
     working = list(kind.explain(record.estimate).items()) if record.estimate else []
-    if record.baseline_estimate:
+    if record.baseline_estimate and record.baseline_config != record.config:
         working.append(("baseline", kind.explain(record.baseline_estimate).get("counts", "")))
     warnings = [("warning", warning) for warning in record.warnings]
     if not record.timing.is_steady:

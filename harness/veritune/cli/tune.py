@@ -145,7 +145,8 @@ def _headline(result: TuneResult) -> str:
         return "Nothing verified for"
     if result.refused:
         return "Nothing matched the record of"
-    return "Nothing beat the baseline for" if result.record.config == result.record.baseline_config else "Tuned"
+    is_untuned = result.record.config == result.record.baseline_config
+    return f"Nothing beat {result.record.baseline_name} for" if is_untuned else "Tuned"
 
 
 def _rejects(result: TuneResult) -> list[tuple[str, str]]:

@@ -160,19 +160,19 @@ class _Tuning:
             self._try(search, self._untried(baselines)[:room])
             self._follow(search, self._budget)
             self._watcher.deciding()
-            # A budget too small for the baselines, the default and the saved config must not let a worse config win.
-            self._owe([*baselines, *self._space.defaults[:1], *filter(None, [self._incumbent])])
+            # A budget too small for the baselines and the saved config must not let a worse config win.
+            self._owe([*baselines, *filter(None, [self._incumbent])])
 
     def _owe(self, configs: Sequence[Config]) -> None:
         """Try these, whatever the budget."""
         for trial in self._evaluator.evaluate(self._untried(configs)):
             self._keep(trial.model_copy(update={"budgeted": False}))
 
-    def _leader_as_written(self) -> list[Config]:
-        """The written form gets the leader's tiles too, so that the formula is not credited with their gain."""
+    def _rivals(self) -> list[Config]:
+        """What even a stopped search must beat: the default, and the written formula under the leader's tiles."""
         leaders = [trial.config for trial in ranked(list(self._trials.values()))[:1]]
         twins = [self._space.adapt(config | {FORMULA: WRITTEN}) for config in leaders if not is_written(config)]
-        return list(filter(None, twins))
+        return [*self._space.defaults[: len(leaders)], *filter(None, twins)]
 
     @contextmanager
     def _started_early(self, configs: Sequence[Config]) -> Iterator[None]:
@@ -223,7 +223,7 @@ class _Tuning:
 
     def _conclude(self, result: TuneResult, hurried: bool) -> None:
         saved, incumbent, seed = self._saved, self._incumbent, self._settings.seed
-        self._owe(self._leader_as_written())
+        self._owe(self._rivals())
         decision = self._final.decide([*self._trials.values()], self._space, incumbent, hurried)
         holder = self._trials.get(self._space.point(incumbent)) if incumbent else None
         if decision is None or (incumbent and holder is None):

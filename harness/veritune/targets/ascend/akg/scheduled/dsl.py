@@ -144,9 +144,11 @@ class _Writer:
         if value.op in ("frozen", "with_slope"):
             return self._override(value)
         if value.op == "gradient":
-            result, x, upstream = (self.tensors[arg].name for arg in value.args)
+            result, x = (self.tensors[arg].name for arg in value.args[:2])
+            head, extent = value.args[2], value.args[0].extent  # AKG takes even a plain number as a tensor
+            tensor = self.tensors.get(head) or self._compute("head", self._form(extent), self._operand(head, extent))
             name, rules = f"gradient_{len(self.lines)}", ", ".join(f"{k}: {v}" for k, v in self.overrides.items())
-            self.lines.append(f"{name} = akg.differentiate({result}, [{x}], {upstream}, override={{{rules}}})[0]")
+            self.lines.append(f"{name} = akg.differentiate({result}, [{x}], {tensor.name}, override={{{rules}}})[0]")
             return _Tensor(name, self._form(value.extent).shape, axes=self.axes)
         return self._compute(value.op, self._form(value.extent), self._expression(value, value.extent))
 
