@@ -150,8 +150,9 @@ def _headline(result: TuneResult) -> str:
 
 
 def _rejects(result: TuneResult) -> list[tuple[str, str]]:
-    """A baseline's candidates stand apart, since it is usual for some to fail."""
+    """A baseline's candidates stand apart, since it is usual for some to fail, unless the fault is Veritune's."""
     compared = [trial for trial in result.history if result.record and trial.config in result.baselines]
+    compared = [trial for trial in compared if not trial.blame_words.startswith("Veritune")]
     own = [trial for trial in result.history if trial not in compared]
     causes = count_by_cause(trial for trial in own if trial.budgeted).items()
     fields = [("" if number else "rejected", f"{count} {cause}") for number, (cause, count) in enumerate(causes)]
@@ -160,7 +161,7 @@ def _rejects(result: TuneResult) -> list[tuple[str, str]]:
     shown = ("compiler",) if result.record else ("program", "precision", "compiler")
     fields += [("blame", first[party]) for party in shown if party in first]
     if failed := sum(trial.status != "ok" for trial in compared):
-        words = f"{failed} of the baseline's {len(compared)} candidates did not get through the build and the check"
+        words = f"{failed} of the baseline's {len(compared)} candidates failed to build, or were caught by the check"
         fields.append(
             ("set aside", f"{words}. That is usual for untuned schedules; nothing is wrong with your install")
         )
