@@ -22,7 +22,7 @@ def both_terms(logits: np.ndarray, labels: np.ndarray, pos_weight: np.ndarray) -
     return np.stack([pos_weight * labels * np.logaddexp(0, -logits), (1 - labels) * np.logaddexp(0, logits)])
 
 
-def both_slopes(logits: np.ndarray, labels: np.ndarray, pos_weight: np.ndarray, grad: np.ndarray) -> np.ndarray:
+def both_gradients(logits: np.ndarray, labels: np.ndarray, pos_weight: np.ndarray, grad: np.ndarray) -> np.ndarray:
     p, q = np.exp(-np.logaddexp(0, -logits)), np.exp(-np.logaddexp(0, logits))
     return np.stack([-pos_weight * labels * q, (1 - labels) * p]) * grad.reshape(len(grad), -1)
 
@@ -38,8 +38,8 @@ PER_ELEMENT = Loss(
     ),
     gradient=Result(
         by_hand,
-        reference=lambda **given: both_slopes(**given).sum(axis=0),
-        scale=lambda **given: np.abs(both_slopes(**given)).sum(axis=0),
+        reference=lambda **given: both_gradients(**given).sum(axis=0),
+        scale=lambda **given: np.abs(both_gradients(**given)).sum(axis=0),
     ),
 )
 

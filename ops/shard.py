@@ -23,8 +23,8 @@ def statistics(logits: Value) -> tuple[Value, Value]:
 
 def focal(logits: Value, labels: Value, top: Value, log_total: Value, *, gamma: float) -> tuple[Value, Value]:
     log_p = logits - top - log_total
-    terms, slopes = term_at(log_p, gamma, is_whole_row=False), derivative_at(log_p, gamma, is_whole_row=False)
-    return vt.row_sum(vt.weighted(labels, terms)), vt.row_sum(vt.weighted(labels, slopes))
+    terms, derivatives = term_at(log_p, gamma, is_whole_row=False), derivative_at(log_p, gamma, is_whole_row=False)
+    return vt.row_sum(vt.weighted(labels, terms)), vt.row_sum(vt.weighted(labels, derivatives))
 
 
 def focal_grad(

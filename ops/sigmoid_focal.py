@@ -14,11 +14,11 @@ LARGEST_FACTOR = 1e12
 
 
 def cross_entropy(x: Value, y: Value) -> tuple[Value, Value]:
-    """Return the binary cross entropy and its slope, each formed so that nothing cancels."""
+    """Return the binary cross entropy and its derivative, each formed so that nothing cancels."""
     # Two softpluses, weighted by 1 - y and y, would cancel for a label far outside [0, 1]. Their curved part is shared.
     entropy = vt.log1p(vt.exp(-abs(x))) + (vt.maximum(x, 0.0) * (1 - y) + vt.maximum(-x, 0.0) * y)
-    slope = vt.sigmoid(x) * (1 - y) - vt.sigmoid(-x) * y
-    return vt.with_slope(entropy, x, slope), slope
+    derivative = vt.sigmoid(x) * (1 - y) - vt.sigmoid(-x) * y
+    return vt.with_slope(entropy, x, derivative), derivative
 
 
 def miss_power(x: Value, y: Value, exponent: Value | float) -> Value:
@@ -46,12 +46,14 @@ def terms(logits: Value, labels: Value, alpha: float, gamma: float) -> Value:
 
 
 def by_hand(logits: Value, labels: Value, grad: Value, alpha: float, gamma: float) -> Value:
-    entropy, entropy_slope = cross_entropy(logits, labels)
-    slope = miss_power(logits, labels, gamma) * entropy_slope
+    entropy, entropy_derivative = cross_entropy(logits, labels)
+    derivative = miss_power(logits, labels, gamma) * entropy_derivative
     if isinstance(gamma, Value) or gamma:
-        sigmoid_slope = vt.sigmoid(logits) * vt.sigmoid(-logits)
-        slope += miss_power(logits, labels, gamma - 1) * entropy * sigmoid_slope * (gamma - 2 * gamma * labels)
-    return slope * balance(labels, alpha) * grad
+        sigmoid_derivative = vt.sigmoid(logits) * vt.sigmoid(-logits)
+        derivative += (
+            miss_power(logits, labels, gamma - 1) * entropy * sigmoid_derivative * (gamma - 2 * gamma * labels)
+        )
+    return derivative * balance(labels, alpha) * grad
 
 
 def exact(x: np.ndarray, y: np.ndarray, alpha: float, gamma: float) -> tuple[np.ndarray, np.ndarray]:
@@ -61,8 +63,8 @@ def exact(x: np.ndarray, y: np.ndarray, alpha: float, gamma: float) -> tuple[np.
     entropy, miss = -(y * log_p + (1 - y) * log_q), p * (1 - y) + q * y
     factor = miss**gamma * (alpha * y + (1 - alpha) * (1 - y) if np.all(alpha >= 0) else 1)
     factor = np.where(np.abs(miss) ** gamma > LARGEST_FACTOR, np.nan, factor)
-    miss_slope = np.where(miss != 0, p * q * (1 - 2 * y) / miss, 0)
-    return factor * entropy, factor * (p * (1 - y) - q * y + gamma * entropy * miss_slope)
+    miss_derivative = np.where(miss != 0, p * q * (1 - 2 * y) / miss, 0)
+    return factor * entropy, factor * (p * (1 - y) - q * y + gamma * entropy * miss_derivative)
 
 
 def grad_reference(logits: np.ndarray, labels: np.ndarray, grad: np.ndarray, **attributes: float) -> np.ndarray:

@@ -2,7 +2,9 @@ from collections import Counter
 
 import pytest
 
+import unchecked
 from benchmarks.fusing.interpreter import interpret, kernels_at_any_size
+from veritune.kernels import loader
 from veritune.torch import calls, kernels
 
 
@@ -20,3 +22,15 @@ def unbuilt(monkeypatch):
     monkeypatch.setattr(kernels, "run", lambda op, *given, **named: ran.append(op) or interpret(op, *given, **named))
     with kernels_at_any_size():
         yield ran
+
+
+@pytest.fixture
+def full_check(monkeypatch):
+    """Undo `without_the_check` for one test."""
+    monkeypatch.setattr(kernels, "_loaded", {})
+
+
+@pytest.fixture
+def without_the_check(monkeypatch, request):
+    if "full_check" not in request.fixturenames:
+        monkeypatch.setattr(loader, "_verified", unchecked.build)

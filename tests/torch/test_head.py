@@ -19,8 +19,9 @@ from veritune.workers.job import SCRATCH_VARIABLE
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
+pytestmark = pytest.mark.usefixtures("without_the_check")
 ours = nn.functional
-CLASSES, WIDTH = 523, 8  # enough classes for a walk that mends the label's vector, and a tail
+CLASSES, WIDTH = 523, 8  # enough classes for a pass that redoes the vector with the label, and a tail
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +71,7 @@ def test_the_head_matches_pytorchs(kind, seed, shapes, reduction, ignored):
     assert [entry["kernel"] for entry in vt.report()] == [True]
 
 
+@pytest.mark.usefixtures("full_check")
 def test_gamma_and_bfloat16_with_sums_in_float32(monkeypatch):
     monkeypatch.setattr(head, "_CHUNKS", 400)  # a bfloat16 sum of as many would stall
     torch.manual_seed(0)

@@ -18,7 +18,10 @@ import veritune.torch as vt
 from support import ROOT, veritune_cli
 from veritune.torch.deferred import is_unread
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # PyTorch's own, from TorchScript
+pytestmark = [
+    pytest.mark.usefixtures("without_the_check"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning"),  # PyTorch's own, from TorchScript
+]
 
 
 def assert_alike(use, name="LlamaForCausalLM", **tolerances):

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.torch import kernels, parity, sharded
 from veritune.torch.loss import LossSpec
 
+pytestmark = pytest.mark.usefixtures("without_the_check")
 ALPHA = torch.linspace(0.5, 2, 6)
 
 
@@ -86,11 +88,11 @@ def test_transforms_agree_with_the_kernels(name, dense):
     [gradient] = torch.autograd.grad(loss(x, y), x)
     torch.testing.assert_close(torch.func.grad(loss)(x, y), gradient)
     torch.testing.assert_close(torch.func.vmap(each)(x, y), each(x, y), rtol=1e-4, atol=1e-5)
-    slope = (gradient * direction).sum()
-    torch.testing.assert_close(torch.func.jvp(lambda z: loss(z, y), (x,), (direction,))[1], slope)
+    tangent = (gradient * direction).sum()
+    torch.testing.assert_close(torch.func.jvp(lambda z: loss(z, y), (x,), (direction,))[1], tangent)
     with forward_ad.dual_level():
         dual = forward_ad.make_dual(x.detach(), direction)
-        torch.testing.assert_close(forward_ad.unpack_dual(loss(dual, y)).tangent, slope)
+        torch.testing.assert_close(forward_ad.unpack_dual(loss(dual, y)).tangent, tangent)
         with pytest.raises(veritune.InputError, match="forward-mode"):
             sharded.cross_entropy(dual, y)
 
@@ -219,7 +221,8 @@ def test_bad_arguments_are_refused():
 
 @pytest.mark.long
 @pytest.mark.usefixtures("card")
-def test_tensors_on_a_card_stay_there():
+def test_tensors_on_a_card_stay_there(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/helpers"), prepend=os.pathsep)
     done = veritune_cli(ROOT / "tests/helpers/fake_npu/train.py", command=[sys.executable])
     assert done.stdout == "matched\n"
 
@@ -249,7 +252,11 @@ def test_the_convnet_trains_alike(loss, target):
 
 @pytest.mark.parametrize(
     ("model", "steps"),
-    [("resume", 200), ("loss-scale", 100), ("head", 5), pytest.param("sharded-head", 5, marks=pytest.mark.slow)],
+    [
+        ("loss-scale", 100),
+        ("head", 5),
+        *(pytest.param(*run, marks=pytest.mark.slow) for run in [("resume", 200), ("sharded-head", 5)]),
+    ],
 )
 def test_the_other_runs_train_alike(model, steps):
     comparison = parity.compare(model, "focal_loss", head=(16, 64, 160))

@@ -67,7 +67,7 @@ def check_alpha(alpha: Tensor | None, logits: Tensor) -> None:
 
 
 def refuse_binary_labels(logits: Tensor, target: Tensor, class_axis: int = -1) -> None:
-    """With one sigmoid class, a 0 could be a negative label or the id of that class, which are opposites."""
+    """Refuse class ids for one sigmoid class: a 0 could be a negative label or that class's id, which are opposites."""
     if target.dim() == logits.dim() - 1 and logits.shape[class_axis] == 1:
         raise InputError(
             f"with logits of shape {tuple(logits.shape)}, a target of shape {tuple(target.shape)} could be binary "
@@ -77,7 +77,7 @@ def refuse_binary_labels(logits: Tensor, target: Tensor, class_axis: int = -1) -
 
 
 def wide_ids(ids: Tensor) -> Tensor:
-    """A narrow type would wrap the `ignore_index` that it is compared with: -100 is 156 in uint8."""
+    """Widen ids whose type would wrap the `ignore_index` that it is compared with: -100 is 156 in uint8."""
     return ids.int() if ids.dtype in _NARROW_IDS else ids
 
 

@@ -23,11 +23,12 @@ from veritune.torch.path import NoKernelError
 # The values of `torch_npu.Format` that are row-major in memory: NCHW, ND and NCDHW.
 _ND = 2
 _PLAIN_FORMATS = (0, _ND, 30)
+_FLOAT16_LAST_STEP = 32  # between its two largest numbers
 _BLOCK_BYTES = 32  # the least that the card moves at a time
 
 
 def in_plain_format(tensor: Tensor) -> Tensor:
-    """A matrix product or a convolution may leave its result in a tiled format, which the strides do not show."""
+    """Return the tensor in row-major memory. A matrix product may leave it tiled, which the strides do not show."""
     import torch_npu  # type: ignore[import-not-found]  # whoever has such a tensor has imported it
 
     return tensor if torch_npu.get_npu_format(tensor) in _PLAIN_FORMATS else torch_npu.npu_format_cast(tensor, _ND)
@@ -41,7 +42,7 @@ def launch(
     outputs: Sequence[Tensor],
     saturates: bool,
 ) -> None:
-    """With a `plane`, the classes are on axis 1."""
+    """Fill `outputs`. `plane` is the positions in an image if the classes are on axis 1, and else 0."""
     first = cast(Tensor, inputs[0])
     declared = kernel.workload.signature.inputs
     tensors = [_in_full(value, tensor.extent, rows, first) for value, tensor in zip(inputs, declared, strict=True)]
@@ -58,11 +59,11 @@ def launch(
         if saturates and output.dtype == torch.float16:
             # Our kernels leave the chip's overflow flag alone. A loss scaler reads it, and this sum raises it exactly
             # if a result has saturated.
-            torch.linalg.vector_norm(output, math.inf).add_(32)
+            torch.linalg.vector_norm(output, math.inf).add_(_FLOAT16_LAST_STEP)
 
 
 def _check_domain(kernel: Kernel, inputs: Sequence[Tensor], rows: int, plane: int) -> None:
-    """The first 910 has no NaN or infinity, so it would turn one into a loss that looks right."""
+    """Refuse a NaN or an infinity that the chip lacks, since it would turn one into a loss that looks right."""
     if kernel.domain == Domain.ANY:
         return
     arrays = []

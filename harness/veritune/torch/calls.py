@@ -12,7 +12,7 @@ _counting = threading.Lock()
 
 @private.run_while_compiling
 def record(name: str, why: str = "") -> None:
-    """`why` says why no kernel ran, if none did. It must not name values that change from call to call."""
+    """Count a call. `why` says why no kernel ran, if none did, and must name nothing that changes between calls."""
     with _counting:
         _counts[name, why] += 1
 

@@ -15,7 +15,7 @@ from veritune.errors import InputError
 from veritune.torch import calls, private
 
 
-class Schedule:
+class PendingOps:
     """The ops that are put off for a tensor and those derived from it. `why` is what `report` says if they run.
 
     They all run at the first read, so that a later write in place reaches just the tensors that share its memory.
@@ -42,13 +42,13 @@ class _Promise:
 
     value: Tensor
 
-    def __init__(self, schedule: Schedule, compute: Callable[[], Tensor]) -> None:
-        self.schedule, self.compute = schedule, compute
-        schedule.waiting.append(weakref.ref(self))
+    def __init__(self, pending: PendingOps, compute: Callable[[], Tensor]) -> None:
+        self.pending, self.compute = pending, compute
+        pending.waiting.append(weakref.ref(self))
 
     def get(self) -> Tensor:
         if not hasattr(self, "value"):
-            self.schedule.run()
+            self.pending.run()
         return self.value
 
 
@@ -60,9 +60,9 @@ class Deferred(Tensor):
     trace: Any
 
     @classmethod
-    def of(cls, like: Tensor, schedule: Schedule, compute: Callable[[], Tensor], trace: Any) -> Self:
-        tensor: Self = private.without_memory(cls, like, schedule.device)
-        tensor.promise, tensor.trace = _Promise(schedule, compute), trace
+    def of(cls, like: Tensor, pending: PendingOps, compute: Callable[[], Tensor], trace: Any) -> Self:
+        tensor: Self = private.without_memory(cls, like, pending.device)
+        tensor.promise, tensor.trace = _Promise(pending, compute), trace
         return tensor
 
     @classmethod
@@ -85,7 +85,7 @@ class Deferred(Tensor):
         def compute() -> Any:
             return op(*(x.get() if isinstance(x, _Promise) else x for x in held), **kwargs)
 
-        return cls.of(like, first.promise.schedule, compute, found)
+        return cls.of(like, first.promise.pending, compute, found)
 
     def read(self) -> Tensor:
         """Return a plain view of the values, through which gradients flow back to this tensor."""
@@ -99,7 +99,7 @@ class Deferred(Tensor):
 
 
 def is_unread(value: Any) -> bool:
-    return isinstance(value, Deferred) and not value.promise.schedule.has_run
+    return isinstance(value, Deferred) and not value.promise.pending.has_run
 
 
 def on_meta_device(tensor: Tensor) -> Tensor:

@@ -97,7 +97,7 @@ def kl_div(
     """PyTorch's, once the infinities of masked classes have been replaced."""
     is_masked = target == (-torch.inf if log_target else 0.0)
     if log_target:
-        target = target.masked_fill(is_masked, -1e4)
+        target = target.masked_fill(is_masked, -1e4)  # its exp is 0, and float16 holds it
     log_q = torch.where(is_masked & input.isinf(), torch.zeros_like(input), input)
     return _stock_kl_div(log_q, target, size_average, reduce, reduction, log_target)
 
@@ -163,7 +163,7 @@ def _kl_terms(log_q: Tensor, target: Tensor, log_target: float = 0.0) -> Tensor:
 
 
 def _unless_masked(log_p: Tensor, labels: Tensor) -> Tensor:
-    """As in the kernels, a class with no label may be -inf."""
+    """Zero the -inf of each class that has no label, as the kernels do."""
     return log_p.masked_fill((labels == 0) & log_p.isinf(), 0)
 
 
@@ -172,7 +172,7 @@ def _focal_term(log_p: Tensor, gamma: float) -> Tensor:
 
 
 def _power(miss: Tensor, gamma: float) -> Tensor:
-    """Kept away from 0, where a power below 1 has no derivative. A label outside 0 to 1 can make `miss` negative."""
+    """Raise `1 - p` to gamma, away from 0, where a power below 1 has no derivative. A label can make it negative."""
     tiny = 1e-300 if miss.dtype == torch.float64 else 1e-37
     return miss.masked_fill(miss.abs() < tiny, tiny) ** gamma
 

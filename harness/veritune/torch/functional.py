@@ -96,5 +96,5 @@ def sigmoid_focal_loss(
 
 
 def _result_type(logits: Tensor, reduction: str) -> torch.dtype:
-    """A sum or mean is float32, since a batch's sum overflows float16."""
+    """Return the result's type. A sum or mean is float32, since a batch's sum overflows float16."""
     return arguments.result_type(logits) if reduction == "none" else torch.float32

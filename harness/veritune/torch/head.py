@@ -16,13 +16,13 @@ from veritune.torch.loss import SCHEMA, LossSpec
 from veritune.torch.loss_kernels import LossKernels
 from veritune.torch.path import Gradients, Inputs
 
-_CHUNKS = 8
+_CHUNKS = 8  # of a batch, unless the limits below call for more or fewer
 _FEWEST_BYTES, _MOST_BYTES = 2**21, 2**28  # of a chunk's logits
 _BLOCK_BYTES = 2**21  # of a 16-bit part of the matrix's gradient, on its way into the float32 sum
 
 
 class Layer(NamedTuple):
-    """The logits are `scale * linear(features, matrix, bias)`, or with a `cap`, `cap * tanh` of that."""
+    """A linear layer, whose logits are `scale * linear(features, matrix, bias)`, or `cap * tanh` of that."""
 
     features: Tensor
     matrix: Tensor
@@ -55,7 +55,7 @@ def apply(loss: LossSpec, layer: Layer, target: Tensor, weight: Tensor | None) -
 
 
 class HeadKernels(LossKernels):
-    """Its inputs are the layer's two or three tensors, and then the loss's but for the logits."""
+    """One call of the head. Its inputs are the layer's two or three tensors, and then the loss's but for the logits."""
 
     is_scaled_later = True
 
@@ -125,7 +125,7 @@ class HeadKernels(LossKernels):
                 _add_product(d_matrix.flatten(0, -2), d_logits.T, x)
             if d_bias is not None:
                 _add_product(d_bias.view(-1, 1), d_logits.T, x.new_ones(len(x), 1))
-        is_all_ignored = isinstance(self.share, float) and math.isinf(self.share)
+        is_all_ignored = isinstance(self.multiplier, float) and math.isinf(self.multiplier)
         scale = 0.0 if is_all_ignored else self.row_scale(layer.scale * (1.0 if layer.cap is None else layer.cap))
         return losses, [None if x is None else x.mul_(scale).to(path.unscaled_type(features)) for x in sums]
 

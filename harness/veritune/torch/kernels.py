@@ -29,7 +29,7 @@ from veritune.torch.loss import row_shape
 from veritune.workloads import registry
 from veritune.workloads.workload import Workload
 
-_MOST_LOADED = 256
+_MOST_LOADED = 256  # kernels in memory
 _COMPILED_IN = {"gamma": (0, 1, 1.5, 2, 3), "alpha": (0.25,)}
 _loaded: dict[tuple[object, ...], Kernel] = {}
 _loading = threading.Lock()
@@ -111,6 +111,8 @@ def run(
         out is first and target.on_host_cores,
     )
     out = None if out is first and not request.in_place else out
+
+    # Fit the request to the chip, which may lack bfloat16, or need the classes moved last.
     asked, request = request, _supported(request, target)
     if class_axis == 1 and not target.on_host_cores:
         planar = request._replace(planar=True)
@@ -120,6 +122,8 @@ def run(
             results = run(op, moved, backend, summed=summed, **options)
             return [_move_classes(result, first, -1, 1).contiguous() for result in results]
         request = planar
+
+    # Lay out the inputs, and find memory for the results.
     input_types, output_types = _types(request)
     shapes = {
         Extent.FULL: tuple(first.shape),
@@ -127,7 +131,7 @@ def run(
         Extent.CLASSES: (request.classes,),
     }
     rows = math.prod(shapes[Extent.ROWS])
-    given = [_as_read(x, *kind, shapes, first) for x, kind in zip(inputs, input_types, strict=True)]
+    given = [_as_kernel_input(x, *kind, shapes, first) for x, kind in zip(inputs, input_types, strict=True)]
     outputs = []
     for number, (extent, dtype) in enumerate(output_types):
         if summed >> number & 1 and target.on_host_cores:
@@ -136,6 +140,7 @@ def run(
         reuses = out is not None and number == len(output_types) - 1 and out.dtype == dtype
         outputs.append(cast(Tensor, out) if reuses else empty(first, shapes[extent], dtype))
 
+    # Launch, and give the results the shapes and types that were asked for.
     if not rows:
         outputs = [output.zero_() for output in outputs]
     elif target.on_host_cores:
@@ -169,7 +174,7 @@ def _is_input(op: str, name: str, value: float) -> bool:
 
 
 def float_types(backend: Backend) -> tuple[torch.dtype, ...]:
-    """Those that the backend's kernels read and write."""
+    """Return the types that the backend's kernels read and write."""
     request = Request("focal_loss", (), 2, torch.bfloat16, torch.float32, torch.float32, None, False)
     return torch.float32, torch.float16, _supported(request, target_of(backend)).dtype
 
@@ -187,7 +192,7 @@ def _move_classes(tensor: Tensor, first: Tensor, source: int, destination: int) 
     return tensor.movedim(source, destination) if tensor.dim() == first.dim() else tensor
 
 
-def _as_read(value: Any, extent: Extent, dtype: torch.dtype, shapes: Any, first: Tensor) -> Tensor | float:
+def _as_kernel_input(value: Any, extent: Extent, dtype: torch.dtype, shapes: Any, first: Tensor) -> Tensor | float:
     """Return an input as a kernel reads it, which is usually the tensor itself. Refuse one that it would overrun."""
     if not isinstance(value, Tensor):
         return value
@@ -202,7 +207,7 @@ def _as_read(value: Any, extent: Extent, dtype: torch.dtype, shapes: Any, first:
 def _launch_on_cpu(
     kernel: Kernel, rows: int, plane: int, inputs: list[Tensor | float], outputs: list[Tensor], summed: int
 ) -> None:
-    """The driver repeats a single value for all rows, and sums results, so neither takes an array."""
+    """Launch through the driver, which itself repeats a single value for all rows, and sums results."""
     held = [value if isinstance(value, Tensor) else ctypes.c_float(value) for value in (*inputs, *outputs)]
     addresses = [value.data_ptr() if isinstance(value, Tensor) else ctypes.addressof(value) for value in held]
     is_single = [not isinstance(value, Tensor) or (value.dim() == 0 and rows > 1) for value in inputs]
@@ -212,7 +217,7 @@ def _launch_on_cpu(
 
 
 def _load(request: Request, rows: int, target: Target, card: int | None = None) -> Kernel:
-    """One kernel serves any number of rows."""
+    """Return the verified kernel, which serves any number of rows."""
     key = request, target, card
     if kernel := _loaded.get(key):
         return kernel
@@ -247,7 +252,7 @@ def _types(request: Request) -> tuple[list[tuple[Extent, torch.dtype]], ...]:
 
 
 def _supported(request: Request, target: Target) -> Request:
-    """On a chip without bfloat16, the kernel is the one for float32."""
+    """Turn bfloat16 into float32 for a chip that lacks it."""
     if target.on_host_cores or torch.bfloat16 not in request or _serves(request, target):
         return request
     return Request._make(torch.float32 if field is torch.bfloat16 else field for field in request)

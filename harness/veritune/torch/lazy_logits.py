@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from veritune.torch import head, loss_kernels, path, private
-from veritune.torch.deferred import Deferred, Schedule, is_unread, on_meta_device
+from veritune.torch.deferred import Deferred, PendingOps, is_unread, on_meta_device
 from veritune.torch.loss import LossSpec
 from veritune.torch.nn import entropy
 from veritune.torch.nn.serving import why_not
@@ -77,7 +77,7 @@ class _FusedGradients(NamedTuple):
 
     gradients: path.Gradients
     logits: LogitsTrace
-    schedule: Schedule
+    pending: PendingOps
 
 
 def linear(features: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -122,10 +122,10 @@ class _Linear(torch.autograd.Function):
         layer, shape = head.Layer(features, matrix, bias), features.shape[:-1]
         ctx.save_for_backward(*tensors[:2])
         ctx.set_materialize_grads(False)
-        ctx.schedule = Schedule(features.device, "the model or its caller read the logits, so they were computed")
+        ctx.pending = PendingOps(features.device, "the model or its caller read the logits, so they were computed")
         trace = LogitsTrace(layer, torch.arange(1, shape.numel() + 1, device="cpu").view(*shape, 1))
         like = features.new_empty(*shape, len(matrix), device="meta")
-        return Deferred.of(like, ctx.schedule, partial(F.linear, features, matrix, bias), trace)
+        return Deferred.of(like, ctx.pending, partial(F.linear, features, matrix, bias), trace)
 
     @staticmethod
     def backward(ctx: Any, upstream: Any) -> path.Gradients:
@@ -133,7 +133,7 @@ class _Linear(torch.autograd.Function):
             return None, None, None
         features, matrix = ctx.saved_tensors
         found = upstream.trace.gradients() if is_unread(upstream) else None
-        if found and upstream.trace.fused.schedule is ctx.schedule:
+        if found and upstream.trace.fused.pending is ctx.pending:
             return *found[:2], found[2] if ctx.needs_input_grad[2] else None
         rows, (for_features, for_matrix, for_bias) = upstream.reshape(-1, len(matrix)), ctx.needs_input_grad
         with path.without_autocast(features):
@@ -170,10 +170,10 @@ class _CrossEntropy(torch.autograd.Function):
             return in_full(), *others
         wanted = [x is not None and x.requires_grad for x in leaves]
         found = torch.autograd.grad(value, list(compress(leaves, wanted)), upstream, retain_graph=True)
-        fused = _FusedGradients(path.spread(found, wanted), logits.trace, logits.promise.schedule)
-        schedule = Schedule(logits.device, "a hook or another loss read the logits' gradient, so it was computed")
+        fused = _FusedGradients(path.spread(found, wanted), logits.trace, logits.promise.pending)
+        pending = PendingOps(logits.device, "a hook or another loss read the logits' gradient, so it was computed")
         like = torch.empty_like(on_meta_device(logits), memory_format=torch.contiguous_format)
-        return Deferred.of(like, schedule, in_full, logits.trace._replace(steps=(), fused=fused)), *others
+        return Deferred.of(like, pending, in_full, logits.trace._replace(steps=(), fused=fused)), *others
 
 
 def _logits_gradient(

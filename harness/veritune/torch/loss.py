@@ -1,4 +1,4 @@
-"""What both faces reduce a call to: a `LossSpec`, which names its ops in one table."""
+"""Describe a call of any loss, from `functional.py` or from `nn/`, as a `LossSpec`. A table names its ops."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 
-class Kind(NamedTuple):
-    """The last result of the op `gradient` is the gradient. If that op has two, the first is the loss.
+class LossKind(NamedTuple):
+    """The ops of one loss. The last result of `gradient` is the gradient, and if it has two, the first is the loss.
 
     `summed` is for a loss per element: the kind that adds it up along each row.
     """
@@ -20,21 +20,22 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "focal": Kind("focal_loss", "focal_step", ("gamma",)),
-    "focal_alpha": Kind("focal_alpha_loss", "focal_alpha_step", ("gamma",)),
-    "smoothed": Kind("smoothed_focal_loss", "smoothed_focal_step", ("gamma", "smoothing")),
-    "sigmoid": Kind("sigmoid_focal_loss", "sigmoid_focal_step", ("alpha", "gamma")),
-    "sigmoid_terms": Kind("sigmoid_focal_terms", "sigmoid_focal_terms_grad", ("alpha", "gamma"), "sigmoid"),
-    "binary": Kind("binary_xent", "binary_xent_step"),
-    "binary_terms": Kind("binary_xent_terms", "binary_xent_terms_grad", (), "binary"),
-    "kl": Kind("kl_div", "kl_div_step"),
-    "pointwise_kl": Kind("pointwise_kl_loss", "pointwise_kl_step", ("log_target",)),
+    "focal": LossKind("focal_loss", "focal_step", ("gamma",)),
+    "focal_alpha": LossKind("focal_alpha_loss", "focal_alpha_step", ("gamma",)),
+    "smoothed": LossKind("smoothed_focal_loss", "smoothed_focal_step", ("gamma", "smoothing")),
+    "sigmoid": LossKind("sigmoid_focal_loss", "sigmoid_focal_step", ("alpha", "gamma")),
+    "sigmoid_terms": LossKind("sigmoid_focal_terms", "sigmoid_focal_terms_grad", ("alpha", "gamma"), "sigmoid"),
+    "binary": LossKind("binary_xent", "binary_xent_step"),
+    "binary_terms": LossKind("binary_xent_terms", "binary_xent_terms_grad", (), "binary"),
+    "kl": LossKind("kl_div", "kl_div_step"),
+    "pointwise_kl": LossKind("pointwise_kl_loss", "pointwise_kl_step", ("log_target",)),
 }
 
 
 class LossSpec(NamedTuple):
-    """`class_axis` is -1, or 1, or None for a loss in which each element stands alone. `dtype` is the result's.
+    """A call of a loss, apart from its tensors.
 
+    `class_axis` is -1, or 1, or None for a loss in which each element stands alone. `dtype` is the result's.
     `reduction` is "none" or "sum", or says what the sum is divided by: the rows that are not ignored ("mean"), their
     elements ("element_mean"), their class ids' weights ("weighted_mean") or the first axis ("batchmean").
     `caller` is the name under which `report` counts it.

@@ -26,12 +26,12 @@ def apply(loss: LossSpec, logits: Tensor, target: Tensor, weight: Tensor | None 
 
 
 class LossKernels(path.Computation):
-    """Its inputs are the logits, the target, and the weight per class if the loss has one."""
+    """One call of a loss. Its inputs are the logits, the target, and the weight per class if the loss has one."""
 
     def __init__(self, *fields: Any) -> None:
         self.loss = LossSpec(*fields)
         self.name = self.loss.caller
-        self.share: Any = None  # the `Number` that the sum of the losses is multiplied by, once the ids are counted
+        self.multiplier: Any = None  # a `Number` for the sum of the losses: 1, or one over a mean's divisor
         self._has_stray_id: Tensor | None = None
         self._is_counted = False
 
@@ -88,11 +88,11 @@ class LossKernels(path.Computation):
 
     def row_scale(self, upstream: Number) -> Number:
         """Each row's upstream gradient. With no row counted it is infinite, which Ascend's kernels do not take."""
-        if isinstance(self.share, Tensor):
-            return upstream * self.share.masked_fill(self.share.isinf(), 0)
-        if self.share == math.inf and self.loss.backend != "cpu":
+        if isinstance(self.multiplier, Tensor):
+            return upstream * self.multiplier.masked_fill(self.multiplier.isinf(), 0)
+        if self.multiplier == math.inf and self.loss.backend != "cpu":
             return upstream * 0
-        return upstream if self.share == 1 else upstream * self.share
+        return upstream if self.multiplier == 1 else upstream * self.multiplier
 
     def finish(self, losses: Tensor) -> Tensor:
         """Turn a kernel's losses, or their sum, into the result, and count the call."""
@@ -100,7 +100,7 @@ class LossKernels(path.Computation):
             calls.record(self.name)
         self._is_counted = True
         loss, has_stray_id = self.loss, self._has_stray_id
-        value = losses if loss.reduction == "none" else (losses * self.share).to(loss.dtype)
+        value = losses if loss.reduction == "none" else (losses * self.multiplier).to(loss.dtype)
         if has_stray_id is None:
             return value
         if not kernels.target_of(kernels.Backend(loss.backend, loss.chip), value.device.index).saturates:
@@ -109,7 +109,8 @@ class LossKernels(path.Computation):
         return value.masked_fill_(has_stray_id, torch.finfo(value.dtype).max).mul_(1 + has_stray_id.to(value.dtype))
 
     def count_ids(self, logits: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
-        if self.share is not None:
+        """Check the class ids and find the multiplier, once."""
+        if self.multiplier is not None:
             return
         loss, classes = self.loss, self.loss.classes(logits)
         weight = weight if loss.reduction == "weighted_mean" else None
@@ -121,9 +122,11 @@ class LossKernels(path.Computation):
             counted = formulas.count(target, loss.ignore_index, weight)
         divisor = formulas.divisor(loss.reduction, counted, classes, logits)
         if self._has_stray_id is None:
-            self.share = 1 / divisor if divisor else math.inf
+            self.multiplier = 1 / divisor if divisor else math.inf
         else:
-            self.share = (logits.new_ones((), dtype=torch.float32) / divisor).masked_fill(self._has_stray_id, math.nan)
+            self.multiplier = (logits.new_ones((), dtype=torch.float32) / divisor).masked_fill(
+                self._has_stray_id, math.nan
+            )
 
     def _target_gradient(self, upstream: Tensor, logits: Tensor, target: Tensor, weight: Any = None) -> Tensor:
         inputs = logits, target, self.row_scale(upstream.float().expand(row_shape(logits, -1)))

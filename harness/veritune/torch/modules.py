@@ -10,8 +10,6 @@ from veritune.torch import functional
 
 
 class _Loss(torch.nn.Module):
-    chip: str | None = None  # a pickled module may have none
-
     def __init__(
         self, reduction: str = "mean", *, ignore_index: int = -100, backend: str = "cpu", chip: str | None = None
     ) -> None:

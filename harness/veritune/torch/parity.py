@@ -18,7 +18,7 @@ from veritune.torch import training
 from veritune.workloads.parity_options import LOSSES
 
 TOLERANCE = 1e-4
-_TRAINERS: dict[str, Callable[[training.Run], list[float]]] = {
+_TRAINERS: dict[str, Callable[[training.TrainingRun], list[float]]] = {
     "convnet": training.convnet,
     "resume": training.resumed,
     "loss-scale": partial(training.convnet, scaled=True),
@@ -28,7 +28,7 @@ _TRAINERS: dict[str, Callable[[training.Run], list[float]]] = {
 
 
 @dataclass(frozen=True)
-class Comparison:
+class CurveComparison:
     model: str
     loss: str
     target: str
@@ -66,21 +66,21 @@ def compare(
     wrong_gradient: bool = False,
     results: Path | None = None,
     **size: tuple[int, int, int],
-) -> Comparison:
-    """`head=(batch, features, classes)` shrinks a head from its ResNet-50 size."""
+) -> CurveComparison:
+    """Train with both losses. `head=(batch, features, classes)` shrinks a head from its ResNet-50 size."""
     if loss not in losses_of(model):
         raise InputError(f"{model} takes {' or '.join(losses_of(model))}, not {loss}")
     chosen = targets.select(target)
     if model == "loss-scale" and not chosen.non_finite:
         raise InputError(f"loss-scale feeds the loss infinite logits, which lie outside the domain of {chosen.name}")
-    run = training.Run(
+    run = training.TrainingRun(
         loss, chosen.name, steps or (5 if model.endswith("head") else 100), seed, wrong_gradient, results, **size
     )
     train = _TRAINERS[model]
-    return Comparison(model, loss, chosen.name, train(run), train(replace(run, backend=None)))
+    return CurveComparison(model, loss, chosen.name, train(run), train(replace(run, backend=None)))
 
 
-def plot(comparisons: Sequence[Comparison], path: Path) -> None:
+def plot(comparisons: Sequence[CurveComparison], path: Path) -> None:
     figure = Figure((max(5.0, 3.4 * len(comparisons)), 5.4), layout="constrained")
     formats = figure.canvas.get_supported_filetypes()
     if path.suffix[1:].lower() not in formats:

@@ -114,7 +114,7 @@ def without_autocast(*inputs: Any) -> AbstractContextManager[Any]:
 
 
 class _Eager(torch.autograd.Function):
-    """Where it can, the forward pass makes the gradients too, for a guess of the upstream gradient."""
+    """Autograd for a `Computation`. Forward may make the gradients too, for a guess of the upstream gradient."""
 
     @staticmethod
     def forward(ctx: Any, work: Computation, *inputs: Any) -> tuple[Tensor, ...]:
@@ -237,7 +237,7 @@ def unscaled_type(tensor: Tensor) -> torch.dtype:
 
 
 def _register(signature: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    """Not by `torch.library.custom_op`, whose checks take a tenth of a training step."""
+    """Register an op, but not by `torch.library.custom_op`, whose checks take a tenth of a training step."""
     name = _library.define(f"{signature} -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"veritune::{name}", fake, lib=_library)
@@ -254,7 +254,7 @@ def _remember(
 
 
 def _in_pytorch(work: Computation, inputs: Inputs, why: str) -> Sequence[Tensor]:
-    """If the fault is the caller's, this raises PyTorch's own error before it is counted as a fall-back."""
+    """Fall back to PyTorch. Bad arguments get its own error, before the call is counted."""
     with without_autocast(inputs[0]):
         results = work.in_pytorch(inputs)
     work.fall_back(why)

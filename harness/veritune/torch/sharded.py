@@ -40,7 +40,7 @@ def focal_loss(
     backend: str = "cpu",
     chip: str | None = None,
 ) -> Tensor:
-    """`target` is class ids, or this rank's slice of dense labels. A sum or mean covers all of `row_group`."""
+    """Focal loss, of class ids or this rank's slice of dense labels. A sum or mean covers all of `row_group`."""
     _refuse_transforms()
     x = logits
     y = arguments.prepare(x, target, reduction, backend) if x.shape[-1] else arguments.wide_ids(target)

@@ -21,11 +21,12 @@ _LEARNING_RATE = 0.01
 _OVERFLOW_EVERY = 25
 _RANKS = 3  # so that the slices are uneven
 _WEIGHT_BLOCKS = 16
+_RIGHT_SHARE = 7 / 8  # of the rows, in the wrong gradient
 
 
 @dataclass(frozen=True)
-class Run:
-    """With no `backend`, the loss is PyTorch's own. `head` is (batch, features, classes)."""
+class TrainingRun:
+    """One run's settings. With no `backend`, the loss is PyTorch's own. `head` is (batch, features, classes)."""
 
     loss: str
     backend: str | None
@@ -44,9 +45,9 @@ class Run:
         return getattr(ours, self.loss)(self.spoiled(logits), hot, reduction="mean", backend=self.backend)
 
     def spoiled(self, logits: Tensor) -> Tensor:
-        """The wrong gradient is that of a kernel which drops its last rows."""
+        """If asked, give the logits the gradient of a kernel which drops its last rows."""
         if self.wrong_gradient:
-            logits.register_hook(lambda grad: grad * (torch.arange(len(grad)) < len(grad) * 7 // 8)[:, None])
+            logits.register_hook(lambda grad: grad * (torch.arange(len(grad)) < int(len(grad) * _RIGHT_SHARE))[:, None])
         return logits
 
 
@@ -69,8 +70,8 @@ _PYTORCH_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def convnet(run: Run, scaled: bool = False, load: Path | None = None, save: Path | None = None) -> list[float]:
-    """With `scaled`, a dynamic loss scale starts at 32, and now and then an overflowed batch must be skipped."""
+def convnet(run: TrainingRun, scaled: bool = False, load: Path | None = None, save: Path | None = None) -> list[float]:
+    """Train a small convnet. With `scaled`, it has a dynamic loss scale, and must skip a batch now and then."""
     ours.use_results(run.results)
     with torch.random.fork_rng():
         torch.manual_seed(run.seed)
@@ -109,8 +110,8 @@ def convnet(run: Run, scaled: bool = False, load: Path | None = None, save: Path
     return curve
 
 
-def resumed(run: Run) -> list[float]:
-    """Ours is saved half way and finished in a new process. PyTorch's runs straight through."""
+def resumed(run: TrainingRun) -> list[float]:
+    """Save our run half way, and finish it in a new process. PyTorch's runs straight through."""
     if run.backend is None:
         return convnet(replace(run, steps=2 * run.steps))
     with tempfile.TemporaryDirectory() as folder:
@@ -119,8 +120,8 @@ def resumed(run: Run) -> list[float]:
         return first + _in_new_processes(convnet, [(run, False, checkpoint)])[0]
 
 
-def head(run: Run, rank: int = 0, ranks: int = 1) -> list[float]:
-    """A linear classifier. Its weights are drawn in blocks, so that a rank can draw just its slice."""
+def head(run: TrainingRun, rank: int = 0, ranks: int = 1) -> list[float]:
+    """Train a linear classifier. Its weights are drawn in blocks, so that a rank can draw just its slice."""
     ours.use_results(run.results)
     batch, features, classes = run.head
     draw = torch.Generator().manual_seed(run.seed)
@@ -144,14 +145,14 @@ def head(run: Run, rank: int = 0, ranks: int = 1) -> list[float]:
     return curve
 
 
-def sharded_head(run: Run) -> list[float]:
+def sharded_head(run: TrainingRun) -> list[float]:
     if run.backend is None:
         return head(run)
     with tempfile.TemporaryDirectory() as folder:
         return _in_new_processes(_head_rank, [(run, rank, Path(folder) / "meeting") for rank in range(_RANKS)])[0]
 
 
-def _head_rank(run: Run, rank: int, meeting: Path) -> list[float]:
+def _head_rank(run: TrainingRun, rank: int, meeting: Path) -> list[float]:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"  # the ranks are all on this machine
     torch.set_num_threads(max(1, torch.get_num_threads() // _RANKS))
     dist.init_process_group("gloo", init_method=meeting.as_uri(), rank=rank, world_size=_RANKS)

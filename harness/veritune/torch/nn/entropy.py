@@ -44,7 +44,7 @@ def describe(
 def check_focal(
     shape: Sequence[int], target: Tensor, weight: Tensor | None, gamma: float, reduction: str, smoothing: float
 ) -> None:
-    """PyTorch has no focal loss, and so no errors for one."""
+    """Refuse bad arguments of a focal loss, for which PyTorch has no errors of its own."""
     arguments.check_reduction(reduction)
     if not (gamma >= 0 and 0 <= smoothing <= 1):
         raise InputError(f"gamma must be at least 0 and label_smoothing from 0 to 1, not {gamma} and {smoothing}")

@@ -23,7 +23,7 @@ from veritune.torch.nn.serving import REFUSED, backend_of, drop_in, number, why_
 __all__ = ["focal_loss", "linear_cross_entropy", "sigmoid_focal_loss"]
 __all__ += [name for name in vars(F) if not name.startswith("_") and name not in __all__]
 _LARGEST_SIGMOID_GAMMA = 32
-_NO_ID = -(2**31)
+_NO_ID = -(2**31)  # the `ignore_index` of a loss that ignores nothing
 
 
 def __getattr__(name: str) -> Any:
@@ -33,7 +33,7 @@ def __getattr__(name: str) -> Any:
 
 
 def _in_result_type(formula: Any) -> Any:
-    """A formula that TorchScript compiles cannot ask about autocast, under which a loss is float32."""
+    """Have a formula give float32 under autocast. It cannot ask about that itself, since TorchScript compiles it."""
 
     @wraps(formula)
     def widened(*args: Any, **kwargs: Any) -> Tensor:
@@ -129,7 +129,7 @@ def sigmoid_focal_loss(
     axis, dtype = 1 if has_ids else None, arguments.result_type(inputs, labels)
     kind, reduction = elementwise("sigmoid", axis, reduction)
     loss = LossSpec(kind, (balance, power), axis, reduction, dtype, _NO_ID, *backend_of(inputs), "sigmoid_focal_loss")
-    return _where_they_lie(loss, inputs if kind == "sigmoid" else inputs.to(dtype), labels, None)
+    return _apply_without_a_copy(loss, inputs if kind == "sigmoid" else inputs.to(dtype), labels, None)
 
 
 @drop_in(F.binary_cross_entropy_with_logits)
@@ -160,7 +160,9 @@ def binary_cross_entropy_with_logits(
     kind, first_reduction = elementwise("binary", axis, reduction if weight is None else "none")
     first_type, caller = dtype if weight is None else torch.float32, "binary_cross_entropy_with_logits"
     loss = LossSpec(kind, (), axis, first_reduction, first_type, _NO_ID, *backend_of(input), caller)
-    losses = _where_they_lie(loss, input if kind == "binary" else input.to(first_type), target, positive.reshape(-1))
+    losses = _apply_without_a_copy(
+        loss, input if kind == "binary" else input.to(first_type), target, positive.reshape(-1)
+    )
     return losses if weight is None else formulas.reduced(losses * weight, reduction).to(dtype)
 
 
@@ -171,10 +173,10 @@ def _broadcasts_to(tensor: Tensor, other: Tensor) -> bool:
 
 def _softmax_loss(caller: str, logits: Tensor, target: Tensor, weight: Tensor | None, *options: Any) -> Tensor | str:
     found = why_not(logits, target, weight) or entropy.describe(caller, logits, logits.shape, target, weight, *options)
-    return found if isinstance(found, str) else _where_they_lie(found[0], logits, target, found[1])
+    return found if isinstance(found, str) else _apply_without_a_copy(found[0], logits, target, found[1])
 
 
-def _where_they_lie(loss: LossSpec, logits: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+def _apply_without_a_copy(loss: LossSpec, logits: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
     """For classes on axis 1, take the kernel that needs no copy: the one for planes, or for the classes last."""
     if loss.class_axis != 1 or (logits.dim() > 2 and logits.is_contiguous() and logits.stride(1) > 1):
         return loss_kernels.apply(loss, logits, target, weight)

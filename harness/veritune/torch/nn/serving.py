@@ -57,7 +57,7 @@ def drop_in(
 
 
 def why_not(logits: Tensor, *constants: Tensor | None) -> str | None:
-    """None for ordinary tensors of types that kernels read, of which only the first needs a gradient."""
+    """Say why no kernel serves these tensors, or return None. Only the first may need a gradient."""
     if private.is_transformed():
         return path.TRANSFORMED
     if torch.jit.is_tracing():
