@@ -1,10 +1,10 @@
-"""Stand in for `loader._verified` in tests that hold a kernel to PyTorch themselves. The check is most of a load."""
+"""Stand in for the loader's check, in tests that hold a kernel to PyTorch themselves. It is most of a load's time."""
 
 from veritune.measure.evaluator import Outcome
 from veritune.measure.trial import Trial
-from veritune.workers.local import Workers
 
 
-def build(suite, target, config, *_):
+def examine(evaluator, config, *_, **__):
     """Build the real kernel. It stays out of the cache of verified ones."""
-    return Outcome(Trial(config=config, status="ok"), Workers().run(target.build_job(suite.workload, config)))
+    built = evaluator.workers.run(evaluator.target.build_job(evaluator.workload, config))
+    return Outcome(Trial(config=config, status="ok"), built)

@@ -33,4 +33,4 @@ def full_check(monkeypatch):
 @pytest.fixture
 def without_the_check(monkeypatch, request):
     if "full_check" not in request.fixturenames:
-        monkeypatch.setattr(loader, "_verified", unchecked.build)
+        monkeypatch.setattr(loader._CachingEvaluator, "examine", unchecked.examine)

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import veritune.torch as vt
-from veritune.support import allocator
+from veritune.support import allocator, disk_cache
 from veritune.targets.cpu import planes
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.torch import kernels, nn
@@ -398,8 +398,8 @@ def test_the_last_gradients_memory_can_be_given_back():
 def test_a_build_is_announced_once_and_the_caches_are_bounded(monkeypatch, tmp_path, capsys):
     (folder := tmp_path / "kernels").mkdir()
     (folder / "unused.pickle").touch()
-    monkeypatch.setattr(kernels.loader, "cache_folder", lambda _: folder)
-    monkeypatch.setattr(kernels.loader, "_MOST_CACHED", 1)
+    monkeypatch.setattr(disk_cache, "cache_folder", lambda name: folder if name == "kernels" else tmp_path)
+    monkeypatch.setattr(disk_cache, "_MOST_ENTRIES", 1)
     monkeypatch.setattr(kernels, "_MOST_LOADED", 1)
     for _ in range(2):  # the second time it comes from the disk
         monkeypatch.setattr(kernels, "_loaded", {"unused": None})

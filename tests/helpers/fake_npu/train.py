@@ -69,7 +69,7 @@ def head():
 
 
 def main():
-    kernels.loader._verified = unchecked.build
+    kernels.loader._CachingEvaluator.examine = unchecked.examine
     torch.manual_seed(0)
     step(33)
     step(33, "none")
