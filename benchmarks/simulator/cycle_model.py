@@ -23,21 +23,21 @@ EXAMPLES = huawei_examples.EXAMPLES | {
     for name, case in SIGMOIDS.items()
 }
 CHIP = find("910B1")
-# The model does not see a scalar loop's arithmetic: here three conversions and an add, at the manual's cycle each.
-UNSEEN_US = 4 * 8192**2 / CHIP.constants["clock_mhz"]
 # Each constant, and the one time that sets it, in an order in which each depends only on those before.
 FITS = {
-    "vector_latency": ("bank_conflict_ub 1, none", "total", 0.0),
-    "read_write_conflict": ("bank_conflict_ub 5, read and write", "total", 0.0),
-    "dma_issue": ("data_copy 1, 128 B", "MTE2", 0.0),
-    "load_latency": ("add 1, one core", "MTE2", 0.0),
-    "store_latency": ("add 1, one core", "MTE3", 0.0),
-    "scalar_access": ("add 0, scalar", "total", UNSEEN_US),
+    "vector_latency": ("bank_conflict_ub 1, none", "total"),
+    "read_write_conflict": ("bank_conflict_ub 5, read and write", "total"),
+    "memory_efficiency": ("data_copy 3, 64 x 2 KiB", "MTE2"),
+    "shared_bytes_per_cycle": ("data_copy 7, all at one address", "MTE2"),
+    "dma_issue": ("data_copy 1, 128 B", "MTE2"),
+    "load_latency": ("add 1, one core", "MTE2"),
+    "store_latency": ("add 1, one core", "MTE3"),
+    "scalar_access": ("add 0, scalar", "total"),
 }
 # A launch is timed on one core by an add, and on 48 by the sigmoids that are so short that it is much of their time.
 ONE_CORE = "add 1, one core"
 SHORT = [name for name, case in SIGMOIDS.items() if case.number % 2 and case.measured_us < 10]
-FITTED = {name for name, _, _ in FITS.values()} | set(SHORT)
+FITTED = {name for name, _ in FITS.values()} | set(SHORT)
 # These repeat a fitted time to within 0.05%, so they are no test.
 REPEATS = {"bank_conflict_ub 4, delayed write", "bank_conflict_ub 6, in place", "bank_conflict_ub 8, broadcast apart"}
 # These repeat the vector time of add 3, which then counts only once.
@@ -60,6 +60,9 @@ def run(name: str, turns: int, constants: dict[str, float]) -> dict[str, float]:
     chip = find(example.chip)
     smaller_cache = {"l2_mib": chip.constants["l2_mib"] * turns / example.turns}
     chip = replace(chip, constants=chip.constants | constants | smaller_cache)
+    chip.constants["sustained_bytes_per_cycle"] = (
+        chip.constants["chip_bytes_per_cycle"] * chip.constants["memory_efficiency"]
+    )
     kernel = simulator.SimulatedKernel(*compiled(example.body), example.blocks, [*"xyz", "turns", "STEP"], chip)
     arrays = [np.zeros(example.blocks * turns * example.step, np.float32) for _ in "xyz"]
     report = kernel.launch([*arrays, turns, example.step], [False, False, True, False, False], True, False)
@@ -81,10 +84,10 @@ def predict(name: str, constants: dict[str, float]) -> dict[str, float]:
 
 def fit(predicted: dict[str, dict[str, float]]) -> dict[str, float]:
     found: dict[str, float] = {}
-    for constant, (name, what, unseen) in FITS.items():
-        guesses = [CHIP.constants[constant], 1.2 * CHIP.constants[constant]]
+    for constant, (name, what) in FITS.items():
+        guesses = [CHIP.constants[constant], 1.05 * CHIP.constants[constant]]
         times = [predict(name, found | {constant: guess})[what] for guess in guesses]
-        found[constant] = float(np.polyval(np.polyfit(times, guesses, 1), EXAMPLES[name].measured[what] - unseen))
+        found[constant] = float(np.polyval(np.polyfit(times, guesses, 1), EXAMPLES[name].measured[what]))
     on_one = EXAMPLES[ONE_CORE].measured["task"] - EXAMPLES[ONE_CORE].measured["total"]
     on_all = float(np.mean([EXAMPLES[name].measured["task"] - predicted[name]["total"] for name in SHORT]))
     per_core, fixed = np.polyfit([1, 48], [on_one, on_all], 1)

@@ -50,7 +50,7 @@ def explain(op: str, as_json: bool, **given: Any) -> int:
 
 def _describe(out: Console, found: Explanation) -> None:
     estimate = found.estimate
-    print_fields(out, [("kernel", found.checked.origin), *_summary(found).items()])
+    print_fields(out, [*_summary(found).items(), ("kernel", found.checked.origin)])
     _heading(out, "The slowest core, from start to end")
     _draw(out, found, estimate["cycles"])
 
@@ -113,9 +113,11 @@ def _summary(found: Explanation) -> dict[str, str]:
     ub_bytes = find(estimate["chip"]).constants["ub_bytes"]
     working = checked.target.explain(cast(Estimate, estimate))
     return {
+        "largest cost": working["largest cost"],
         "config": describe(config),
         **({} if checked.passed else {"FAILED": checked.outcome.trial.cause}),
         "time": formatting.duration(estimate["time_us"], "estimated", estimate["total_us"]),
+        **({"eager": working["eager"]} if "eager" in working else {}),
         "cycles": working["cycles"],
         "floor": working["floor"],
         "UB": f"{found.ub_bytes:,} of {ub_bytes:,.0f} bytes in use ({found.ub_bytes / ub_bytes:.0%})",

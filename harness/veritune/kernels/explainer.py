@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from veritune.errors import VerificationError
 from veritune.kernels.verifier import VerifyResult
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.sim.estimate import PIPE_WORDS
 from veritune.targets.ascend.sim.profile import Profile
+from veritune.targets.base import Estimate
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
 
@@ -105,6 +106,7 @@ class Explanation:
         }
         found |= {
             "estimate": self.estimate,
+            "largest_cost": self.checked.target.explain(cast(Estimate, self.estimate))["largest cost"],
             "ub_bytes": self.ub_bytes,
             "bank_conflict_cycles": self.bank_conflict_cycles,
         }

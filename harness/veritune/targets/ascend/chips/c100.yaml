@@ -1,7 +1,7 @@
 # The first Ascend 910 (Atlas training series). Nothing here was measured by this project.
 # Every constant has a `source`, or says what is `assumed`. No instruction timing of this chip is public, so a constant
 # marked `borrowed` was published for the 910B, and using it here is itself an assumption.
-version: 3
+version: 4
 generation: first generation
 arch: dav-c100
 saturates: true
@@ -15,6 +15,8 @@ sources:
   ARCH: hiascend.com/document/detail/en/canncommercial/800/opdevg/Ascendcopdevg/atlas_ascendc_10_0007.html
   FIT: fitted by benchmarks/simulator/cycle_model.py to times that DOC's examples measured on an Atlas A2,
     and to those of CANN's sigmoid in github.com/hicann/cann-bench, d59d44c
+  LIB: fitted to the times of Huawei's RMS norm, add with RMS norm and SwiGLU that benchmarks/simulator/library_times.csv marks `fit`
+  TILESIM: msopmodeling 1.0.9 on PyPI, tilesim/core/config/arc_config/
   INI: github.com/hicann/runtime, 681ef76, src/platform/platform_config/cann/
 
 # Cores and clocks are from INI. The first of a part's names is its own.
@@ -55,6 +57,8 @@ rules:
 constants:
   ub_bytes: {value: 262144, source: INI}
   memory_gb_per_second: {value: 1200, source: HBM, note: "shared by loads, stores and cores"}
+  memory_efficiency: {value: 0.949, source: FIT, borrowed: true, note: the share of that peak which a long stream reaches}
+  shared_bytes_per_cycle: {value: 390, source: FIT, borrowed: true, note: "for all cores together, when they load the same bytes"}
   l2_mib: {value: 32, source: INI}
   l2_gb_per_second: {value: 3520, source: INI, note: "l2_read_rate, for 32 cores at 1000 MHz"}
   l2_load_bytes_per_cycle: {value: 110, source: INI, note: "l2_read_rate, for one core"}
@@ -62,18 +66,22 @@ constants:
   store_bytes_per_cycle: {value: 64, source: INI, note: "ub_to_l2_rate, for one core"}
   load_latency: {value: 162, source: FIT, borrowed: true}
   store_latency: {value: 154, source: FIT, borrowed: true}
-  dma_issue: {value: 11.6, source: FIT, borrowed: true, note: "a DMA holds its pipe this long, and its latency overlaps with the next"}
+  dma_issue: {value: 11.1, source: FIT, borrowed: true, note: "a DMA holds its pipe this long, and its latency overlaps with the next"}
   dma_burst: {value: 2, assumed: the extra cost of each burst}
-  issue: {value: 1, assumed: the scalar unit issues one instruction a cycle}
-  sync: {value: 1, source: PTO, borrowed: true, note: "flags, barriers and mask writes"}
+  issue: {value: 4, assumed: "an instruction, and the scalar arithmetic of three operands at DOC's cycle each"}
+  sync: {value: 1, source: PTO, borrowed: true, note: "flags, barriers and writes of a register"}
+  mask_write: {value: 16, source: TILESIM, borrowed: true, note: "both halves. The scalar unit pays, since DOC's vector times have no room for it"}
+  library_call: {value: 12, source: LIB, borrowed: true, note: "the scalar arithmetic of each instruction or queue flag of Ascend C"}
+  project_start: {value: 3400, source: LIB, borrowed: true, note: "an Ascend C project fetches its code, reads its tiling and sets up its queues"}
+  project_start_per_core: {value: 245, source: LIB, borrowed: true, note: "since all cores read the same addresses"}
   loop: {value: 2, assumed: "a loop's turn, with its address arithmetic"}
-  scalar_access: {value: 9.3, source: FIT, borrowed: true, note: a scalar load or store in UB}
+  scalar_access: {value: 10.7, source: FIT, borrowed: true, note: "a scalar load or store in UB, with its share of the arithmetic"}
   queue_depth: {value: 32, assumed: instructions that wait in front of a pipe}
   vector_minimum: {value: 3, source: KPP, borrowed: true}
   vector_latency: {value: 24, source: FIT, borrowed: true, note: paid when the pipe drains}
   read_write_conflict: {value: 1.8, source: FIT, borrowed: true, note: the cycles of a repeat that writes a bank while it is read}
   launch_us: {value: 0.422, source: FIT, borrowed: true, note: a task's duration beyond its cores' time}
-  launch_us_per_core: {value: 0.0381, source: FIT, borrowed: true}
+  launch_us_per_core: {value: 0.0365, source: FIT, borrowed: true}
 
 # Cycles a repeat with no bank conflict: [32-bit lanes, narrower lanes].
 per_repeat:

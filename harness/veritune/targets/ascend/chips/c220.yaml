@@ -1,6 +1,6 @@
 # The vector cores of the Ascend 910B1 to 910B4 (Atlas A2) and of the Atlas A3. Nothing here was measured by this project.
 # Every constant has a `source`, or says what is `assumed`.
-version: 3
+version: 4
 generation: Atlas A2 and A3
 arch: dav-c220-vec
 saturates: false
@@ -11,17 +11,20 @@ sources:
   DOC: github.com/cannmirror/asc-devkit, 0da921b, the manual in docs/zh/ and the library in impl/basic_api/
   FIT: fitted by benchmarks/simulator/cycle_model.py to times that DOC's examples measured on an Atlas A2,
     and to those of CANN's sigmoid in github.com/hicann/cann-bench, d59d44c
+  LIB: fitted to the times of Huawei's RMS norm, add with RMS norm and SwiGLU that benchmarks/simulator/library_times.csv marks `fit`
+  TILESIM: msopmodeling 1.0.9 on PyPI, tilesim/core/config/arc_config/
   INI: github.com/hicann/runtime, 681ef76, src/platform/platform_config/cann/
 
 # Cores, clocks and caches are from INI. AKG has no working section for the A3, so the section follows the count of cores.
 # The parts with 32 GiB are assumed to have half the bandwidth, which DOC gives for a part that it does not name.
+# TILESIM gives the 910B4-1 twice the 910B4's.
 parts:
   - {names: [Ascend910B1], cores: 48, clock_mhz: 1850, akg_section: "2.2"}
   - {names: [Ascend910B2], cores: 48, clock_mhz: 1800, akg_section: "2.2"}
   - {names: [Ascend910B2C], cores: 48, clock_mhz: 1800, akg_section: "2.2"}
   - {names: [Ascend910B3], cores: 40, clock_mhz: 1800, akg_section: "2.3"}
   - {names: [Ascend910B4], cores: 40, clock_mhz: 1500, akg_section: "2.3", memory_gb_per_second: 800, l2_mib: 96}
-  - {names: [Ascend910B4-1], cores: 40, clock_mhz: 1500, akg_section: "2.3", memory_gb_per_second: 800, l2_mib: 168}
+  - {names: [Ascend910B4-1], cores: 40, clock_mhz: 1500, akg_section: "2.3", l2_mib: 168}
   - {names: [Ascend910_9362], cores: 40, clock_mhz: 1500, akg_section: "2.3", l2_mib: 168}
   - {names: [Ascend910_9363], cores: 40, clock_mhz: 1500, akg_section: "2.3", memory_gb_per_second: 800, l2_mib: 168}
   - {names: [Ascend910_9372], cores: 40, clock_mhz: 1800, akg_section: "2.3"}
@@ -68,6 +71,8 @@ rules:
 constants:
   ub_bytes: {value: 196608, source: INI}
   memory_gb_per_second: {value: 1600, source: DOC, note: "shared by loads, stores and cores"}
+  memory_efficiency: {value: 0.949, source: FIT, note: the share of that peak which a long stream reaches}
+  shared_bytes_per_cycle: {value: 390, source: FIT, note: "for all cores together, when they load the same bytes"}
   l2_mib: {value: 192, source: INI}
   l2_gb_per_second: {value: 5200, source: DOC, note: the data_copy example}
   l2_load_bytes_per_cycle: {value: 110, source: INI, note: "l2_read_rate, for one core"}
@@ -75,18 +80,22 @@ constants:
   store_bytes_per_cycle: {value: 64, source: INI, note: "ub_to_l2_rate, for one core"}
   load_latency: {value: 162, source: FIT}
   store_latency: {value: 154, source: FIT}
-  dma_issue: {value: 11.6, source: FIT, note: "a DMA holds its pipe this long, and its latency overlaps with the next"}
+  dma_issue: {value: 11.1, source: FIT, note: "a DMA holds its pipe this long, and its latency overlaps with the next"}
   dma_burst: {value: 2, assumed: the extra cost of each burst}
-  issue: {value: 1, assumed: the scalar unit issues one instruction a cycle}
-  sync: {value: 1, source: PTO, note: "flags, barriers and mask writes"}
+  issue: {value: 4, assumed: "an instruction, and the scalar arithmetic of three operands at DOC's cycle each"}
+  sync: {value: 1, source: PTO, note: "flags, barriers and writes of a register"}
+  mask_write: {value: 16, source: TILESIM, note: "both halves. The scalar unit pays, since DOC's vector times have no room for it"}
+  library_call: {value: 12, source: LIB, note: "the scalar arithmetic of each instruction or queue flag of Ascend C"}
+  project_start: {value: 3400, source: LIB, note: "an Ascend C project fetches its code, reads its tiling and sets up its queues"}
+  project_start_per_core: {value: 245, source: LIB, note: "since all cores read the same addresses"}
   loop: {value: 2, assumed: "a loop's turn, with its address arithmetic"}
-  scalar_access: {value: 9.3, source: FIT, note: a scalar load or store in UB}
+  scalar_access: {value: 10.7, source: FIT, note: "a scalar load or store in UB, with its share of the arithmetic"}
   queue_depth: {value: 32, assumed: instructions that wait in front of a pipe}
   vector_minimum: {value: 3, source: KPP}
   vector_latency: {value: 24, source: FIT, note: paid when the pipe drains}
   read_write_conflict: {value: 1.8, source: FIT, note: the cycles of a repeat that writes a bank while it is read}
   launch_us: {value: 0.422, source: FIT, note: a task's duration beyond its cores' time}
-  launch_us_per_core: {value: 0.0381, source: FIT}
+  launch_us_per_core: {value: 0.0365, source: FIT}
 
 # Cycles a repeat with no bank conflict: [32-bit lanes, narrower lanes].
 per_repeat:

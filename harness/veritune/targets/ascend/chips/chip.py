@@ -78,6 +78,7 @@ def _part(generation: dict[str, Any], part: dict[str, Any]) -> Chip:
     constants = {name: entry["value"] for name, entry in generation["constants"].items()}
     constants |= {name: value for name, value in part.items() if name not in ("names", "akg_section")}
     constants["chip_bytes_per_cycle"] = constants["memory_gb_per_second"] * 1000 / constants["clock_mhz"]
+    constants["sustained_bytes_per_cycle"] = constants["chip_bytes_per_cycle"] * constants["memory_efficiency"]
     constants["l2_bytes_per_cycle"] = constants["l2_gb_per_second"] * 1000 / constants["clock_mhz"]
     instructions = {op: entry.get("types", []) for entry in generation["instructions"] for op in entry["ops"]}
     for conversion, suffixes in generation["conversions"].items():

@@ -54,6 +54,7 @@ class Report:
     bytes_found: int  # by loads, in the L2 cache
     ub_bytes: int
     slowest_core: dict[str, Any]  # as runtime/profile.h writes it
+    start: float  # the cycles before a block's first instruction
 
 
 def runtime_path() -> Path:
@@ -69,10 +70,10 @@ def runtime() -> ctypes.CDLL:
     return library
 
 
-def chip_numbers(chip: Chip, block_dim: int) -> list[float]:
+def chip_numbers(chip: Chip, block_dim: int, has_tiling: bool = False) -> list[float]:
     """The runtime's `Chip`. Each busy core gets an equal share of the bandwidths, and of the L2 cache."""
     constants, cores = chip.constants, min(block_dim, chip.cores)
-    of_memory, of_l2 = constants["chip_bytes_per_cycle"] / cores, constants["l2_bytes_per_cycle"] / cores
+    of_memory, of_l2 = constants["sustained_bytes_per_cycle"] / cores, constants["l2_bytes_per_cycle"] / cores
     facts = {
         **constants,
         **chip.rules,
@@ -80,6 +81,10 @@ def chip_numbers(chip: Chip, block_dim: int) -> list[float]:
         "saturates": chip.saturates,
         "load_bytes_per_cycle": min(constants["load_bytes_per_cycle"], of_memory),
         "l2_load_bytes_per_cycle": min(constants["l2_load_bytes_per_cycle"], of_l2),
+        "shared_load_bytes_per_cycle": min(
+            constants["l2_load_bytes_per_cycle"], constants["shared_bytes_per_cycle"] / cores
+        ),
+        "start": has_tiling * (constants["project_start"] + cores * constants["project_start_per_core"]),
         "store_bytes_per_cycle": min(constants["store_bytes_per_cycle"], of_l2),
         "l2_bytes_per_core": constants["l2_mib"] * 2**20 / cores,
     }
@@ -120,10 +125,12 @@ class SimulatedKernel:
         timeline: bool,
         cached: Collection[str] = (),
         preset: Collection[str] = (),
+        has_tiling: bool = False,
     ) -> Report:
         """An integer is a scalar's bits. `analyse` adds the hazard and overlap checks, and the cycle model.
 
         `cached` names the arguments that start in the L2 cache, and `preset` the written ones that already have values.
+        A kernel that `has_tiling` is slow to start.
         """
         buffers = [
             _Buffer(given)
@@ -131,7 +138,7 @@ class SimulatedKernel:
             else _Buffer(given.ctypes.data, given.nbytes, is_written, name in cached, name in preset)
             for given, is_written, name in zip(arguments, written, self._arguments, strict=True)
         ]
-        numbers = chip_numbers(self._chip, self._block_dim)
+        numbers = chip_numbers(self._chip, self._block_dim, has_tiling)
         launch = _Launch(
             entry=ctypes.cast(self.library[source.ENTRY], ctypes.c_void_p),
             chip=(ctypes.c_double * len(numbers))(*numbers),

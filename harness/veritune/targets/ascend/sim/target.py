@@ -16,6 +16,7 @@ from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.chips.chip import Chip, find
 from veritune.targets.ascend.launcher import AscendLauncher
 from veritune.targets.ascend.sim import estimate, profile, simulator, source, trace
+from veritune.targets.ascend.sim.eager import eager_estimate
 from veritune.targets.base import Built, Estimate, Launcher, Run
 from veritune.workloads.workload import Workload
 
@@ -27,7 +28,7 @@ class AscendSim(AscendTarget):
     name = "ascend-sim"
     auto_rank = 1
     time_kind = "estimated"
-    timing_version = 3  # of the cycle model: raise it with any change to an estimate
+    timing_version = 4  # of the cycle model: raise it with any change to an estimate
 
     @classmethod
     def locate(cls, device_ids: Sequence[int] = (), chip: str | None = None) -> Self:
@@ -72,7 +73,9 @@ class _SimulatedProgram(AscendLauncher):
             written = [name in step.written for name in step.arguments]
             all_fit = sum(buffers[name].nbytes for name in touched) <= self._chip.constants["l2_mib"] * 2**20
             cached = touched if all_fit else ()
-            reports.append(kernel.launch(step.given(buffers), written, analyse, timeline, cached, step.preset))
+            has_tiling = bool(step.listing and plan.constants)
+            given = step.given(buffers)
+            reports.append(kernel.launch(given, written, analyse, timeline, cached, step.preset, has_tiling))
             if step.listing and reports[-1].stopped and reports[-1].faults[0].kind in _BEYOND_THE_SIMULATOR:
                 raise InputError(f"the simulator cannot judge this kernel: {reports[-1].faults[0]}")
             touched |= buffers.keys() & step.arguments
@@ -85,6 +88,8 @@ class _SimulatedProgram(AscendLauncher):
             run.timeline = trace.events(reports, self._chip, plan.steps[0].listing)
         if analyse and not reports[-1].stopped:
             argument_bytes = sum(buffers[tensor.name].nbytes for tensor in self.workload.signature.tensors)
-            run.estimate = estimate.summarise(reports, self._chip, argument_bytes)
+            run.estimate = summary = estimate.summarise(reports, self._chip, argument_bytes)
+            if eager := eager_estimate(self.workload, self._chip):
+                summary["eager"] = dict(eager)
             run.profile = profile.of(reports, self._chip) if timeline else None
         return run

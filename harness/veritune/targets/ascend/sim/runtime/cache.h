@@ -7,9 +7,10 @@ namespace vt {
 
 class Cache {
  public:
-  // The bytes that an access brings in from the memory, and those that it finds in the cache.
+  // The bytes that an access brings in from the memory, and those that it finds in the cache. Some of
+  // these are `shared`: another block has touched them.
   struct Traffic {
-    int64_t fetched, found;
+    int64_t fetched, found, shared;
   };
 
   Cache(const Chip& chip, const Buffer* buffers, int count) : room_(chip.l2_bytes_per_core), lines_(count) {
@@ -29,7 +30,9 @@ class Cache {
         ++lines_taken_;
         traffic.fetched += kLineBytes;
       } else {
-        traffic.found += std::min(end, at + kLineBytes) - std::max(start, at);
+        const int64_t bytes = std::min(end, at + kLineBytes) - std::max(start, at);
+        traffic.found += bytes;
+        if (line.block != block && line.block != kEarlierKernel) traffic.shared += bytes;
       }
       line = {block, lines_taken_};
     }

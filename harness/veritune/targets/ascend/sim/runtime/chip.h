@@ -8,7 +8,7 @@
   X(scalar_reads_global) X(mask_starts_full) X(mask_is_barrier) \
   X(issue) X(sync) X(loop) X(scalar_access) X(queue_depth) X(vector_minimum) X(vector_latency) X(read_write_conflict) \
   X(dma_issue) X(dma_burst) X(load_latency) X(store_latency) X(load_bytes_per_cycle) X(store_bytes_per_cycle) \
-  X(l2_bytes_per_core) X(l2_load_bytes_per_cycle)
+  X(l2_bytes_per_core) X(l2_load_bytes_per_cycle) X(shared_load_bytes_per_cycle) X(mask_write) X(library_call) X(start)
 // clang-format on
 
 namespace vt {

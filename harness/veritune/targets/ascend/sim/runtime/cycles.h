@@ -30,7 +30,7 @@ class Cycles {
 
   void end_block() { profile.end_block(end(), last_pipe()); }
 
-  void scalar(double cycles, int line) { occupy(PIPE_S, free_[PIPE_S], cycles, 0, 0, "scalar", line); }
+  void scalar(double cycles, int line, const char* name = "scalar") { occupy(PIPE_S, free_[PIPE_S], cycles, 0, 0, name, line); }
 
   // The pipe is held for `cycles`; the result is there `latency` later, which only a flag or a barrier waits for.
   // Returns when it starts. `conflicts` are those of the cycles that UB's banks add.

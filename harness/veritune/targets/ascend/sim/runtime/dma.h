@@ -75,9 +75,10 @@ double burst_cycles(bool load, int64_t address, int64_t size, int line) {
   Machine& m = *machine;
   const Chip& chip = m.chip;
   m.global.locate(address, size, line);
-  const auto [fetched, found] = m.cache.access(m.faults.block, address, size, load);
+  const auto [fetched, found, shared] = m.cache.access(m.faults.block, address, size, load);
   if (!load) return chip.dma_burst + whole_blocks(size) / chip.store_bytes_per_cycle;
-  return chip.dma_burst + fetched / chip.load_bytes_per_cycle + found / chip.l2_load_bytes_per_cycle;
+  return chip.dma_burst + fetched / chip.load_bytes_per_cycle + (found - shared) / chip.l2_load_bytes_per_cycle +
+         shared / chip.shared_load_bytes_per_cycle;
 }
 
 void between_memories(const Copy& copy) {

@@ -72,7 +72,7 @@ std::string run(Machine& m) {
        << ", \"bytes_stored\": " << c.bytes_stored << ", \"scalar_accesses\": " << c.scalar_accesses
        << ", \"loop_turns\": " << c.loop_turns << ", \"syncs\": " << c.syncs << "}, \"stopped\": " << (stopped ? "true" : "false");
   json << ", \"bytes_fetched\": " << m.cache.loads.fetched << ", \"bytes_found\": " << m.cache.loads.found;
-  json << ", \"ub_bytes\": " << m.hazards.bytes_touched() << ", \"slowest_core\": ";
+  json << ", \"start\": " << m.chip.start << ", \"ub_bytes\": " << m.hazards.bytes_touched() << ", \"slowest_core\": ";
   if (m.launch.analyse) m.cycles.profile.write_slowest_core(json);
   else json << "{}";
   write_faults(json, "faults", m.faults);
@@ -114,7 +114,7 @@ void vt_loop(int line) {
   Machine& m = *machine;
   if (++m.counts.loop_turns > m.launch.max_turns)
     throw Fault{"never ends", text("stopped after ", m.launch.max_turns, " turns of its loops"), line};
-  m.scalar_work(m.chip.loop, line);
+  m.scalar_work(m.chip.loop, line, "loop turn");
 }
 
 void* vt_scalar(bool global, int64_t address, int size, bool write, int line) {
@@ -134,12 +134,12 @@ void* vt_scalar(bool global, int64_t address, int size, bool write, int line) {
   }
   const bool misses = global && m.launch.analyse && m.registers.data_cache.insert(address / kDataCacheLine).second;
   m.charge_auto_sync(PIPE_S, line);
-  m.scalar_work(misses ? m.chip.load_latency : m.chip.scalar_access, line);
+  m.scalar_work(misses ? m.chip.load_latency : m.chip.scalar_access, line, "scalar access");
   return place;
 }
 
 void vt_vector(const Instruction& in) {
-  machine->latest_line = in.line;
+  machine->enter_library(in.line);
   if (in.op >= Op::vcgadd && in.op <= Op::vcmin) run_reduction(in);
   else if (in.op >= Op::vcmp && in.op <= Op::vcmpvs) run_comparison(in);
   else if (in.op >= Op::cmpmask) run_rearrangement(in);
@@ -148,6 +148,7 @@ void vt_vector(const Instruction& in) {
 }
 
 void vt_copy(const Copy& copy) {
+  machine->enter_library(copy.line);
   require_fields(copy);
   if (!has_work("burst count", copy.bursts, copy.op, copy.line, copy.to)) return;
   if (!has_work("burst length", copy.length, copy.op, copy.line, copy.to)) return;
@@ -159,7 +160,8 @@ void vt_mask(uint64_t high, uint64_t low, int line) {
   Machine& m = *machine;
   m.registers.mask = Bits(high) << 64 | low;
   m.registers.mask_is_set = true;
-  if (!m.launch.analyse || !m.chip.mask_is_barrier) return m.scalar_work(m.chip.sync, line);
+  m.scalar_work(m.chip.mask_write, line, "mask write");
+  if (!m.launch.analyse || !m.chip.mask_is_barrier) return;
   m.hazards.barrier(PIPE_V);
   m.cycles.barrier(PIPE_V, line);
 }
@@ -174,7 +176,7 @@ void vt_address_list(int number, const uint64_t* addresses, int line) {
   if (number < 0 || number > 7) throw Fault{"not on this chip", "its address registers are VA0 to VA7", line};
   std::copy_n(addresses, 8, machine->registers.addresses[number]);
   machine->registers.addresses_set |= 1u << number;
-  machine->scalar_work(8 * machine->chip.issue, line);
+  machine->scalar_work(8 * machine->chip.sync, line);
 }
 
 void vt_padding(uint64_t bits, int line) {
@@ -193,7 +195,7 @@ void vt_flag(bool set, int from, int to, int64_t event, int line, bool by_librar
   const std::array<int, 3> key{from, to, int(event)};
   const auto found = m.flags.find(key);
   ++m.counts.syncs;
-  m.latest_line = line;
+  if (by_library) m.enter_library(line);
   if (m.launch.analyse) check_redundant(m, set, key, line, by_library);
   if (set) {
     // A flag is one bit, so the second of two signals can be lost.

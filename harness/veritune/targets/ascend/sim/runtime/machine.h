@@ -72,6 +72,7 @@ struct Machine {
     flags.clear();
     if (launch.analyse) hazards.start_block();
     cycles.start_block(block);
+    if (chip.start) scalar_work(chip.start, 0, "start");
   }
 
   void end_block() {
@@ -128,11 +129,16 @@ struct Machine {
     issue(PIPE_V, held(bank_cycles), chip.vector_latency, op, line, held(bank_cycles) - held(std::min(bank_cycles, 1.0)));
   }
 
-  void scalar_work(double cost, int line) {
+  void scalar_work(double cost, int line, const char* name = "scalar") {
     latest_line = line;
     if (!launch.analyse) return;
     faults.started[PIPE_S] = cycles.scalar_time();
-    cycles.scalar(cost, line);
+    cycles.scalar(cost, line, name);
+  }
+
+  // Ascend C works out at run time what a compiler of CCE knows: a tensor's address, a queue's state, an event's id.
+  void enter_library(int line) {
+    if (space) scalar_work(chip.library_call, line, "library call");
   }
 
   const Launch& launch;
