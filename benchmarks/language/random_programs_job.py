@@ -16,6 +16,6 @@ def launch(
     given = [Guarded(tensor, inputs[tensor.name], target.slack) for tensor in workload.signature.inputs]
     outputs = [Guarded(tensor, None, target.slack) for tensor in workload.signature.outputs]
     with closing(target.launcher(workload, config, built)) as launcher:
-        faults = launcher.check(workload.rows, [*given, *outputs]).faults
+        faults = launcher.check(workload.rows, [*given, *outputs], analyse=True).faults
     faults += [fault for buffer in (*given, *outputs) for fault in buffer.faults()]
     return faults, [output.array.copy() for output in outputs]

@@ -51,7 +51,7 @@ def compiled(body: str) -> tuple[bytes, str]:
         'extern "C" __global__ void example(__gm__ half* x, __gm__ half* y, __gm__ half* z, int turns, int STEP) {\n'
         f"{body}\n}}"
     )
-    return source.compile_kernel(adapt(cce, CHIP), CHIP), cce
+    return source.compile_kernel(adapt(cce, CHIP.arch), CHIP), cce
 
 
 def run(name: str, turns: int, constants: dict[str, float]) -> dict[str, float]:

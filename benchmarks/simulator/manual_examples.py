@@ -86,7 +86,7 @@ def run(case: Case, inputs: list[np.ndarray], output: np.ndarray) -> list[str]:
     ]
     parameters = ", ".join(f"__gm__ {kind}* gm_{name}" for name, kind in typed)
     body = "".join(f"{step}; pipe_barrier(PIPE_ALL);\n" for step in steps)
-    cce = adapt(f'extern "C" __global__ void example({parameters}) {{\n{body}}}', CHIP)
+    cce = adapt(f'extern "C" __global__ void example({parameters}) {{\n{body}}}', CHIP.arch)
     kernel = simulator.SimulatedKernel(source.compile_kernel(cce, CHIP), cce, 1, names, CHIP)
     report = kernel.launch([*inputs, output], [name == "o" for name in names], analyse=True, timeline=False)
     return [fault.text for fault in report.faults]

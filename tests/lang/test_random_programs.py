@@ -1,12 +1,10 @@
-import re
-
 import pytest
 
 import veritune as vt
 from benchmarks.language import random_programs
 from support import ROOT
 from veritune.lang.autodiff import resolve_gradients
-from veritune.targets.ascend.lower.kernels import kernels
+from veritune.targets.ascend.akg.recipe import recipes
 from veritune.workloads.workload import Workload
 
 OPS = ROOT / "tests" / "lang" / "once_miscompiled.py"
@@ -64,20 +62,9 @@ def test_akg_differentiates_a_rows_maximum_where_it_can_take_one(sim):
     assert vt.verify(f"{OPS}:peak_grad", **options).passed
 
 
-def test_no_variable_is_loaded_from_ub_outside_a_loop(sim):
-    """AKG would then read freed memory, and crash in some builds and not in others."""
-    workload = Workload.create(f"{OPS}:labelled", shape=(5, 1030), labels="index")
-    config = sim.space(workload).check({"layout": "wide", "width": 2048, "split": True})
-    source = kernels(workload, config, sim.chip)[0].source()
-    assert "COPY_IF_WITHIN" in source and "k.loop(" not in source.partition("def body")[2]
-    assert not re.search(r"k\.let\(.*get\(", source)
-
-
-@pytest.mark.slow
 def test_no_pass_recurses_over_the_depth_of_a_graph(cpu, sim):
-    """AKG takes a minute over so long a kernel, so for Ascend it is only written."""
     workload = Workload.create(f"{OPS}:deep", shape=(2, 16), dtype="float32")
-    [kernel] = kernels(workload, sim.space(workload).defaults[0], sim.chip)
-    assert kernel.source().count("vadds") >= 500
+    [recipe] = recipes(workload, sim.space(workload).defaults[0], sim.chip)
+    assert recipe.function.source.count("vadds") >= 500
     config = {"layout": "classes", "lanes": cpu.lanes, "rows": 1}
     assert vt.verify(f"{OPS}:deep", target="cpu", shape=(2, 16), dtype="float32", config=config).passed

@@ -54,6 +54,7 @@ def for_card(chip: Chip) -> dict[str, Any]:
     """What a template needs to compile and launch kernels: the chips that can run them, and source to embed."""
     return {
         "chip": chip,
+        "chip_flags": " ".join(cann.chip_flags(chip.arch)),
         "socs": [name for other in chips().values() if other.arch == chip.arch for name in other.soc_names],
         "embedded": [inspect.getsource(module).partition("\n\n")[2] for module in (sharing, cann)],  # no docstring
     }

@@ -5,6 +5,7 @@ FAKE_CCEC_FAILS makes both fail, and FAKE_BISHENG_FAILS only the one.
 """
 
 import argparse
+import itertools
 import os
 import re
 import subprocess
@@ -24,6 +25,13 @@ FLAGS = {
     "ccec -c": {"-c", "-O2", "-fPIC", "-pthread"},
     "ccec link": {"--cce-fatobj-link", "-fPIC", "-shared", "-lascendcl", "-lruntime"},
 }
+OPTIONS = {
+    "dav-c100": ["function-stack-size=16000", "record-overflow=false", "jump-expand=false", "mask-opt=false"],
+    "dav-c220-vec": [
+        *("stack-size=0x8000", "function-stack-size=0x8000", "record-overflow=false"),
+        *("addr-transform", "dcci-insert-for-scalar=false"),
+    ],
+}
 
 
 def build(cce, arch):
@@ -31,6 +39,8 @@ def build(cce, arch):
     chip, (name, parameters) = find(CHIPS[arch]), entry_point(cce)
     if not re.search(rf"void\s+{name}_do\s*\([^()]*\)\s*\{{[^{{}}]*{name}<<<", cce):
         raise CandidateError(f"the source has no launcher {name}_do")
+    if re.search(r"\b(block_idx|set_va_reg_sb)\b", re.sub(r"#ifdef __CCE_AICORE__.*?#endif", "", cce, flags=re.DOTALL)):
+        raise CandidateError("the pass for the host has no block_idx or set_va_reg_sb")
     if arch != "dav-c100" and "0x40000" in cce:
         raise CandidateError("the status word at 0x40000 is the first 910's")
     with tempfile.NamedTemporaryFile(dir=Path(sys.argv[0]).parent, suffix=".so", delete=False) as kernel:
@@ -54,7 +64,10 @@ parser.add_argument("source", type=Path)
 parser.add_argument("-o", type=Path, required=True)
 parser.add_argument("-L", type=Path)
 parser.add_argument("--cce-aicore-arch", choices=CHIPS)
-given, flags = parser.parse_known_args()
+options = {word for before, word in itertools.pairwise(sys.argv) if before == "-mllvm"}
+given, flags = parser.parse_known_args([word for word in sys.argv[1:] if word not in {"-mllvm", *options}])
+if given.cce_aicore_arch and options != {f"-cce-aicore-{option}" for option in OPTIONS[given.cce_aicore_arch]}:
+    sys.exit(f"error: Huawei's builds for {given.cce_aicore_arch} do not pass {sorted(options)}")
 step = program if program == "bisheng" else "ccec -c" if "-c" in flags else "ccec link"
 if set(flags) != FLAGS[step] or (step != "ccec link") != bool(given.cce_aicore_arch):
     sys.exit(f"error: {step} does not take {sys.argv[1:]}")

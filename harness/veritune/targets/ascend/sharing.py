@@ -1,62 +1,76 @@
-"""How the rows of a batch are shared among a kernel's blocks. Exports embed this file."""
+"""How a batch is split among a kernel's blocks. The part that one block takes is its share. Exports embed this file."""
 
 from dataclasses import dataclass
 
-_LANES = 64
-_TILE_OVERHEAD = 256  # what one more tile costs, in positions of an image
 SMALLEST_PLANE = 16  # positions; the fewest that fill a 32-byte block in every type
 MOST_BLOCKS = 65535
 _MOST_ELEMENTS = 2**31 - 2**26  # kernels index with int32, and a share may be rounded up
-
-
-def share_of(total: int, cores: int, granule: int, most: int | None) -> int:
-    """Whole granules, unless there is less than one in all. Beyond `most`, blocks take turns on the cores."""
-    waves = _ceil(total, cores * most) if most else 1
-    even = _ceil(total, cores * waves * granule) * granule
-    return min(even, total // granule * granule or total)
+_LANES = 64
+_TILE_OVERHEAD = 256  # what one more tile costs, in positions of an image
 
 
 @dataclass(frozen=True)
 class Sharing:
-    """For a kernel that takes any number of rows. It shares out rows, or if `per_row` is more than 1, elements.
+    """Splits rows, or elements if `per_row` is more than 1. Blocks take equal shares, and the last what is left.
 
-    A kernel over the planes of images shares out tiles instead, each of at most `most` positions.
+    A share is a multiple of `multiple` and at most `most`, beyond which there are more blocks than cores. A remainder
+    of under `fewest` goes to the block before, because the first 910 stores no less than 32 bytes at a time.
     """
 
     cores: int
-    granule: int
+    multiple: int
+    fewest: int = 1
     most: int | None = None
     per_row: int = 1
-    planar: bool = False
 
     def launch(self, rows: int, plane: int = 0) -> tuple[int, dict[str, int]]:
-        """Return the blockDim, and the value of each scalar argument. `plane` is the rows of one image."""
-        if self.planar:
-            return self._over_planes(rows // plane, plane)
+        """Return the blockDim, and the value of each scalar argument."""
         total = rows * self.per_row
-        share = share_of(total, self.cores, self.granule, self.most)
-        return _ceil(total, share), {"total": total, "share": share}
+        blocks_per_core = _ceil(total, self.cores * self.most) if self.most else 1
+        share = _ceil(total, self.cores * blocks_per_core * self.multiple) * self.multiple
+        return _parts(total, share, self.fewest), {"total": total, "share": share}
 
     def refusal(self, rows: int, classes: int, plane: int = 0) -> str | None:
-        """Why the kernel cannot take this batch, if it cannot."""
+        """Say why the kernel cannot take this batch, if it cannot."""
         if rows < 1:
             return "a kernel needs at least one row"
-        if self.planar and (plane < SMALLEST_PLANE or rows % plane):
-            return f"the {rows} rows must be whole images of at least {SMALLEST_PLANE} positions, not of {plane}"
         if rows * classes > _MOST_ELEMENTS or self.launch(rows, plane)[0] > MOST_BLOCKS:
             return f"{rows:,} rows of {classes:,} classes are too many for one launch: split the batch"
         return None
 
-    def _over_planes(self, images: int, plane: int) -> tuple[int, dict[str, int]]:
-        def cost(tile: int) -> int:
-            return _ceil(images * _ceil(plane, tile), self.cores) * (_ceil(tile, _LANES) * _LANES + _TILE_OVERHEAD)
 
-        longest = plane // SMALLEST_PLANE * SMALLEST_PLANE
-        tile = min((min(size, longest) for size in range(_LANES, (self.most or _LANES) + 1, _LANES)), key=cost)
-        tiles = _ceil(plane, tile)
+@dataclass(frozen=True)
+class PlaneSharing(Sharing):
+    """Cuts each image of `plane` positions into tiles of at most `most`, and splits the tiles of all the images."""
+
+    def launch(self, rows: int, plane: int = 0) -> tuple[int, dict[str, int]]:
+        images = rows // plane
+
+        def longest(tile: int) -> int:
+            return max(min(tile, plane), plane - (_parts(plane, tile, self.fewest) - 1) * tile)
+
+        def cost(tile: int) -> int:
+            tiles_per_core = _ceil(images * _parts(plane, tile, self.fewest), self.cores)
+            return tiles_per_core * (_ceil(longest(tile), _LANES) * _LANES + _TILE_OVERHEAD)
+
+        most = self.most or _LANES
+        # The last of these leaves room for any remainder.
+        sizes = [*range(_LANES, most + 1, _LANES), most - SMALLEST_PLANE]
+        tile = min((size for size in sizes if longest(size) <= most), key=cost)
+        tiles = _parts(plane, tile, self.fewest)
         share = _ceil(images * tiles, self.cores)
         scalars = {"total": images * tiles, "share": share, "plane": plane, "tile": tile, "tiles": tiles}
         return _ceil(images * tiles, share), scalars
+
+    def refusal(self, rows: int, classes: int, plane: int = 0) -> str | None:
+        if rows > 0 and (plane < SMALLEST_PLANE or rows % plane):
+            return f"the {rows} rows must be whole images of at least {SMALLEST_PLANE} positions, not of {plane}"
+        return super().refusal(rows, classes, plane)
+
+
+def _parts(total: int, size: int, fewest: int) -> int:
+    """Count the parts of `size`, where a remainder of under `fewest` joins the part before it."""
+    return max(1, _ceil(total - fewest + 1, size))
 
 
 def _ceil(count: int, unit: int) -> int:

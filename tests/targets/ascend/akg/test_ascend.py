@@ -133,7 +133,9 @@ def test_akgs_own_ops_verify(name):
     verified(f"{AKG_OPS}:{name}", shape=(64, 128))
 
 
-@pytest.mark.parametrize(("op", "config"), [("kl_div_grad", {}), (f"{AKG_OPS}:floor", {"dim": "0 0 8 8"})])
+@pytest.mark.parametrize(
+    ("op", "config"), [("kl_div_grad", {"layout": "plain"}), (f"{AKG_OPS}:floor", {"dim": "0 0 8 8"})]
+)
 def test_akg_builds_the_same_text_only_once(sim, monkeypatch, op, config):
     monkeypatch.setenv("AKG_ROOT", str(toolchain.require_root()))
     monkeypatch.setenv("VERITUNE_CACHE", str(Path("cache").absolute()))

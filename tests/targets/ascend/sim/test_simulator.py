@@ -221,9 +221,9 @@ def test_an_unknown_chip_exits_2_and_lists_the_known_ones():
 
 def test_akgs_source_is_adapted_to_the_910b_line_for_line():
     cce = "__global__ void k() {\n  vcadd((a + (i, 2)), b, 1, 1, 1, 8);\n  vcmax(a, b, 1, 1, 1, 8, 2);\n}"
-    first, *rest = (adapted := adapt(cce, find("910B2"))).splitlines()
+    first, *rest = (adapted := adapt(cce, "dav-c220-vec")).splitlines()
     assert rest == ["  vcadd((a + (i, 2)), b, 1, 1, 1, 8, 0);", "  vcmax(a, b, 1, 1, 1, 8, Order_t::ONLY_VALUE);", "}"]
-    assert "set_mask_norm();" in first and adapt(adapted, "dav-c220-vec") == adapted and adapt(cce, find()) == cce
+    assert "set_mask_norm();" in first and adapt(adapted, "dav-c220-vec") == adapted and adapt(cce, "dav-c100") == cce
 
 
 def test_a_hand_written_c220_kernel_is_verified_only_for_that_chip():

@@ -24,6 +24,8 @@ from veritune.support.files import (
 )
 from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.akg.recipe import Recipe
+from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.chips.dialect import adapt, guarded
 from veritune.workers.job import CandidateError
 from veritune.workloads.workload import Workload
 
@@ -67,14 +69,17 @@ def import_akg(section: str) -> None:
     importlib.import_module("akg").tvm.get_global_func("cce.set_product_section")(section)
 
 
-def compile_all(workload: Workload, recipes: list[Recipe], section: str) -> list[tuple[str, int]]:
+def compile_all(workload: Workload, recipes: list[Recipe], chip: Chip) -> list[tuple[str, int]]:
     """Return each kernel's CCE source and blockDim."""
-    compile_one = _compile if len(recipes) == 1 else _compile_in_child
     built = []
     for number, recipe in enumerate(recipes):
         name = kernel_name(workload, number)
-        key = section, name, recipe.function, recipe.attrs, recipe.polyhedral
-        built.append(cached(key, partial(compile_one, recipe, name)))
+        if recipe.kernel:
+            built.append((guarded(_defined_by(recipe)(name)), recipe.kernel.blocks))
+        else:
+            key = chip.akg_section, name, recipe.function, recipe.attrs
+            cce, blocks = cached(key, partial(_compile if len(recipes) == 1 else _compile_in_child, recipe, name))
+            built.append((guarded(adapt(cce, chip.arch)), blocks))
     return built
 
 
@@ -101,7 +106,7 @@ def placeholders(inputs: Inputs) -> list[Any]:
     return [akg.tvm.placeholder(shape, dtype, "in_" + re.sub(r"\W", "_", name)) for name, shape, dtype in inputs]
 
 
-def emit(name: str, graph: Graph, polyhedral: bool = True) -> tuple[str, int]:
+def emit(name: str, graph: Graph) -> tuple[str, int]:
     """Return the CCE source and its blockDim."""
     import akg
 
@@ -114,7 +119,7 @@ def emit(name: str, graph: Graph, polyhedral: bool = True) -> tuple[str, int]:
     os.environ["RUNTIME_MODE"] = _ONLY_SOURCE
     akg.tvm.register_func("tvm_callback_cce_postproc", capture, override=True)
     with refusals():
-        akg.build(graph.schedule(), graph.tensors, "cce", name=name, attrs=graph.attrs, polyhedral=polyhedral)
+        akg.build(graph.schedule(), graph.tensors, "cce", name=name, attrs=graph.attrs, polyhedral=True)
     return emitted[-1]
 
 
@@ -161,14 +166,19 @@ def _compile_in_child(recipe: Recipe, name: str) -> tuple[str, int]:
 
 
 def _compile(recipe: Recipe, name: str) -> tuple[str, int]:
-    return emit(name, _graph(recipe), recipe.polyhedral)
+    return emit(name, _graph(recipe))
 
 
 def _graph(recipe: Recipe) -> Graph:
+    inputs = placeholders(recipe.function.inputs)
+    with refusals():
+        return Graph(inputs, _defined_by(recipe)(*inputs), recipe.attrs)
+
+
+def _defined_by(recipe: Recipe) -> Callable[..., Any]:
+    """Run the text that an export would hold, and return its `kernel`."""
     import akg
 
-    inputs = placeholders(recipe.function.inputs)
     scope = {"akg": akg, "tvm": akg.tvm}
     exec(recipe.function.source, scope)
-    with refusals():
-        return Graph(inputs, scope["kernel"](*inputs), recipe.attrs)
+    return scope["kernel"]

@@ -1,16 +1,16 @@
 """Package Ascend kernels: the CCE source, and the AKG function and attrs that give it."""
 
+import inspect
 import json
 import pprint
 import re
 from dataclasses import asdict
-from pathlib import Path
 
 from veritune.targets.ascend import sharing
-from veritune.targets.ascend.akg import finish
 from veritune.targets.ascend.akg.compiler import kernel_name
 from veritune.targets.ascend.akg.recipe import Recipe
 from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.chips import dialect
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.program import CLASS_NUMBERS, AscendPlan, is_wide_ids
 from veritune.workloads.workload import Workload
@@ -28,7 +28,7 @@ def build():
     emitted = []
 
     def capture(code, block_dim=1, *_):
-        emitted.append((finish(code), BLOCKS or block_dim))
+        emitted.append((guarded(adapt(code, ARCH)), block_dim))
         return code
 
     tvm.get_global_func("cce.set_product_section")(SECTION)
@@ -42,13 +42,16 @@ def build():
         attrs.pop("dim", None)
     os.environ.setdefault("RUNTIME_MODE", "csim")  # emit the source, and do not call ccec
     schedule = tvm.create_schedule([output.op for output in outputs])
-    akg.build(schedule, inputs + outputs, "cce", name=NAME, attrs=attrs, polyhedral=POLYHEDRAL)
+    akg.build(schedule, inputs + outputs, "cce", name=NAME, attrs=attrs, polyhedral=True)
     return emitted[-1]
-
-
-if __name__ == "__main__":
-    print(build()[0], end="")
 '''
+_EXPLICIT_BUILDER = '''
+
+def build():
+    """Return (CCE source, blockDim)."""
+    return guarded(kernel(NAME)), BLOCKS
+'''
+_MAIN = '\n\nif __name__ == "__main__":\n    print(build()[0], end="")\n'
 
 
 def kernel_files(workload: Workload, plan: AscendPlan, chip: Chip) -> dict[str, str | bytes]:
@@ -56,7 +59,7 @@ def kernel_files(workload: Workload, plan: AscendPlan, chip: Chip) -> dict[str, 
     written: dict[str, str | bytes] = {}
     any_rows = {}
     if plan.sharing:
-        written["sharing.py"] = Path(sharing.__file__).read_text(encoding="utf-8")
+        written["sharing.py"] = inspect.getsource(sharing)
         sharings = [step.sharing and asdict(step.sharing) for step in plan.steps]
         any_rows = {"any_rows": {"sharings": sharings, "sums_by_row": plan.sums_by_row}}
     plan = plan.for_rows(workload.rows)
@@ -100,30 +103,28 @@ def modules(workload: Workload, recipes: list[Recipe], chip: Chip) -> dict[str, 
     return {f"{name}.py": _module(workload, recipe, name, chip) for name, recipe in zip(names, recipes, strict=True)}
 
 
-def builder(chip: Chip) -> str:
-    """The end of every exported script: `build()`, which reads the constants and calls the `kernel` above it."""
-    return finish.as_source(chip) + _BUILDER
+def builder(chip: Chip, build: str = _BUILDER) -> str:
+    """Return the end of an exported script: `build()`, which reads the constants and calls the `kernel` above it."""
+    edits = inspect.getsource(dialect).partition("\n\n")[2]  # without its docstring
+    return f"{edits}\n\nARCH = {chip.arch!r}\n{build}{_MAIN}"
 
 
 def _module(workload: Workload, recipe: Recipe, name: str, chip: Chip) -> str:
+    title = f"# {workload}, for the {chip.name}.\n"
+    if recipe.kernel:
+        constants = f"NAME = {name!r}\nBLOCKS = {recipe.kernel.blocks}\n"
+        return f"{title}{recipe.function.source}\n\n{constants}\n{builder(chip, _EXPLICIT_BUILDER)}"
     inputs = [("in_" + re.sub(r"\W", "_", buffer), shape, dtype) for buffer, shape, dtype in recipe.function.inputs]
-    constants: dict[str, object] = {"NAME": name, "SECTION": chip.akg_section, "INPUTS": inputs, "ATTRS": recipe.attrs}
-    constants |= {"POLYHEDRAL": recipe.polyhedral, "BLOCKS": recipe.blocks}
-    notes = [f"{workload}, for the {chip.name}."]
-    if recipe.polyhedral:
-        dim = recipe.attrs.get("dim", "")
-        numbers = [int(word) for word in dim.split()]
-        key = str((inputs[0][1], *(dtype for _, _, dtype in inputs)))
-        tiles = tuple(tuple(numbers[at : at + 4]) for at in range(0, len(numbers), 4))
-        constants |= {"dim": dim, "set_dim_map": {key: tiles}}
-        notes += [
-            "The tile in `dim` fits this function only; an empty one leaves the tiling to AKG.",
-            "`set_dim_map` is keyed by the first input's shape, then every input's dtype.",
-            _PADDING,
-        ]
+    dim = recipe.attrs.get("dim", "")
+    numbers = [int(word) for word in dim.split()]
+    key = str((inputs[0][1], *(dtype for _, _, dtype in inputs)))
+    tiles = tuple(tuple(numbers[at : at + 4]) for at in range(0, len(numbers), 4))
+    values = {"NAME": name, "SECTION": chip.akg_section, "INPUTS": inputs, "ATTRS": recipe.attrs}
+    values |= {"dim": dim, "set_dim_map": {key: tiles}}
     return (
-        "".join(f"# {note}\n" for note in notes)
+        f"{title}# The tile in `dim` fits this function only; an empty one leaves the tiling to AKG.\n"
+        f"# `set_dim_map` is keyed by the first input's shape, then every input's dtype.\n# {_PADDING}\n"
         + "import os\n\nimport akg\nfrom akg import tvm\n\n"
-        + "".join(f"{constant} = {pprint.pformat(value, width=100)}\n" for constant, value in constants.items())
+        + "".join(f"{constant} = {pprint.pformat(value, width=100)}\n" for constant, value in values.items())
         + f"\n\n{recipe.function.source}\n\n{builder(chip)}"
     )

@@ -1,48 +1,32 @@
 """Turn a workload and a config into what AKG is given: DSL functions and their attrs."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 from veritune.lang.operations import Extent
 from veritune.search.space import Config
 from veritune.targets.ascend.akg.attrs import scheduling_attrs
+from veritune.targets.ascend.akg.printer import AkgPrinter
 from veritune.targets.ascend.akg.scheduled import dsl, stages
 from veritune.targets.ascend.akg.scheduled.machine import legalised
 from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.kernel import passes
+from veritune.targets.ascend.kernel.records import KernelIR
 from veritune.targets.ascend.lower import kernels as explicit
-from veritune.targets.ascend.lower.code import akg_type
-from veritune.targets.ascend.sharing import Sharing
 from veritune.targets.graphs import graph_of
 from veritune.workloads.workload import Workload
 
-# An explicit kernel has its own blocks, prefetching and edges, which these passes would rearrange or miscompile.
-_AS_WRITTEN = dict.fromkeys(
-    (
-        "enable_multicore",
-        "enable_double_buffer",
-        "enable_cover_protect_optimize",
-        "enable_hoist_insn",
-        "enable_invariant_hoist",
-    ),
-    False,
-)
 _JOINING_TILE = 16  # rows; the fewest whose float16 results fill a 32-byte block
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """One kernel. `rows` is given if it does only some of them, and `blocks` if we choose them instead of AKG."""
+    """One kernel. An explicit one has its records, and no attrs. `rows` is given if it does only some of them."""
 
     function: dsl.Function
     attrs: dict[str, Any]
     rows: range | None = None
-    blocks: int | None = None
-    sharing: Sharing | None = None
-
-    @property
-    def polyhedral(self) -> bool:
-        return self.blocks is None
+    kernel: KernelIR | None = None
 
 
 def device_dtypes(workload: Workload) -> dict[str, str]:
@@ -54,10 +38,11 @@ def recipes(workload: Workload, config: Config, chip: Chip) -> list[Recipe]:
     if not explicit.is_explicit(config):
         return _scheduled(workload, config)
     steps = []
-    for kernel in explicit.kernels(workload, config, chip):
-        inputs = [(tensor.name, (math.prod(tensor.shape),), akg_type(tensor.dtype)) for tensor in kernel.inputs]
-        function = dsl.Function(kernel.source(), inputs, [tensor.name for tensor in kernel.outputs])
-        steps.append(Recipe(function, _AS_WRITTEN, blocks=kernel.code.blocks, sharing=kernel.sharing))
+    for lowered in explicit.kernels(workload, config, chip):
+        kernel = passes.finished(lowered, chip, passes.Schedule(bool(config["prefetch"])))
+        inputs = [(tensor.name, tensor.shape, tensor.dtype) for tensor in kernel.inputs]
+        function = dsl.Function(AkgPrinter(kernel, chip).source(), inputs, [tensor.name for tensor in kernel.outputs])
+        steps.append(Recipe(function, {}, kernel=kernel))
     return steps
 
 

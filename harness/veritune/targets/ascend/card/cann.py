@@ -9,6 +9,13 @@ from pathlib import Path
 _USUAL_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
 _COMPILER_FOLDERS = ("bin", "tools/ccec_compiler/bin", "compiler/ccec_compiler/bin")
 _COMPLAINT_LENGTH = 600
+# What Huawei's own builds give the code generator, in asc-devkit's bisheng_intf.cmake. The scalar unit's access to UB
+# seems to need `addr-transform`. No overflow is recorded, since a masked logit causes one even in a good step.
+_CODEGEN_OPTIONS = {
+    "dav-c100": "function-stack-size=16000 record-overflow=false jump-expand=false mask-opt=false",
+    "dav-c220-vec": "stack-size=0x8000 function-stack-size=0x8000 record-overflow=false addr-transform "
+    "dcci-insert-for-scalar=false",
+}
 
 
 def find_library() -> Path | None:
@@ -45,14 +52,19 @@ def compile_in(folder: Path, cce: str, arch: str) -> Path:
     raise CompileError("; ".join(complaints) or "neither bisheng nor ccec was found: source CANN's set_env.sh")
 
 
+def chip_flags(arch: str) -> list[str]:
+    options = _CODEGEN_OPTIONS[arch].split()
+    return [f"--cce-aicore-arch={arch}", *(flag for option in options for flag in ("-mllvm", f"-cce-aicore-{option}"))]
+
+
 def _commands(compiler: str, arch: str) -> list[list[str]]:
     """For bisheng, the command with which others have run such kernels on a 910B2. For ccec, the two that AKG runs."""
-    for_chip, library = f"--cce-aicore-arch={arch}", find_library()
+    source, library = ["-O2", *chip_flags(arch), "kernel.cce"], find_library()
     linked = [f"-L{library.parent}", "-lascendcl", "-lruntime"] if library else []
     if compiler == "bisheng":
-        return [["-fPIC", "-shared", "-xcce", "-O2", "-std=c++17", for_chip, "kernel.cce", "-o", "kernel.so", *linked]]
+        return [["-fPIC", "-shared", "-xcce", "-std=c++17", *source, "-o", "kernel.so", *linked]]
     return [
-        ["-c", "-O2", "kernel.cce", for_chip, "-o", "kernel.o", "-fPIC", "-pthread"],
+        ["-c", *source, "-o", "kernel.o", "-fPIC", "-pthread"],
         ["--cce-fatobj-link", "-fPIC", "-shared", "-o", "kernel.so", "kernel.o", *linked],
     ]
 

@@ -43,7 +43,7 @@ class Question:
 
     def cce(self, chip: Chip) -> str:
         steps = "\n".join(f"  {step};\n  pipe_barrier(PIPE_ALL);" for step in self.steps)
-        return adapt(_KERNEL.replace("STEPS", steps), chip)
+        return adapt(_KERNEL.replace("STEPS", steps), chip.arch)
 
     @property
     def inputs(self) -> np.ndarray:

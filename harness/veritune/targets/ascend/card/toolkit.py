@@ -5,6 +5,7 @@ from pathlib import Path
 
 from veritune.targets.ascend.card import cann
 from veritune.targets.ascend.cce import entry_point, parameters, without_comments, without_launcher
+from veritune.targets.ascend.chips.dialect import guarded
 from veritune.workers.job import CandidateError
 
 
@@ -18,10 +19,10 @@ def compile_kernel(cce: str, arch: str) -> bytes:
 
 def with_launcher(cce: str) -> str:
     """AKG's source ends with the launcher that we call. Other source, and any with scalars, gets one of that form."""
-    name, text = entry_point(cce)[0], without_comments(cce)
+    name, text = entry_point(cce)[0], guarded(without_comments(cce))
     has_launcher = re.search(rf'extern\s+"C"\s+void\s+{name}_do\s*\([^()]*void\s*\*\s*\*\s*\w+\s*\)', text)
     if has_launcher and not any(parameter.is_scalar for parameter in parameters(cce)):
-        return cce
+        return text
     arguments = ", ".join(
         f"*({kind}*)&args[{number}]" if is_scalar else f"({kind}*)args[{number}]".replace("GM_ADDR", "uint8_t")
         for number, (_, kind, is_scalar) in enumerate(parameters(cce))

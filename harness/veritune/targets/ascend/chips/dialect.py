@@ -1,19 +1,30 @@
-"""Adapt AKG's CCE source to a chip. Exports embed this file, so it imports only the standard library."""
+"""Edit AKG's CCE source where AKG cannot be told. Exports embed this file, so it imports only the standard library."""
 
+import itertools
 import re
-from typing import Any
 
 C220_START = "set_atomic_none(); set_mask_norm(); set_vector_mask((uint64_t)-1, (uint64_t)-1);"
 _ORDERS = ("VALUE_INDEX", "INDEX_VALUE", "ONLY_VALUE", "ONLY_INDEX")
 
 
-def adapt(cce: str, chip: Any) -> str:
-    """`chip` is a `Chip`, or its `arch`. Every line keeps its number, and adapting twice changes nothing more.
+def guarded(cce: str) -> str:
+    """Hide the kernel's body from the compiler's pass for the host, which lacks some of the intrinsics."""
+    head = re.search(r"__global__[^{;]*\{", cce)
+    if head is None or "__CCE_AICORE__" in cce:
+        return cce
+    depths = itertools.accumulate((character == "{") - (character == "}") for character in cce[head.end() :])
+    end = head.end() + list(depths).index(-1)
+    body = cce[head.end() : end].strip("\n")
+    return f"{cce[: head.end()]}\n#ifdef __CCE_AICORE__\n{body}\n#endif\n{cce[end:]}"
 
-    AKG writes the first 910's dialect for every chip. A c220 kernel must set up its own mask, and three reductions
-    take one more argument there.
+
+def adapt(cce: str, arch: str) -> str:
+    """Turn the first 910's dialect, which AKG's schedulers write for every chip, into that of `arch`.
+
+    A c220 kernel must set up its own mask, and three reductions take one more argument there. Every line keeps its
+    number, and adapting twice changes nothing more.
     """
-    if not getattr(chip, "arch", chip).startswith("dav-c220"):
+    if not arch.startswith("dav-c220"):
         return cce
     if C220_START not in cce:
         cce = re.sub(r"__global__[^{;]*\{", rf"\g<0> {C220_START}", cce)

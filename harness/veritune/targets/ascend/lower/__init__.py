@@ -1,1 +1,1 @@
-"""The explicit lowering: we choose the instructions, and AKG places the buffers in UB and synchronises the pipes."""
+"""Lower a graph to the records of `kernel/`. Start at `kernels.py`."""

@@ -7,40 +7,46 @@ from collections.abc import Sequence
 
 from veritune.lang.graph import Value, node
 from veritune.lang.operations import Extent
+from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.kernel.numbers import Number, ceil_div
+from veritune.targets.ascend.kernel.records import (
+    LANES,
+    REPEAT,
+    Address,
+)
 from veritune.targets.ascend.lower import vector
-from veritune.targets.ascend.lower.code import LANES, REPEAT, Place
-from veritune.targets.ascend.lower.numbers import Number, ceil_div
 from veritune.targets.ascend.lower.over_rows import OverRows, Planes
-from veritune.targets.ascend.lower.pieces import Piece
-from veritune.targets.ascend.lower.stage import Stage
+from veritune.targets.ascend.lower.spec import KernelSpec
 from veritune.targets.ascend.lower.strip import row_blocks
-from veritune.targets.ascend.lower.tile import KINDS
-from veritune.targets.ascend.lower.transpose import Transpose
+from veritune.targets.ascend.lower.tiling import Span
+from veritune.targets.ascend.lower.transpose import Transposer
 from veritune.targets.ascend.lower.vector import View
 from veritune.workloads.op import Tensor
 
 _PACK = 8  # rows, and also the float32 values in a block
-_GRANULE = 16  # rows that fill whole blocks in every type
+_WHOLE_BLOCKS = 16  # rows that fill whole blocks in every type
 
 
 class Dense(OverRows):
     """A tile has about `width` elements. `by_blocks` uses the instruction that later chips have to fill blocks."""
 
-    def __init__(self, stage: Stage, cores: int, width: int, by_blocks: bool, prefetch: bool) -> None:
+    is_always_padded = True
+
+    def __init__(self, spec: KernelSpec, chip: Chip, cores: int, width: int, by_blocks: bool) -> None:
         self.by_blocks = by_blocks
-        super().__init__(stage, cores, max(1, round(width / stage.classes / _GRANULE)) * _GRANULE, False, prefetch)
+        super().__init__(spec, chip, cores, max(1, round(width / spec.classes / _WHOLE_BLOCKS)) * _WHOLE_BLOCKS)
 
-    def row_granule(self) -> int:
-        return _GRANULE
+    def row_multiple(self) -> int:
+        return _WHOLE_BLOCKS
 
-    def transpose(self, tensor: Tensor, rows: Number) -> Transpose:
-        return Transpose(self.code, rows * self.width(tensor), 1, KINDS[tensor.extent or Extent.FULL])
+    def transposer(self, tensor: Tensor, rows: Number) -> Transposer:
+        return Transposer(self.code, rows * self.width(tensor), 1)
 
-    def tile(self, piece: Piece) -> Planes:
-        return _Rows(self, piece)
+    def tile(self, rows: Span) -> Planes:
+        return _DenseTile(self, rows)
 
 
-class _Rows(Planes):
+class _DenseTile(Planes):
     kernel: Dense
 
     def operands(self, value: Value) -> Sequence[Value]:
@@ -48,16 +54,16 @@ class _Rows(Planes):
             return value.args
         return [node("spread", arg) if arg.extent == Extent.ROWS else arg for arg in value.args]
 
-    def special(self, value: Value, operands: list[Place]) -> Place | None:
+    def special(self, value: Value, operands: list[Address]) -> Address | None:
         if value.op == "spread" and value.args[0].extent == Extent.ROWS:
             return self._spread(operands[0])
         return super().special(value, operands)
 
-    def _spread(self, values: Place) -> Place:
+    def _spread(self, values: Address) -> Address:
         """Fill the same row of every pack at once. A row's end runs on into the next, whose start is written last."""
         code, classes = self.code, self.classes
-        blocks = row_blocks(code, values, self.rows, self.kernel.by_blocks, KINDS[Extent.FULL])
-        spread = self.take(Extent.FULL)
+        blocks = row_blocks(code, values, self.rows, self.kernel.by_blocks)
+        spread = code.allocate("spread", 4 * self.elements(Extent.FULL), zeroed=True)
         starts = [row * classes // _PACK for row in range(_PACK)]
         last_repeats = [ceil_div((row + 1) * classes, _PACK) - REPEAT for row in range(_PACK)]
 
@@ -67,14 +73,12 @@ class _Rows(Planes):
                 code, "vor", (self.rows // _PACK,), View(spread.plus_blocks(block), (classes,)), source, source
             )
 
-        with code.on("V"):
+        with code.group():
             for row, (start, last) in enumerate(zip(starts, last_repeats, strict=True)):
                 for block in range(last, start, -REPEAT):
                     fill(row, block)
         for row, start in enumerate(starts):
             first = row * classes % _PACK
-            vector.set_mask(code, 4 ** min(first + classes, LANES) - 4**first)  # a copy of bits has lanes of 16
-            fill(row, start)
-        vector.set_mask(code, None)
-        code.give_back(blocks)
+            with code.masked(4 ** min(first + classes, LANES) - 4**first):  # a copy of bits has lanes of 16
+                fill(row, start)
         return spread

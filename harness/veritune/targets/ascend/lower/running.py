@@ -6,8 +6,11 @@ from functools import partial
 
 from veritune.lang.graph import Value, instruction, leaf, node, rewrite
 from veritune.lang.operations import Extent
+from veritune.targets.ascend.kernel.records import (
+    LANES,
+    Address,
+)
 from veritune.targets.ascend.lower import vector
-from veritune.targets.ascend.lower.code import LANES, Place
 from veritune.targets.ascend.lower.strip import Strip
 from veritune.targets.ascend.lower.tile import Sink
 
@@ -49,7 +52,7 @@ class Totals:
 
     def __init__(self, tile: Strip, reductions: Sequence[Value]) -> None:
         self._tile = tile
-        self.lanes = {reduction: tile.take_lanes() for reduction in with_maxima(reductions)}
+        self.lanes = {reduction: tile.allocate_lanes() for reduction in with_maxima(reductions)}
         self._rescaled = {top: reduction for reduction in reductions if (top := _maximum_of(reduction)) is not None}
         self._fill("max", -math.inf)
         self.clear_sums()
@@ -65,7 +68,7 @@ class Totals:
             if reduction not in self._rescaled.values()
         ]
 
-    def joined(self) -> dict[Value, Place]:
+    def joined(self) -> dict[Value, Address]:
         leaves = {reduction: leaf("lanes", str(number), Extent.FULL) for number, reduction in enumerate(self.lanes)}
         results = {reduction: join(reduction, leaves.__getitem__) for reduction in self.lanes}
         places = self._tile.keep(list(results.values()), {leaves[key]: place for key, place in self.lanes.items()})
@@ -76,16 +79,15 @@ class Totals:
             if reduction.op == op:
                 vector.fill(self._tile.code, lanes, self._tile.rows * LANES, number)
 
-    def _add(self, chunk: Strip, reduction: Value, terms: Place, owned: bool) -> None:
-        """A chunk is gathered apart from the total, which bounds the rounding error of a long sum."""
-        own = chunk.take_lanes()
+    def _add(self, chunk: Strip, reduction: Value, terms: Address, owned: bool) -> None:
+        """A chunk is summed apart from the total, which bounds the rounding error of a long sum."""
+        own = chunk.allocate_lanes()
         chunk.reduce_to_lanes(reduction, own, terms)
         self._update("vadd" if reduction.op == "sum" else "vmax", self.lanes[reduction], self.lanes[reduction], own)
-        chunk.code.give_back(own, *([terms] if owned else []))
 
-    def _rescale(self, chunk: Strip, top: Value, x: Place, owned: bool) -> None:
+    def _rescale(self, chunk: Strip, top: Value, x: Address, owned: bool) -> None:
         code, peak, mass = chunk.code, self.lanes[top], self.lanes[self._rescaled[top]]
-        fall, own, terms = chunk.take_lanes(), chunk.take_lanes(), x if owned else chunk.take(Extent.FULL)
+        fall, own, terms = chunk.allocate_lanes(), chunk.allocate_lanes(), x if owned else chunk.allocate(Extent.FULL)
         vector.convert(code, fall, peak, chunk.rows * LANES)
         chunk.accumulate("max", peak, x, fresh=False)
         # Each step on the lanes sits beside one on the chunk, so that the two share a barrier.
@@ -96,7 +98,6 @@ class Totals:
         self._update("vexp", fall, fall)
         chunk.accumulate("sum", own, terms, fresh=True)
         self._update("vmadd", mass, fall, own)
-        code.give_back(fall, own, terms)
 
-    def _update(self, name: str, *places: Place) -> None:
+    def _update(self, name: str, *places: Address) -> None:
         vector.issue(self._tile.code, name, (self._tile.rows,), *map(vector.dense, places))

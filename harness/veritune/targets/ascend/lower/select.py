@@ -18,7 +18,7 @@ _LARGEST_WAITING = 256
 
 
 @dataclass(frozen=True)
-class _Term:
+class _Scaled:
     """`scale * value`, times `factor` if there is one. A factor has no more axes than the value."""
 
     scale: float
@@ -33,29 +33,29 @@ class _Term:
     def has_narrow_factor(self) -> bool:
         return self.factor is not None and self.factor.extent != self.value.extent
 
-    def multiplied_out(self, scale: float = 1.0) -> "_Term":
+    def multiplied_out(self, scale: float = 1.0) -> "_Scaled":
         """A narrow factor takes on whatever makes the result's scale the given one."""
         if self.factor is None:
             return self
         if self.has_narrow_factor:
-            return _Term(scale, instruction("vmul", self.value, _times(self.factor, self.scale / scale)))
-        return _Term(self.scale, instruction("vmul", self.value, self.factor))
+            return _Scaled(scale, instruction("vmul", self.value, _times(self.factor, self.scale / scale)))
+        return _Scaled(self.scale, instruction("vmul", self.value, self.factor))
 
     def computed(self) -> Value:
         term = self.multiplied_out()
         return _times(term.value, term.scale)
 
-    def scaled(self, scale: float) -> "_Term":
+    def scaled(self, scale: float) -> "_Scaled":
         term = replace(self, scale=self.scale * scale)
         waits = 1 <= abs(term.scale) <= _LARGEST_WAITING and not self.is_constant
-        return term if waits else _Term(1.0, term.computed())
+        return term if waits else _Scaled(1.0, term.computed())
 
 
 def select(outputs: dict[str, Value], fuse: str) -> dict[str, Value]:
     """A product that only a sum uses can join it. `fuse` is "none", "vaxpy" for those with a constant, or "all"."""
     values = topological_order(outputs.values())
     uses = Counter([*(arg for value in values for arg in value.args), *outputs.values()])
-    terms: dict[Value, _Term] = {}
+    terms: dict[Value, _Scaled] = {}
     shared: set[Value] = set()  # the instructions whose result has several users
     for value in values:
         with made_from(value.origin):
@@ -108,14 +108,14 @@ def _is_power_of_two(number: float) -> bool:
     return np.log2(abs(number)) % 1 == 0
 
 
-def _term(value: Value, args: list[_Term], fuse: str, shared: set[Value]) -> _Term:
+def _term(value: Value, args: list[_Scaled], fuse: str, shared: set[Value]) -> _Scaled:
     if not args:
-        return _Term(1.0, value)
+        return _Scaled(1.0, value)
     if value.extent == Extent.SCALAR and all(arg.is_constant for arg in args):  # a mask is held as 0 or 1 here
         with np.errstate(all="ignore"):
-            return _Term(1.0, as_value(float(OPERATIONS[value.op].meaning(*(arg.value.number for arg in args)))))
+            return _Scaled(1.0, as_value(float(OPERATIONS[value.op].meaning(*(arg.value.number for arg in args)))))
     if value.op == "keep" and args[1].is_constant:
-        return args[0] if args[1].value.number else _Term(1.0, instruction("vand", args[0].computed(), as_value(0.0)))
+        return args[0] if args[1].value.number else _Scaled(1.0, instruction("vand", args[0].computed(), as_value(0.0)))
     if value.op == "neg":
         return args[0].scaled(-1)
     if value.op in ("add", "sub"):
@@ -128,34 +128,34 @@ def _term(value: Value, args: list[_Term], fuse: str, shared: set[Value]) -> _Te
     if value.op in ("div", "keep"):
         return replace(first, value=instruction(INSTRUCTIONS[value.op], first.value, last.computed()))
     if value.op == "abs":
-        return _Term(abs(first.scale), instruction("vabs", first.value))
+        return _Scaled(abs(first.scale), instruction("vabs", first.value))
     if value.op in ("maximum", "minimum") and first.scale == -1 and last.is_constant:
         opposite = "vmin" if value.op == "maximum" else "vmax"
-        return _Term(-1.0, instruction(opposite, first.value, as_value(0.0 - last.value.number)))
+        return _Scaled(-1.0, instruction(opposite, first.value, as_value(0.0 - last.value.number)))
     operands = [arg.computed() for arg in args]
     if value.op == "small_floor":
-        return _Term(1.0, instruction("vconv_s322f32", instruction(INSTRUCTIONS[value.op], *operands)))
+        return _Scaled(1.0, instruction("vconv_s322f32", instruction(INSTRUCTIONS[value.op], *operands)))
     if value.op in INSTRUCTIONS:
-        return _Term(1.0, instruction(INSTRUCTIONS[value.op], *operands))
-    return _Term(1.0, value.with_args(operands))
+        return _Scaled(1.0, instruction(INSTRUCTIONS[value.op], *operands))
+    return _Scaled(1.0, value.with_args(operands))
 
 
-def _product(a: _Term, b: _Term) -> _Term:
+def _product(a: _Scaled, b: _Scaled) -> _Scaled:
     if a.is_constant or b.is_constant:
         return b.scaled(a.value.number) if a.is_constant else a.scaled(b.value.number)
     a, b = a.multiplied_out(), b.multiplied_out()
     if b.value.extent not in a.value.extent:
         a, b = b, a
     if b.value.extent not in a.value.extent:  # one varies by row, and the other by class
-        return _Term(a.scale, instruction("vmul", a.value, b.computed()))
-    return _Term(a.scale, a.value, b.value).scaled(b.scale)
+        return _Scaled(a.scale, instruction("vmul", a.value, b.computed()))
+    return _Scaled(a.scale, a.value, b.value).scaled(b.scale)
 
 
-def _sum(a: _Term, b: _Term, fuse: str, shared: set[Value]) -> _Term:
+def _sum(a: _Scaled, b: _Scaled, fuse: str, shared: set[Value]) -> _Scaled:
     if a.is_constant or b.is_constant:
         term, number = (b.multiplied_out(), a.value.number) if a.is_constant else (a.multiplied_out(), b.value.number)
         if not _is_power_of_two(term.scale):
-            term = _Term(1.0, term.computed())
+            term = _Scaled(1.0, term.computed())
         return replace(term, value=instruction("vadds", term.value, detail=number / term.scale))
     for product, other in ((a, b), (b, a)) if fuse == "all" else ():
         addend = other.multiplied_out()

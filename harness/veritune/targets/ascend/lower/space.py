@@ -5,14 +5,17 @@ from veritune.lang.operations import REDUCTIONS, Extent
 from veritune.lang.passes import OVER_ROWS
 from veritune.search.space import Config, Requirement
 from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.kernel import memory
+from veritune.targets.ascend.kernel.numbers import rounded_up
+from veritune.targets.ascend.kernel.records import (
+    LANES,
+    size_of,
+)
 from veritune.targets.ascend.lower import kernels
-from veritune.targets.ascend.lower.code import LANES, size_of
-from veritune.targets.ascend.lower.numbers import rounded_up
 from veritune.targets.graphs import graph_of
 from veritune.workloads.op import Program
 from veritune.workloads.workload import Workload
 
-_RESERVED_BYTES = 1024  # AKG keeps a little of UB, and aligns each buffer
 _SMALLEST_TILE_BYTES = 4  # for each element of a tile
 
 
@@ -46,10 +49,10 @@ def tile_sizes(workload: Workload, chip: Chip) -> dict[str, list[int]]:
     """The values of each size knob, up to what one core has in all, or UB could hold at best."""
     most = int(chip.constants["ub_bytes"]) // (2 * _SMALLEST_TILE_BYTES)
     rows = -(-workload.rows // chip.cores)
-    granule = LANES if workload.planar else 256 if size_of(workload.dtype) == 2 else 128
+    multiple = LANES if workload.planar else 256 if size_of(workload.dtype) == 2 else 128
     per_core = -(-workload.rows * workload.classes // chip.cores)
     return {
-        "plane_rows": _sizes(granule, min(rows, most // workload.classes)),
+        "plane_rows": _sizes(multiple, min(rows, most // workload.classes)),
         "tile_rows": _sizes(1, max(8, min(rows, most // workload.classes))),
         "chunk_widths": _sizes(16 * LANES, min(max(workload.classes, per_core), most)),
     }
@@ -60,7 +63,7 @@ def fits_ub(workload: Workload, chip: Chip) -> Requirement:
         if config["layout"] == "flat" and _reduces(graph_of(workload, config)):  # as a found formula may
             return False
         planned = kernels.kernels(workload, config, chip) if kernels.is_explicit(config) else []
-        return all(kernel.code.ub_bytes + _RESERVED_BYTES <= chip.constants["ub_bytes"] for kernel in planned)
+        return all(memory.ub_bytes(kernel) <= chip.constants["ub_bytes"] for kernel in planned)
 
     return Requirement(holds, "its buffers do not fit in UB, or its formula does not suit its layout")
 

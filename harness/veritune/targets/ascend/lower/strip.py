@@ -4,24 +4,29 @@ DMA moves whole blocks, so a row that does not end on a `unit` of classes gets o
 of its classes are then there twice. They compute the same values, and only a sum has to leave them out.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from veritune.lang.graph import Value, as_value, instruction
 from veritune.lang.operations import Extent
+from veritune.targets.ascend.kernel.numbers import Number, ceil_div, compute, less, most, rounded_up
+from veritune.targets.ascend.kernel.records import (
+    LANES,
+    REPEAT_BYTES,
+    Address,
+)
 from veritune.targets.ascend.lower import constants, dma, vector
-from veritune.targets.ascend.lower.code import LANES, Code, Place
-from veritune.targets.ascend.lower.numbers import Number, ceil_div, most, rounded_up
-from veritune.targets.ascend.lower.tile import COMBINES, Tile
-from veritune.targets.ascend.lower.transpose import Transpose
+from veritune.targets.ascend.lower.tile import COMBINES, VectorTile
+from veritune.targets.ascend.lower.transpose import Transposer
 from veritune.targets.ascend.lower.vector import View
+from veritune.targets.ascend.lower.writer import RecordWriter
 
 _TRANSPOSED_ROWS = 128
 _ROWS_WORTH_A_TRANSPOSE = 24  # fewer are quicker to fill one by one
 
 
 @dataclass(frozen=True)
-class Form:
+class RepeatShape:
     """A repeat takes 64 classes of one row, or with a `group` of 8, one block from each of 8 rows.
 
     `by_blocks` uses the instructions that later chips have to reduce and fill blocks.
@@ -45,14 +50,14 @@ class Form:
         return self.unit * (units + 1 if self.group == 8 and units % 4 == 0 else units)
 
 
-class Strip(Tile):
+class Strip(VectorTile):
     """`rows` by `classes`. Its kernel sets `fetch`, which supplies inputs, and `class_id`, a row's id in this tile."""
 
-    def __init__(self, code: Code, form: Form, rows: Number, classes: int) -> None:
+    def __init__(self, code: RecordWriter, form: RepeatShape, rows: Number, classes: int) -> None:
         self.form, self.rows, self.classes = form, rows, classes
         self.pitch, self.width = form.pitch(classes), rounded_up(classes, form.unit)
         super().__init__(code, (ceil_div(rows, form.group), self.width // form.lanes))
-        self.fetch: Callable[[Value], Place]
+        self.fetch: Callable[[Value], Address]
         self.class_id: Callable[[Number], Number]
 
     def elements(self, extent: Extent) -> Number:
@@ -60,7 +65,10 @@ class Strip(Tile):
         sizes = {Extent.FULL: rows * self.pitch, Extent.ROWS: rows, Extent.CLASSES: self.pitch}
         return sizes.get(extent, 1)
 
-    def view(self, place: Place, extent: Extent) -> View:
+    def is_padded(self, extent: Extent) -> bool:
+        return extent == Extent.ROWS or (extent == Extent.FULL and self.pitch > self.width)
+
+    def view(self, place: Address, extent: Extent) -> View:
         """A per-row operand has a block for each row."""
         pitch = self.pitch // 8
         eight_rows = self.form.group == 8
@@ -73,7 +81,7 @@ class Strip(Tile):
     def operands(self, value: Value) -> Sequence[Value]:
         return operands(value)
 
-    def special(self, value: Value, operands: list[Place]) -> Place | None:
+    def special(self, value: Value, operands: list[Address]) -> Address | None:
         if value.op in ("input", "class_numbers"):
             return self.fetch(value)
         if value.op == "blocks":
@@ -83,105 +91,109 @@ class Strip(Tile):
         if value.op in ("one_hot", "scatter"):
             return self._scatter(operands[0], per_row=self.operands(value)[0].extent == Extent.ROWS)
         if value.op in COMBINES:
-            lanes = self.take_lanes()
+            lanes = self.allocate_lanes()
             self.reduce_to_lanes(value, lanes, operands[0])
             return self._across_lanes(value.op, lanes)
         return None
 
-    def move(self, inward: bool, ub: Place, gm: Place, gm_pitch: int, rows: Number) -> None:
-        unit, pitches = self.form.unit, (self.pitch, gm_pitch)
-        whole = self.classes // unit * unit
-        if inward:
-            with self.code.on("MTE2"):
-                self._move_parts(inward, ub, gm, rows, whole, pitches)
-        else:  # the two parts overlap in global memory, so a barrier must come between them
-            self._move_parts(inward, ub, gm, rows, whole, pitches)
+    def move(self, inward: bool, ub: Address, gm: Address, gm_pitch: int, rows: Number) -> None:
+        for here, there, classes in dma.whole_parts(self.code, inward, self.classes, self.form.unit):
+            dma.move_rows(self.code, inward, ub.plus(here), gm.plus(there), rows, classes, (self.pitch, gm_pitch))
 
-    def take_lanes(self) -> Place:
+    def allocate_lanes(self) -> Address:
         """A buffer of partial results: one in each lane that a row has."""
-        return self.code.take("lanes", 4 * rounded_up(self.rows, 8) * self.form.lanes)
+        return self.code.allocate("lanes", 4 * rounded_up(self.rows, 8) * self.form.lanes)
 
-    def lanes_view(self, lanes: Place) -> View:
+    def lanes_view(self, lanes: Address) -> View:
         return View(lanes, (8, 0))
 
-    def reduce_to_lanes(self, reduction: Value, lanes: Place, terms: Place) -> None:
+    def reduce_to_lanes(self, reduction: Value, lanes: Address, terms: Address) -> None:
         if is_in_lanes(reduction.args[0]):
             vector.convert(self.code, lanes, terms, self.rows * self.form.lanes)
         else:
             self.accumulate(reduction.op, lanes, terms, fresh=True)
 
-    def accumulate(self, op: str, lanes: Place, terms: Place, fresh: bool) -> None:
+    def accumulate(self, op: str, lanes: Address, terms: Address, fresh: bool) -> None:
         code, (groups, steps), total = self.code, self.grid, self.lanes_view(lanes)
         view = self.view(terms, Extent.FULL)
         repeated = self.width - self.classes if op == "sum" else 0
         last = self.form.unit // self.form.lanes if repeated else 0
         vector.fold(code, COMBINES[op], (groups, steps - last), total, view, fresh)
         if repeated:
-            tail = code.take("tail", 4 * LANES * groups * last)
+            tail = code.allocate("tail", 4 * LANES * groups * last)
             kept, bits = View(tail, (8 * last, 8)), self.view(constants.lanes_from(code, repeated), Extent.CLASSES)
             vector.issue(code, "vand", (groups, last), kept, view.moved(1, steps - last), bits)
             vector.fold(code, "vadd", (groups, last), total, kept, fresh=False)
-            code.give_back(tail)
 
-    def _move_parts(
-        self, inward: bool, ub: Place, gm: Place, rows: Number, whole: int, pitches: tuple[int, int]
-    ) -> None:
-        dma.move_rows(self.code, inward, ub, gm, rows, whole, pitches)
-        if whole < self.classes:
-            unit = self.form.unit
-            dma.move_rows(self.code, inward, ub.plus(whole), gm.plus(self.classes - unit), rows, unit, pitches)
+    def add_rows(self, total: Address, terms: Address, owned: bool) -> None:
+        """Add every row to each class's total."""
+        whole, rest = divmod(self.pitch, LANES)
+        for first, repeats, mask in ((0, whole, None), (whole * LANES, rest > 0, 2**rest - 1)):
+            views = View(total.plus(first), (8, 0)), View(terms.plus(first), (8, self.pitch // 8))
+            with self.code.masked(mask):
+                for _ in self.code.when(repeats):
+                    vector.fold(self.code, "vadd", (int(repeats), self.rows), *views, fresh=False)
 
-    def _across_lanes(self, op: str, lanes: Place) -> Place:
-        """Reduce each row's lanes to one value, and give their buffer back."""
+    def _across_lanes(self, op: str, lanes: Address) -> Address:
+        """Reduce each row's lanes to one value."""
         code, rows = self.code, self.rows
-        result = self.take(Extent.ROWS)
+        result = self.allocate(Extent.ROWS)
         if self.form.group == 1 and op == "sum":
             vector.reduce(code, "vcadd", result, lanes, rows)
-            code.give_back(lanes)
             return result
         within_blocks = "vcgadd" if op == "sum" else "vcgmax"
         padded = rounded_up(rows, 8 if self.form.by_blocks else _TRANSPOSED_ROWS)
-        blocks = code.grown(lanes, 32 * padded) if self.form.group == 8 else code.take("lanes", 32 * padded)
+        blocks = (
+            code.padded(lanes, 32 * padded)
+            if self.form.group == 8
+            else code.allocate("lanes", 32 * padded, zeroed=True)
+        )
         if self.form.group == 1 and self.form.by_blocks:
             vector.reduce(code, within_blocks, blocks, lanes, rows)
         elif self.form.group == 1:
-            eights = View(lanes, (LANES, 1), gap=8)
+            eights = View(code.padded(lanes, REPEAT_BYTES * rounded_up(rows, 8)), (LANES, 1), gap=8)
             vector.fold(code, COMBINES[op], (ceil_div(rows, 8), 8), View(blocks, (8, 0)), eights, fresh=True)
         if self.form.by_blocks:
             vector.reduce(code, within_blocks, result, blocks, padded // 8)
         else:  # the first 910 cannot reduce a block of float32, so its lanes become planes
-            planes = Transpose(code, padded, 8, "lanes").to_planes(blocks)
+            planes = Transposer(code, padded, 8).to_planes(blocks)
             grid = (ceil_div(rows, LANES), 8)
             vector.fold(code, COMBINES[op], grid, View(result, (8, 0)), View(planes, (8, padded // 8)), fresh=True)
-            code.give_back(planes)
-        code.give_back(*dict.fromkeys((blocks, lanes)))
         return result
 
-    def _gather(self, terms: Place) -> Place:
+    def _gather(self, terms: Address) -> Address:
         """Lanes of zeros, but for each row's term at its labelled class."""
-        code, lanes, whole = self.code, self.take_lanes(), self.classes // self.form.unit * self.form.unit
+        code, lanes, whole = self.code, self.allocate_lanes(), self.classes // self.form.unit * self.form.unit
         vector.fill(code, lanes, self.rows * self.form.lanes, 0.0)
         parts = [(0, whole, 0), (whole, self.classes - whole, self.width - self.classes + whole)]
-        with code.on("S"):
+        with code.group():
             for row in code.loop(self.rows):
-                column = code.let(self.class_id(row))
+                class_id = self.class_id(row)
                 for first, count, lands_at in parts if whole < self.classes else parts[:1]:
-                    source = terms.plus(row * self.pitch + lands_at)
-                    code.copy_if_within(lanes.plus(row * self.form.lanes), source, column - first, count)
+                    for column in self._within(class_id - first, count):
+                        term = code.scalar_load(terms.plus(row * self.pitch + lands_at + column))
+                        code.scalar_store(lanes.plus(row * self.form.lanes), term)
         return lanes
 
-    def _scatter(self, values: Place, per_row: bool) -> Place:
+    def _scatter(self, values: Address, per_row: bool) -> Address:
         """Zeros, with each row's value at its labelled class."""
         code, unit = self.code, self.form.unit
-        place, whole = self.take(Extent.FULL), self.classes // unit * unit
+        place, whole = self.allocate(Extent.FULL), self.classes // unit * unit
         vector.fill(code, place, self.elements(Extent.FULL), 0.0)
         parts = [(0, whole, 0)] + ([(self.classes - unit, unit, whole)] if whole < self.classes else [])
-        with code.on("S"):
+        with code.group():
             for row in code.loop(self.rows):
+                class_id = self.class_id(row)
                 for first, count, lands_at in parts:
-                    column, value = self.class_id(row) - first, values.get(row if per_row else 0)
-                    code.put_if_within(place.plus(row * self.pitch + lands_at), column, count, value)
+                    for column in self._within(class_id - first, count):
+                        value = code.scalar_load(values.plus(row if per_row else 0))
+                        code.scalar_store(place.plus(row * self.pitch + lands_at + column), value)
         return place
+
+    def _within(self, column: Number, count: int) -> Iterator[Number]:
+        """Write a body for when the column lies from 0 to `count`."""
+        for _ in self.code.when(compute("&", less(-1, column), less(column, count))):
+            yield column
 
 
 def is_in_lanes(value: Value) -> bool:
@@ -200,13 +212,13 @@ def operands(value: Value) -> Sequence[Value]:
     return [instruction("blocks", arg) if arg.extent == Extent.ROWS else arg for arg in value.args]
 
 
-def row_blocks(code: Code, values: Place, rows: Number, by_blocks: bool, kind: str = "lanes") -> Place:
-    """A new buffer, with a block full of each row's value. On the way it may borrow buffers of this `kind`."""
+def row_blocks(code: RecordWriter, values: Address, rows: Number, by_blocks: bool) -> Address:
+    """Return a new buffer, with a block full of each row's value."""
     if by_blocks or most(rows) <= _ROWS_WORTH_A_TRANSPOSE:
-        blocks = code.take("blocks", 32 * rounded_up(rows, 8))
+        blocks = code.allocate("blocks", 32 * rounded_up(rows, 8), zeroed=not by_blocks and rows % 8 != 0)
         vector.to_blocks(code, blocks, values, rows, by_blocks)
         return blocks
     padded = rounded_up(rows, _TRANSPOSED_ROWS)
-    blocks = code.take("blocks", 32 * padded)
-    Transpose(code, padded, 8, kind).repeat_plane(blocks, code.grown(values, 4 * padded))
+    blocks = code.allocate("blocks", 32 * padded)
+    Transposer(code, padded, 8).repeat_plane(blocks, code.padded(values, 4 * padded))
     return blocks

@@ -6,53 +6,53 @@ from collections.abc import Callable, Mapping, Sequence
 
 from veritune.lang.graph import Value
 from veritune.lang.operations import Extent
+from veritune.targets.ascend.kernel.numbers import Number, most
+from veritune.targets.ascend.kernel.records import (
+    REPEAT,
+    Address,
+)
 from veritune.targets.ascend.lower import constants, vector
-from veritune.targets.ascend.lower.code import REPEAT, Code, Place, constant
-from veritune.targets.ascend.lower.numbers import Number, most
 from veritune.targets.ascend.lower.order import in_order
-from veritune.targets.ascend.lower.vector import Grid, View
+from veritune.targets.ascend.lower.vector import RepeatGrid, View
+from veritune.targets.ascend.lower.writer import RecordWriter
 
-KINDS = {Extent.FULL: "full", Extent.ROWS: "rows", Extent.CLASSES: "classes", Extent.SCALAR: "scalar"}
 COMBINES = {"sum": "vadd", "max": "vmax"}
 _RUN = 8  # repeats
-# Takes a finished value, and whether its buffer is now the taker's to change and to give back.
-Sink = Callable[[Place, bool], None]
+# Takes a finished value, and whether its buffer is now the taker's to change.
+Sink = Callable[[Address, bool], None]
 
 
-class Tile(ABC):
+class VectorTile(ABC):
     """A full value covers `grid`: groups of rows by steps along the classes, with a repeat at each point."""
 
-    def __init__(self, code: Code, grid: Grid) -> None:
+    def __init__(self, code: RecordWriter, grid: RepeatGrid) -> None:
         self.code, self.grid = code, grid
-        # Inputs that are read where they landed, and what to do once they have been.
-        self.fetched: dict[Value, Callable[[], None]] = {}
+        self.landed: set[Value] = set()  # inputs that are read where they were loaded, and must stay as they are
 
     @abstractmethod
     def elements(self, extent: Extent) -> Number:
         """The float32 values that a buffer of this extent holds."""
 
     @abstractmethod
-    def view(self, place: Place, extent: Extent) -> View:
+    def view(self, place: Address, extent: Extent) -> View:
         """A value of any extent, as an operand over the whole grid."""
 
     @abstractmethod
-    def special(self, value: Value, operands: list[Place]) -> Place | None:
+    def special(self, value: Value, operands: list[Address]) -> Address | None:
         """Compute what depends on the layout, such as an input or a reduction. None for a plain instruction."""
 
     def operands(self, value: Value) -> Sequence[Value]:
         return value.args
 
-    def release(self, value: Value, place: Place) -> None:
-        if value in self.fetched:
-            self.fetched.pop(value)()
-        else:
-            self.code.give_back(place)
+    def is_padded(self, extent: Extent) -> bool:
+        """Whether an instruction may leave some lanes of such a value's last repeat, or between its rows, unwritten."""
+        return False
 
-    def take(self, extent: Extent) -> Place:
-        return self.code.take(KINDS[extent], 4 * self.elements(extent))
+    def allocate(self, extent: Extent, name: str = "value") -> Address:
+        return self.code.allocate(name, 4 * self.elements(extent), zeroed=self.is_padded(extent))
 
     def apply(
-        self, name: str, extent: Extent, to: Place, *sources: tuple[Place, Extent], scalar: object = None
+        self, name: str, extent: Extent, to: Address, *sources: tuple[Address, Extent], scalar: float | None = None
     ) -> None:
         """One instruction over a value of `extent`. Its sources are broadcast to that."""
         if name == "vconv_s322f32":
@@ -72,18 +72,18 @@ class Tile(ABC):
         [repeats] = vector.repeats(self.elements(extent))
         return repeats % _RUN == 0 and most(repeats) >= 4 * _RUN
 
-    def bound(self, name: str, extent: Extent, to: Place, source: Place, number: float) -> None:
+    def bound(self, name: str, extent: Extent, to: Address, source: Address, number: float) -> None:
         """One repeat of the number would share banks with every second one of `source`. A run of them need not."""
         [repeats], run = vector.repeats(self.elements(extent)), (_RUN * REPEAT, REPEAT)
         numbers = View(constants.filled_with(self.code, number, _RUN), (0, REPEAT))
         vector.issue(self.code, name, (repeats // _RUN, _RUN), View(to, run), View(source, run), numbers, along=1)
 
-    def evaluate(self, sinks: Sequence[tuple[Value, Sink]], known: Mapping[Value, Place]) -> None:
+    def evaluate(self, sinks: Sequence[tuple[Value, Sink]], known: Mapping[Value, Address]) -> None:
         """Compute each value and hand it to its sink. What is `known` is read, and left as it is."""
         _Evaluation(self, known).run(sinks)
 
-    def keep(self, values: Sequence[Value], known: Mapping[Value, Place]) -> dict[Value, Place]:
-        """Compute the values that are not known yet, into buffers that the caller must give back."""
+    def keep(self, values: Sequence[Value], known: Mapping[Value, Address]) -> dict[Value, Address]:
+        """Compute the values that are not known yet, and return where they lie."""
         evaluation = _Evaluation(self, known)
         wanted = [value for value in dict.fromkeys(values) if value not in known]
         evaluation.run([], wanted)
@@ -91,7 +91,7 @@ class Tile(ABC):
 
 
 class _Evaluation:
-    def __init__(self, tile: Tile, known: Mapping[Value, Place]) -> None:
+    def __init__(self, tile: VectorTile, known: Mapping[Value, Address]) -> None:
         self.tile, self.known, self.places = tile, known, dict(known)
         self.uses: Counter[Value] = Counter()
 
@@ -101,56 +101,48 @@ class _Evaluation:
         self.uses.update([*roots, *(operand for value in order for operand in self._operands(value))])
         for value in order:
             if value not in self.known:
-                code, usual = self.tile.code, self.tile.code.purpose
-                code.purpose = f"reading {value.detail}" if value.op == "input" else str(value.origin or usual)
+                code, usual = self.tile.code, self.tile.code.origin
+                code.origin = f"reading {value.detail}" if value.op == "input" else value.origin or usual
                 self.places[value] = self._compute(value)
-                code.purpose = usual
+                code.origin = usual
             for sink in (sink for root, sink in sinks if root is value):
-                hand_over = self._dies(value)
-                sink(self.places[value], hand_over)
-                self._used(value, reused=hand_over)
+                sink(self.places[value], self._dies(value))
+                self.uses[value] -= 1
 
     def _operands(self, value: Value) -> Sequence[Value]:
         return () if value in self.known else self.tile.operands(value)
 
-    def _is_borrowed(self, value: Value) -> bool:
-        return value in self.known or value.op in ("constant", "number")
-
     def _dies(self, value: Value, uses: int = 1) -> bool:
-        is_own = not self._is_borrowed(value) and value.op != "pick"
-        return self.uses[value] == uses and is_own and value not in self.tile.fetched
+        """Whether these are a value's last uses, and its buffer may then be overwritten."""
+        is_shared = value in self.known or value in self.tile.landed or value.op in ("constant", "number", "pick")
+        return self.uses[value] == uses and not is_shared
 
-    def _used(self, value: Value, reused: bool) -> None:
-        self.uses[value] -= 1
-        if self.uses[value] or reused or self._is_borrowed(value):
-            return
-        if value.op == "pick":  # it lay in its row's buffer
-            self._used(value.args[0], reused=False)
-        else:
-            self.tile.release(value, self.places[value])
-
-    def _compute(self, value: Value) -> Place:
+    def _compute(self, value: Value) -> Address:
         if value.op == "constant":
             return constants.filled_with(self.tile.code, value.number)
         if value.op == "number":
-            buffer, dtype = str(value.detail).split()
-            return constants.given(self.tile.code, Place(buffer, dtype))
+            name, _, dtype = str(value.detail).rpartition(" ")
+            return constants.given(self.tile.code, Address(name, dtype))
         operands = self._operands(value)
         place = self.tile.special(value, [self.places[operand] for operand in operands])
         if place is None:
             place = self._instruction(value, operands)
-        for operand in () if value.op == "pick" else operands:
-            self._used(operand, reused=self.places[operand] is place)
+        if value.op != "pick":  # which lies in its row's buffer, so that one is never overwritten
+            self.uses.subtract(operands)
         return place
 
-    def _instruction(self, value: Value, operands: Sequence[Value]) -> Place:
+    def _instruction(self, value: Value, operands: Sequence[Value]) -> Address:
         tile, extent = self.tile, value.extent
         sources = [(self.places[operand], operand.extent) for operand in operands]
         spare = [at for at, x in enumerate(operands) if x.extent == extent and self._dies(x, operands.count(x))]
-        scalar = None if value.detail is None else constant(value.number)
+        scalar = None if value.detail is None else value.number
         if value.op in ("fma", "vaxpy"):
             return self._fused(value, sources, [at for at in spare if operands.count(operands[at]) == 1], scalar)
-        to = sources[spare[0]][0] if spare and not value.op.startswith("vconv") else tile.take(extent)
+        to = (
+            sources[spare[0]][0]
+            if spare and not value.op.startswith("vconv")
+            else tile.allocate(extent, value.op.removeprefix("v"))
+        )
         if value.op == "spread":
             tile.apply("vor", extent, to, *sources, *sources)
         elif value.op in ("vmax", "vmin") and operands[1].op == "constant" and tile.has_long_runs(extent):
@@ -159,7 +151,9 @@ class _Evaluation:
             tile.apply(value.op, extent, to, *sources, scalar=scalar)
         return to
 
-    def _fused(self, value: Value, sources: list[tuple[Place, Extent]], spare: list[int], scalar: object) -> Place:
+    def _fused(
+        self, value: Value, sources: list[tuple[Address, Extent]], spare: list[int], scalar: float | None
+    ) -> Address:
         """A fused instruction updates one of its operands. If all are still needed, it takes two instructions."""
         tile, extent = self.tile, value.extent
         *factors, addend = sources
@@ -170,7 +164,7 @@ class _Evaluation:
             to = factors[spare[0]][0]
             tile.apply("vmadd", extent, to, factors[1 - spare[0]], addend)
             return to
-        to = factors[0][0] if spare else tile.take(extent)
+        to = factors[0][0] if spare else tile.allocate(extent, value.op.removeprefix("v"))
         tile.apply("vmul" if value.op == "fma" else "vmuls", extent, to, *factors, scalar=scalar)
         tile.apply("vadd", extent, to, (to, extent), addend)
         return to

@@ -9,10 +9,18 @@ halves of a 32-bit value.
 
 from dataclasses import dataclass, replace
 
+from veritune.targets.ascend.kernel.numbers import Number, compute, most, named
+from veritune.targets.ascend.kernel.records import (
+    LANES,
+    MAX_REPEATS,
+    Address,
+    Operand,
+    Transpose,
+    size_of,
+)
 from veritune.targets.ascend.lower import vector
-from veritune.targets.ascend.lower.code import LANES, Code, Place, size_of
-from veritune.targets.ascend.lower.numbers import Number, most
-from veritune.targets.ascend.lower.vector import MAX_FIELD, Grid, View
+from veritune.targets.ascend.lower.vector import RepeatGrid, View
+from veritune.targets.ascend.lower.writer import RecordWriter
 
 _SQUARE = 16  # blocks
 
@@ -24,9 +32,9 @@ class _Squares:
     A square's blocks lie in pairs: the two of a pair are `gap` apart, and one pair is `pair_gap` from the next.
     """
 
-    steps: Grid
-    gap: int = 1
-    pair_gap: int = 2
+    steps: RepeatGrid
+    gap: Number = 1
+    pair_gap: Number = 2
 
 
 @dataclass(frozen=True)
@@ -37,66 +45,59 @@ class _Turn:
     far: _Squares
 
 
-def granule(dtype: str) -> int:
-    """The rows must be a multiple of this."""
+def square_rows(dtype: str) -> int:
+    """Return the rows of 16 packs. A transpose takes a multiple of that."""
     return 256 if size_of(dtype) == 2 else 128
 
 
 @dataclass(frozen=True)
-class Transpose:
-    """With `once`, a 16-bit type is turned only once. `kind` names the buffers that it borrows."""
+class Transposer:
+    """With `once`, a 16-bit type is turned only once."""
 
-    code: Code
+    code: RecordWriter
     rows: Number
     classes: int
-    kind: str
     once: bool = False
 
-    def to_planes(self, raw: Place) -> Place:
+    def to_planes(self, raw: Address) -> Address:
         """Return a new buffer of float32 planes."""
         place = raw
         for turn in self._turns(raw.dtype):
-            place = self._apply(turn, place, self._take(raw.dtype), inward=True, keep=place is raw)
+            place = self._apply(turn, place, self._allocate(raw.dtype), inward=True)
         if raw.dtype == "float32" and place is not raw:
             return place
-        planes = self._take("float32")
+        planes = self._allocate("float32")
         self._convert(planes, place, inward=True)
-        if place is not raw:
-            self.code.give_back(place)
         return planes
 
-    def to_memory(self, raw: Place, planes: Place, keep: bool) -> None:
-        """Fill `raw`. Unless told to `keep` the planes, give their buffer back as soon as it has been read."""
+    def to_memory(self, raw: Address, planes: Address) -> None:
         turns, place = self._turns(raw.dtype)[::-1], planes
         if raw.dtype != "float32" or not turns:
-            place = self._take(raw.dtype) if turns else raw
+            place = self._allocate(raw.dtype) if turns else raw
             self._convert(planes, place, inward=False)
-            if not keep:
-                self.code.give_back(planes)
         for number, turn in enumerate(turns, 1):
-            to = raw if number == len(turns) else self._take(raw.dtype)
-            place = self._apply(turn, place, to, inward=False, keep=keep and place is planes)
+            place = self._apply(turn, place, raw if number == len(turns) else self._allocate(raw.dtype), inward=False)
 
-    def repeat_plane(self, raw: Place, plane: Place) -> None:
+    def repeat_plane(self, raw: Address, plane: Address) -> None:
         """Fill `raw` as if every class had this one plane of float32."""
         by_pack, by_class = self._turns("float32")
         from_one_plane = replace(by_class, far=_Squares((_SQUARE, 0)))
-        turned = self._apply(from_one_plane, plane, self._take("float32"), inward=False, keep=True)
-        self._apply(by_pack, turned, raw, inward=False, keep=False)
+        self._apply(by_pack, self._apply(from_one_plane, plane, self._allocate("float32"), False), raw, inward=False)
 
-    def _take(self, dtype: str) -> Place:
-        return self.code.take(self.kind, self.rows * self.classes * size_of(dtype), dtype)
+    def _allocate(self, dtype: str) -> Address:
+        return self.code.allocate("planes", self.rows * self.classes * size_of(dtype), dtype)
 
-    def _counts(self, dtype: str) -> tuple[Number, int]:
-        """The groups of 16 packs, and the blocks in a pack.
+    def _counts(self, dtype: str) -> tuple[Number, Number]:
+        """Return the groups of 16 packs, and the blocks in a pack.
 
-        Where the rows may end in any order, one group of longer packs takes a single instruction. An even multiple of
-        the length would put more of a square's blocks into the same bank.
+        Where the rows may end in any order, fewer groups of longer packs take fewer instructions. The length grows
+        only by an odd factor, since an even one would put more of a square's blocks into the same bank.
         """
-        groups = self.rows // granule(dtype)
-        if self.once and isinstance(groups, int) and groups % 2:
-            return 1, groups * self.classes
-        return groups, self.classes
+        groups = self.rows // square_rows(dtype)
+        if not self.once:
+            return groups, self.classes
+        power_of_two = named("groups", compute("&", groups, 0 - groups), most(groups))
+        return power_of_two, named("stretch", groups // power_of_two) * self.classes
 
     def _turns(self, dtype: str) -> list[_Turn]:
         """From memory to the planes."""
@@ -110,25 +111,25 @@ class Transpose:
         by_class = _Turn(of_a_class, _Squares((_SQUARE, self.rows * halves // 16)))
         return [by_pack, by_class] if self.classes > 1 else []
 
-    def _apply(self, turn: _Turn, source: Place, to: Place, inward: bool, keep: bool) -> Place:
+    def _apply(self, turn: _Turn, source: Address, to: Address, inward: bool) -> Address:
         """The longer axis of the squares becomes the repeat count, since each instruction needs 32 addresses set."""
         code, counts = self.code, self._counts(to.dtype)
-        along, across = (0, 1) if most(counts[0]) > counts[1] else (1, 0)
+        along, across = (0, 1) if most(counts[0]) > most(counts[1]) else (1, 0)
         read, written = (turn.near, turn.far) if inward else (turn.far, turn.near)
-        with code.on("V"):
+
+        def operand(place: Address, squares: _Squares, number: Number, first: int) -> Operand:
+            start = place.typed("uint16").plus_blocks(number * squares.steps[across] + first * squares.steps[along])
+            return Operand(start, squares.gap, squares.steps[along], squares.pair_gap)
+
+        with code.group():
             for number in code.loop(counts[across]):
-                for first, count in code.runs(counts[along], MAX_FIELD):
-                    arguments: list[object] = []
-                    for place, mode, squares in ((to, "w", written), (source, "r", read)):
-                        start = number * squares.steps[across] + first * squares.steps[along]
-                        pointer = place.typed("uint16").plus_blocks(start).pointer(mode)
-                        arguments += [pointer, squares.gap, squares.pair_gap, squares.steps[along]]
-                    code.call("V", "TURN_SQUARES", *arguments, count)
-        if not keep:
-            code.give_back(source)
+                for first, count in code.runs(counts[along], MAX_REPEATS):
+                    code.add(
+                        Transpose(operand(to, written, number, first), (operand(source, read, number, first),), count)
+                    )
         return to
 
-    def _convert(self, planes: Place, stored: Place, inward: bool) -> None:
+    def _convert(self, planes: Address, stored: Address, inward: bool) -> None:
         if not self.once:
             to, source = (planes, stored) if inward else (stored, planes)
             return vector.convert(self.code, to, source, self.rows * self.classes)

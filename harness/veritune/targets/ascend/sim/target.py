@@ -20,6 +20,8 @@ from veritune.targets.ascend.sim.eager import eager_estimate
 from veritune.targets.base import Built, Estimate, Launcher, Run
 from veritune.workloads.workload import Workload
 
+# msSanitizer's. They are warnings for a user's kernel or a scheduled one, and faults for an explicit one.
+_SANITIZER_RULES = ("overlapping cores", "unwritten read", "redundant flag")
 _BEYOND_THE_SIMULATOR = ("not simulated", "cube unit")
 
 
@@ -81,7 +83,9 @@ class _SimulatedProgram(AscendLauncher):
             touched |= buffers.keys() & step.arguments
             which = f", in kernel {number}" if len(self._kernels) > 1 else ""
             run.faults += [fault.text + which for fault in reports[-1].faults]
-            run.warnings += [warning.text + which for warning in reports[-1].warnings]
+            for warning in reports[-1].warnings:
+                is_fault = step.stays_inside and warning.kind in _SANITIZER_RULES
+                (run.faults if is_fault else run.warnings).append(warning.text + which)
             if reports[-1].stopped:
                 break
         if analyse and timeline:

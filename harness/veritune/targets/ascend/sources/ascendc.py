@@ -88,7 +88,7 @@ class AscendCSource(UserKernelSource):
     def launch_files(self, plan: AscendPlan) -> dict[str, str | bytes]:
         return {}
 
-    def export(self, config: Config) -> dict[str, str | bytes]:
+    def export(self, config: Config, plan: AscendPlan) -> dict[str, str | bytes]:
         """The user's files with the config's values, and the build files beside them."""
         prologue, sources = self._with(config)
         units, path = (sources.kernel, *sources.hosts), self.file.path

@@ -31,7 +31,7 @@ class KernelSource(ABC):
         """Each kernel's CCE source, and how to launch them."""
         return export.kernel_files(self.workload, plan, self.chip)
 
-    def export(self, config: Config) -> dict[str, str | bytes]:
+    def export(self, config: Config, plan: AscendPlan) -> dict[str, str | bytes]:
         """The files from which the CCE source can be made again."""
         return {}
 

@@ -15,18 +15,16 @@ from veritune.search import space_file
 from veritune.search.space import Config, Space
 from veritune.targets.ascend import program
 from veritune.targets.ascend.akg import compiler, export
-from veritune.targets.ascend.akg.finish import finish
+from veritune.targets.ascend.akg.printer import AkgPrinter
 from veritune.targets.ascend.akg.recipe import recipes
 from veritune.targets.ascend.akg.scheduled.machine import can_schedule, has_select
 from veritune.targets.ascend.akg.users import replacement
-from veritune.targets.ascend.cce import parameters
-from veritune.targets.ascend.lower import purposes
 from veritune.targets.ascend.lower import space as explicit_space
-from veritune.targets.ascend.lower.kernels import is_explicit, kernels
+from veritune.targets.ascend.lower.kernels import is_explicit
 from veritune.targets.ascend.program import AscendPlan, Step
 from veritune.targets.ascend.sources.base import KernelSource
 from veritune.targets.graphs import taking_formulas
-from veritune.workers.job import CandidateError, Failure, Job
+from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
 from veritune.workloads.dtypes import DTYPES, FLOATS
 from veritune.workloads.op import Signature
@@ -56,36 +54,30 @@ class GraphSource(KernelSource):
         inputs = {name: shape for part in parts for name, shape, _ in part.function.inputs}
         extra = {name: math.prod(shape) for name, shape in inputs.items() if name not in own}
         steps = []
-        for part, (cce, block_dim) in zip(
-            parts, compiler.compile_all(workload, parts, self.chip.akg_section), strict=True
-        ):
-            function, spans = part.function, program.byte_spans(workload, part.rows)
+        for part, (cce, blocks) in zip(parts, compiler.compile_all(workload, parts, self.chip), strict=True):
+            function, kernel = part.function, part.kernel
             arguments = [name for name, _, _ in function.inputs] + function.outputs
-            blocks = part.blocks or block_dim
-            cce = finish(cce, self.chip)
-            arguments += [program.SCALAR + parameter.name for parameter in parameters(cce) if parameter.is_scalar]
-            step = Step(cce, blocks, arguments, function.outputs, spans, is_explicit(config))
-            steps.append(replace(step, sharing=part.sharing))
+            step = Step(cce, blocks, arguments, function.outputs, program.byte_spans(workload, part.rows))
+            if kernel:
+                arguments = arguments + [program.SCALAR + name for name in kernel.arguments]
+                step = replace(step, arguments=arguments, stays_inside=True, sharing=kernel.sharing)
+            steps.append(step)
         functions = program.titled("AKG function", [part.function.source for part in parts])
         sums_by_row = config["layout"] == "wide"
         return AscendPlan(steps, extra, not is_explicit(config), sums_by_row), functions
 
-    def export(self, config: Config) -> dict[str, str | bytes]:
+    def export(self, config: Config, plan: AscendPlan) -> dict[str, str | bytes]:
         workload, parts = self.workload, recipes(self.workload, config, self.chip)
         modules = export.modules(workload, parts, self.chip)
-        return modules | replacement.files(workload, workload.lifted, parts, self.chip) if workload.lifted else modules
+        return modules | replacement.files(workload, workload.lifted, plan, self.chip) if workload.lifted else modules
 
     def line_sources(self, config: Config, plan: AscendPlan) -> list[list[str]]:
         if not is_explicit(config):  # AKG's schedulers keep no trace of the formula
             return super().line_sources(config, plan)
-        marked = list(map(purposes.marked, recipes(self.workload, config, self.chip)))
-        texts = [
-            finish(cce, self.chip) for cce, _ in compiler.compile_all(self.workload, marked, self.chip.akg_section)
+        kernels = [part.kernel for part in recipes(self.workload, config, self.chip) if part.kernel]
+        return [
+            AkgPrinter(kernel, self.chip).origins(step.cce) for kernel, step in zip(kernels, plan.steps, strict=True)
         ]
-        if list(map(purposes.without_marks, texts)) != [step.cce for step in plan.steps]:
-            raise CandidateError("with marks in it, AKG builds another kernel")
-        planned = kernels(self.workload, config, self.chip)
-        return [list(purposes.by_line(*pair)) for pair in zip(planned, texts, strict=True)]
 
     def domain(self, config: Config) -> Domain:
         return Domain.MASKED if is_explicit(config) else Domain.HALF_RANGE

@@ -1,7 +1,6 @@
 """The explicit Ascend lowering, through the real AKG and on the simulator."""
 
 import re
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -13,18 +12,20 @@ from hypothesis import strategies as st
 import veritune
 from benchmarks.ascend import sweep
 from support import ROOT, write
+from veritune.checking.buffers import Guarded
 from veritune.checking.domain import Domain
 from veritune.kernels import loader
 from veritune.store.results import Results
-from veritune.targets.ascend.lower import banks
-from veritune.targets.ascend.lower.over_classes import even_chunks
-from veritune.targets.ascend.lower.pieces import Shares
-from veritune.targets.ascend.sharing import Sharing
+from veritune.targets.ascend.kernel.numbers import argument, substituted
+from veritune.targets.ascend.lower.over_classes import Chunks
+from veritune.targets.ascend.lower.tiling import share_of
+from veritune.targets.ascend.sharing import PlaneSharing, Sharing
+from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 IDS = {"labels": "index", "label_dtype": "int64"}
 RMS_NORM_GRAD = f"{ROOT}/examples/rms_norm.py:rms_norm_grad"
-KNOWN_CALLS = {"int", "bool", *re.findall(r"`(\w+)`", (ROOT / "docs/card.md").read_text())}
+KNOWN_CALLS = {"min", "max", *re.findall(r"`(\w+)`", (ROOT / "docs/card.md").read_text())}
 
 
 def verified(op, shape, config, **options):
@@ -33,8 +34,8 @@ def verified(op, shape, config, **options):
     assert result.outcome.trial.warnings == [] and config.items() <= result.config.items()
     assert all(step.stays_inside for step in result.outcome.built.plan.steps)
     for step in result.outcome.built.plan.steps:
-        macros_and_kernel = re.sub(r"__global__.*", "", step.cce.rpartition("extern")[0])
-        assert set(re.findall(r"\b([a-z]\w+)\(", macros_and_kernel)) <= KNOWN_CALLS
+        kernel = re.sub(r"__global__.*", "", step.cce.rpartition("extern")[0])
+        assert set(re.findall(r"\b([a-z]\w+?)(?:_align_b\d+)?\(", kernel)) <= KNOWN_CALLS
     return result
 
 
@@ -166,27 +167,41 @@ def test_bfloat16_is_refused_on_a_chip_without_it():
         veritune.verify("focal_loss", target="ascend-sim", dtype="bf16")
 
 
-@given(st.integers(1, 10**6), st.integers(1, 48), st.sampled_from([1, 8, 128]))
-def test_shares_cover_an_axis_and_stay_inside_it(total, cores, granule):
-    shares = Shares.of(total, cores, granule, 1024)
-    starts = np.array([shares.start(block) for block in range(shares.count)])
-    assert starts[0] == 0 and starts[-1] + shares.size == total and (np.diff(starts) <= shares.size).all()
+@given(st.integers(1, 10**6), st.integers(1, 48), st.sampled_from([(1, 1), (8, 1), (16, 16), (256, 16)]), st.booleans())
+def test_shares_take_each_row_once_and_none_is_too_short_to_store(total, cores, sizes, any_rows):
+    sharing = Sharing(cores, *sizes, 1024)
+    blocks, scalars = sharing.launch(total)
+    known = {argument(name): value for name, value in scalars.items()}
+    spans = [share_of(argument("total") if any_rows else total, sharing, block)[1] for block in range(blocks)]
+    starts, lengths = np.array([(substituted(span.start, known), substituted(span.size, known)) for span in spans]).T
+    assert [*starts, total] == [0, *np.cumsum(lengths)]
+    assert lengths.min() >= min(total, sharing.fewest) and lengths.max() < 1024 + sharing.fewest
+
+
+@given(st.integers(16, 5000), st.sampled_from([64, 128, 1792]), st.sampled_from([1, 16]))
+def test_an_images_last_tile_fits_its_buffer_and_is_not_too_short_to_store(plane, most, fewest):
+    scalars = PlaneSharing(32, 64, fewest, most).launch(3 * plane, plane)[1]
+    assert fewest <= plane - (scalars["tiles"] - 1) * scalars["tile"] <= most
 
 
 @given(st.integers(8192, 200_000), st.sampled_from([1024, 3072, 16384]), st.integers(1, 32))
-def test_chunks_take_each_class_once(classes, most, slices):
-    walks = [even_chunks(classes, most, slices, number) for number in range(slices)]
-    ends = [walk.start + walk.count * walk.size for walk in walks]
-    assert [walk.start for walk in walks] == [walks[0].odd, *ends[:-1]] and ends[-1] == classes
-    assert walks[0].size >= 64 and not 0 < walks[0].odd < 64
+def test_chunks_take_each_class_once(classes, widest, slices):
+    found = [Chunks.of(classes, widest, slices, number) for number in range(slices)]
+    ends = [chunks.start + chunks.count * chunks.size for chunks in found]
+    assert [chunks.start for chunks in found] == [found[0].odd, *ends[:-1]] and ends[-1] == classes
+    assert found[0].size >= 64 and not 0 < found[0].odd < 64
 
 
-def test_the_weightiest_wishes_for_banks_are_granted():
-    halves = banks.choose_halves(4, Counter({(0, 1): 9, (1, 2): 8, (0, 2): 1, (2, 3): -5}))
-    assert halves[0] != halves[1] != halves[2] == halves[3]
-
-
-def test_buffers_that_clash_start_a_bank_apart():
-    sizes = {"a": 40_000, "b": 40_000, "c": 40_000, "staged": 30_000, "other": 30_000}
-    order = banks.choose_order(sizes, Counter({("a", "b"): 9, ("b", "c"): 5, ("a", "c"): 1}))
-    assert sorted(order[::2]) == ["a", "b", "c"]
+def test_a_breach_of_the_sanitizers_rules_is_a_fault_only_in_a_kernel_of_ours(sim):
+    workload = Workload.create("kl_div_grad", shape=(600, 6))
+    config = sim.space(workload).defaults[0]
+    built = Workers().run(sim.build_job(workload, config))
+    [step] = built.plan.steps
+    step = replace(step, cce=re.sub(r"vector_dup\(.*", ";", step.cce))  # the padding of the last tile stays unwritten
+    buffers = [Guarded(tensor, np.ones(tensor.shape, tensor.dtype), sim.slack) for tensor in workload.signature.tensors]
+    for is_ours in (True, False):
+        plan = replace(built.plan, steps=[replace(step, stays_inside=is_ours)])
+        launcher = sim.launcher(workload, config, replace(built, binaries=(sim.assemble(step),), plan=plan))
+        run = launcher.check(600, buffers, analyse=True)
+        [found], others = (run.faults, run.warnings) if is_ours else (run.warnings, run.faults)
+        assert found.startswith("unwritten read") and not others
