@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support import ROOT, cli_json, veritune_cli, write
-from veritune.kernels import backward
+from veritune.exports import backward
 from veritune.workloads.workload import Workload
 
 

@@ -1,4 +1,4 @@
-"""`fuse` and `TorchOp`. Most tests run the regions' steps in PyTorch instead of as kernels, which take seconds each."""
+"""`fuse`. Most tests compute the kernels' graphs in NumPy, since a real kernel takes seconds to verify."""
 
 import copy
 import pickle
@@ -12,10 +12,8 @@ from torch.nn import functional as F
 import veritune
 import veritune.torch as vt
 from benchmarks.fusing.interpreter import interpret
-from support import write
 from veritune.torch import kernels
 from veritune.torch.fusing import cross_check, op_files
-from veritune.workloads.workload import Workload
 
 
 @pytest.fixture(autouse=True)
@@ -354,32 +352,3 @@ def test_under_autocast_compile_and_a_second_derivative(unbuilt):
 def test_only_a_function_or_a_module_is_fused(bad):
     with pytest.raises(veritune.InputError, match="takes a function"):
         vt.fuse(bad)
-
-
-OPS = """
-import torch
-import torch.nn.functional as F
-import veritune as vt
-
-def distance(x, target, *, beta):
-    return F.smooth_l1_loss(x.float().sigmoid(), target, beta=beta)
-
-inputs = {"x": vt.logits(maskable=False), "target": vt.per_element(lambda rng, shape: rng.random(shape))}
-mean = vt.TorchOp(compute=distance, inputs=inputs, attributes={"beta": vt.Attribute(0.5)}, gradients=["x"])
-rows = vt.TorchOp(compute=lambda x, y: (x * y).sum(1), inputs=inputs | {"grad": vt.per_row()}, gradients=["x"])
-sorted_rows = vt.TorchOp(compute=lambda x, target: x.cumsum(1) * target, inputs=inputs)
-counted = vt.TorchOp(compute=lambda x, target: x / len(x), inputs=inputs)
-"""
-
-
-def test_a_torch_op_gives_its_results_and_then_its_gradients():
-    path = write("mine.py", OPS)
-    kernel = veritune.load(f"{path}:mean", shape=(40, 3), dtype="float32", beta=0.25)
-    x, target = leaf(40, 3), torch.rand(40, 3)
-    right = with_gradients(lambda *inputs: F.smooth_l1_loss(inputs[0].sigmoid(), target, beta=0.25), [x])
-    torch.testing.assert_close([torch.tensor(y) for y in kernel(x.detach().numpy(), target.numpy())], list(right))
-    outputs = Workload.create(f"{path}:rows", shape=(40, 3)).signature.outputs
-    assert [(tensor.name, tensor.shape) for tensor in outputs] == [("out", (40,)), ("d_x", (40, 3))]
-    for name, cause in (("sorted_rows", "`cumsum` .*has no kernel"), ("counted", r"use x.shape\[0\]")):
-        with pytest.raises(veritune.InputError, match=cause):
-            veritune.verify(f"{path}:{name}", target="cpu", shape=(40, 3))

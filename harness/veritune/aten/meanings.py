@@ -10,7 +10,7 @@ from veritune.aten.steps import Step
 from veritune.lang import functions as f
 from veritune.lang.bounds import bounds
 from veritune.lang.functions import detach, equal, where
-from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node
+from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node, topological_order
 from veritune.lang.operations import Extent
 from veritune.lang.special import erf, rounded, tanh, truncated
 from veritune.lang.tracing import made_from, traced_classes
@@ -100,6 +100,8 @@ def _is_odd(x: Value) -> Value:
 
 
 def _div(a: Value, b: Value, *, rounding_mode: str | None = None) -> Value:
+    if rounding_mode is None and a.op == "total" and all(x.op != "input" for x in topological_order([b])):
+        return f.total(a.args[0] / b)  # so a mean waits for the row count, and shares a pass with its gradient
     if rounding_mode is None:
         return a / b if Extent.CLASSES in a.extent else node("div", a, b)  # so a flat row's mean is exact
     return f.floor(node("div", a, b)) if rounding_mode == "floor" else truncated(node("div", a, b))
@@ -256,6 +258,7 @@ _OWN: dict[str, Meaning] = {
     "slice": lambda x, *, start, stop, step: x[..., start] if start + step >= stop else x[..., start:stop:step],
     "cat": lambda *parts: f.concat(parts),
     "gather": _gather,
+    "labelled": lambda x, ids: f.row_sum(f.weighted(node("one_hot", ids, detail=float(traced_classes())), x)),
     "count": lambda x: f.row_sum(full(x)) if Extent.CLASSES in x.extent else x,
     "column_sum": lambda x: f.column_sum(full(x)),
     "total": lambda x: f.total(x if Extent.ROWS in x.extent else per_row(x)),

@@ -9,7 +9,7 @@ import numpy as np
 LARGEST_EXACT = 2.0**24 - 1  # the next integer may be a larger one, rounded
 SMALLEST_NORMAL = 2.0**-126
 _WIDE, _LARGEST_SIZE = 1e4, 1e8
-_SIZE_STEP = 100.0  # sizes are rounded up to its powers, so that the next run finds the same range
+_SIZE_STEP = 100.0
 _MASKS = (-1e9, -3e38, -math.inf)
 _SPECIAL_SHARE = 0.2  # of a hard draw's rows, or of its whole numbers
 # Each kind of number: its limits and its words. A kind holds all those after it, but "unit" is not within "positive".
@@ -60,11 +60,18 @@ class InputRange(NamedTuple):
         low, high, _ = _KINDS[self.kind]
         return low if self.masked else max(low, -self.size), min(high, self.size)
 
+    @property
+    def rounded(self) -> "InputRange":
+        """This range at a round size, which the next run is likely to find again."""
+        if self.kind in _EXACT_KINDS:
+            return self
+        return self._replace(size=_SIZE_STEP ** math.ceil(math.log(self.size, _SIZE_STEP)))
+
     def wider(self) -> list["InputRange"]:
         """Return the ranges that hold this one, the widest first."""
-        low, high = self.limits
+        (low, high), size = self.limits, max(self.rounded.size, _WIDE)
         kinds = [kind for kind, (least, most, _) in _KINDS.items() if least <= low and high <= most]
-        return [self._replace(kind=kind, size=max(self.size, _WIDE)) for kind in kinds if self.kind in _KINDS]
+        return [*(self._replace(kind=kind, size=size) for kind in kinds), self.rounded] * (self.kind in _KINDS)
 
     def draw(self, marks: Sequence[float], rng: np.random.Generator, hard: bool, values_like: np.ndarray) -> np.ndarray:
         """Move the checker's values into this range. `marks` are the function's own numbers."""
@@ -99,7 +106,7 @@ def special_values(
 
 
 def range_of(values: np.ndarray, classes: int) -> InputRange:
-    """Return the narrowest range that holds `values`. Whole numbers are drawn as ids of the `classes`."""
+    """Return a range that holds `values`, with room to double. Whole numbers are drawn as ids of the `classes`."""
     if values.dtype.kind == "b":
         return InputRange("flags", "flags", 1)
     if values.dtype.kind != "f":
@@ -109,7 +116,7 @@ def range_of(values: np.ndarray, classes: int) -> InputRange:
     low, high = (float(usual.min()), float(usual.max())) if usual.size else (-1, 1)
     holding = [kind for kind, (least, most, _) in _KINDS.items() if least <= low and high <= most]
     kind = "real" if is_masked else holding[-1]
-    return InputRange(kind, kind, _SIZE_STEP ** math.ceil(math.log(max(-low, high, 2), _SIZE_STEP)), is_masked)
+    return InputRange(kind, kind, 2.0 ** math.ceil(math.log2(2 * max(-low, high, 1))), is_masked)
 
 
 def within(kind: str, values: np.ndarray) -> np.ndarray:

@@ -37,6 +37,7 @@ _OWN: dict[str, Any] = {
     "slice": lambda x, start, stop, step: x[:, start:stop:step],
     "cat": lambda *parts: torch.cat([part.expand(max(map(len, parts)), -1) for part in parts], 1),
     "gather": _gather,
+    "labelled": _gather,
     "count": lambda x: x.sum(1, keepdim=True),
 }
 

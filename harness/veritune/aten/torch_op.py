@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import zip_longest
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,15 +15,16 @@ from torch.overrides import TorchFunctionMode
 
 from veritune.aten import reference, tracing
 from veritune.aten.lifting import Lifter
-from veritune.aten.nodes import described, name_of, why_not_lifted
+from veritune.aten.nodes import described, name_of, origin_in, why_not_lifted
 from veritune.aten.ops import Port, StepProgram
 from veritune.aten.shapes import ONE, PER_ROW, SCALAR, Frame, Role, is_tensor, shape_of, size_of
 from veritune.aten.steps import Step, as_step, in_order
 from veritune.errors import InputError, unknown
+from veritune.lang.graph import topological_order
 from veritune.lang.operations import Extent
 from veritune.lang.program import Program
 from veritune.workloads.dtypes import FLOATS
-from veritune.workloads.op import Argument, BaseOp, Op, Signature, Source, as_tuple, blaming
+from veritune.workloads.op import Argument, BaseOp, Op, Signature, Source, as_tuple, blaming, program_of
 from veritune.workloads.parameters import Parameters
 
 
@@ -32,6 +34,7 @@ class TorchOp(BaseOp):
 
     The op gives its results, and then the gradient of each input that `gradients` names. They are those of the sum of
     the results, unless `inputs` ends with an upstream gradient for each result, which `compute` does not take.
+    `outputs` names the results.
     """
 
     written_as = Source.GRAPH
@@ -40,7 +43,9 @@ class TorchOp(BaseOp):
     compute: Callable[..., Any]
     inputs: Mapping[str, Argument]
     gradients: Sequence[str] = ()
+    outputs: Sequence[str] = ()
     reference: Callable[..., Any] = field(init=False)
+    gives_results: bool = field(default=True, init=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.inputs, Mapping) or not all(isinstance(x, Argument) for x in self.inputs.values()):
@@ -48,6 +53,7 @@ class TorchOp(BaseOp):
         if not any(argument.extent == Extent.FULL for argument in self.inputs.values()):
             raise InputError("an op needs an input of shape (rows, classes)")
         self.gradients = (self.gradients,) if isinstance(self.gradients, str) else tuple(self.gradients)
+        self.outputs = (self.outputs,) if isinstance(self.outputs, str) else tuple(self.outputs)
         function = self.compute.forward if isinstance(self.compute, torch.nn.Module) else self.compute
         self._taken = list(self.inputs)[: _positional_count(function, self.attributes)]
         floats = [name for name in self._taken if self._type(name).is_floating_point]
@@ -60,8 +66,20 @@ class TorchOp(BaseOp):
     def arguments(self) -> Mapping[str, Argument]:
         return self.inputs
 
+    def backward(self, gradients: Sequence[str], signature: Signature) -> "TorchOp":
+        """Return an op that gives only these gradients. `signature` is this op's own, for any workload in 16 bits."""
+        results = signature.outputs[: len(signature.outputs) - len(self.gradients)]
+        upstreams = {
+            f"d_{x.name}": Argument(cast(Extent, x.extent), "value", dtype=x.dtype if x.dtype == "float32" else None)
+            for x in results
+        }
+        inputs = {name: self.inputs[name] for name in self._taken} | upstreams
+        derived = replace(self, inputs=inputs, gradients=gradients, scale=None)
+        derived._taken, derived.gives_results = self._taken, False
+        return derived
+
     def trace(self, workload: Parameters) -> Program:
-        return _in_our_language(self, workload.classes, workload.attributes)[0].trace(workload)
+        return _traced(self, workload).with_own_origins()
 
     def signature(self, workload: Parameters) -> Signature:
         return _in_our_language(self, workload.classes, workload.attributes)[0].signature(workload)
@@ -87,12 +105,18 @@ class TorchOp(BaseOp):
             upstreams = [given[name] for name in given if name not in self._taken]
             shaped = [upstream.reshape(result.shape) for upstream, result in zip(upstreams, results, strict=False)]
             slopes = reference.gradients(results, shaped or [1.0] * len(results), [given[x] for x in self.gradients])
-        return [tensor.detach().double().numpy() for tensor in (*results, *slopes)]
+        return [tensor.detach().double().numpy() for tensor in (*results * self.gives_results, *slopes)]
 
     def _steps(self, classes: int, attributes: Mapping[str, float]) -> StepProgram:
-        shapes = {Extent.FULL: (None, classes), Extent.ROWS: (None,), Extent.CLASSES: (classes,)}
-        examples = tracing.examples([(shapes[self.inputs[name].extent], self._type(name)) for name in self._taken])
-        graph = tracing.trace(lambda *given: as_tuple(self.compute(*given, **attributes)), examples).graph
+        examples = self._examples(classes, [self._type(name) for name in self._taken])
+
+        def noted(*given: Tensor) -> tuple[Any, ...]:
+            with torch.enable_grad(), tracing.UserLines():
+                return as_tuple(self.compute(*given, **attributes))
+
+        graph = tracing.trace(noted, examples).graph
+        for node in graph.nodes:
+            node.meta["origin"] = origin_in(node.meta.get("stack_trace"))
         rows = next(size_of(x.shape[0]) for x in examples if isinstance(x.shape[0], torch.SymInt))
         if not rows.is_Symbol:
             raise InputError("it fixes the number of rows, which len(x) and int() do: use x.shape[0]")
@@ -108,29 +132,77 @@ class TorchOp(BaseOp):
         for step in in_order(port.step for port in results):
             if step.op == "input" and step not in given:
                 raise InputError(_why_no_kernel(step.node, classes))
+        _watch_ids(in_order(port.step for port in results), classes, can_be_labels=self.labels is None)
         upstreams = {name: Step("input") for name in self.inputs if name not in self._taken}
         if upstreams and [self.inputs[name].extent.name for name in upstreams] != [port.extent for port in results]:
             raise InputError(f"it does not take {', '.join(upstreams)}, and those are not shaped as its results are")
         pairs = zip(self.inputs.items(), [*map(as_step, given), *upstreams.values()], strict=True)
         ports = {name: Port(step, str(argument.extent.name)) for (name, argument), step in pairs}
         trained = list(zip_longest((port.step for port in results), upstreams.values()))
-        return StepProgram(list(ports.values()), results, trained, [ports[name] for name in self.gradients])
+        gradients = [ports[name] for name in self.gradients]
+        return StepProgram(list(ports.values()), results * self.gives_results, trained, gradients)
+
+    def _result_types(self, classes: int, attributes: Mapping[str, float]) -> list[str | None]:
+        """A result that PyTorch gives in float32 for 16-bit inputs, as after `.float()`, is float32 here too."""
+        types = [getattr(torch, self.inputs[name].dtype or "bfloat16") for name in self._taken]
+        examples = self._examples(classes, types)
+        with suppress(RuntimeError), cast(Any, examples[0]).fake_mode:  # it need not run in 16 bits
+            return [
+                "float32" if x.dtype == torch.float32 else None for x in as_tuple(self.compute(*examples, **attributes))
+            ]
+        return []
+
+    def _examples(self, classes: int, types: Sequence[torch.dtype]) -> list[Tensor]:
+        shapes = {Extent.FULL: (None, classes), Extent.ROWS: (None,), Extent.CLASSES: (classes,)}
+        return tracing.examples([(shapes[self.inputs[x].extent], y) for x, y in zip(self._taken, types, strict=True)])
 
 
 @lru_cache(maxsize=64)
 def _in_our_language(op: TorchOp, classes: int, attributes: tuple[tuple[str, float], ...]) -> tuple[Op, StepProgram]:
     with blaming(op.path, f"tracing {op.name}"):
         steps = op._steps(classes, dict(attributes))
-    count = len(steps.results)
-    outputs = ["out"] if count == 1 else [f"out{at}" for at in range(count)]
+        count = len(steps.upstreams)
+        outputs = list(op.outputs) or (["out"] if count == 1 else [f"out{at}" for at in range(count)])
+        if len(outputs) != count:
+            raise InputError(f"it returns {count} results for the outputs {', '.join(outputs)}")
+        types = dict(zip_longest(outputs, op._result_types(classes, dict(attributes)))) if op.gives_results else {}
+    types |= {f"d_{name}": op.inputs[name].dtype for name in op.gradients}
     ours = Op(
         program=lambda *inputs, **_: steps.program(*inputs),
         reference=op.reference,
         inputs=op.inputs,
-        outputs=[*outputs, *(f"d_{name}" for name in op.gradients)],
+        outputs=list(types),
+        output_dtype=list(types.values()),
     )
     ours.name, ours.path = op.name, op.path
     return ours, steps
+
+
+@lru_cache(maxsize=256)
+def _traced(op: TorchOp, workload: Parameters) -> Program:
+    ours = _in_our_language(op, workload.classes, workload.attributes)[0]
+    program = ours.trace(workload)
+    ids = [value.args[0] for value in topological_order(program.outputs.values()) if value.op == "one_hot"]
+    return program_of(ours, workload, program.outputs, str(ids[0].detail)) if ids and not op.labels else program
+
+
+def _watch_ids(steps: Sequence[Step], classes: int, can_be_labels: bool) -> None:
+    """Treat an input that only indexes whole rows as class ids, which are checked, and which a target reads faster.
+
+    Any other index makes the result NaN where it is out of range.
+    """
+    gathers = [step for step in steps if step.op == "gather"]
+    for ids in dict.fromkeys(step.operands[1] for step in gathers):
+        users = [step for step in steps if ids in step.operands]
+        only_indexes = all(x in gathers and cast(Step, x.operands[0]).options["width"] == classes for x in users)
+        are_labels = can_be_labels and only_indexes and isinstance(ids, Step) and ids.op == "input"
+        can_be_labels &= not are_labels
+        for step in filter(gathers.__contains__, users):
+            if are_labels:
+                step.op = "labelled"
+            else:
+                spoiler = Step("sqrt", [Step("neg", [step.doubt])])
+                step.op, step.operands, step.options = "add", [replace(step), spoiler], {"alpha": 1}
 
 
 def _why_no_kernel(node: fx.Node, classes: int) -> str:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
+from inspect import currentframe
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -12,7 +14,9 @@ from torch._decomp import get_decompositions
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
-from torch.fx.traceback import preserve_node_meta
+from torch.fx.traceback import preserve_node_meta, set_stack_trace
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from veritune.aten.rewriting import NoRewriteError, Unmasker, Unstacker
 
@@ -25,6 +29,10 @@ _BY_PYTORCH = (
     *("t", "transpose", "_unsafe_view", "clamp_min", "clamp_max"),
     *("zeros", "ones", "zeros_like", "ones_like", "new_zeros", "new_ones", "new_full", "fill", "all"),
 )
+# Under this name the loss gets past `functionalize`, which would turn it into a formula of three exponentials.
+torch.library.define("veritune::hidden_entropy", "(Tensor x, Tensor target) -> Tensor")
+torch.library.register_fake("veritune::hidden_entropy", lambda x, target: torch.empty_like(target))
+_HIDDEN_ENTROPY = torch.ops.veritune.hidden_entropy.default
 
 
 def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> fx.GraphModule:
@@ -38,7 +46,8 @@ def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> fx.GraphModule
         return traced
 
     with preserve_node_meta(), torch.no_grad():
-        plain = make_fx(function, tracing_mode="symbolic")(*inputs)
+        hiding = {aten.binary_cross_entropy_with_logits.default: _entropy_of_logits}
+        plain = make_fx(function, hiding, tracing_mode="symbolic")(*inputs)
         traced = again(torch.func.functionalize(fx.Interpreter(plain).run))
         for rewriter in (Unstacker, Unmasker):
             with suppress(NoRewriteError):
@@ -58,6 +67,17 @@ def _merge_equal_views(graph: fx.Graph) -> None:
 def is_foreign(node: fx.Node) -> bool:
     """Whether it is an op that PyTorch does not define, and so may do anything."""
     return getattr(node.target, "namespace", "aten") not in ("aten", "prims")
+
+
+class UserLines(TorchFunctionMode):
+    """While a plain function is traced, notes the line of each operation, and detaches what `no_grad` computes."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        set_stack_trace(
+            [f'File "{x.f_code.co_filename}", line {line}\n' for x, line in walk_stack(currentframe())][::-1]
+        )
+        result = function(*args, **kwargs or {})
+        return result if torch.is_grad_enabled() else tree_map_only(Tensor, Tensor.detach, result)
 
 
 def examples(tensors: Sequence[tuple[tuple[int | None, ...], torch.dtype]]) -> list[Tensor]:
@@ -138,12 +158,6 @@ def _with_index(find: Callable[..., Tensor], x: Tensor, dim: int, keepdim: bool 
     return (x.gather(dim, index), index) if keepdim else (x.gather(dim, index).squeeze(dim), index.squeeze(dim))
 
 
-def _line_up(x: Tensor, dim: int, index: Tensor, *_: Any, **__: Any) -> Any:
-    """Leave a gather or a scatter whole. Comparing two sizes that may vary tells the trace that they are the same."""
-    all(a == b for axis, (a, b) in enumerate(zip(x.shape, index.shape, strict=False)) if axis != dim % x.dim())
-    return NotImplemented
-
-
 def _reduced(loss: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
     loss = loss if weight is None else loss * weight
     return loss if reduction == 0 else loss.mean() if reduction == 1 else loss.sum()
@@ -158,9 +172,7 @@ def _entropy(p: Tensor, target: Tensor, weight: Tensor | None = None, reduction:
 def _entropy_of_logits(
     x: Tensor, target: Tensor, weight: Any = None, pos_weight: Any = None, reduction: int = 1
 ) -> Any:
-    if weight is None and pos_weight is None and reduction == 0:
-        return NotImplemented
-    loss = aten.binary_cross_entropy_with_logits(x, target, None, None, 0)
+    loss = _HIDDEN_ENTROPY(x, target)
     if pos_weight is not None:
         loss = (loss - (pos_weight - 1) * target * torch.nn.functional.logsigmoid(x)).to(loss.dtype)
     return _reduced(loss, weight, reduction)
@@ -175,7 +187,6 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
         [aten.any.default, aten.any.dim, aten.any.dims],
         lambda x, dim=None, keepdim=False: x.bool().sum(_axes(x, dim), keepdim) > 0,
     )
-    table |= dict.fromkeys([aten.gather.default, aten.scatter.value, aten.scatter.src], _line_up)
     return table | {
         aten.norm.ScalarOpt_dim: lambda x, p, dim, keepdim=False: torch.linalg.vector_norm(
             x, 2 if p is None else p, dim, keepdim
@@ -197,5 +208,5 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
         aten.hardswish.default: lambda x: x * aten.hardsigmoid(x),
         aten.floor_divide.default: lambda a, b: torch.div(a, b, rounding_mode="floor"),
         aten.binary_cross_entropy.default: _entropy,
-        aten.binary_cross_entropy_with_logits.default: _entropy_of_logits,
+        _HIDDEN_ENTROPY: lambda x, target: aten.binary_cross_entropy_with_logits(x, target, None, None, 0),
     }

@@ -10,8 +10,8 @@ from veritune.cli import flags
 from veritune.cli.output import console, print_json
 from veritune.cli.verify import report, verify_with_flags
 from veritune.errors import InputError
+from veritune.exports import backward as backwards
 from veritune.exports import for_mindspore, for_torch
-from veritune.kernels import backward as backwards
 from veritune.lifting.lift import workload_for
 from veritune.support import parsing
 from veritune.support.files import write_together
@@ -27,11 +27,14 @@ _PACKAGES = {"torch": for_torch.files, "mindspore": for_mindspore.files}
 @flags.dim
 @click.option("--for", "framework", metavar="torch|mindspore", help="Write a module with OP and its backward instead.")
 @click.option("--backward", metavar="OP", help="With --for: the op that gives the gradients.  [default: in OP's file]")
+@click.option("--gradients", metavar="NAME,...", help="With --for: the inputs that get a gradient.")
 @click.option("--out", "-o", metavar="DIR", default="export", show_default=True, help="The folder to write.")
 @flags.checking
 @flags.results
 @flags.as_json
-def export(op: str, out: str, as_json: bool, framework: str | None, backward: str | None, **given: Any) -> int:
+def export(
+    op: str, out: str, as_json: bool, framework: str | None, backward: str | None, gradients: str | None, **given: Any
+) -> int:
     """Verify the saved kernel of OP, then write it in a form that needs no Veritune."""
     pairing = None
     if framework is not None:
@@ -39,9 +42,12 @@ def export(op: str, out: str, as_json: bool, framework: str | None, backward: st
         if framework == "torch":  # a training job's batch changes
             given["any_rows"] = True
         forward = workload_for(op, **flags.take_workload(dict(given)))
-        pairing = backwards.find(forward, backward, derive=framework == "torch")
-    elif backward:
-        raise InputError("--backward applies only with --for torch or --for mindspore")
+        names = [name.strip() for name in gradients.split(",")] if gradients is not None else []
+        pairing = backwards.find(forward, backward, framework == "torch", names)
+    elif backward or gradients:
+        raise InputError(
+            f"{'--backward' if backward else '--gradients'} applies only with --for torch or --for mindspore"
+        )
 
     result = verify_with_flags(op, dict(given))
     results, summary = [result], result.to_json()

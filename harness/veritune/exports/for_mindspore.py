@@ -7,15 +7,16 @@ import numpy as np
 
 from veritune.errors import InputError, ToolchainError
 from veritune.exports import parts
+from veritune.exports.backward import Backward
 from veritune.exports.parts import Files, render
 from veritune.exports.pruning import without_unused
-from veritune.kernels.backward import Backward
 from veritune.kernels.verifier import VerifyResult
 from veritune.lang.operations import Extent
 from veritune.support import native
 from veritune.targets.ascend import program
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.cce import entry_point
+from veritune.workloads.arrays import class_ids
 from veritune.workloads.op import Tensor
 
 
@@ -33,7 +34,7 @@ def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> F
         # The suffix keeps an input called `out` or `ops` clear of the module's own names.
         "parameters": [f"{tensor.name}_" for tensor in inputs],
         "inputs": inputs,
-        "class_ids": parts.class_ids(workload),
+        "class_ids": class_ids(workload),
         "gradient_of": {position: output for output, position in enumerate(pairing.inputs)},
     }
     results = {"forward": forward, "backward": backward}

@@ -8,15 +8,16 @@ import numpy as np
 
 from veritune.checking.input_set import InputSet
 from veritune.exports import parts
+from veritune.exports.backward import Backward
 from veritune.exports.parts import Files
 from veritune.exports.pruning import without_unused
-from veritune.kernels.backward import Backward
 from veritune.kernels.verifier import VerifyResult
 from veritune.lang.operations import Extent
 from veritune.support.files import digest
 from veritune.targets.ascend import program
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.cce import entry_point
+from veritune.workloads.arrays import class_ids
 from veritune.workloads.op import Tensor
 
 _AXES = {Extent.FULL: ("rows", "classes"), Extent.ROWS: ("rows",), Extent.CLASSES: ("classes",), Extent.SCALAR: ()}
@@ -47,7 +48,7 @@ def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> F
         "passes": passes,
         "parameters": [f"{t.name}_" if keyword.iskeyword(t.name) else t.name for t in workload.signature.inputs],
         "gradient_of": pairing.inputs,
-        "class_ids": parts.class_ids(workload),
+        "class_ids": class_ids(workload),
         "case_rows": case_rows,
         "full_input": [tensor.extent for tensor in workload.signature.inputs].index(Extent.FULL),
     }

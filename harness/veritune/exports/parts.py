@@ -2,7 +2,7 @@
 
 import inspect
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
@@ -10,17 +10,8 @@ from veritune.kernels.verifier import VerifyResult
 from veritune.targets.ascend import sharing
 from veritune.targets.ascend.card import cann
 from veritune.targets.ascend.chips.chip import Chip, chips
-from veritune.workloads.workload import Workload
 
 Files = dict[str, str | bytes]
-
-
-class ClassIds(NamedTuple):
-    """The input at `position` holds class ids, which run from `lowest` or are `ignored`."""
-
-    position: int
-    lowest: int
-    ignored: int | None
 
 
 def render(template: str, context: dict[str, Any]) -> str:
@@ -31,14 +22,6 @@ def render(template: str, context: dict[str, Any]) -> str:
         undefined=jinja2.StrictUndefined,
     )
     return templates.get_template(template).render(context, repr=repr)
-
-
-def class_ids(workload: Workload) -> ClassIds | None:
-    op = workload.op
-    if workload.labels != "index" or op.labels is None:
-        return None
-    lowest = -1 if op.arguments[op.labels].sliced else 0
-    return ClassIds(list(op.arguments).index(op.labels), lowest, workload.ignore_index)
 
 
 def cpu_library(result: VerifyResult) -> tuple[bytes, str]:

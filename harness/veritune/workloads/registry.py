@@ -1,6 +1,7 @@
 """Find an op by its name, or in a user's file as `file.py` or `file.py:name`.
 
-A built-in op as `name+gamma` takes that attribute as one more input. `OP+backward` is derived from any op.
+A built-in op as `name+gamma` takes that attribute as one more input. `OP+backward` is derived from any op,
+and `OP+backward+x+y` gives the gradients of just those inputs.
 """
 
 import os
@@ -22,8 +23,8 @@ _loaded: dict[Path, dict[str, BaseOp]] = {}
 
 
 def find(spec: str | os.PathLike[str], relative_to: Path = Path()) -> BaseOp:
-    if str(spec).endswith(SUFFIX):
-        return derived_backward(find(str(spec).removesuffix(SUFFIX), relative_to))
+    if derived := re.fullmatch(rf"(.+){re.escape(SUFFIX)}((?:\+\w+)*)", str(spec), re.DOTALL):
+        return derived_backward(find(derived[1], relative_to), tuple(derived[2].split("+")[1:]))
     match = re.fullmatch(r"(.+\.py)(?::(\w+))?", str(spec), re.DOTALL)
     if not match:
         name, *inputs = str(spec).split("+")

@@ -10,7 +10,7 @@ from torch.fx.passes.split_module import split_module
 
 from veritune.aten import tracing
 from veritune.aten.nodes import described, name_of
-from veritune.torch import calls, private
+from veritune.torch import private
 from veritune.torch.fusing import dynamo, owner
 from veritune.torch.fusing.assembly import assemble
 from veritune.torch.fusing.graph import FusedGraph
@@ -44,6 +44,7 @@ def _in_pytorch(captured: fx.GraphModule, report: Callable[[], None]) -> Callabl
 def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]) -> Callable[..., Any]:
     _require_traceable(captured)
     examples = dynamo.examples(captured)
+    dynamo.join_equal_sizes(examples)
     traced = tracing.trace(_Replay(captured).run, examples)
     unrepeatable = {node.meta["custom"]["user_node"]: node for node in traced.graph.nodes if _is_unrepeatable(node)}
     stages = _stages(captured.graph, unrepeatable)
@@ -61,7 +62,7 @@ def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]
     if not partition.clusters and left:
         raise FallBackError(left)
     if not partition.clusters:
-        return _in_pytorch(captured, lambda: calls.record(of.name, owner.TOO_SMALL))
+        return _in_pytorch(captured, lambda: of.record(owner.TOO_SMALL))
     changed = _changed_inputs(traced.graph, bool(learned))
     results = [x for x in dynamo.example_results(captured) if isinstance(x, Tensor)]
     tensors = [x for x in examples if isinstance(x, Tensor)]

@@ -24,7 +24,8 @@ _DRAWN = (127, 1021)  # a larger tensor repeats a table of this shape
 _LONG_ROW = 2**14  # PyTorch loses about one more tolerance in the sum of so many elements
 _WITH_ZERO = {"positive": "non-negative", "open unit": "unit"}
 _PROBES, _MARGIN = 12, 2
-_RACE_ROUNDS, _CALL_SECONDS = 4, 1e-4
+_RACE_ROUNDS = 4
+_CALL_SECONDS = 3e-4  # what Dynamo and autograd add to a real step
 
 
 @dataclass

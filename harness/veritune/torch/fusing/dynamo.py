@@ -66,6 +66,14 @@ def examples(captured: fx.GraphModule) -> list[Any]:
     return [example(node) for node in captured.graph.find_nodes(op="placeholder")]
 
 
+def join_equal_sizes(inputs: Sequence[Any]) -> None:
+    """Give one symbol to the varying sizes that are equal in this call. Comparing them does that, and adds a guard."""
+    first: dict[int, Any] = {}
+    for size in (size for x in inputs if isinstance(x, Tensor) for size in x.shape):
+        if isinstance(size, torch.SymInt) and size.node.has_hint():
+            bool(size == first.setdefault(size.node.hint, size))
+
+
 def example_results(captured: fx.GraphModule) -> list[Any]:
     return [example(node) for node in captured.graph.output_node().args[0]]  # type: ignore[union-attr]
 

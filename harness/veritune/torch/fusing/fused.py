@@ -15,7 +15,7 @@ from torch import Tensor, fx
 from torch.utils._pytree import tree_leaves
 
 from veritune.aten.nodes import origin_in
-from veritune.torch import calls, private
+from veritune.torch import private
 from veritune.torch.fusing import capture, dynamo, owner
 from veritune.torch.fusing.owner import Owner
 from veritune.torch.kernels import Backend
@@ -29,6 +29,7 @@ class _FusedFunction:
     def __init__(self, function: Callable[..., Any], named: Callable[..., Any], of: Owner) -> None:
         self.function, self.owner = function, of
         self._break = ""  # why the function is no single graph
+        self._slower: set[tuple[int, bool]] = set()  # kinds of call for which no kernel wins, so that they skip Dynamo
         self._parameters: list[str] = []
         with suppress(ValueError):  # PyTorch's own functions have no signature
             self._parameters = list(inspect.signature(named).parameters)
@@ -40,9 +41,19 @@ class _FusedFunction:
         if private.is_transformed() or torch.jit.is_tracing():
             self.owner.complain("a transform of torch.func, or a trace, cannot see into a kernel")
             return self.function(*args, **kwargs)
-        if self.owner.is_for_speed and _is_small([*args, *kwargs.values()]):
-            calls.record(self.owner.name, owner.TOO_SMALL)
+        if not self.owner.is_for_speed or not (sizes := _sizes([*args, *kwargs.values()])):
+            return self._captured(args, kwargs)
+        kind, counts = (owner.size_class(sizes), torch.is_grad_enabled()), self.owner.counts
+        if max(sizes) <= owner.LEAST_ELEMENTS or kind in self._slower:
+            self.owner.record(owner.SLOWER if kind in self._slower else owner.TOO_SMALL)
             return self.function(*args, **kwargs)
+        won, lost = counts[""], counts[owner.SLOWER]
+        results = self._captured(args, kwargs)
+        if counts[""] == won and counts[owner.SLOWER] > lost:
+            self._slower.add(kind)
+        return results
+
+    def _captured(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         why = self._break
         if not why:
             try:
@@ -65,11 +76,10 @@ class _FusedFunction:
         return self.compile(captured)
 
 
-def _is_small(arguments: list[Any]) -> bool:
-    """Whether a call has tensors, but too few elements to be worth a trace. A module's parameters count too."""
-    tensors = [x for x in tree_leaves(arguments) if isinstance(x, Tensor)]
-    parameters = (x.parameters() for x in arguments if isinstance(x, torch.nn.Module))
-    return bool(tensors) and all(x.numel() <= owner.LEAST_ELEMENTS for x in itertools.chain(tensors, *parameters))
+def _sizes(arguments: list[Any]) -> list[int]:
+    """Return the size of each tensor of a call, with a module's parameters."""
+    parameters = [x for module in arguments if isinstance(module, torch.nn.Module) for x in module.parameters()]
+    return [x.numel() for x in tree_leaves(arguments) + parameters if isinstance(x, Tensor)]
 
 
 def _with_its_own_code(function: Callable[..., Any]) -> Callable[..., Any]:

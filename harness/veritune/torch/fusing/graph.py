@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from veritune.torch import calls, path, private
+from veritune.torch import path, private
 from veritune.torch.fusing import dynamo
 from veritune.torch.fusing.cross_check import CrossCheck
-from veritune.torch.fusing.owner import FallBackError, Owner, cause_of
+from veritune.torch.fusing.owner import SLOWER, FallBackError, Owner, cause_of, size_class
 from veritune.torch.fusing.region import OutOfRangeError
 from veritune.torch.path import Gradients, Inputs
 
-_SLOWER = "its kernels are slower than PyTorch at this size"
 _LARGEST_MARK = 1e4  # a larger number in a function is a mask or a size, not a threshold
 _graphs: list["FusedGraph"] = []  # an op's arguments can name one only by its place
 
@@ -33,6 +32,7 @@ class FusedGraph:
         self.has_gradients = torch.is_grad_enabled()
         self.learned = [x.requires_grad and self.has_gradients for x in compress(inputs, self.are_tensors)]
         self.trainable = tuple(getattr(x, "requires_grad", False) and self.has_gradients for x in results)
+        self.constants = [at for at, x in enumerate(results) if isinstance(x, Tensor) and not self.trainable[at]]
         self._fits_an_op = not any(changed) and all(isinstance(x, Tensor) for x in results)
         self._fits_an_op &= all(isinstance(x, Tensor | torch.SymInt) for x in inputs)
         devices = {x.device.type for x in compress(inputs, self.are_tensors)}
@@ -59,8 +59,8 @@ class FusedGraph:
             self.owner.complain(why or self.left)
         if why:
             return self.captured(*inputs)
-        if not is_recorded and self.is_slower.get(_size_class(tensors)):
-            calls.record(self.owner.name, _SLOWER)
+        if not is_recorded and self.is_slower.get(size_class(map(Tensor.numel, tensors))):
+            self.owner.record(SLOWER)
             return self.captured(*inputs)
         numbers = [x for x, is_tensor in zip(inputs, self.are_tensors, strict=True) if not is_tensor]
         return _run(tensors, self._key, numbers, is_recorded)
@@ -89,7 +89,7 @@ class _GraphCall(path.Computation):
             self._verify(inputs, graph.trainable if sum(graph.trainable) == 1 else (False,) * len(graph.trainable))
             keeps = any(graph.learned) and not self.is_recorded and not private.saves_through_hooks()
             results = self._with_autograd(inputs) if keeps else self._fused([x.detach() for x in inputs])
-        calls.record(graph.owner.name)
+        graph.owner.record()
         pairs = zip(results, graph.axis_orders, strict=True)
         return [
             _laid_out(x.detach(), None if self.is_recorded else order) if isinstance(x, Tensor) else x
@@ -118,8 +118,7 @@ class _GraphCall(path.Computation):
         return [x.new_empty(x.shape) for x in self.in_pytorch([x.detach() for x in inputs])]
 
     def constant_results(self, wanted: Sequence[bool]) -> list[int]:
-        results = dynamo.example_results(self.graph.captured)
-        return [at for at, x in enumerate(results) if isinstance(x, Tensor) and not self.graph.trainable[at]]
+        return self.graph.constants
 
     def fall_back(self, why: str) -> None:
         """PyTorch has run the call, so the cause is no mistake of the caller's."""
@@ -128,8 +127,8 @@ class _GraphCall(path.Computation):
             graph.refusal = str(failure)
         if isinstance(failure, OutOfRangeError) and failure.widen():
             graph.reached.clear()
-        if why == _SLOWER:
-            calls.record(graph.owner.name, why)
+        if why == SLOWER:
+            graph.owner.record(why)
         else:
             graph.owner.complain(why)
 
@@ -151,7 +150,7 @@ class _GraphCall(path.Computation):
 
     def _verify(self, inputs: Inputs, trained: tuple[bool, ...]) -> None:
         """Raise unless the kernels agree with the user's graph, and are faster. Each is found out once."""
-        graph, size = self.graph, _size_class(inputs)
+        graph, size = self.graph, size_class(map(Tensor.numel, inputs))
         races = graph.owner.is_for_speed and size not in graph.is_slower and any(trained) == any(graph.trainable)
         if graph.refusal:
             raise FallBackError(graph.refusal)
@@ -168,7 +167,7 @@ class _GraphCall(path.Computation):
                 if races:
                     graph.is_slower[size] = check.is_slower(inputs)
         if graph.is_slower.get(size):
-            raise FallBackError(_SLOWER)
+            raise FallBackError(SLOWER)
 
     @contextmanager
     def _or_else_pytorch(self) -> Iterator[None]:
@@ -177,11 +176,6 @@ class _GraphCall(path.Computation):
         except Exception as error:
             self._failure = error if isinstance(error, FallBackError) else FallBackError(cause_of(error), lasting=True)
             raise path.NoKernelError(str(self._failure)) from error
-
-
-def _size_class(tensors: Inputs) -> int:
-    """Return a number that is the same for sizes within about a factor of 4."""
-    return max(x.numel() for x in tensors).bit_length() // 2
 
 
 def _axis_order(x: Any) -> tuple[int, ...] | None:

@@ -34,12 +34,16 @@ from veritune.aten.steps import Step
 
 
 def candidates(program: StepProgram, seen: list[InputRange], classes: int) -> list[list[InputRange]]:
-    """Return the widest ranges in which the program is finite, and then those seen, in case float32 cannot follow."""
+    """Return the widest ranges in which the program is finite, then narrower ones in case float32 cannot follow."""
     widest, least = seen, _FINITE_ENOUGH * _finite_share(program, seen, classes)
     for at, own in enumerate(seen):
         trials = ([*widest[:at], wider, *widest[at + 1 :]] for wider in own.wider())
         widest = next((trial for trial in trials if _finite_share(program, trial, classes) >= least > 0), widest)
-    return [widest] if widest == seen else [widest, seen]
+    rounded = [
+        min(own.rounded, wide, key=lambda x: x.size)._replace(kind=own.kind)
+        for own, wide in zip(seen, widest, strict=True)
+    ]
+    return [list(ranges) for ranges in dict.fromkeys(map(tuple, (widest, rounded, seen)))]
 
 
 def write(name: str, program: StepProgram, ranges: Sequence[InputRange], words: str) -> str:

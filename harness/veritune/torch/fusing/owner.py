@@ -1,6 +1,8 @@
 """What the graphs and regions of one fused function share: its settings, and how it reports a call in PyTorch."""
 
 import warnings
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from veritune.errors import InputError, VerituneError
@@ -9,6 +11,7 @@ from veritune.torch.kernels import Backend
 
 LEAST_ELEMENTS = 1024  # on fewer, a call of a kernel costs more than PyTorch's work
 TOO_SMALL = "it has too little arithmetic for a kernel to gain"
+SLOWER = "its kernels are slower than PyTorch at this size"
 
 
 class FallBackError(Exception):
@@ -27,20 +30,28 @@ class Owner:
     backend: Backend
     strict: bool
     domains: dict[str, str] = field(default_factory=dict)
-    _said: set[str] = field(default_factory=set)
+    counts: Counter[str] = field(default_factory=Counter)  # of its calls, by the reason that no kernel ran
 
     @property
     def is_for_speed(self) -> bool:
         """Whether PyTorch should run what it runs faster. Whoever asks for `strict` or for a chip wants kernels."""
         return self.backend.name == "cpu" and not self.strict
 
+    def record(self, why: str = "") -> None:
+        self.counts[why] += 1
+        calls.record(self.name, why)
+
     def complain(self, why: str) -> None:
         if self.strict:
             raise InputError(f"{self.name} cannot be fused whole: {why}")
-        calls.record(self.name, why)
-        if why not in self._said:
-            self._said.add(why)
+        self.record(why)
+        if self.counts[why] == 1:
             warnings.warn(f"veritune.torch.fuse: {self.name}: {why}, so that runs in PyTorch", stacklevel=2)
+
+
+def size_class(sizes: Iterable[int]) -> int:
+    """Return a number that is the same for calls whose largest tensors are within about a factor of 4."""
+    return max(sizes, default=0).bit_length() // 2
 
 
 def cause_of(error: Exception) -> str:

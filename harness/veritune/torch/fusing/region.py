@@ -153,10 +153,11 @@ class Region:
         try:
             outputs = self._launch_verified(spec, key, shape, inputs)
         except VerificationError as error:
-            if self.ranges == (narrowest := _candidates[self._key][-1]):
+            remaining = [ranges for ranges in _candidates[self._key] if ranges != self.ranges]
+            if not remaining:
                 cause = str(error).splitlines()[-1].partition(": ")[2]
                 raise FallBackError(f"no kernel passed its check ({cause})", lasting=True) from None
-            _candidates[self._key], self.ranges, self._kernels = [narrowest], narrowest, {}
+            _candidates[self._key], self.ranges, self._kernels = remaining, remaining[0], {}
             self._require_in_range(inputs[: len(self.single)], [True] * len(self.single))
             return self._launch(key, shape, inputs)
         self._kernels[key], self.owner.domains[spec] = spec, words
