@@ -16,6 +16,7 @@ from torch._dynamo import config, exc, guards, symbolic_convert, variables
 _MOST_TRACES = 64  # of one function
 _SETTINGS = {"recompile_limit": _MOST_TRACES, "skip_nnmodule_hook_guards": False}
 _IN_PIECES = _SETTINGS | {"suppress_errors": True, "capture_dynamic_output_shape_ops": True}
+_CONFIGURE = config._make_closure_patcher(**_SETTINGS), config._make_closure_patcher(**_IN_PIECES)
 _is_capturing = ContextVar("is_capturing", default=False)
 CaptureError = exc.TorchDynamoException, exc.FailOnRecompileLimitHit
 set_grad_enabled = torch._C._set_grad_enabled  # what Dynamo makes of `no_grad`
@@ -24,11 +25,11 @@ set_grad_enabled = torch._C._set_grad_enabled  # what Dynamo makes of `no_grad`
 @contextmanager
 def capturing(in_pieces: bool) -> Iterator[None]:
     """Configure Dynamo for a call of a fused function. In pieces, it runs whatever it cannot capture."""
-    token = _is_capturing.set(True)
+    token, restore = _is_capturing.set(True), _CONFIGURE[in_pieces]()
     try:
-        with config.patch(_IN_PIECES if in_pieces else _SETTINGS):
-            yield
+        yield
     finally:
+        restore()
         _is_capturing.reset(token)
 
 
