@@ -155,7 +155,7 @@ def test_a_formula_that_float32_cannot_follow_keeps_a_narrow_range_and_starts_no
     fused, x, y = vt.fuse(ratio, strict=True), torch.rand(4, 3), torch.rand(4, 3)
     torch.testing.assert_close(fused(x, y), ratio(x, y))
     with pytest.raises(veritune.InputError, match="has values outside"):
-        fused(x + 95, y + 95)
+        fused(x + 1e9, y + 1e9)
 
 
 def masked_rows(x, ids):

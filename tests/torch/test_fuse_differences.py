@@ -315,8 +315,8 @@ def test_a_kernel_is_not_used_outside_the_range_that_it_was_checked_on(unbuilt, 
     fused = fuse(lambda p, x: (p.rsqrt() * x).sum(1))
     fused(X.abs() + 1, X)
     with pytest.warns(UserWarning, match=r"x has values outside what its kernel was checked on \(-10000 to 10000\)"):
-        fused(X.abs() + 1, X * 1e5)
-    with warnings.catch_warnings(action="error"):  # it has been checked further since
+        fused(X.abs() + 1, X * 1e20)
+    with warnings.catch_warnings(action="error"):  # it is checked further first
         fused(X.abs() + 1, X * 1e5)
     assert [(entry["kernel"], entry["calls"]) for entry in report()] == [(True, 2), (False, 1)]
     assert list(fused.domains.values())[-1] == "p: above 0, to 10000; x: -1e+06 to 1e+06"

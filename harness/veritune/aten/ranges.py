@@ -8,7 +8,7 @@ import numpy as np
 
 LARGEST_EXACT = 2.0**24 - 1  # the next integer may be a larger one, rounded
 SMALLEST_NORMAL = 2.0**-126
-_WIDE, _LARGEST_SIZE = 1e4, 1e8
+_WIDE, LARGEST_SIZE = 1e4, 1e8
 _SIZE_STEP = 100.0
 _MASKS = (-1e9, -3e38, -math.inf)
 _SPECIAL_SHARE = 0.2  # of a hard draw's rows, or of its whole numbers
@@ -111,8 +111,8 @@ def range_of(values: np.ndarray, classes: int) -> InputRange:
         return InputRange("flags", "flags", 1)
     if values.dtype.kind != "f":
         return InputRange("whole", "whole", classes - 1 if classes > 1 else 8)
-    is_masked = bool((values < -_LARGEST_SIZE).any())
-    usual = values[np.abs(values) <= _LARGEST_SIZE]
+    is_masked = bool((values < -LARGEST_SIZE).any())
+    usual = values[np.abs(values) <= LARGEST_SIZE]
     low, high = (float(usual.min()), float(usual.max())) if usual.size else (-1, 1)
     holding = [kind for kind, (least, most, _) in _KINDS.items() if least <= low and high <= most]
     kind = "real" if is_masked else holding[-1]

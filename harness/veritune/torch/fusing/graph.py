@@ -85,10 +85,7 @@ class _GraphCall(path.Computation):
     def forward(self, inputs: Inputs) -> Sequence[Tensor]:
         graph = self.graph
         with self._or_else_pytorch():
-            # With several results, those that are trained on are known only in the backward pass.
-            self._verify(inputs, graph.trainable if sum(graph.trainable) == 1 else (False,) * len(graph.trainable))
-            keeps = any(graph.learned) and not self.is_recorded and not private.saves_through_hooks()
-            results = self._with_autograd(inputs) if keeps else self._fused([x.detach() for x in inputs])
+            results = self._widening_if_need_be(inputs)
         graph.owner.record()
         pairs = zip(results, graph.axis_orders, strict=True)
         return [
@@ -125,12 +122,23 @@ class _GraphCall(path.Computation):
         failure, graph = self._failure, self.graph
         if failure.lasting:
             graph.refusal = str(failure)
-        if isinstance(failure, OutOfRangeError) and failure.widen():
-            graph.reached.clear()
         if why == SLOWER:
             graph.owner.record(why)
         else:
             graph.owner.complain(why)
+
+    def _widening_if_need_be(self, inputs: Inputs) -> Sequence[Any]:
+        graph = self.graph
+        try:
+            # With several results, those that are trained on are known only in the backward pass.
+            self._verify(inputs, graph.trainable if sum(graph.trainable) == 1 else (False,) * len(graph.trainable))
+            keeps = any(graph.learned) and not self.is_recorded and not private.saves_through_hooks()
+            return self._with_autograd(inputs) if keeps else self._fused([x.detach() for x in inputs])
+        except OutOfRangeError as error:
+            if not error.widen():
+                raise
+        graph.reached.clear()
+        return self._widening_if_need_be(inputs)
 
     def _all(self, tensors: Inputs) -> list[Any]:
         waiting = {True: iter(tensors), False: iter(self.numbers)}

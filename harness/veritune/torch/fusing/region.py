@@ -1,6 +1,5 @@
 """Run one region of a graph as a forward and a backward kernel, on the inputs that those were checked on."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial, reduce
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from veritune.aten import meanings, steps
 from veritune.aten.ops import Port, StepProgram
-from veritune.aten.ranges import InputRange, range_of
+from veritune.aten.ranges import LARGEST_SIZE, InputRange, range_of
 from veritune.aten.steps import Step
 from veritune.errors import VerificationError
 from veritune.targets.cpu.launcher import MAX_ARRAYS
@@ -31,7 +30,7 @@ _candidates: dict[tuple[str, int], list[list[InputRange]]] = {}
 
 
 class OutOfRangeError(FallBackError):
-    """An input lies outside what the kernels were checked on. `widen` has later calls check them further."""
+    """An input lies outside what the kernels were checked on. `widen` says if it has chosen wider ranges to check."""
 
     widen = staticmethod(lambda: False)
 
@@ -115,15 +114,16 @@ class Region:
             least, most = map(float, values.aminmax()) if values.numel() else own.limits
             if not own.limits[0] <= least <= most <= own.limits[1]:
                 error = OutOfRangeError(f"{label} has values outside what its kernel was checked on ({own})")
-                if most < math.inf and own.kind != "whole":
+                if most <= LARGEST_SIZE and own.kind != "whole":
                     error.widen = partial(self._widen, inputs)
                 raise error
 
     def _widen(self, inputs: Inputs) -> bool:
-        self._widenings += 1
-        if self._widenings <= _MOST_WIDENINGS:
-            self._choose_ranges(inputs, (), self.ranges)
-        return self._widenings <= _MOST_WIDENINGS
+        before = self.ranges
+        if self._widenings < _MOST_WIDENINGS:
+            self._choose_ranges(inputs, (), before)
+        self._widenings += self.ranges != before
+        return self.ranges != before
 
     def _differentiated(self, learned: Indices, used: Sequence[int]) -> StepProgram:
         inputs, results = self.program[:2]
