@@ -3,6 +3,9 @@
 Like CANN's, each of our kernels takes any number of rows. It is verified on a small batch, and tuned there if its
 default misses the goal and is not bound by the memory. That very kernel is then simulated at the case's own size.
 Records are kept for the next run.
+
+Where CANN's source is public, the last table compares the two under one model. It also leaves out the start that the model
+charges an Ascend C project and not our CCE, since no measurement shows that ours would escape it.
 """
 
 import argparse
@@ -17,6 +20,7 @@ from benchmarks.ascend import cann_times
 from benchmarks.ascend.cann_times import Case
 from benchmarks.ascend.estimates import build, estimate
 from benchmarks.common import ROOT, shape_text, table_header, table_row
+from benchmarks.simulator import library_times
 from veritune import targets
 from veritune.errors import InputError
 from veritune.kernels import loader
@@ -117,12 +121,17 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=cache_folder("against-cann"))
     given = parser.parse_args()
     race, ratios = Race(given.results, given.trials), dict[str, list[float]]()
+    modelled = {(time.op, time.source): time for time in library_times.times()}
+    same_model = dict[str, list[tuple[float, float]]]()
     table_header("Op", "Case", "Shape", "Type", "CANN, measured us", "Our default", "Ours, estimated us", "Ours / CANN")
     for case in cann_times.cases():
         if given.ops and case.op not in given.ops:
             continue
         untuned, ours = race.total_us(case)
         ratios.setdefault(case.op, []).append(ours / case.measured_us)
+        if theirs := modelled.get((case.op, f"cann-bench {case.number}")):
+            pair = ours / theirs.model_us, ours / (theirs.model_us - theirs.start_us)
+            same_model.setdefault(case.op, []).append(pair)
         times = [f"{us:,.1f}" if us < math.inf else "no kernel" for us in (case.measured_us, untuned, ours)]
         table_row(case.op, case.number, shape_text(case.shape), case.dtype, *times, f"{ratios[case.op][-1]:.2f}")
     print()
@@ -131,6 +140,11 @@ def main() -> None:
         within = sum(ratio <= GOALS[op in WITH_REDUCTIONS] for ratio in found)
         span, slower = f"{min(found):.2f} to {max(found):.2f}", sum(ratio > 1 for ratio in found)
         table_row(op, len(found), span, f"{statistics.median(found):.2f}", slower, within)
+    print()
+    table_header("Op", "Cases", "Ours / CANN, both estimated", "Median", "Without their start", "Median")
+    for op, pairs in same_model.items():
+        columns = [(f"{min(c):.2f} to {max(c):.2f}", f"{statistics.median(c):.2f}") for c in zip(*pairs, strict=True)]
+        table_row(op, len(pairs), *columns[0], *columns[1])
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ the median of each shape's runs in the profiles of msopmodeling 1.0.9. Left out 
 SwiGLU on any axis but the last, where a second kernel runs.
 
 The cases were split before the fit: cann-bench's odd ones, and every second profile by size, are marked `fit`.
+The fused cross entropy of ops-nn is `unmeasured`: cann-bench timed three or four other kernels in its place.
 """
 
 import csv
@@ -42,7 +43,7 @@ def times() -> list[LibraryTime]:
                 row["source"],
                 row["use"],
                 math.prod(map(int, row["shape"].split("x"))),
-                float(row["measured_us"]),
+                float(row["measured_us"] or "nan"),
                 float(row["model_us"]),
                 float(row["start_us"]),
             )
@@ -53,6 +54,8 @@ def times() -> list[LibraryTime]:
 def main() -> None:
     ratios = defaultdict(list)
     for time in times():
+        if time.use == "unmeasured":
+            continue
         kind = "elementwise" if time.op == "swi_glu" else "reductions"
         size = "small" if time.elements < SMALL_ELEMENTS else "large"
         for key in ((time.use, kind, size), (time.use, kind, "all")):

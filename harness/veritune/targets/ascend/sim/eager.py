@@ -50,7 +50,7 @@ def _kernels(outputs: list[Value]) -> dict[Value, set[Value]]:
     hints = [value.args for value in topological_order(outputs) if value.op == "with_slope"]
     resolved = resolve_gradients([*outputs, *(arg for hint in hints for arg in hint)])
     roots, parts = resolved[: len(outputs)], resolved[len(outputs) :]
-    whole = {}
+    whole: dict[Value, tuple[Value, ...]] = {}
     for function, x, derivative in zip(parts[::3], parts[1::3], parts[2::3], strict=True):
         whole |= {each: (x,) for each in (function, derivative) if each is not x and x in topological_order([each])}
 
