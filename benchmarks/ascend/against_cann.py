@@ -4,8 +4,8 @@ Like CANN's, each of our kernels takes any number of rows. It is verified on a s
 default misses the goal and is not bound by the memory. That very kernel is then simulated at the case's own size.
 Records are kept for the next run.
 
-Where CANN's source is public, the last table compares the two under one model. It also leaves out the start that the model
-charges an Ascend C project and not our CCE, since no measurement shows that ours would escape it.
+Where CANN's source is public, the last table compares the two under one model. It also leaves out the start that the
+model charges an Ascend C project and not our CCE, since no measurement shows that ours would escape it.
 """
 
 import argparse

@@ -95,9 +95,11 @@ def fit(predicted: dict[str, dict[str, float]]) -> dict[str, float]:
 
 
 def use_of(name: str, what: str) -> str:
+    """Each run counts once as a whole. Its pipes' times are shown apart, and are no further test of the total."""
     if name in FITTED:
         return "of the fitted runs"
-    if name in REPEATS or (name in SAME_VECTOR_TIME and what == "V"):
+    is_timed_twice = what == "total" and "task" in EXAMPLES[name].measured
+    if name in REPEATS or is_timed_twice or (name in SAME_VECTOR_TIME and what == "V"):
         return "repeats of another time"
     if name in SIGMOIDS:
         return "sigmoid, odd and long" if SIGMOIDS[name].number % 2 else "sigmoid, even"

@@ -1,7 +1,7 @@
 """Our own CCE for examples that Huawei timed on an Atlas A2, with the times that it published.
 
 They are in github.com/cannmirror/asc-devkit (0da921b), under examples/01_simd_cpp_api/05_best_practices/. Left out are
-the copies into L1, which is not simulated, and the scalar unit's time, since the model does not see scalar arithmetic.
+the copies into L1, which is not simulated, and the scalar unit's time, since our CCE is not their scalar code.
 """
 
 from dataclasses import dataclass

@@ -80,6 +80,11 @@ def test_a_variable_keeps_the_value_that_an_element_had():
     assert "S reads what V writes" in run(f"vabs(fy, fa, {ONE}); auto early = fy[0]; | fb[0] = early;").faults[0]
 
 
+def test_a_reference_to_an_element_stands_for_the_memory():
+    body = "auto& x = iy[0]; const auto& y = *iy; int own[1]; auto& z = own[0]; x = 3; x += 1; z = y; iy[1] = own[0];"
+    assert values(body, dtype="i4")[:2].tolist() == [4, 4]
+
+
 def test_after_a_wait_for_all_cores_each_sees_the_others_stores_and_keeps_its_own_ub():
     swap = f"{load('(block_idx + 1) % 3 * 8')} | vadd(u, u, u + 8, 1, 1, 1, 1, 8, 8, 8);"
     body = f"for (int i = 0; i < 500 * block_idx; ++i); {store('block_idx * 8')} {SYNC_ALL} {swap} {SYNC_ALL}"

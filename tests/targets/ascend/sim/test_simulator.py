@@ -194,7 +194,7 @@ def test_the_chips_hold_the_fitted_constants_which_predict_the_examples_set_asid
         command=[sys.executable, "-m", "benchmarks.simulator.cycle_model"], env={"PYTHONPATH": str(ROOT)}
     ).stdout
     assert re.search(r"\| sigmoid, even \| 10 \| .* \| 10 \|", printed)
-    assert re.search(r"\| set aside: whole runs \| 24 \| .* \| (19|2\d) \|", printed)
+    assert re.search(r"\| set aside: whole runs \| 15 \| .* \| 1[2-5] \|", printed)
 
 
 @pytest.mark.parametrize(

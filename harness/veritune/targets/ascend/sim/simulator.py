@@ -30,7 +30,7 @@ class _Buffer(ctypes.Structure):
     )
 
 
-class _Launch(ctypes.Structure):
+class _RuntimeLaunch(ctypes.Structure):
     _fields_ = (
         ("entry", ctypes.c_void_p),
         ("chip", ctypes.POINTER(ctypes.c_double)),
@@ -139,7 +139,7 @@ class SimulatedKernel:
             for given, is_written, name in zip(arguments, written, self._arguments, strict=True)
         ]
         numbers = chip_numbers(self._chip, self._block_dim, has_tiling)
-        launch = _Launch(
+        launch = _RuntimeLaunch(
             entry=ctypes.cast(self.library[source.ENTRY], ctypes.c_void_p),
             chip=(ctypes.c_double * len(numbers))(*numbers),
             buffers=(_Buffer * len(buffers))(*buffers),

@@ -56,6 +56,7 @@ _POINTER = re.compile(
     rf"{_QUALIFIERS}(?:__(?P<space>ubuf|gm)__\s+{_QUALIFIERS}(?P<type>\w+)|(?P<type2>\w+)\s+__(?P<space2>ubuf|gm)__)"
     r"(?:\s+const)?\s*\*(?:\s*__restrict(?:__)?)?"
 )
+_REFERENCE = re.compile(r"\bauto *&&? *(\w+\s*=)([^;,]*\]|\s*\*[^;,]*);")
 _IGNORED = re.compile(r"^[ \t]*#[ \t]*include\b.*|\[aicore\]|\b__(?:aicore|vector)__\b(?![ \t]*(?:\[|$))", re.MULTILINE)
 _CUBE = re.compile(r"\b(__(?:ca|cb|cc|cbuf)__|mad|load_(?:cbuf|gm)_to_c\w+|img2col\w*|copy_\w*(?:cbuf|_cc)\w*)\b")
 _LAST_ARGUMENTS = {
@@ -75,6 +76,7 @@ def compile_kernel(cce: str, chip: Chip | None = None) -> bytes:
     name = entry_point(text)[0]
     text = _POINTER.sub(_pointer_type, re.sub(r"(?<!define )\bGM_ADDR\b", "__gm__ uint8_t*", without_launcher(text)))
     text = re.sub(r"\b(?:reinterpret|static)_cast\s*<\s*(vt::\w+<\w+>|u?int\d+_t)\s*>", r"\1", text)
+    text = _REFERENCE.sub(r"auto&& \1 vt::reference_to(\2);", text)
     arguments = ", ".join(
         f"*({kind}*)vt_scalar_argument({number})" if is_scalar else f"vt::Argument{{at[{number}]}}"
         for number, (_, kind, is_scalar) in enumerate(parameters(cce))

@@ -116,13 +116,18 @@ template <class T, bool kGlobal> struct Element {
   VT_COMPOUND(&) VT_COMPOUND(|) VT_COMPOUND(^) VT_COMPOUND(<<) VT_COMPOUND(>>)
   VT_UPDATE(old + 1, now, T operator++()) VT_UPDATE(old + 1, old, T operator++(int))
   VT_UPDATE(old - 1, now, T operator--()) VT_UPDATE(old - 1, old, T operator--(int))
-  Pointer<T, kGlobal> operator&() && { return Pointer<T, kGlobal>(address); }
+  Pointer<T, kGlobal> operator&() const { return Pointer<T, kGlobal>(address); }
+  Element as_reference() const { return {address, line_}; }
 
   Int address;
 
  private:
+  static inline const Subscript kNeverEnds{0};  // the index of a reference
+  Element(Int address, int line) : address(address), line_(line), index_(&kNeverEnds) {}
+
   T store(T value) { return (index_ ? *static_cast<T*>(vt_scalar(kGlobal, address, sizeof(T), true, line_)) : copy_) = value; }
   void detach() {
+    if (index_ == &kNeverEnds) return;
     copy_ = operator T();
     if (index_) index_->element = nullptr;
     index_ = nullptr;
@@ -132,6 +137,10 @@ template <class T, bool kGlobal> struct Element {
   const Subscript* index_ = nullptr;  // null for a copy
   T copy_{};
 };
+
+// source.py puts this around what `auto&` binds to, since no type can tell a reference from a variable.
+template <class T> T& reference_to(T& value) { return value; }
+template <class T, bool kGlobal> Element<T, kGlobal> reference_to(Element<T, kGlobal>&& element) { return element.as_reference(); }
 
 #ifdef VT_PLAIN_POINTERS
 template <class T> using Ub = T*;
