@@ -160,7 +160,7 @@ def test_a_formula_that_float32_cannot_follow_keeps_a_narrow_range_and_starts_no
 
 def masked_rows(x, ids):
     keep = ids >= 0
-    return F.cross_entropy(x[keep], ids[keep], reduction="none").mean() + x[x > 0].log().sum()
+    return F.cross_entropy(x[keep], ids[keep], reduction="none").mean() + (x[x > 0].log() * x[x > 0]).sum()
 
 
 def masked_write(x, ids):

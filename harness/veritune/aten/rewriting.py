@@ -119,7 +119,8 @@ def _keeps_rows(node: fx.Node, with_rows: Any) -> bool:
         return False
     others = [shape_of(x) for x in tensors if x not in with_rows]
     is_shared = all(len(other) < len(shape) or other[0] == 1 for other in others) or name_of(node) == "index"
-    return is_shared and all(shape_of(x)[:1] == shape[:1] for x in tensors if x in with_rows)
+    rows = {shape[0], *(size for x in tensors if x in with_rows for size in shape_of(x)[:1])}
+    return is_shared and (len(rows) == 1 or all(size.is_Symbol for size in rows))  # each selection has its own symbol
 
 
 class Unmasker(fx.Interpreter):

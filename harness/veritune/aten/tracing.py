@@ -18,6 +18,8 @@ from torch.fx.traceback import preserve_node_meta, set_stack_trace
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+from veritune.aten.exactness import COMPARISONS
+from veritune.aten.nodes import name_of
 from veritune.aten.rewriting import NoRewriteError, Unmasker, Unstacker
 
 aten = torch.ops.aten
@@ -41,7 +43,7 @@ def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> fx.GraphModule
     def again(run: Callable[..., Any]) -> fx.GraphModule:
         with torch.autocast("cpu", enabled=False):  # its casts are in the graph already
             traced = make_fx(lambda *given: run(*given), _decompositions(), tracing_mode="symbolic")(*inputs)
-        _merge_equal_views(traced.graph)
+        _merge_equal_views_and_masks(traced.graph)
         traced.graph.eliminate_dead_code(lambda node: node.is_impure() or is_foreign(node))
         return traced
 
@@ -56,11 +58,12 @@ def trace(function: Callable[..., Any], inputs: Sequence[Any]) -> fx.GraphModule
     return traced
 
 
-def _merge_equal_views(graph: fx.Graph) -> None:
-    """Each view may become an input of a kernel, which takes only a few."""
+def _merge_equal_views_and_masks(graph: fx.Graph) -> None:
+    """Each view may become an input of a kernel, which takes only a few. Two selections by one mask line up."""
     first: dict[str, fx.Node] = {}
     for node in graph.nodes:
-        if getattr(node.target, "is_view", False):
+        is_a_mask = name_of(node) in COMPARISONS and all(user.op != "output" for user in node.users)
+        if is_a_mask or getattr(node.target, "is_view", False):
             node.replace_all_uses_with(first.setdefault(repr((node.target, node.args, node.kwargs)), node))
 
 

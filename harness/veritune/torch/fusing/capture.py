@@ -62,7 +62,7 @@ def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]
     if not partition.clusters and left:
         raise FallBackError(left)
     if not partition.clusters:
-        return _in_pytorch(captured, lambda: of.record(owner.TOO_SMALL))
+        return _in_pytorch(captured, lambda: None if "is_a_stage" in captured.meta else of.record(owner.TOO_SMALL))
     changed = _changed_inputs(traced.graph, bool(learned))
     results = [x for x in dynamo.example_results(captured) if isinstance(x, Tensor)]
     tensors = [x for x in examples if isinstance(x, Tensor)]
@@ -161,6 +161,7 @@ def _in_stages(captured: fx.GraphModule, stages: dict[fx.Node, int], make: Calla
         output = stage.graph.output_node()
         is_single = isinstance(output.args[0], fx.Node)
         output.args = (output.args if is_single else output.args[0] or (),)
+        stage.meta["is_a_stage"] = True
         stage.recompile()
         node.op, node.target = "call_function", _stage_function(make(stage), is_single)
     whole.recompile()

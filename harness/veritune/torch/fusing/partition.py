@@ -20,6 +20,7 @@ _MOVES = {*VIEWS, "cat", "_to_copy", "copy", "copy_", "slice_scatter", "select_s
 _MOVES |= {"empty", "empty_like", "new_empty", "get_attr", "placeholder", "output"}
 _MISFIT = "has no kernel for these axes and types"
 _MINOR_SHARE = 1 / 32  # of the largest tensor; work on less than that is not worth a kernel of its own
+_MOST_CLASSES = 2**19  # the check of a wider row would hold up the first call
 _LEAST_IMAGE = 2**15  # elements, to pay for a launch for each image
 
 
@@ -77,9 +78,12 @@ class Partition:
                 self._learned.add(node)
         largest = max(filter(math.isfinite, (self.estimate(count(shape_of(node))) for node in graph.nodes)))
         self._minor = least if strict else max(least, largest * _MINOR_SHARE)
-        suggested = [frame for node in graph.nodes if not why_not_lifted(node) for frame in frames(node)]
-        suggested += map(self._image_frame, graph.nodes)
-        fixed = [frame for frame in suggested if frame and math.isfinite(self.estimate(frame.classes))]
+        lifted = [
+            node for node in graph.nodes if not why_not_lifted(node) and (strict or not _takes_all_as_a_row(node))
+        ]
+        suggested = [*(frame for node in lifted for frame in frames(node)), *map(self._image_frame, lifted)]
+        most = math.inf if strict else _MOST_CLASSES  # it also rules out a count that depends on the data
+        fixed = [frame for frame in suggested if frame and self.estimate(frame.classes) < most]
         self._lifters = {frame: self._lifter(frame) for frame in fixed}
         left, done = dict[fx.Node, str](), set[fx.Node]()
         waiting = dict.fromkeys(node for node in graph.nodes if node.is_impure())
@@ -131,10 +135,13 @@ class Partition:
             return None
         shape, axes = shape_of(node.args[0]), axes_of(node)
         kept = len(shape) - len(axes)
-        has_positions = (len(axes) > 1 and kept <= 2) or (kept == 1 and shape[1].is_Symbol)
+        has_positions = (len(axes) > 1 and kept <= 2) or (kept == 1 and self._is_no_class_count(shape[1]))
         if not has_positions or axes[0] != kept or not _LEAST_IMAGE <= self.estimate(count(shape[1:])) < math.inf:
             return None
         return Frame(shape[0], count(shape[1:kept]), count(shape[kept:]))
+
+    def _is_no_class_count(self, size: Size) -> bool:
+        return bool(size.is_Symbol) or self.estimate(size) >= _MOST_CLASSES
 
     def _best(self, node: fx.Node) -> Cluster | str:
         """Return the node alone, in the frame that takes in most of what it is made of, or why there is none."""
@@ -204,6 +211,11 @@ class Partition:
         else:
             self.clusters.append(cluster := alone)
         self._cluster_of[alone.roots[0].node] = cluster
+
+
+def _takes_all_as_a_row(node: fx.Node) -> bool:
+    """Whether it reduces a whole batch, as `x.max()` does. Its kernel would be for one batch size."""
+    return len(axes_of(node)) > 1 and axes_of(node)[0] == 0 and not is_over_rows(node)
 
 
 def _symbols(graph: fx.Graph) -> dict[Any, tuple[torch.SymInt, fx.Node, int | None]]:
