@@ -61,10 +61,11 @@ def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]
     left = "; ".join(list(reasons)[:_MOST_NAMED])
     if not partition.clusters and left:
         raise FallBackError(left)
-    if not partition.clusters:
+    results = [x for x in dynamo.example_results(captured) if isinstance(x, Tensor)]
+    is_only_a_test = not any(x.is_floating_point() for x in results)  # such as a search for NaN before an `if`
+    if not partition.clusters or (is_only_a_test and of.is_for_speed):
         return _in_pytorch(captured, lambda: None if "is_a_stage" in captured.meta else of.record(owner.TOO_SMALL))
     changed = _changed_inputs(traced.graph, bool(learned))
-    results = [x for x in dynamo.example_results(captured) if isinstance(x, Tensor)]
     tensors = [x for x in examples if isinstance(x, Tensor)]
     if dynamo.overlap([*results, *tensors], [True] * len(results)):
         raise FallBackError("a result shares its memory with an input, or with another result")
