@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -96,6 +97,15 @@ def test_a_second_backward_pass_gives_the_same_gradient():
     loss = ours.linear_cross_entropy(x, matrix, ids) * 3
     first, second = (torch.autograd.grad(loss, matrix, retain_graph=True)[0].mul_(2) for _ in range(2))
     assert first is not second and torch.equal(first, second)
+
+
+def test_a_sum_over_a_count_of_zero_leaves_the_gradient_zero():
+    x, matrix, _, ids = layer()
+    losses = ours.linear_cross_entropy, lambda x, matrix, ids, **sum: ours.cross_entropy(x @ matrix.T, ids, **sum)
+    others = partial(checkpoint, losses[0], use_reentrant=False), torch.compile(losses[0], backend="aot_eager")
+    for loss in (F.linear_cross_entropy, *losses, *others):
+        value = loss(x, matrix, ids * 0 - 100, reduction="sum") / torch.tensor(0)
+        assert value.isnan() and not any(gradient.any() for gradient in torch.autograd.grad(value, (x, matrix)))
 
 
 def test_few_classes_whose_last_block_runs_on_a_copy():

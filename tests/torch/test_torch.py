@@ -147,6 +147,7 @@ def test_changing_and_empty_batches_compile_once(monkeypatch):
         vt.focal_loss, fullgraph=True, dynamic=True, backend=lambda graph, _: graphs.append(graph) or graph
     )
     vt.focal_loss(*batch(2, 6)).backward()
+    vt.focal_loss(torch.zeros(2, 6), batch(2, 6)[1])  # a compiled step has a kernel for each pass
     monkeypatch.setattr(kernels.loader, "load", lambda *_, **__: pytest.fail("a new kernel was loaded"))
     for rows in (7, 64, 1001, 9):
         x, ids = batch(rows, 6)

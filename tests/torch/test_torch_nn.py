@@ -202,6 +202,10 @@ def test_the_gradient_does_not_depend_on_what_was_expected_or_given_away():
         torch.set_num_threads(threads)
 
 
+def test_a_weight_that_is_a_negated_view_keeps_its_sign():
+    assert_like(ours.cross_entropy, F.cross_entropy, *segmentation(), (torch.linspace(1, 2, CLASSES) * -1j).conj().imag)
+
+
 def test_a_checkpoint_holds_no_gradient(launches):
     x, ids = segmentation()
     assert_like(lambda *args: checkpoint(ours.cross_entropy, *args, use_reentrant=False), F.cross_entropy, x, ids)

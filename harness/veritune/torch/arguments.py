@@ -98,7 +98,8 @@ def count_ids(ids: Tensor, classes: int, ignore_index: int, background: bool, we
     With `background`, the class count is an id too.
     """
     check_id_type(ids)
-    ids, weight = ids.contiguous(), None if weight is None else weight.float().reshape(classes).contiguous()
+    ids = ids.resolve_neg().contiguous()
+    weight = None if weight is None else weight.float().reshape(classes).resolve_neg().contiguous()
     limit, weights = classes + background, None if weight is None else weight.data_ptr()
     total = class_ids.tally(ids.data_ptr(), ids.element_size(), ids.numel(), limit, ignore_index, weights)
     if total is None:

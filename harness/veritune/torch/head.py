@@ -77,7 +77,7 @@ class HeadKernels(LossKernels):
         self.count_ids(layer.like_logits(), *labels)
         if self.loss.reduction == "none":
             return self._all_chunks(inputs, wanted, upstreams[0])[1]
-        return [None if x is None else x.mul_(upstreams[0]) for x in self._all_chunks(inputs, wanted, None)[1]]
+        return path.multiplied(self._all_chunks(inputs, wanted, None)[1], upstreams[0])
 
     def in_pytorch(self, inputs: Inputs) -> list[Tensor]:
         layer, labels = self._parts(inputs)

@@ -163,7 +163,14 @@ def _eager_gradients(ctx: Any, inputs: Inputs, upstreams: Any) -> Gradients:
         factor = factor if work.expected_upstream == 1 else factor / work.expected_upstream
     elif factor == 1:
         return early
-    return [None if gradient is None else gradient.mul_(factor) for gradient in early]
+    return multiplied(early, factor)
+
+
+def multiplied(gradients: Gradients, factor: Any, in_place: bool = True) -> Gradients:
+    """Multiply gradients by an upstream one. That is infinite for a sum over a count of 0, and a 0 must stay 0."""
+    if in_place and ((isinstance(factor, Tensor) and not factor.is_cpu) or math.isfinite(factor)):
+        return [x if x is None else x.mul_(factor) for x in gradients]
+    return [x if x is None else torch.where(x == 0, x, x * factor) for x in gradients]
 
 
 def _has_float16(inputs: Inputs, wanted: Sequence[bool]) -> bool:
@@ -213,7 +220,7 @@ class _RegisteredOp:
 
         def by_kernel() -> Gradients:
             if early:
-                return spread([x * upstreams[ctx.work.early_result(wanted)] for x in early], wanted)
+                return spread(multiplied(early, upstreams[ctx.work.early_result(wanted)], in_place=False), wanted)
             return spread(self.backward_op(inputs, wanted, upstreams, *ctx.fields), wanted)
 
         for_fields = [field if field == [] else None for field in ctx.fields]  # PyTorch takes [] for a list of tensors

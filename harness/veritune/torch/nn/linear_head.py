@@ -10,11 +10,11 @@ from veritune.torch import arguments, formulas, head
 from veritune.torch.nn import entropy
 from veritune.torch.nn.serving import REFUSED, drop_in, number, why_not
 
-_stock = getattr(F, "linear_cross_entropy", None)  # new in PyTorch 2.13
+_stock = F.linear_cross_entropy  # taken now, since a user may put ours in its place
 
 
 def _with_logits(input: Tensor, linear_weight: Tensor, target: Tensor, *, gamma: float = 0.0, **given: Any) -> Tensor:
-    if _stock and number(gamma) == 0:
+    if number(gamma) == 0:
         return _stock(input, linear_weight, target, **given)
     logits = head.Layer(input, linear_weight, given.pop("linear_bias", None)).logits()
     given = {name: value for name, value in given.items() if value is not None and name != "options"}

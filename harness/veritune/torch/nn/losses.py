@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from veritune.errors import ToolchainError
 from veritune.torch import private
 from veritune.torch.nn import functional
 
@@ -63,15 +62,7 @@ class FocalLoss(private.WeightedLoss):
         )
 
 
-class _NeedsNewerPyTorch(torch.nn.Module):
-    def __init__(self, *_: Any, **__: Any) -> None:
-        raise ToolchainError("LinearCrossEntropyLoss needs PyTorch 2.13; nn.functional.linear_cross_entropy does not")
-
-
-_LinearLoss: Any = getattr(torch.nn, "LinearCrossEntropyLoss", _NeedsNewerPyTorch)
-
-
-class LinearCrossEntropyLoss(_LinearLoss):
+class LinearCrossEntropyLoss(torch.nn.LinearCrossEntropyLoss):
     """PyTorch's arguments, and then `gamma`."""
 
     def __init__(
@@ -91,7 +82,7 @@ class LinearCrossEntropyLoss(_LinearLoss):
         gamma: float = 0.0,
     ) -> None:
         layer = {"out_features": out_features, "bias": bias, "device": device, "dtype": dtype}
-        loss = {"reduction": reduction, "ignore_index": ignore_index, "label_smoothing": label_smoothing}
+        loss: Any = {"reduction": reduction, "ignore_index": ignore_index, "label_smoothing": label_smoothing}
         super().__init__(in_features, num_classes, weight=weight, options=options, **layer, **loss)
         self.gamma = gamma
 
