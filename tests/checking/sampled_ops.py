@@ -50,6 +50,11 @@ sharp_miss = vt.Op(
     reference=miss_reference,
     inputs={"x": vt.per_element(lambda rng, shape: rng.uniform(-1, 1, shape))},
 )
+has_a_pole = vt.Op(
+    program=lambda p: 1 / (p * (1 - p)),
+    reference=lambda p: 1 / (p * (1 - p)),
+    inputs={"p": vt.per_element(lambda rng, shape: rng.uniform(0.02, 0.98, shape))},
+)
 gelu = vt.Op(
     program=lambda x: x * (0.5 + 0.5 * vt.erf(x * 0.5**0.5)),
     reference=lambda x: x * ndtr(x),

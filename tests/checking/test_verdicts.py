@@ -28,7 +28,7 @@ def suite_of(name, shape=(512, 16), dtype="float32", seed=0, domain=Domain.MASKE
 
 @pytest.mark.parametrize(
     ("name", "dtype"),
-    [("bins", "float32"), ("bins", "bfloat16"), ("entropy", "float32"), ("sharp_miss", "float32"), ("gelu", "float32")],
+    [("bins", "bfloat16"), *((name, "float32") for name in ("bins", "entropy", "sharp_miss", "gelu", "has_a_pole"))],
 )
 def test_a_right_op_passes_and_its_reference_sees_only_what_the_sampler_draws(name, dtype):
     suite = suite_of(name, dtype=dtype)

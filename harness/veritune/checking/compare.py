@@ -1,7 +1,7 @@
 """Compare every element of an output with its reference."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from veritune.checking import patterns
 from veritune.checking.domain import largest
 from veritune.checking.input_set import InputSet
+from veritune.checking.large_batch import HeldRows
 from veritune.checking.rows import as_table, chunks
 from veritune.checking.tolerance import Tolerance
 from veritune.workloads.dtypes import FLOATS
@@ -56,8 +57,13 @@ class Comparison:
     worst_row: patterns.ShownRow | None = None
     wrong_rows: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def add_set(self, data: InputSet, outputs: Sequence[np.ndarray], saturates: bool = False) -> None:
-        """A chip that `saturates` gives its largest number for an overflow, and 0 for NaN."""
+    def add_set(
+        self, data: InputSet, outputs: Sequence[np.ndarray], saturates: bool = False, held: HeldRows | None = None
+    ) -> None:
+        """A chip that `saturates` gives its largest number for an overflow, and 0 for NaN.
+
+        If the set is only the `held` rows of a batch, what is wrong is named by its place in the whole batch.
+        """
         for position, (tensor, output) in enumerate(zip(data.workload.signature.outputs, outputs, strict=True)):
             got, expected, allowed = (
                 as_table(array, tensor) for array in (output, data.expected[position], data.allowed[position])
@@ -78,9 +84,12 @@ class Comparison:
             if wrong.any():
                 found = np.flatnonzero(wrong.any(axis=1))
                 self.wrong_rows[tensor.name] = found[:: -(-len(found) // _ROWS_KEPT)]
-                self.shared += patterns.shared(data, position, output, wrong)
+                self.shared += patterns.shared(data, position, output, wrong, held)
                 if self.worst[0].output == tensor.name:
                     self.worst_row = patterns.row_of(data, tensor, self.worst[0].index)
+        if held and self.worst_row:
+            self.worst_row = replace(self.worst_row, index=held.true_index(self.worst_row.index))
+            self.worst = [replace(mismatch, index=held.true_index(mismatch.index)) for mismatch in self.worst]
 
     def _tally(self, errors: np.ndarray, allowed: np.ndarray) -> np.ndarray:
         """Return each error as a share of what is allowed."""

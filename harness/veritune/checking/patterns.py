@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from veritune.checking.input_set import InputSet
+from veritune.checking.large_batch import HeldRows
 from veritune.checking.row_kinds import RowKind, kinds_of_rows
 from veritune.checking.rows import any_in_row, dense_labels, has_rows, take
 from veritune.lang.operations import Extent
@@ -38,7 +39,7 @@ class ShownRow:
         return {"index": list(self.index), "classes": self.classes, "inputs": inputs}
 
 
-def shared(data: InputSet, position: int, output: np.ndarray, wrong: np.ndarray) -> list[str]:
+def shared(data: InputSet, position: int, output: np.ndarray, wrong: np.ndarray, held: HeldRows | None) -> list[str]:
     outputs = data.workload.signature.outputs
     tensor = outputs[position]
     is_per_class = tensor.extent == Extent.CLASSES
@@ -49,7 +50,11 @@ def shared(data: InputSet, position: int, output: np.ndarray, wrong: np.ndarray)
     found = ["every element is wrong"] if wrong.all() else []
     if has_rows(tensor):
         found += _shared_kinds(data, any_in_row(wrong))
-    found += _places(any_in_row(wrong), "row", "rows")
+    rows = np.flatnonzero(any_in_row(wrong))
+    if held and not wrong.all():
+        found.append(f"of the rows that were compared, all are in rows {held.rows[rows[0]]} to {held.rows[rows[-1]]}")
+    elif not held:
+        found += _places(any_in_row(wrong), "row", "rows")
     found += _places(any_in_row(wrong.T), "class", "classes", tries=len(places))
     if tensor.extent == Extent.FULL and data.workload.op.labels and width > 1:
         found += _labelled(data, places)

@@ -100,8 +100,10 @@ def _bends(
 
 def _rate(bends: np.ndarray, steepest: float) -> float | None:
     """How fast the bends die away, if they do so exponentially. A kink just stops, and a growing result never does."""
+    if not np.isfinite(bends.max()):  # a pole
+        return None
     last = np.flatnonzero(bends > _SETTLED * bends.max())[-1]
-    if last == len(bends) - 1 or not np.isfinite(bends.max()) or bends[last] > _TAIL * bends.max():
+    if last == len(bends) - 1 or bends[last] > _TAIL * bends.max():
         return None
     fall = min(bends[last] / max(bends[last + 1], _STRAIGHT * bends.max()), steepest)
     return float(np.log(fall) / (_LADDER[last + 1] - _LADDER[last])) if fall > _EXPONENTIAL else None

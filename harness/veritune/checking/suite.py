@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import psutil
 from filelock import FileLock, Timeout
 
 from veritune.checking import blind_spots, branches
@@ -22,6 +21,7 @@ from veritune.checking.expected import Results, per_class_inputs, redraw_unusabl
 from veritune.checking.input_file import read_inputs
 from veritune.checking.input_set import InputSet
 from veritune.checking.interpreter import Interpreter
+from veritune.checking.large_batch import held_part, require_bytes
 from veritune.checking.rows import Batch, as_batch, has_rows, has_sums, joined, put, row_count, rows_within, take
 from veritune.checking.samples import LOGIT_KINDS, Draw
 from veritune.checking.thresholds import threshold_rows
@@ -36,6 +36,7 @@ from veritune.workloads.workload import Workload
 
 T = TypeVar("T")
 _KEPT_BYTES = 2 * 2**30
+_BYTES_PER_ELEMENT, _BYTES_PER_CLASS = 48, 200  # that a check needs
 _SMALL_ROW_COUNTS = (1, 67)
 # One row; less than a block of each type; fewer than a chip's cores; less than a tile; a last share that overlaps.
 _TAIL_ROW_COUNTS = (1, 5, 13, 23, 67, 301)
@@ -72,6 +73,11 @@ class Suite:
         if self.skip_rows and not self._is_drawn:
             raise InputError("--skip-rows narrows the rows that Veritune draws, and here the inputs are your own")
 
+    @property
+    def held(self) -> Workload:
+        """The rows that a set has: all of the workload's, unless those are too many to hold."""
+        return self.workload if self.inputs_file else held_part(self.workload)
+
     def names(self) -> list[str]:
         if self.inputs_file:
             return [self.inputs_file.name]
@@ -79,7 +85,7 @@ class Suite:
             _TAIL_ROW_COUNTS if self.workload.any_rows else _SMALL_ROW_COUNTS if self.any_rows else ()
         )
         counts = counts[3:] if self.workload.planar else counts  # an image has at least 16 positions
-        others = [f"rows-{rows}" for rows in counts if rows < max(self.workload.rows, self._cheap_rows)]
+        others = [f"rows-{rows}" for rows in counts if rows < max(self.held.rows, self._cheap_rows)]
         others += [f"rows-{self._extra_rows}"] if self._extra_rows else []
         kind = "hard" if self.workload.op.arguments else "sample"
         return [*(f"{kind}-{number}" for number in range(self._hard_sets)), TIMED_SET, *others]
@@ -89,14 +95,14 @@ class Suite:
         for name in self.names():
             yield name, self.load(name)
         if roots and self._is_drawn and (count := row_count(self.workload, bad := self.bad_rows(roots))):
-            workload = self.workload.with_rows(count) if self.more_rows else self.workload
+            workload = self.workload.with_rows(count) if self.more_rows else self.held
             yield "bred", self._stored(f"bred {_identity(roots)}", workload, partial(self._fill_around, bad))
 
     def load(self, name: str) -> InputSet:
         if name == TIMED_SET and self.seed and not self.inputs_file:  # a time may depend on the data, so that is fixed
             return replace(self, seed=0).load(name)
         rows = name.removeprefix("rows-") if name.startswith("rows-") and not self.inputs_file else None
-        workload = self.workload.with_rows(int(rows)) if rows else self.workload
+        workload = self.workload.with_rows(int(rows)) if rows else self.held
         return self._stored(name, workload, partial(self._fill, number=self.names().index(name)))
 
     def untaken(self) -> dict[str, list[str]]:
@@ -308,16 +314,9 @@ def _identity(roots: Sequence[Value]) -> str:
 
 def require_memory(workload: Workload) -> None:
     """Refuse a shape whose check cannot fit, before anything is allocated."""
-    needed = math.prod(workload.shape) * 48 + workload.classes * 200
-    available = psutil.virtual_memory().available
-    limit = Path("/sys/fs/cgroup/memory.max")
-    if limit.exists() and limit.read_text().strip().isdigit():
-        available = min(available, int(limit.read_text()))
-    if needed > available:
-        raise InputError(
-            f"shape {workload.shape} is too large: checking it needs about {needed / 2**30:,.1f} GiB of memory, "
-            f"and {available / 2**30:,.1f} GiB is available"
-        )
+    require_bytes(
+        workload, math.prod(held_part(workload).shape) * _BYTES_PER_ELEMENT + workload.classes * _BYTES_PER_CLASS
+    )
 
 
 def _make_room(sets: Path) -> None:

@@ -118,6 +118,8 @@ def _findings(result: VerifyResult) -> list[tuple[str, str]]:
     suite, verdict = result.suite, result.outcome.verdict
     sets = verdict.sets if len(verdict.sets) <= _SETS_SHOWN else [verdict.sets[0], "...", *verdict.sets[-2:]]
     fields = [("checked", f"{verdict.comparison.elements:,} elements of {', '.join(sets)}, with seed {suite.seed}")]
+    if verdict.covered:
+        fields.append(("covered", verdict.covered))
     if suite.workload.op.arguments:
         fields.append(("domain", result.domain.describe(suite.workload)))
     dtypes = dict.fromkeys(tensor.dtype for tensor in suite.workload.signature.outputs)

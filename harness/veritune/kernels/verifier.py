@@ -102,6 +102,7 @@ class VerifyResult:
             "device": self.target.device,
             "domain": self.domain.describe(self.suite.workload),
             "seed": self.suite.seed,
+            "covered": verdict.covered or "all rows",
             "untaken": verdict.untaken,
             "input_sets": verdict.sets,
             "elements": verdict.comparison.elements,

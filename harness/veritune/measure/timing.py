@@ -134,7 +134,8 @@ def _undisturbed(samples: list[float]) -> float:
 def _stopwatches(
     stack: ExitStack, target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]]
 ) -> list[Stopwatch]:
-    inputs = [np.array(array) for array in suite.load(TIMED_SET).inputs]
+    pairs = zip(suite.load(TIMED_SET).inputs, suite.workload.signature.inputs, strict=True)
+    inputs = [np.resize(array, tensor.shape) for array, tensor in pairs]  # a large batch repeats the rows that are held
     launchers = [stack.enter_context(closing(target.launcher(suite.workload, *kernel))) for kernel in kernels]
     return [launcher.stopwatch(inputs) for launcher in launchers]
 

@@ -25,6 +25,7 @@ class Verdict:
     outside_domain: str | None = None  # names the user's inputs that the kernel is not meant for
     untaken: list[str] = field(default_factory=list)  # the branches of a user's program that no input takes
     blame: Blame | None = None
+    covered: str = ""  # what was checked of a batch that is too large to hold
     sets: list[str] = field(default_factory=list)
     estimate: Estimate | None = None
     timeline: list[dict[str, Any]] = field(default_factory=list)
@@ -60,17 +61,21 @@ def check(target: Target, suite: Suite, config: Config, built: Built, keep: Coll
     verdict, maker = Verdict(warnings=suite.warnings(), untaken=untaken), target.maker(suite.workload, config)
     roots = list(graph_of(suite.workload, config).outputs.values()) if suite.workload.source == Source.GRAPH else []
     with closing(target.launcher(suite.workload, config, built)) as launcher:
+        large = launcher.rows_to_hold(suite.workload) if suite.held != suite.workload else None
+        verdict.covered = str(large or "")
         for number, (name, data) in enumerate(suite.sets(roots)):
-            signature = data.workload.signature
+            held = large if data.workload == suite.held else None
+            launched = suite.workload if held else data.workload
+            signature = launched.signature
             # Every other set ends flush against an unreadable page, which also leaves its arrays unaligned.
-            layout = target.slack, number % 2 == 1 and not target.slack
+            layout = target.slack, number % 2 == 1 and not target.slack, held
             inputs = [Guarded(t, array, *layout) for t, array in zip(signature.inputs, data.inputs, strict=True)]
             outputs = [Guarded(tensor, None, *layout) for tensor in signature.outputs]
             if data.workload.in_place:
                 outputs[-1] = inputs[0].overwritten()
             # Hard rows show the most hazards, and an estimate must not depend on the seed.
             analyse = number == 0 or (name == TIMED_SET and target.time_kind == "estimated")
-            run = launcher.check(data.workload.rows, [*inputs, *outputs], analyse, timeline="timeline" in keep)
+            run = launcher.check(launched.rows, [*inputs, *outputs], analyse, timeline="timeline" in keep)
             if analyse:
                 verdict.estimate, verdict.profile = run.estimate, run.profile
             if analyse or (run.faults and run.timeline):
@@ -80,9 +85,9 @@ def check(target: Target, suite: Suite, config: Config, built: Built, keep: Coll
             if suite.inputs_file:
                 verdict.outside_domain = suite.domain.excludes(data.workload, data.inputs)
             verdict.faults += run.faults + [fault for buffer in (*inputs, *outputs) for fault in buffer.faults()]
-            verdict.comparison.add_set(data, [output.array for output in outputs], target.saturates)
+            verdict.comparison.add_set(data, [output.values for output in outputs], target.saturates, held)
             if "tensors" in keep:
-                verdict.tensors = {buffer.tensor.name: buffer.array.copy() for buffer in (*inputs, *outputs)}
+                verdict.tensors = {buffer.tensor.name: buffer.values.copy() for buffer in (*inputs, *outputs)}
                 for output, expected in zip(outputs, data.expected, strict=True):
                     verdict.tensors[f"expected_{output.tensor.name}"] = expected.copy()
             if not verdict.passed:

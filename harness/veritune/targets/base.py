@@ -12,6 +12,7 @@ from typing_extensions import TypedDict
 
 from veritune.checking.buffers import Guarded
 from veritune.checking.domain import Domain
+from veritune.checking.large_batch import HeldRows, require_bytes
 from veritune.errors import InputError
 from veritune.lang.rules.rule import Pricing
 from veritune.search.space import Config, Space
@@ -21,6 +22,7 @@ from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 Plan = TypeVar("Plan")
+_HELD_STRETCHES = 4  # as threads might share the rows
 OUR_DEFAULT = "our default config"
 # The source that decides what is built for a config, and how it is judged.
 _DECISIVE_SOURCE = (
@@ -77,6 +79,13 @@ class Launcher(ABC):
         """Run once for verification. `analyse` asks for whatever slower analysis the target has."""
         self.call(rows, [buffer.array for buffer in buffers])
         return Run()
+
+    def rows_to_hold(self, workload: Workload) -> HeldRows:
+        """Choose where a check's rows lie in a batch that is too large to hold."""
+        require_bytes(workload, sum(tensor.nbytes for tensor in workload.signature.tensors))
+        return HeldRows.within(
+            workload, [range(workload.rows)], range(0, workload.rows, -(-workload.rows // _HELD_STRETCHES))[1:]
+        )
 
     def stopwatch(self, inputs: Sequence[np.ndarray]) -> Stopwatch:
         raise TypeError("this target's times are estimated, not measured")

@@ -37,6 +37,8 @@ class AscendLauncher(Launcher):
         Every second one has only a few cores, which then walk over many tiles of even a small batch.
         """
         plane = self._checked_plane(rows)
+        if buffers[0].held:
+            return self.run_checked(self.plan_for(rows), buffers, analyse, timeline)
         plan = self.plan.for_rows(rows, plane, _FEW_CORES if next(self._checks) % 2 else None)
         full = [buffer.array for buffer in buffers if plane and buffer.tensor.extent == Extent.FULL]
         for array in full:

@@ -37,6 +37,7 @@ class _RuntimeLaunch(ctypes.Structure):
         ("buffers", ctypes.POINTER(_Buffer)),
         *((name, ctypes.c_int64) for name in ("buffer_count", "blocks", "max_turns")),
         *((name, ctypes.c_int64) for name in ("stays_inside", "analyse", "timeline")),
+        ("sampling", ctypes.c_void_p),
     )
 
 
@@ -126,6 +127,7 @@ class SimulatedKernel:
         cached: Collection[str] = (),
         preset: Collection[str] = (),
         has_tiling: bool = False,
+        sampling: int | None = None,
     ) -> Report:
         """An integer is a scalar's bits. `analyse` adds the hazard and overlap checks, and the cycle model.
 
@@ -149,6 +151,7 @@ class SimulatedKernel:
             stays_inside=self._stays_inside,
             analyse=analyse,
             timeline=analyse and timeline,
+            sampling=sampling,
         )
         report = json.loads(runtime().vt_launch(ctypes.byref(launch)))
         for kind in ("faults", "warnings"):

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, cast
 
 import numpy as np
 
 from veritune.checking.buffers import Guarded
+from veritune.checking.large_batch import HeldRows
 from veritune.errors import InputError, VerificationError
 from veritune.search.space import Config
 from veritune.targets.ascend import program
@@ -15,7 +17,7 @@ from veritune.targets.ascend.ascendc.compile import compile_kernel as compile_as
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.chips.chip import Chip, find
 from veritune.targets.ascend.launcher import AscendLauncher
-from veritune.targets.ascend.sim import estimate, profile, simulator, source, trace
+from veritune.targets.ascend.sim import estimate, profile, sampling, simulator, source, trace
 from veritune.targets.ascend.sim.eager import eager_estimate
 from veritune.targets.base import Built, Estimate, Launcher, Run
 from veritune.workloads.workload import Workload
@@ -53,6 +55,7 @@ class _SimulatedProgram(AscendLauncher):
     def __init__(self, workload: Workload, built: Built[program.AscendPlan], chip: Chip) -> None:
         super().__init__(workload, built.plan)
         self._chip = chip
+        self._sampled: list[sampling.SampledKernel] = []
         self._kernels = [
             simulator.SimulatedKernel(
                 binary, kernel.cce, kernel.block_dim, kernel.arguments, chip, kernel.stays_inside, kernel.listing
@@ -65,19 +68,39 @@ class _SimulatedProgram(AscendLauncher):
             raise VerificationError(f"the kernel faulted on these inputs: {faults[0]}")
 
     def run_checked(self, plan: program.AscendPlan, buffers: Sequence[Guarded], analyse: bool, timeline: bool) -> Run:
-        return self._run(plan, [buffer.array for buffer in buffers], analyse, timeline)
+        return self._run(plan, [buffer.array for buffer in buffers], analyse, timeline, buffers[0].held)
 
-    def _run(self, plan: program.AscendPlan, arrays: Sequence[np.ndarray], analyse: bool, timeline: bool) -> Run:
+    def rows_to_hold(self, workload: Workload) -> HeldRows:
+        plan, no_rows = self.plan_for(workload.rows), HeldRows(workload, np.zeros(0, np.int64))
+        empty = [Guarded(tensor, None, held=no_rows).array for tensor in workload.signature.tensors]
+        buffers = program.bind(workload, plan, empty)
+        self._sampled = [
+            sampling.SampledKernel(workload, step, buffers, self._launch(plan, number, buffers))
+            for number, step in enumerate(plan.steps)
+        ]
+        return sampling.rows_to_hold(workload, self._sampled)
+
+    def _launch(self, plan: program.AscendPlan, number: int, buffers: dict[str, np.ndarray]) -> sampling.Launch:
+        """One kernel's launch, given all but the settings of its analysis."""
+        step = plan.steps[number]
+        kernel, has_tiling = self._kernels[number].with_blocks(step.block_dim), bool(step.listing and plan.constants)
+        written = [name in step.written for name in step.arguments]
+        return partial(kernel.launch, step.given(buffers), written, preset=step.preset, has_tiling=has_tiling)
+
+    def _run(
+        self,
+        plan: program.AscendPlan,
+        arrays: Sequence[np.ndarray],
+        analyse: bool,
+        timeline: bool,
+        held: HeldRows | None = None,
+    ) -> Run:
         buffers = program.bind(self.workload, plan, arrays)
         run, reports, touched = Run(), [], set[str]()
-        for number, (loaded, step) in enumerate(zip(self._kernels, plan.steps, strict=True)):
-            kernel = loaded.with_blocks(step.block_dim)
-            written = [name in step.written for name in step.arguments]
+        for number, step in enumerate(plan.steps):
             all_fit = sum(buffers[name].nbytes for name in touched) <= self._chip.constants["l2_mib"] * 2**20
-            cached = touched if all_fit else ()
-            has_tiling = bool(step.listing and plan.constants)
-            given = step.given(buffers)
-            reports.append(kernel.launch(given, written, analyse, timeline, cached, step.preset, has_tiling))
+            launch = partial(self._launch(plan, number, buffers), analyse, timeline, touched if all_fit else ())
+            reports.append(self._sampled[number].run(launch, held) if held else launch())
             if step.listing and reports[-1].stopped and reports[-1].faults[0].kind in _BEYOND_THE_SIMULATOR:
                 raise InputError(f"the simulator cannot judge this kernel: {reports[-1].faults[0]}")
             touched |= buffers.keys() & step.arguments

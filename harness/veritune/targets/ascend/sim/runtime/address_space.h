@@ -14,13 +14,17 @@ class AddressSpace {
     reserved_ = mmap(nullptr, size_ + kSlot, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (reserved_ == MAP_FAILED) throw Fault{"not simulated", "the host refuses the address space for it; raise ulimit -v"};
     base = reinterpret_cast<uint8_t*>((uintptr_t(reserved_) + kSlot - 1) / kSlot * kSlot);
-    move_in(m.ub, m.ub_bytes, 0);
-    for (int i = 0; i < m.launch.buffer_count; ++i) move_in(m.global.buffers[i].data, m.launch.buffers[i].size, m.addresses[i]);
+    std::copy_n(m.ub, m.ub_bytes, open(0, m.ub_bytes));
+    m.ub = base;
+    for (int i = 0; i < m.launch.buffer_count; ++i) {
+      m.global.buffers[i].data = open(m.addresses[i], m.launch.buffers[i].size);
+      copy_held(i, m.launch.buffers[i].data, m.global.buffers[i].data);
+    }
   }
 
   ~AddressSpace() {
     for (int i = 0; i < m.launch.buffer_count; ++i)
-      if (const Buffer& given = m.launch.buffers[i]; given.is_output) std::copy_n(m.global.buffers[i].data, given.size, given.data);
+      if (m.launch.buffers[i].is_output) copy_held(i, m.global.buffers[i].data, m.launch.buffers[i].data);
     munmap(reserved_, size_ + kSlot);
   }
 
@@ -38,10 +42,13 @@ class AddressSpace {
  private:
   static constexpr int64_t kSlot = int64_t(1) << kArgumentShift;
 
-  void move_in(uint8_t*& data, int64_t size, int64_t address) {
+  uint8_t* open(int64_t address, int64_t size) {
     mprotect(base + address, size + kBlockBytes, PROT_READ | PROT_WRITE);
-    std::copy_n(data, size, base + address);
-    data = base + address;
+    return base + address;
+  }
+
+  void copy_held(int argument, const uint8_t* from, uint8_t* to) const {
+    m.global.samples.each_held(argument, 0, m.launch.buffers[argument].size, [&](int64_t at, int64_t size) { std::copy_n(from + at, size, to + at); });
   }
 
   Machine& m;

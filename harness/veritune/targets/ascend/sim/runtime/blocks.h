@@ -32,6 +32,7 @@ class Blocks {
     Arrivals& arrivals = arrivals_[{flag, running_->signals[flag]++}];
     arrivals = {arrivals.blocks + 1, std::max(arrivals.time, m.launch.analyse ? m.cycles.signal(pipe, line) : 0)};
     ++m.global.phase.signals;
+    m.global.samples.note_join();
   }
 
   // Returns once every block has signalled `flag`, with the core as it was.
@@ -71,10 +72,11 @@ class Blocks {
   };
 
   void start(int number) {
+    times.emplace_back();
+    if (m.global.samples.skips(number)) return;
     if (!running_) running_ = std::make_unique<Block>();
     running_->number = number;
     running_->signals = running_->waits = {};
-    times.emplace_back();
     m.start_block(number);
     getcontext(&running_->context);
     running_->context.uc_stack = {running_->stack.get(), 0, kStackBytes};

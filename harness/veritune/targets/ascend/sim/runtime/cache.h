@@ -15,7 +15,7 @@ class Cache {
 
   Cache(const Chip& chip, const Buffer* buffers, int count) : room_(chip.l2_bytes_per_core), lines_(count) {
     for (int i = 0; i < count; ++i)
-      lines_[i].assign(buffers[i].size / kLineBytes + 2, {buffers[i].is_cached ? kEarlierKernel : kNobody, 0});
+      lines_[i].assign(std::min(buffers[i].size / kLineBytes + 2, kMostLines), {buffers[i].is_cached ? kEarlierKernel : kNobody});
   }
 
   // Blocks really run side by side, so each has its share of the room, and finds whatever another has touched.
@@ -24,7 +24,9 @@ class Cache {
     const int64_t start = address % (int64_t(1) << kArgumentShift), end = start + size;
     Traffic traffic{};
     for (int64_t at = start / kLineBytes * kLineBytes; at < end; at += kLineBytes) {
-      Line& line = lines[at / kLineBytes];
+      Line& line = lines[at / kLineBytes % kMostLines];
+      const uint32_t lap = at / kLineBytes / kMostLines;
+      if (line.lap != lap) line.block = kNobody;
       const bool evicted = line.block == block && (lines_taken_ - line.last_used) * kLineBytes > room_;
       if (line.block == kNobody || evicted) {
         ++lines_taken_;
@@ -34,7 +36,7 @@ class Cache {
         traffic.found += bytes;
         if (line.block != block && line.block != kEarlierKernel) traffic.shared += bytes;
       }
-      line = {block, lines_taken_};
+      line = {block, lines_taken_, lap};
     }
     if (load) loads = {loads.fetched + traffic.fetched, loads.found + traffic.found};
     return traffic;
@@ -44,11 +46,13 @@ class Cache {
 
  private:
   static constexpr int64_t kLineBytes = 128;  // what Huawei's profiler counts as one hit or miss
+  static constexpr int64_t kMostLines = 1 << 21;  // of one argument, and more than any chip's cache has
   static constexpr int kNobody = -1, kEarlierKernel = -2;
 
   struct Line {
     int block;
     uint32_t last_used;  // `lines_taken_` at that time
+    uint32_t lap;        // which of the lines that share this entry it is
   };
 
   double room_;

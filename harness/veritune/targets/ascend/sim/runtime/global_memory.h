@@ -2,9 +2,11 @@
 #pragma once
 #include <algorithm>
 #include <cstring>
+#include <unordered_map>
 #include <utility>
 
 #include "hazards.h"
+#include "sampling.h"
 
 namespace vt {
 
@@ -19,10 +21,11 @@ constexpr int64_t kDataCacheLine = 64;  // of the scalar unit
 class GlobalMemory {
  public:
   // `hazards` is null in a run without analysis.
-  GlobalMemory(const Buffer* given, int count, bool stays_inside, Hazards* hazards, Faults& faults, Faults& warnings)
-      : buffers(given, given + count), history_(count), stays_inside_(stays_inside), hazards_(hazards), faults_(faults), warnings_(warnings) {
+  GlobalMemory(const Buffer* given, int count, bool stays_inside, Sampling* sampling, Hazards* hazards, Faults& faults, Faults& warnings)
+      : buffers(given, given + count), samples(sampling, count), history_(count), stays_inside_(stays_inside), hazards_(hazards),
+        faults_(faults), warnings_(warnings) {
     for (int i = 0; i < count; ++i)
-      if (buffers[i].is_output) history_[i].resize((buffers[i].size + kBlockBytes - 1) / kBlockBytes);
+      if (buffers[i].is_output && !samples.is_partial(i)) history_[i].whole.resize((buffers[i].size + kBlockBytes - 1) / kBlockBytes);
   }
 
   static int64_t address_of(int argument) { return int64_t(argument + 1) << kArgumentShift; }
@@ -30,6 +33,7 @@ class GlobalMemory {
   void read(int pipe, int64_t address, uint8_t* to, int64_t size, int line) {
     const auto [argument, offset] = locate(address, size, line);
     const int64_t inside = std::min(size, buffers[argument].size - offset);
+    samples.note_work(faults_.block, line, size);
     std::memcpy(to, buffers[argument].data + offset, inside);
     std::memset(to + inside, 0xFF, size - inside);
     if (!hazards_ || !buffers[argument].is_output) return;
@@ -49,6 +53,12 @@ class GlobalMemory {
     const Buffer& buffer = buffers[argument];
     if (!buffer.is_output) throw Fault{"input changed", "the kernel writes to an input", line, address};
     const int64_t inside = std::min(size, buffer.size - offset);
+    samples.note_work(faults_.block, line, size);
+    samples.note_store(faults_.block, argument, offset, inside);
+    if (!samples.holds_any(argument, offset, inside)) {
+      discarded_.resize(size);
+      return {discarded_.data(), inside};
+    }
     uint8_t* const to = buffer.data + offset;
     const uint32_t number = hazards_ && pipe == PIPE_MTE3 ? hazards_->latest(PIPE_MTE3) : 0;
     each_piece(argument, offset, inside, [&](History& past, int64_t start, uint32_t bytes) {
@@ -79,12 +89,15 @@ class GlobalMemory {
     if (uint64_t(argument) >= buffers.size()) return;
     auto& pieces = history_[argument];
     for (int64_t piece = first; piece < first + kDataCacheLine / kBlockBytes && piece * kBlockBytes < buffers[argument].size; ++piece)
-      if (buffers[argument].is_output && pieces[piece].cached_by == faults_.block) pieces[piece].in_cache = 0;
+      if (buffers[argument].is_output && samples.holds_any(argument, piece * kBlockBytes, kBlockBytes) && pieces[piece].cached_by == faults_.block)
+        pieces[piece].in_cache = 0;
   }
 
   void report_unwritten() {
     for (size_t argument = 0; argument < buffers.size(); ++argument) {
       if (!buffers[argument].is_output || buffers[argument].is_preset) continue;
+      if (samples.is_on() && !samples.is_partial(argument)) continue;  // a temporary, which skipped blocks would write
+      samples.note_unwritten(argument, buffers[argument].size);
       int64_t count = 0, first = 0;
       each_piece(argument, 0, buffers[argument].size, [&](History& past, int64_t start, uint32_t bytes) {
         const uint32_t missed = bytes & ~past.written;
@@ -113,6 +126,7 @@ class GlobalMemory {
     uint16_t signals, waits;
   } phase{};
   std::vector<Buffer> buffers;
+  Samples samples;
 
  private:
   // The accesses to 32 bytes, with a bit for each byte. `own` is what the latest `block` wrote, and `number` its latest
@@ -123,8 +137,18 @@ class GlobalMemory {
     uint16_t block, earlier_block, signals;
   };
 
-  // Calls f with the history, the address and the touched bytes of each block of 32.
+  struct Histories {
+    std::vector<History> whole;
+    std::unordered_map<int64_t, History> partial;
+    History& operator[](int64_t piece) { return whole.empty() ? partial[piece] : whole[piece]; }
+  };
+
+  // Calls f with the history, the address and the touched bytes of each block of 32 that is held.
   template <class F> void each_piece(int argument, int64_t offset, int64_t size, F f) {
+    samples.each_held(argument, offset, size, [&](int64_t start, int64_t bytes) { each_held_piece(argument, start, bytes, f); });
+  }
+
+  template <class F> void each_held_piece(int argument, int64_t offset, int64_t size, F f) {
     for (int64_t start = offset / kBlockBytes * kBlockBytes; start < offset + size; start += kBlockBytes) {
       const int64_t first = std::max<int64_t>(offset - start, 0), end = std::min<int64_t>(offset + size - start, kBlockBytes);
       History& past = history_[argument][start / kBlockBytes];
@@ -177,7 +201,8 @@ class GlobalMemory {
                  line, address, other_line, pipe});
   }
 
-  std::vector<std::vector<History>> history_;
+  std::vector<Histories> history_;
+  std::vector<uint8_t> discarded_;  // where a store goes if none of its rows is held
   bool stays_inside_;
   Hazards* hazards_;
   Faults &faults_, &warnings_;

@@ -140,6 +140,10 @@ void* vt_scalar(bool global, int64_t address, int size, bool write, int line) {
 
 void vt_vector(const Instruction& in) {
   machine->enter_library(in.line);
+  if (Samples& samples = machine->global.samples; samples.is_dry()) {
+    ++machine->counts.vector_instructions;
+    return samples.note_work(machine->faults.block, in.line, in.repeat);
+  }
   if (in.op >= Op::vcgadd && in.op <= Op::vcmin) run_reduction(in);
   else if (in.op >= Op::vcmp && in.op <= Op::vcmpvs) run_comparison(in);
   else if (in.op >= Op::cmpmask) run_rearrangement(in);
@@ -160,6 +164,7 @@ void vt_mask(uint64_t high, uint64_t low, int line) {
   Machine& m = *machine;
   m.registers.mask = Bits(high) << 64 | low;
   m.registers.mask_is_set = true;
+  m.global.samples.note_work(m.faults.block, line, high ^ low);
   m.scalar_work(m.chip.mask_write, line, "mask write");
   if (!m.launch.analyse || !m.chip.mask_is_barrier) return;
   m.hazards.barrier(PIPE_V);

@@ -14,6 +14,7 @@ struct Launch {
   const Chip* chip;
   const Buffer* buffers;
   int64_t buffer_count, blocks, max_turns, stays_inside, analyse, timeline;
+  Sampling* sampling;  // null unless the batch is too large to hold
 };
 
 struct Counts {
@@ -55,7 +56,7 @@ struct Machine {
       : launch(launch),
         chip(*launch.chip),
         hazards(chip.ub_bytes, faults, warnings),
-        global(launch.buffers, launch.buffer_count, launch.stays_inside, launch.analyse ? &hazards : nullptr, faults, warnings),
+        global(launch.buffers, launch.buffer_count, launch.stays_inside, launch.sampling, launch.analyse ? &hazards : nullptr, faults, warnings),
         cache(chip, launch.buffers, launch.analyse ? launch.buffer_count : 0),
         cycles(chip, launch.analyse ? std::min<int64_t>(chip.cores, launch.blocks) : 1, launch.timeline),
         overlap_marks(ub_bytes / kBlockBytes) {
