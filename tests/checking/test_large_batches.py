@@ -10,6 +10,7 @@ from veritune import targets
 from veritune.checking import large_batch
 from veritune.checking.suite import Suite
 from veritune.measure import timing, verdict
+from veritune.workers.job import SCRATCH_VARIABLE
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
@@ -75,7 +76,7 @@ def test_a_fault_in_a_few_rows_is_caught(sim, old, new, words):
     assert words in check_kernel(sim, 2000, old, new).cause
 
 
-def test_the_estimate_is_that_of_a_whole_run(monkeypatch):
+def test_the_estimate_is_that_of_a_whole_run(monkeypatch, tmp_path):
     target, workload = (
         targets.select("ascend-sim", chip="910B2"),
         Workload.create("softmax_xent_grad", shape=(1500, 96)),
@@ -83,6 +84,7 @@ def test_the_estimate_is_that_of_a_whole_run(monkeypatch):
     candidate = built(target, workload, target.space(workload).defaults[0])
     sampled = verdict.check(*candidate)
     monkeypatch.setattr(large_batch, "_LARGE_ELEMENTS", 2**26)
+    monkeypatch.setenv(SCRATCH_VARIABLE, str(tmp_path / "whole"))
     whole = verdict.check(*candidate)
     assert sampled.passed and sampled.covered and not whole.covered
     assert sampled.estimate["time_us"] == pytest.approx(whole.estimate["time_us"], rel=0.01)
