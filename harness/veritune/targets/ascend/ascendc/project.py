@@ -109,6 +109,7 @@ class Project:
 
 
 def _number(attribute: AttributeDef, text: str) -> str:
+    text = text.strip()
     if attribute.kind == "Bool":
         truth = (
             text.removesuffix(".0") == "1"

@@ -48,10 +48,10 @@ template <class T> struct TypedContinuousVector {
 using ContinuousVector = TypedContinuousVector<void>;
 
 struct RuntimeAttrs {
-  std::vector<std::string> values;  // the bytes of each
+  vt::List<const void*> values;  // the bytes of each
   size_t GetAttrNum() const { return values.size(); }
   template <class T> const T* GetAttrPointer(size_t at) const {
-    return at < values.size() ? reinterpret_cast<const T*>(values[at].data()) : nullptr;
+    return at < values.size() ? static_cast<const T*>(values[at]) : nullptr;
   }
   const float* GetFloat(size_t at) const { return GetAttrPointer<float>(at); }
   const int64_t* GetInt(size_t at) const { return GetAttrPointer<int64_t>(at); }
@@ -71,11 +71,11 @@ struct TilingData {
 };
 
 struct Context {
-  std::string name;
-  std::vector<Tensor> inputs, outputs;
+  const char* name;
+  vt::List<Tensor> inputs, outputs;
   RuntimeAttrs attributes;
-  const char* GetNodeName() const { return name.c_str(); }
-  const char* GetNodeType() const { return name.c_str(); }
+  const char* GetNodeName() const { return name; }
+  const char* GetNodeType() const { return name; }
   size_t GetComputeNodeInputNum() const { return inputs.size(); }
   size_t GetComputeNodeOutputNum() const { return outputs.size(); }
   const RuntimeAttrs* GetAttrs() const { return &attributes; }

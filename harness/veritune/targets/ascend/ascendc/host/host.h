@@ -42,12 +42,8 @@ template <class Context> uint32_t GetUbSize(Context*) { return fe::the_platform.
 inline bool IsUnknownRank(const gert::Shape&) { return false; }
 inline bool IsUnknownShape(const gert::Shape&) { return false; }
 inline void SetUnknownRank(gert::Shape& shape) { shape = {ge::UNKNOWN_DIM_NUM}; }
-inline std::string ToString(ge::DataType type) { return ge::TypeUtils::DataTypeToSerialString(type); }
-inline std::string ToString(const gert::Shape& shape) {
-  std::string text;
-  for (size_t axis = 0; axis < shape.GetDimNum(); ++axis) text += (axis ? ", " : "") + std::to_string(shape[axis]);
-  return "[" + text + "]";
-}
+std::string ToString(ge::DataType type);
+std::string ToString(const gert::Shape& shape);
 }  // namespace Ops::Base
 
 namespace Ops::NN::OpTiling {
@@ -70,7 +66,7 @@ constexpr uint32_t kScratchCopies = 3, kLeastScratch = kScratchCopies * 256;
 inline uint32_t most_scratch(const ge::Shape& shape) {
   uint32_t bytes = kScratchCopies * sizeof(float);
   for (int64_t dim : shape.dims) bytes *= dim;
-  return std::max(bytes, kLeastScratch);
+  return bytes < kLeastScratch ? kLeastScratch : bytes;
 }
 #define VT_SCRATCH(Call)                                                                                        \
   inline void Get##Call##MaxMinTmpSize(const ge::Shape& shape, uint32_t, bool, uint32_t& most, uint32_t& least) { \
@@ -80,7 +76,7 @@ inline uint32_t most_scratch(const ge::Shape& shape) {
 VT_SCRATCH(Tanh) VT_SCRATCH(Sigmoid) VT_SCRATCH(Erf) VT_SCRATCH(Sign) VT_SCRATCH(Clamp) VT_SCRATCH(Gelu) VT_SCRATCH(Log)
 #define VT_ROW_SCRATCH(Call)                                                                                     \
   inline uint32_t Get##Call##MaxTmpSize(const ge::Shape& shape, uint32_t, bool) { return most_scratch(shape); }  \
-  inline uint32_t Get##Call##MinTmpSize(const ge::Shape& shape, uint32_t, bool) { return most_scratch({{shape.dims.back()}}); } \
+  inline uint32_t Get##Call##MinTmpSize(const ge::Shape& shape, uint32_t, bool) { return most_scratch(ge::Shape({shape.dims.end()[-1]})); } \
   inline void Call##TilingFunc(const ge::Shape&, uint32_t, uint32_t, optiling::SoftMaxTiling&) {}
 VT_ROW_SCRATCH(SoftMax) VT_ROW_SCRATCH(LogSoftMax)
 inline void GetSumMaxMinTmpSize(uint32_t count, uint32_t size, bool, uint32_t& most, uint32_t& least) {

@@ -5,24 +5,21 @@
 namespace vt {
 
 struct Field {
-  std::string owner, type, name;
+  const char *owner, *type, *name;
   size_t count;  // 0 unless it is an array
 };
-inline std::vector<Field> fields;                          // an inner struct's come before those of its owner
-inline std::map<std::string, std::string> tiling_structs;  // by the op's name, or by "Name_key"
-inline std::map<std::string, double> noted_values;
+void add_field(const Field& field);
+void note(const char* field, long double value);
+bool register_struct(const char* op, const char* name);  // `op` may end with a tiling key, as Add_2
 
-// Returns the empty value of a field.
+// Returns the empty value of a field. An inner struct's fields are declared before it is.
 template <class T> T declare(const Field& field) {
   T empty{};
-  for (const Field& known : fields)
-    if (known.owner == field.owner && known.name == field.name) return empty;
-  fields.push_back(field);
-  return empty;
+  return add_field(field), empty;
 }
 
-template <class T> T noted(const char* name, T value) {
-  if constexpr (std::is_arithmetic_v<T>) noted_values[name] = value;
+template <class T> T noted(const char* field, T value) {
+  if constexpr (std::is_arithmetic_v<T>) note(field, value);
   return value;
 }
 
@@ -32,30 +29,12 @@ template <class T, size_t kCount> struct Array { T items[kCount]; };
 struct KeyPart {
   const char* kind;
   int bits;
-  std::vector<uint64_t> values;
+  List<uint64_t> values;
 };
-inline std::vector<KeyPart> key_parts;
-
-// `listing` is ASCENDC_TPL_UI_RANGE, _LIST or _MIX. But for a list, the first number counts the ranges that follow it.
-inline KeyPart listed_part(int bits, int listing, const std::vector<uint64_t>& numbers) {
-  KeyPart part{"number", bits};
-  size_t at = 0;
-  if (listing != 1)
-    for (at = 1; at < 1 + 2 * numbers[0]; at += 2)
-      for (uint64_t value = numbers[at]; value <= numbers[at + 1]; ++value) part.values.push_back(value);
-  part.values.insert(part.values.end(), numbers.begin() + at, numbers.end());
-  return part;
-}
-
-template <class... Numbers> uint64_t tiling_key(Numbers... numbers) {
-  const uint64_t values[] = {uint64_t(numbers)...};
-  uint64_t key = 0;
-  for (size_t at = std::min(key_parts.size(), sizeof...(numbers)); at--;) {
-    const auto& listed = key_parts[at].values;
-    key = key << key_parts[at].bits | (listed.empty() ? values[at] : std::find(listed.begin(), listed.end(), values[at]) - listed.begin());
-  }
-  return key;
-}
+inline List<KeyPart> key_parts;
+KeyPart listed_part(int bits, int listing, const List<uint64_t>& numbers);
+uint64_t encode_key(const List<uint64_t>& values);
+template <class... Numbers> uint64_t tiling_key(Numbers... numbers) { return encode_key({uint64_t(numbers)...}); }
 
 }  // namespace vt
 
@@ -63,7 +42,7 @@ template <class... Numbers> uint64_t tiling_key(Numbers... numbers) {
   struct Name {                                                                                  \
     static constexpr const char* kName = #Name;                                                  \
     size_t GetDataSize() const { return (sizeof *this + 7) / 8 * 8; }                            \
-    void SaveToBuffer(void* to, size_t room) const { memcpy(to, this, std::min(room, sizeof *this)); }
+    void SaveToBuffer(void* to, size_t room) const { memcpy(to, this, room < sizeof *this ? room : sizeof *this); }
 #define TILING_DATA_FIELD_DEF(T, name)                           \
   T name##_ = ::vt::declare<T>({kName, #T, #name, 0});           \
   void set_##name(T value) { name##_ = ::vt::noted(#name, value); } \
@@ -74,7 +53,7 @@ template <class... Numbers> uint64_t tiling_key(Numbers... numbers) {
   T* get_##name() { return name##_.items; }
 #define TILING_DATA_FIELD_DEF_STRUCT(T, name) T name = ::vt::declare<T>({kName, #T, #name, 0});
 #define END_TILING_DATA_DEF }
-#define REGISTER_TILING_DATA_CLASS(Op, Name) static auto vt_struct_of_##Op = ::vt::tiling_structs[#Op] = (Name(), Name::kName);
+#define REGISTER_TILING_DATA_CLASS(Op, Name) static auto vt_struct_of_##Op = (Name(), ::vt::register_struct(#Op, Name::kName));
 
 #define ASCENDC_TPL_UI_RANGE 0
 #define ASCENDC_TPL_UI_LIST 1
@@ -88,7 +67,7 @@ template <class... Numbers> uint64_t tiling_key(Numbers... numbers) {
 #define ASCENDC_TPL_DTYPE_DECL(...) ::vt::KeyPart{"number", 8}
 #define ASCENDC_TPL_FORMAT_DECL(...) ::vt::KeyPart{"number", 8}
 #define ASCENDC_TPL_DATATYPE_DECL(...) ::vt::KeyPart{"type", 8}
-#define ASCENDC_TPL_ARGS_DECL(Op, ...) static auto vt_key_of_##Op = ::vt::key_parts = {__VA_ARGS__}
+#define ASCENDC_TPL_ARGS_DECL(Op, ...) static auto vt_key_of_##Op = ::vt::key_parts = ::vt::List<::vt::KeyPart>{__VA_ARGS__}
 #define ASCENDC_TPL_SEL(...)
 #define GET_TPL_TILING_KEY(...) ::vt::tiling_key(__VA_ARGS__)
 #define ASCENDC_TPL_SEL_PARAM(context, ...) (context)->SetTilingKey(GET_TPL_TILING_KEY(__VA_ARGS__))

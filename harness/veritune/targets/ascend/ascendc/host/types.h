@@ -14,6 +14,33 @@
 #include <string>
 #include <vector>
 
+namespace vt {
+
+// Takes the place of std::vector, whose templates would take a second to compile in each of a project's files.
+// Its items never move, and a copy shares them. The process is short, so nothing is freed.
+template <class T> class List {
+ public:
+  static constexpr size_t kRoom = 1024;
+  constexpr List() = default;
+  List(std::initializer_list<T> items) { for (const T& item : items) add(item); }
+  template <class Items, class = decltype(std::declval<Items>().begin())> List(const Items& items) { for (T item : items) add(item); }
+  T& add(const T& item) {
+    if (size_ == kRoom) fputs("lacks: it makes a list of more than 1,024 items\n", stderr), exit(1);
+    if (!items_) items_ = static_cast<T*>(malloc(kRoom * sizeof(T)));
+    return *new (items_ + size_++) T(item);
+  }
+  size_t size() const { return size_; }
+  T* begin() const { return items_; }
+  T* end() const { return items_ + size_; }
+  T& operator[](size_t at) const { return items_[at]; }
+
+ private:
+  T* items_ = nullptr;
+  size_t size_ = 0;
+};
+
+}  // namespace vt
+
 namespace ge {
 
 using graphStatus = uint32_t;
@@ -39,8 +66,8 @@ inline int GetSizeByDataType(DataType type) {
 
 struct TypeUtils {
   static bool GetDataTypeLength(DataType type, uint32_t& length) { return (length = GetSizeByDataType(type)); }
-  static std::string DataTypeToSerialString(DataType type) { return "data type " + std::to_string(type); }
-  static std::string FormatToSerialString(Format format) { return "format " + std::to_string(format); }
+  static std::string DataTypeToSerialString(DataType type);
+  static std::string FormatToSerialString(Format format);
 };
 
 }  // namespace ge
@@ -66,7 +93,7 @@ class Shape {
   }
   const int64_t& operator[](size_t axis) const { return dims_[axis]; }
   int64_t& operator[](size_t axis) { return dims_[axis]; }
-  bool operator==(const Shape& other) const { return std::equal(dims_, dims_ + rank_, other.dims_, other.dims_ + other.rank_); }
+  bool operator==(const Shape& other) const { return rank_ == other.rank_ && !memcmp(dims_, other.dims_, rank_ * sizeof *dims_); }
   bool operator!=(const Shape& other) const { return !(*this == other); }
 
  private:
@@ -102,7 +129,7 @@ using CompileTimeTensorDesc = Tensor;
 
 namespace ge {
 struct Shape {
-  std::vector<int64_t> dims;
-  Shape(const std::vector<int64_t>& given = {}) : dims(given) {}
+  vt::List<int64_t> dims;
+  explicit Shape(const vt::List<int64_t>& given = {}) : dims(given) {}
 };
 }  // namespace ge
