@@ -53,8 +53,12 @@ def read_ascendc(path: Path) -> SourceFiles:
     for file in paths:
         texts[file] = _read(file)
         for name in INCLUDE.findall(texts[file]):
-            places = (Path(os.path.normpath(folder / name)) for folder in (file.parent, *folders))
-            if found := next(filter(os.path.isfile, places), None):
+            # CANN installs each op's kernel folder under the op's name, so ../add/x.h is in that op's op_kernel/.
+            installed = project / re.sub(r"^(\.\./\w+)/", rf"\1/{KERNEL_FOLDER}/", name)
+            places = [
+                Path(os.path.normpath(place)) for place in (*(at / name for at in (file.parent, *folders)), installed)
+            ]
+            if found := next(filter(os.path.isfile, places if hosts else places[:-1]), None):
                 includes[file, name] = found
                 paths += [found] if found not in paths else []
     root = os.path.commonpath([file.parent for file in paths])

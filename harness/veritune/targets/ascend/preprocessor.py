@@ -11,6 +11,11 @@ from veritune.workers.job import CandidateError
 from veritune.workloads.source_files import INCLUDE, SourceFiles
 
 _NOT_CODE = re.compile(r"""//[^\r\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
+NOT_FOUND = "no such header: "  # the compiler repeats it among its complaints, since it may be their cause
+_HEADER_OF_CANN = re.compile(
+    r"^(kernel_\w+|securec|error_util|std\w+|string|math)\.h$"
+    r"|^(lib|impl|\w+_api|ascendc|acl|kernel_tiling|register|tiling|graph|exe_graph|platform|log|util|op_host|op_common)/"
+)
 _SCRATCH_NAME = re.compile(r"(?:\./)?vt_file_(\d+)\.cc")
 _SIZES = {"half": 2, "bfloat16_t": 2, "float": 4, "int": 4, "int32_t": 4, "uint32_t": 4, "int64_t": 8}
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -56,6 +61,8 @@ def laid_out(sources: SourceFiles, *units: str, keeps: Callable[[str], bool] = l
     def redirected(name: str, include: re.Match[str]) -> str:
         if found := sources.includes.get((name, include[1])):
             return f'#include "{scratch_name(sources, found)}"'
+        if include[0].endswith('"') and not _HEADER_OF_CANN.search(include[1]):
+            return f'#pragma message("{NOT_FOUND}{include[1].replace(chr(92), "/")}")'
         return include[0] if keeps(include[0]) else ""
 
     files: dict[str, bytes] = {}

@@ -1,6 +1,5 @@
 """Compile a kernel's text for the simulator, against our own kernel_operator.h."""
 
-import re
 from pathlib import Path
 
 from veritune.targets.ascend.ascendc.errors import compile_error
@@ -21,7 +20,5 @@ def compile_kernel(step: Step, chip: Chip) -> bytes:
     if isinstance(library, str):
         place, cause = first_error(library, r"kernel\.cce")
         line = int(place.partition(":")[2] or 0)
-        raise compile_error(
-            step.listing.place(line), cause, is_ours=bool(re.search(r"candidate: .*AscendC::\w+[<(:]", library))
-        )
+        raise compile_error(step.listing.place(line), cause, library)
     return library

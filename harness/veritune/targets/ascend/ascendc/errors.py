@@ -3,6 +3,7 @@
 import re
 
 from veritune.errors import InputError
+from veritune.targets.ascend.preprocessor import NOT_FOUND
 from veritune.workers.job import CandidateError
 
 # How g++ says that a name is missing. The library's names start with a capital, or are CCE's intrinsics.
@@ -13,6 +14,7 @@ _MISSING = re.compile(
     r"|there are no arguments to '(?P<d>[A-Z]\w*)'"
 )
 _NO_SUCH_FORM = re.compile(r"no matching function for call to '(?:.*?::)??(\w+)(?:<.*?>)?\(")
+_LIBRARY_CANDIDATE = re.compile(r"/ascendc/(include|host)/\w+\.h:\d+:\d+: note: candidate")
 _LONGEST_CAUSE = 300
 
 
@@ -20,11 +22,14 @@ def lacking(what: str) -> InputError:
     return InputError(f"{what}. The kernel has not been judged")
 
 
-def compile_error(place: str, cause: str, is_ours: bool = True) -> Exception:
-    """`is_ours` says whether a function that takes no such arguments is one of the library's."""
+def compile_error(place: str, cause: str, complaints: str) -> Exception:
+    """`place` and `cause` are those of the first error among the compiler's `complaints`."""
+    if headers := re.findall(rf"{NOT_FOUND}([^'\"\n]+)", complaints):
+        absent = ", ".join(dict.fromkeys(headers))
+        return lacking(f"{place}: {cause[:_LONGEST_CAUSE]}; the likely cause is that there is no header {absent}")
     if missing := _MISSING.search(cause):
         name = next(filter(None, missing.groups()))
         return lacking(f"{place} uses {name}, which the source does not declare, and Veritune's Ascend C does not have")
-    if is_ours and (call := _NO_SUCH_FORM.match(cause)):
+    if (call := _NO_SUCH_FORM.match(cause)) and _LIBRARY_CANDIDATE.search(complaints):
         return lacking(f"{place} calls {call[1]} in a form that Veritune's Ascend C lacks: {cause[:_LONGEST_CAUSE]}")
     return CandidateError(f"does not compile: {place}: {cause[:_LONGEST_CAUSE]}")

@@ -85,7 +85,7 @@ class HostTiling:
     output_bytes: list[int]
     values: dict[str, int | float]  # of the fields
     declarations: str  # the tiling's structs, for the kernel
-    template_arguments: list[str]
+    template_arguments: list[str]  # empty if the key is none that the project declares
 
 
 class Host:
@@ -134,7 +134,7 @@ class Host:
             sizes,
             {name: int(text) if text.lstrip("-").isdigit() else float(text) for name, text in values},
             _plain_structs(fields) + (f"using vt_tiling_type = {registered};\n" if registered else ""),
-            [DATA_TYPES[number][1] if kind == "type" else str(number) for kind, number in parts] or [str(key)],
+            [] if None in parts else [_template_argument(*part) for part in parts] or [str(key)],
         )
 
     def _ask(self, *words: object) -> Any:
@@ -174,9 +174,13 @@ def _compile(sources: SourceFiles, prologue: str) -> bytes:
     library = native.compile_shared({header: text, **files, **units}, [*_FLAGS, *folders, *units, "-Wl,-z,lazy"])
     if isinstance(library, str):
         place, cause = preprocessor.first_error(library)
-        raise compile_error(preprocessor.with_own_names(sources, place), cause)
+        raise compile_error(preprocessor.with_own_names(sources, place), cause, library)
     entry.write(library)
     return library
+
+
+def _template_argument(kind: str, number: int) -> str:
+    return DATA_TYPES[number][1] if kind == "type" else str(number)
 
 
 def _plain_structs(fields: list[tuple[str, str, str, int]]) -> str:

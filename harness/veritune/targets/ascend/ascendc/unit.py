@@ -37,7 +37,7 @@ _NOT_SIMULATED = {
     "the cube unit": r"\b(MatmulType|REGIST_MATMUL_OBJ|Mmad|Fixpipe|__cube__|__(?:ca|cb|cc|cbuf)__)\b",
 }
 _KERNEL = re.compile(
-    r"(?:template\s*<(?P<template>[^;{}]*?)>)?(?P<head>[^;{}<>]*?\b__global__\b[^;{}]*?)\bvoid\s+(?P<name>\w+)\s*"
+    r"(?:\s*template\s*<(?P<template>[^;{}]*?)>)?(?P<head>[^;{}<>]*?\b__global__\b[^;{}]*?)\bvoid\s+(?P<name>\w+)\s*"
     r"\((?P<parameters>[^()]*)\)\s*(?P<end>[{;])"
 )
 _KEY_TEST = r"TILING_KEY_IS\s*\([^()]*\)"

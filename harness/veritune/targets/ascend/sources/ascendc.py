@@ -170,6 +170,8 @@ class AscendCSource(UserKernelSource):
         if len(kernel.parameters) != len(arguments):
             wanted = f"{len(arguments) - 2} tensors, the workspace and the tiling"
             raise InputError(f"{kernel.name} takes {len(kernel.parameters)} arguments, but its OpDef gives it {wanted}")
+        if kernel.template and not tiling.template_arguments:
+            raise CandidateError(f"the tiling fails: ASCENDC_TPL_ARGS_DECL does not list its key, {tiling.key}")
         plan = self._plan(unit, tiling.template_arguments, call, arguments, tiling.block_dim)
         step = replace(plan.steps[0], preset=[*plan.steps[0].preset, *initial])
         facts = {**project.attributes, "tiling key": tiling.key, _WORKSPACE: tiling.workspace_bytes, **tiling.values}

@@ -8,7 +8,6 @@
 
 namespace {
 
-constexpr char kUnlistedKey[] = "the tiling key has a value that ASCENDC_TPL_ARGS_DECL does not list\n";
 constexpr int kDigits = 20;  // enough for any 64-bit integer
 std::map<std::string, vt::Functions> functions;
 std::map<std::string, std::string> tiling_structs;
@@ -106,8 +105,8 @@ void tile(std::ostream& out) {
   write_list(out << ",", vt::key_parts, [&](const vt::KeyPart& part) {
     const uint64_t code = rest & ((1ull << part.bits) - 1);
     rest >>= part.bits;
-    require(!part.values.size() || code < part.values.size(), kUnlistedKey);
-    out << "[" << std::quoted(part.kind) << "," << (part.values.size() ? part.values[code] : code) << "]";
+    if (part.values.size() && code >= part.values.size()) out << "null";
+    else out << "[" << std::quoted(part.kind) << "," << (part.values.size() ? part.values[code] : code) << "]";
   });
   out << "]";
 }
@@ -141,7 +140,7 @@ uint64_t vt::encode_key(const List<uint64_t>& values) {
   for (size_t at = std::min(key_parts.size(), values.size()); at--;) {
     const List<uint64_t>& listed = key_parts[at].values;
     const uint64_t place = std::find(listed.begin(), listed.end(), values[at]) - listed.begin();
-    require(!listed.size() || place < listed.size(), kUnlistedKey);
+    require(!listed.size() || place < listed.size(), "the tiling key has a value that ASCENDC_TPL_ARGS_DECL does not list\n");
     key = key << key_parts[at].bits | (listed.size() ? place : values[at]);
   }
   return key;

@@ -203,6 +203,14 @@ class TPipe : public vt::BufferPool {
 
 template <TPosition, uint32_t kBuffers = 4> class TBufPool : public vt::BufferPool {};
 
+// Hints for the compiler, which change no flag.
+struct TQueConfig {
+  bool nd2nz = false, nz2nd = false, scmBlockGroup = false;
+  uint32_t bufferLen = 0, bufferNumber = 0, consumerSize = 0;
+  TPosition consumer[8] = {};
+  bool enableStaticEvtId = false, enableLoopQueue = false;
+};
+
 template <TPosition kFrom, TPosition kTo, int32_t kDepth, auto kConfig = 0> class TQueBind {
  public:
   template <class T> LocalTensor<T> AllocTensor(VT_LINE) { return tensor_of<T>(queue.allocate(line)); }
