@@ -23,7 +23,7 @@ nightly: $(VENV)/.installed
 
 test: MARKS = not slow
 test-slow: MARKS = slow
-test test-slow: $(VENV)/.installed-test
+test test-slow: $(VENV)/.installed-test $(VENV)/.mx-driving
 	$(BIN)/veritune doctor --set-up
 	$(BIN)/pytest --numprocesses auto --dist worksteal -m "$(MARKS)" $(ARGS)
 
@@ -60,6 +60,11 @@ $(VENV)/.installed: setup.cfg
 	@mkdir -p results  # setup.cfg packages it
 	$(call pip_install,Veritune,--editable .)
 	@$(BIN)/python -m compileall -q harness >&2
+
+# The tests read its Ascend C kernels and never import it, so it goes to a folder of its own, without its dependencies.
+$(VENV)/.mx-driving: $(VENV)/.installed
+	$(call pip_install,mx-driving,--no-deps --upgrade --target $(VENV)/mx-driving --only-binary :all: \
+		--platform manylinux2014_x86_64 --python-version 3.11 mx-driving==26.2.0.post2)
 
 $(VENV)/.installed-%: $(VENV)/.installed constraints.txt
 	$(call pip_install,the $* extra,--constraint constraints.txt --editable ".[$*]")

@@ -13,8 +13,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.ascendc import compile as ascendc
+from veritune.targets.ascend.cce import entry_point, without_launcher
 from veritune.targets.ascend.chips.chip import find
+from veritune.targets.ascend.listing import Listing
+from veritune.targets.ascend.program import Step
 from veritune.targets.ascend.sim.simulator import chip_numbers
 from veritune.targets.ascend.sim.source import compile_kernel
 from veritune.workers.job import CandidateError
@@ -34,7 +37,16 @@ OPTIONS = {
 }
 
 
-def build(cce, arch):
+def compile_ascendc(text, chip):
+    """Our header takes the place of CANN's. It has a vt_read_tiling of its own, which must not be the one that runs."""
+    text = "#define vt_read_tiling card_read_tiling\n" + without_launcher(text).replace(
+        '#include "kernel_tiling/', "//"
+    )
+    step = Step(text, 1, [], [], listing=Listing((), {}), auto_sync="--cce-auto-sync=off" not in sys.argv)
+    return ascendc.compile_kernel(step, chip)
+
+
+def build(cce, arch, compile_kernel=compile_kernel):
     """Return the host library: the launcher that the source defines, which hands its kernel to the stand-in ACL."""
     chip, (name, parameters) = find(CHIPS[arch]), entry_point(cce)
     if not re.search(rf"void\s+{name}_do\s*\([^()]*\)\s*\{{[^{{}}]*{name}<<<", cce):
@@ -68,6 +80,11 @@ options = {word for before, word in itertools.pairwise(sys.argv) if before == "-
 given, flags = parser.parse_known_args([word for word in sys.argv[1:] if word not in {"-mllvm", *options}])
 if given.cce_aicore_arch and options != {f"-cce-aicore-{option}" for option in OPTIONS[given.cce_aicore_arch]}:
     sys.exit(f"error: Huawei's builds for {given.cce_aicore_arch} do not pass {sorted(options)}")
+if given.source.suffix == ".asc":
+    if program != "bisheng" or set(flags) - {"--cce-auto-sync=off"} != {"-shared", "-fPIC", "--npu-arch=dav-2201"}:
+        sys.exit(f"error: {program} does not take {sys.argv[1:]}")
+    given.o.write_bytes(build(given.source.read_text(), "dav-c220-vec", compile_ascendc))
+    sys.exit()
 step = program if program == "bisheng" else "ccec -c" if "-c" in flags else "ccec link"
 if set(flags) != FLAGS[step] or (step != "ccec link") != bool(given.cce_aicore_arch):
     sys.exit(f"error: {step} does not take {sys.argv[1:]}")
