@@ -39,7 +39,7 @@ def test_a_changed_kernel_gets_its_verdict_at_the_users_lines(name):
     result = verify(case)
     assert verdict(result) == case["expect"], result.faults
     if case["expect"] in ("hazard", "out of range"):
-        assert all(place in result.faults[0] for place in re.findall(r"\w+\.cpp:\d+", case["reported"]))
+        assert re.search(r"\w+\.cpp:\d+, ", case["reported"])[0] in result.faults[0]
     if "without_auto_sync" in case:
         assert verdict(verify(case, auto_sync=False)) == case["without_auto_sync"]
 

@@ -116,6 +116,7 @@ ROUGH_VALUES = {
     in_half("Tanh(g, h, t, N)"): np.tanh(HALF_A),
     in_half("Gelu<half, true>(g, h, N)"): gelu(HALF_A),
     in_half("Erf(g, h, N)"): special.erf(HALF_A),
+    "Exp<float, 12>(y, a, t, N);": np.exp(A),
     "Rsqrt(y, b, N); Reciprocal(y, y, N);": np.sqrt(B),
 }
 AMONG_CORES = (
@@ -129,6 +130,9 @@ REPORTS = {
     "DataCopy(w, A, 8); DataCopy(w, B, 8);": "put PipeBarrier<PIPE_MTE2>() between them",
     f"{TAKE} inQue.FreeTensor(x); inQue.FreeTensor(x);": "queue misuse: k.cpp:LINE, inQue + 0 bytes",
     f"{TAKE} outQue.FreeTensor(x);": "not this queue's",
+    # A queue that sets the same flag only warns, so the run goes on to the next report.
+    f"{TAKE} inQue.EnQue(x); inQue.DeQue(); auto twin = inQue; pipe.InitBuffer(twin, 1, 32); twin.FreeTensor(x);"
+    " Abs(y[1], a, 8);": "misaligned",
     f"{TAKE} inQue.EnQue(x); inQue.EnQue(inQue.AllocTensor<float>());": "at its depth of 1",
     "outQue.DeQue<float>();": "never ends: k.cpp:LINE, outQue + 0 bytes, block 0: DeQue waits for ever",
     "outQue.AllocTensor<float>(); outQue.AllocTensor<float>();": "never ends: k.cpp:LINE, outQue",

@@ -1,4 +1,4 @@
-"""Huawei's own kernels, from the mx-driving package. It ships their tiling only as a binary, so each gets a host here."""
+"""Huawei's own kernels, from the mx-driving package. Their tiling is only a binary, so each gets a host here."""
 
 import shutil
 import sys

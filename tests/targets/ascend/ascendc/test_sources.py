@@ -71,7 +71,7 @@ def test_a_field_of_the_tiling_is_a_knob_and_the_export_is_a_project():
     wanted = Path(SUM_HOST).read_text().replace("= 2048", "= 256").replace("tiles < cores ? tiles : cores", "32")
     assert Path("export/op_host/squared_error_sum.cpp").read_text() == wanted
     assert Path("export/CMakeLists.txt").exists()
-    assert cli_json("verify", *SUM[:2], "export", *FLAGS)["estimate"]["block_dim"] == [32]
+    assert cli_json("verify", *SUM[:2], "export", *FLAGS)["estimate"]["blocks"] == [32]
 
 
 def test_explain_and_the_trace_name_the_users_lines():
@@ -99,7 +99,8 @@ def test_a_file_from_windows_with_gbk_comments_is_read_and_exported_as_it_is():
 
 
 def test_a_templated_project_gets_its_key_its_attributes_and_no_optional_input():
-    declared = "ASCENDC_TPL_ARGS_DECL(Op, ASCENDC_TPL_UINT_DECL(mode, 2, ASCENDC_TPL_UI_LIST, 7, 5), ASCENDC_TPL_BOOL_DECL(b, 0, 1));"
+    mode = "ASCENDC_TPL_UINT_DECL(mode, 2, ASCENDC_TPL_UI_LIST, 7, 5)"
+    declared = f"ASCENDC_TPL_ARGS_DECL(Op, {mode}, ASCENDC_TPL_BOOL_DECL(flag, 0, 1));"
     key = 'SetTilingKey(GET_TPL_TILING_KEY(strcmp(context->GetAttrs()->GetStr(0), "sum") ? 7 : 5, true));'
     edit(SUM_HOST, "namespace optiling {", f"{declared} namespace optiling {{")
     edit(SUM_HOST, "context->SetBlockDim", f"context->{key} context->SetBlockDim")
@@ -125,6 +126,7 @@ def test_an_output_starts_as_zeros_only_with_init_value():
         (SUM_KERNEL, "TPipe pipe;", "Mmad(c, a, b, p);", 2, "uses Mmad, and the cube unit"),
         (SUM_KERNEL, "using namespace AscendC;", '#include "mine.h"\nMine x;', 2, "there is no header mine.h"),
         (SUM_KERNEL, "TPipe pipe;", "TPipe pipe", 1, "does not compile: op_kernel/squared_error_sum.cpp:19"),
+        (SUM_KERNEL, "TPipe pipe;", "DTYPE_Z z;", 1, "uses DTYPE_Z, but no tensor is named z"),
         (SUM_HOST, "context->SetBlockDim", "context->SetOdd", 2, "op_host/squared_error_sum.cpp:20 uses SetOdd"),
         (SUM_HOST, "gert::TilingData *raw", 'OP_LOGE(context, "%d rows", 4); return 1; auto raw', 1, ".cpp:17: 4 rows"),
         (SUM_HOST, "gert::TilingData *raw", "abort(); auto raw", 1, "the tiling fails: it was killed by SIGABRT"),
@@ -156,7 +158,8 @@ def test_a_mistake_in_the_command_is_named(arguments, words):
 
 
 def test_a_knob_follows_a_field_to_its_variable_and_leaves_comments_alone():
-    body = "// const int TILE = 1;\nconstexpr int A = 2, TILE = A *\n 8;\nvoid f() { int n = ub / 4; t->tile = (uint32_t)n; }"
+    body = "// const int TILE = 1;\nconstexpr int A = 2, TILE = A *\n 8;\n"
+    body += "void f() { int n = ub / 4; t->tile = (uint32_t)n; }"
     write(SUM_HOST, body)
     sources = read_ascendc(Path("squared_error_sum").resolve())
     assert knobs.own_values(sources, ["TILE", "n"]) == {"TILE": 16}

@@ -54,29 +54,46 @@ inline const gert::Shape& EnsureNotScalar(const gert::Shape& shape) {
 }
 }  // namespace Ops::NN::OpTiling
 
-// The advanced calls. Their tiling stays zero, and the kernel's library then works it out itself. The room that they ask
-// for is an estimate: three float32 copies of the tensor at most, and of one repeat at least.
+// The advanced calls. Their tiling stays zero, and the kernel's library then works it out itself.
 namespace optiling {
 struct SoftMaxTiling { uint32_t words[16]; };
 using LogSoftMaxTiling = SoftMaxTiling;
 }  // namespace optiling
 
-namespace AscendC {
-constexpr uint32_t kScratchCopies = 3, kLeastScratch = kScratchCopies * 256;
-inline uint32_t most_scratch(const ge::Shape& shape) {
-  uint32_t bytes = kScratchCopies * sizeof(float);
+namespace vt {
+// The bytes of `copies` temporaries, each of one repeat or more.
+inline uint32_t scratch_bytes(const ge::Shape& shape, uint32_t element_bytes, uint32_t copies) {
+  uint32_t bytes = element_bytes;
   for (int64_t dim : shape.dims) bytes *= dim;
-  return bytes < kLeastScratch ? kLeastScratch : bytes;
+  return copies * (bytes < 256 ? 256 : bytes);
 }
-#define VT_SCRATCH(Call)                                                                                        \
-  inline void Get##Call##MaxMinTmpSize(const ge::Shape& shape, uint32_t, bool, uint32_t& most, uint32_t& least) { \
-    most = most_scratch(shape), least = kLeastScratch;                                                          \
-  }                                                                                                             \
-  inline void Get##Call##TmpBufferFactorSize(uint32_t, uint32_t& copies, uint32_t& extra) { copies = kScratchCopies, extra = 0; }
-VT_SCRATCH(Tanh) VT_SCRATCH(Sigmoid) VT_SCRATCH(Erf) VT_SCRATCH(Sign) VT_SCRATCH(Clamp) VT_SCRATCH(Gelu) VT_SCRATCH(Log)
-#define VT_ROW_SCRATCH(Call)                                                                                     \
-  inline uint32_t Get##Call##MaxTmpSize(const ge::Shape& shape, uint32_t, bool) { return most_scratch(shape); }  \
-  inline uint32_t Get##Call##MinTmpSize(const ge::Shape& shape, uint32_t, bool) { return most_scratch(ge::Shape({shape.dims.end()[-1]})); } \
+}  // namespace vt
+
+namespace AscendC {
+// The room that a call asks for, as Huawei's library counts it, in copies of a float or half tensor.
+#define VT_SCRATCH(Call, of_float, of_half)                                                                            \
+  inline void Get##Call##TmpBufferFactorSize(uint32_t size, uint32_t& copies, uint32_t& extra) {                       \
+    copies = size == sizeof(float) ? of_float : of_half, extra = 0;                                                    \
+  }                                                                                                                    \
+  inline bool Get##Call##MaxMinTmpSize(const ge::Shape& shape, uint32_t size, bool, uint32_t& most, uint32_t& least) { \
+    const uint32_t copies = size == sizeof(float) ? of_float : of_half;                                                \
+    return most = vt::scratch_bytes(shape, size, copies), least = copies * 256, true;                                  \
+  }
+VT_SCRATCH(Tanh, 1, 4) VT_SCRATCH(Sigmoid, 1, 1) VT_SCRATCH(Erf, 3, 8) VT_SCRATCH(Exp, 3, 8) VT_SCRATCH(Sign, 3, 3) VT_SCRATCH(Log, 0, 0)
+inline void GetClampMaxMinTmpSize(const ge::Shape& shape, uint32_t size, bool, uint32_t& most, uint32_t& least) {
+  most = vt::scratch_bytes(shape, 1, 1), least = 256 / size;
+}
+inline uint32_t GetGeluMaxTmpSize(const ge::Shape& shape, uint32_t) { return vt::scratch_bytes(shape, sizeof(float), 3); }
+inline uint32_t GetGeluMinTmpSize(const ge::Shape&, uint32_t) { return 3 * 256; }
+inline void GetGeluMaxMinTmpSize(const ge::Shape& shape, uint32_t size, uint32_t& most, uint32_t& least) {
+  most = GetGeluMaxTmpSize(shape, size), least = GetGeluMinTmpSize(shape, size);
+}
+// These are estimates: two float copies of the tensor, or of a row.
+#define VT_ROW_SCRATCH(Call)                                                                                                  \
+  inline uint32_t Get##Call##MaxTmpSize(const ge::Shape& shape, uint32_t, bool) { return vt::scratch_bytes(shape, 4, 2); }    \
+  inline uint32_t Get##Call##MinTmpSize(const ge::Shape& shape, uint32_t, bool) {                                             \
+    return vt::scratch_bytes(ge::Shape({shape.dims.end()[-1]}), 4, 2);                                                        \
+  }                                                                                                                           \
   inline void Call##TilingFunc(const ge::Shape&, uint32_t, uint32_t, optiling::SoftMaxTiling&) {}
 VT_ROW_SCRATCH(SoftMax) VT_ROW_SCRATCH(LogSoftMax)
 inline void GetSumMaxMinTmpSize(uint32_t count, uint32_t size, bool, uint32_t& most, uint32_t& least) {

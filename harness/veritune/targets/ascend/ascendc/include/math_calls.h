@@ -133,6 +133,11 @@ VT_FUNCTION(Asinh, 20, std::asinh(x)) VT_FUNCTION(Acosh, 8, std::acosh(x)) VT_FU
 VT_FUNCTION(Floor, 1, std::floor(x)) VT_FUNCTION(Ceil, 1, std::ceil(x)) VT_FUNCTION(Round, 1, std::rint(x))
 VT_FUNCTION(Trunc, 1, std::trunc(x)) VT_FUNCTION(Frac, 2, x - std::trunc(x)) VT_FUNCTION(Sign, 8, (x > 0) - (x < 0))
 
+// The precise Exp, which sums a series of `kTerms` terms for the fraction.
+template <class T, uint8_t kTerms, bool = false> void Exp(VT_ONE_SOURCE, VT_SCRATCH, uint32_t count, VT_LINE) {
+  vt::emulate([](double x, double) { return std::exp(x); }, 8 + 3 * kTerms, dst, src, nullptr, 0, vt::Scratch(given), count, line);
+}
+
 #define VT_FUNCTION_OF_TWO(Name, passes, value) VT_OVERLOADS(Name, VT_TWO_SOURCES, src, \
   vt::emulate([](double x, double y) -> double { return value; }, passes, dst, src, &other.view, 0, scratch, count, line))
 VT_FUNCTION_OF_TWO(Power, 35, std::pow(x, y)) VT_FUNCTION_OF_TWO(Fmod, 20, std::fmod(x, y)) VT_FUNCTION_OF_TWO(Xor, 4, int(x) ^ int(y))

@@ -81,7 +81,10 @@ struct Queue {
 
   void free(QueueSlot* slot, Line line) {
     require_buffers(line);
-    if (slot < slots || slot >= slots + buffers) fail("queue misuse", "FreeTensor is given a tensor that is not this queue's", line, slots->address);
+    // The device frees the tensor's own buffer, so a queue that sets the same flag does no harm.
+    const bool is_harmless = slot && slot->filled.event == event;
+    if (slot < slots || slot >= slots + buffers)
+      (is_harmless ? warn : fail)("queue misuse", "FreeTensor is given a tensor that is not this queue's", line, slots->address);
     if (!slot->is_allocated) fail("queue misuse", "FreeTensor is given a tensor that is already free", line, slot->address);
     slot->is_allocated = false;
     slot->freed.set(reversed(event), line);
