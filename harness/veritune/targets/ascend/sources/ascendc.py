@@ -105,15 +105,21 @@ class AscendCSource(UserKernelSource):
 
     @cached_property
     def _predefined(self) -> str:
-        return PREDEFINED + type_macros(self._dtypes)
+        return PREDEFINED + self._type_macros({})
 
     @property
     def _dtypes(self) -> dict[str, str]:
         return {tensor.name: tensor.dtype for tensor in self.workload.signature.tensors}
 
+    def _type_macros(self, of_parameters: dict[str, str]) -> str:
+        """A single file gets DTYPE_X for each tensor too, as its build would give by -D, unless it has its own."""
+        own = re.findall(r"\b(?:using|typename|typedef\s+\w+)\s+DTYPE_(\w+)", knobs.code_of(self.file.sources))
+        dtypes = self._dtypes | of_parameters
+        return type_macros({name: dtype for name, dtype in dtypes.items() if name.upper() not in own})
+
     def _as_it_stands(self) -> DeviceUnit:
         try:
-            return DeviceUnit(self.file.sources, type_macros(self._dtypes))
+            return DeviceUnit(self.file.sources, self._type_macros({}))
         except CandidateError as error:
             raise InputError(str(error)) from None
 
@@ -126,13 +132,13 @@ class AscendCSource(UserKernelSource):
         return knobs.applied(self.file.sources, edits, self._predefined)
 
     def _single_file(self, sources: SourceFiles, prologue: str, config: Config) -> tuple[AscendPlan, dict[str, str]]:
-        unit = DeviceUnit(sources, type_macros(self._dtypes) + prologue)
+        unit = DeviceUnit(sources, self._type_macros({}) + prologue)
         kernel, groups = unit.kernel(), _parameters(unit)
         taken = [each for group in groups for each in group if each.is_scalar or each.name.lower() != _WORKSPACE]
         names, numbers = self.arguments(kernel.name, taken, C_TYPES, config)
         given = dict(zip(taken, names, strict=True))
         dtypes = {each.name: self._dtypes[name] for each, name in given.items() if name in self._dtypes}
-        unit = DeviceUnit(sources, type_macros(self._dtypes | dtypes) + prologue)
+        unit = DeviceUnit(sources, self._type_macros(dtypes) + prologue)
 
         template = unit.launch_template(kernel)
         for place, declared in enumerate(kernel.template):
