@@ -83,7 +83,9 @@ def test_explain_and_the_trace_name_the_users_lines():
 
 def test_an_asc_file_has_host_code_a_template_and_a_struct_of_numbers():
     kernel = "using DTYPE_LOSS = float;\n"
-    kernel += "struct Plan { int32_t total = 0; float margin; };\ntemplate <typename T> __global__ __vector__ void hinge"
+    kernel += (
+        "struct Plan { int32_t total = 0; float margin; };\ntemplate <typename T> __global__ __vector__ void hinge"
+    )
     edit("hinge.cpp", 'extern "C" __global__ __aicore__ void hinge', kernel)
     edit("hinge.cpp", "GM_ADDR loss, int32_t elements, float margin)\n{", "__gm__ T* loss, Plan plan)\n{")
     edit("hinge.cpp", "    GlobalTensor<float> scoreGm", "auto [elements, margin] = plan; GlobalTensor<float> scoreGm")

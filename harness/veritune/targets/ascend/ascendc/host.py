@@ -1,6 +1,7 @@
 """Compile a project's op_host/ against our stand-ins for CANN's headers, and run its definition and its tiling."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -34,7 +35,7 @@ TYPE_NUMBERS = {dtype: number for number, (dtype, _) in DATA_TYPES.items()}
 _HEADERS = Path(__file__).with_name("host")
 _FLAGS = ["-std=c++17", "-O0", "-w", "-fmax-errors=1", f"-I{_HEADERS}"]
 _STANDARD_HEADER = re.compile(r"<(?!securec)[\w.]+>")
-_ASK = "import ctypes, sys; ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL).vt_answer(b'./host.so', b'answer.json')"
+_ASK = "import ctypes, sys; ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL).vt_answer(*map(str.encode, sys.argv[2:]))"
 _SECONDS = 20
 _RESERVED_UB_BYTES = 256  # CANN tells a tiling of this much less than the chip has
 _SYSTEM_WORKSPACE_BYTES = 16 * 2**20
@@ -140,11 +141,20 @@ class Host:
     def _ask(self, *words: object) -> Any:
         """A process of its own runs the user's code, which may crash or never end."""
         runner = native.cached_library("tiling-runner", sorted(_HEADERS.iterdir()), ["-O0"])
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "host.so").write_bytes(self._library)
-            question, command = " ".join(map(str, words)).encode(), [sys.executable, "-ISc", _ASK, str(runner)]
+        # The library stays in memory, since the temporary folder may be mounted noexec.
+        with tempfile.TemporaryDirectory() as folder, os.fdopen(os.memfd_create("host"), "wb", 0) as library:
+            library.write(self._library)
+            command = [sys.executable, "-ISc", _ASK, str(runner), f"/proc/self/fd/{library.fileno()}", "answer.json"]
+            question = " ".join(map(str, words)).encode()
             try:
-                done = subprocess.run(command, input=question, cwd=folder, capture_output=True, timeout=_SECONDS)
+                done = subprocess.run(
+                    command,
+                    input=question,
+                    cwd=folder,
+                    capture_output=True,
+                    timeout=_SECONDS,
+                    pass_fds=[library.fileno()],
+                )
             except subprocess.TimeoutExpired:
                 raise CandidateError(f"the tiling fails: it has not ended after {_SECONDS} seconds") from None
             if done.returncode == 0:
