@@ -88,7 +88,7 @@ def test_the_estimate_is_that_of_a_whole_run(monkeypatch, tmp_path):
     whole = verdict.check(*candidate)
     assert sampled.passed and sampled.covered and not whole.covered
     assert sampled.estimate["time_us"] == pytest.approx(whole.estimate["time_us"], rel=0.01)
-    assert sampled.estimate["counts"] == pytest.approx(whole.estimate["counts"], rel=0.01)
+    assert sampled.estimate["counts"] == whole.estimate["counts"]
 
 
 def test_the_cpu_runs_and_times_every_row(cpu):

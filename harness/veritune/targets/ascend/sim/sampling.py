@@ -22,7 +22,7 @@ class _Sampling(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("row_bytes", "first_rows", "edges")),
         ("edge_count", ctypes.c_int64),
-        *((name, ctypes.c_void_p) for name in ("skipped", "footprints")),
+        *((name, ctypes.c_void_p) for name in ("skipped", "repeats", "footprints")),
         *((name, ctypes.c_int64) for name in ("unwritten_row", "joins_cores")),
     )
 
@@ -37,6 +37,7 @@ class SampledKernel:
         sizes = {t.name: buffers[t.name].nbytes // workload.rows for t in workload.signature.tensors if has_rows(t)}
         self._row_bytes = np.array([sizes.get(name, 0) for name in step.arguments], np.int64)
         self._first_rows = np.array(step.byte_offsets, np.int64) // np.maximum(self._row_bytes, 1)
+        self._repeats = np.zeros(step.block_dim, np.int64)
         footprints = np.tile(np.array([0, workload.rows, 0], np.int64), (step.block_dim, 1))
         self._dry, found = self._launch(
             partial(launch, False, False), np.zeros(0, np.int64), np.zeros(step.block_dim, bool), footprints
@@ -64,13 +65,12 @@ class SampledKernel:
         report, _ = self._launch(launch, held.edges, ~chosen)
         if report.stopped:
             return report
-        blocks = [report.blocks[at if chosen[at] else self._firsts[kind]] for at, kind in enumerate(self._kinds)]
+        stand_ins = np.where(chosen, np.arange(len(chosen)), self._firsts[self._kinds])
+        blocks = [report.blocks[block] for block in stand_ins]
         # A dry run that stopped has not counted the blocks after, which all ran now.
         counts = {name: max(count, self._dry.counts[name]) for name, count in report.counts.items()}
-        loads, vectors = (
-            counts[name] / max(report.counts[name], 1) for name in ("bytes_loaded", "vector_instructions")
-        )
-        counts["repeats"] = round(report.counts["repeats"] * vectors)
+        counts["repeats"] = report.counts["repeats"] + int(self._repeats[stand_ins[~chosen]].sum())
+        loads = counts["bytes_loaded"] / max(report.counts["bytes_loaded"], 1)
         fetched, found = round(report.bytes_fetched * loads), round(report.bytes_found * loads)
         return replace(report, blocks=blocks, counts=counts, bytes_fetched=fetched, bytes_found=found)
 
@@ -83,7 +83,7 @@ class SampledKernel:
     ) -> tuple[Report, _Sampling]:
         addresses = [array.ctypes.data for array in (self._row_bytes, self._first_rows, edges)]
         dry = None if footprints is None else footprints.ctypes.data
-        sampling = _Sampling(*addresses, edges.size, skipped.ctypes.data, dry, -1)
+        sampling = _Sampling(*addresses, edges.size, skipped.ctypes.data, self._repeats.ctypes.data, dry, -1)
         return launch(sampling=ctypes.addressof(sampling)), sampling
 
 

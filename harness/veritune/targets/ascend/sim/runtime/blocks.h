@@ -82,7 +82,9 @@ class Blocks {
     running_->context.uc_stack = {running_->stack.get(), 0, kStackBytes};
     running_->context.uc_link = &scheduler_;
     makecontext(&running_->context, run_kernel, 0);
+    const int64_t repeats = m.counts.repeats;
     resume();
+    m.global.samples.note_repeats(number, m.counts.repeats - repeats);
   }
 
   // No exception may leave a block's own stack.

@@ -19,6 +19,7 @@ struct Sampling {
   const int64_t* edges;                   // the start and the stop of each run of rows that is held
   int64_t edge_count;
   const bool* skipped;    // for each block
+  int64_t* repeats;       // for each block that runs, which a dry run cannot count
   Footprint* footprints;  // for each block in a dry run, which executes no vector instruction; or else null
   int64_t unwritten_row;  // that a dry run has found, or -1
   int64_t joins_cores;    // whether it has found blocks that wait for each other
@@ -51,6 +52,10 @@ class Samples {
 
   void note_work(int block, int line, int64_t amount) {
     if (is_dry()) sampling_->footprints[block].hash = (sampling_->footprints[block].hash * kPrime + line) * kPrime + amount;
+  }
+
+  void note_repeats(int block, int64_t count) {
+    if (sampling_) sampling_->repeats[block] = count;
   }
 
   void note_join() {
