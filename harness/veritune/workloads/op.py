@@ -281,7 +281,7 @@ class Op(BaseOp):
     program: Callable[..., Value | tuple[Value, ...]]
     inputs: Mapping[str, Argument]
     outputs: Sequence[str] = ("out",)
-    output_dtype: str | Sequence[str] | None = None
+    output_dtype: str | Sequence[str | None] | None = None
 
     def __post_init__(self) -> None:
         self.outputs = (self.outputs,) if isinstance(self.outputs, str) else tuple(self.outputs)
