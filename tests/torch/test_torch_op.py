@@ -133,6 +133,13 @@ def test_a_pytorch_loss_has_the_operations_of_the_same_loss_in_our_language(suff
     assert {Path(value.origin.file) for value in theirs if value.origin} == {TEAM}
 
 
+def test_an_op_that_gives_gradients_too_is_split_for_an_export():
+    forward = Workload.create(f"{write('mine.py', OPS)}:rows+forward", shape=(9, 5))
+    assert (forward.op.symbol, names(forward.signature.tensors)) == ("mine_rows", ["x", "target", "out"])
+    found = backward.find(forward, None, True)
+    assert (found.workload.op.name, found.inputs) == ("mine.rows+backward", [0])
+
+
 def test_an_index_that_is_out_of_range_makes_the_result_nan():
     workload = Workload.create(f"{TEAM}:distribution_focal", shape=(2, 4), dtype="float32")
     [loss] = computed(workload, {"logits": np.zeros((2, 4)), "distance": np.array([1.5, 3.5])})

@@ -66,6 +66,14 @@ class TorchOp(BaseOp):
     def arguments(self) -> Mapping[str, Argument]:
         return self.inputs
 
+    @property
+    def symbol(self) -> str:
+        return super().symbol.removesuffix("_any_forward")  # an export has the name that the user gave
+
+    def forward(self) -> "TorchOp":
+        """Return an op that gives only the results."""
+        return replace(self, inputs={name: self.inputs[name] for name in self._taken}, gradients=(), scale=None)
+
     def backward(self, gradients: Sequence[str], signature: Signature) -> "TorchOp":
         """Return an op that gives only these gradients. `signature` is this op's own, for any workload in 16 bits."""
         results = signature.outputs[: len(signature.outputs) - len(self.gradients)]

@@ -15,6 +15,8 @@ from veritune.exports import for_mindspore, for_torch
 from veritune.lifting.lift import workload_for
 from veritune.support import parsing
 from veritune.support.files import write_together
+from veritune.workloads import registry
+from veritune.workloads.derived_backward import without_gradients
 
 _PACKAGES = {"torch": for_torch.files, "mindspore": for_mindspore.files}
 
@@ -41,6 +43,7 @@ def export(
         framework = parsing.choice(framework, "framework", _PACKAGES, {"pytorch": "torch"})
         if framework == "torch":  # a training job's batch changes
             given["any_rows"] = True
+        op = without_gradients(registry.find(op)).spec
         forward = workload_for(op, **flags.take_workload(dict(given)))
         names = [name.strip() for name in gradients.split(",")] if gradients is not None else []
         pairing = backwards.find(forward, backward, framework == "torch", names)

@@ -12,7 +12,7 @@ from veritune.lang.evaluate import evaluate
 from veritune.lang.graph import topological_order
 from veritune.lifting.lift import workload_for
 from veritune.workloads import registry
-from veritune.workloads.derived_backward import derived_backward
+from veritune.workloads.derived_backward import FORWARD_SUFFIX, derived_backward
 from veritune.workloads.op import BaseOp, Op
 from veritune.workloads.workload import Workload
 
@@ -38,8 +38,6 @@ def find(forward: Workload, named: str | None, derive: bool = False, gradients: 
     op, names = forward.op, list(forward.op.arguments)
     if not names or (len(forward.signature.outputs) != 1 and not derive):
         raise InputError(f"this export needs an op with declared inputs and one output, and {op.name} is not one")
-    if getattr(op, "gradients", ()):
-        raise InputError(f"{op.name} gives gradients among its results: export one without `gradients=`")
 
     def gives_those_asked_for(found: Backward) -> bool:
         return not gradients or {names[at] for at in found.inputs} == set(gradients)
@@ -58,7 +56,8 @@ def find(forward: Workload, named: str | None, derive: bool = False, gradients: 
         if isinstance(found, Backward) and gives_those_asked_for(found) and (gradients or first in found.inputs):
             return found
     if derive and (isinstance(op, Op) or op.traced_by_pytorch):
-        return find(forward, derived_backward(op, tuple(gradients)).spec, derive)
+        whole = registry.find(op.spec.removesuffix(FORWARD_SUFFIX))
+        return find(forward, derived_backward(whole, tuple(gradients)).spec, derive)
     raise InputError(
         f"no op in {op.path} is the backward of {op.name}. Add one that takes the same inputs and then the upstream "
         "gradient, as `vt.gradient(...)` does, or name one with --backward"

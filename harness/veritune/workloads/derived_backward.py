@@ -16,7 +16,7 @@ from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import Argument, BaseOp, Op, Signature, as_tuple
 from veritune.workloads.parameters import Parameters
 
-SUFFIX = "+backward"
+SUFFIX, FORWARD_SUFFIX = "+backward", "+forward"
 # Only the results' axes are wanted of these. A program may need a certain count of classes, as a box loss needs 4.
 _TRIED_CLASSES = (64, *range(2, 33), 2**12)
 
@@ -39,7 +39,18 @@ def derived_backward(op: BaseOp, chosen: tuple[str, ...] = ()) -> BaseOp:
     if chosen and varied == usual:  # one op has one name, under which it is tuned
         return derived_backward(op, ())
     derived = _of_program(op, varied) if isinstance(op, Op) else cast(Any, op).backward(varied, _some_signature(op))
-    suffix = "+".join([SUFFIX, *varied * bool(chosen)])
+    return _named_after(op, "+".join([SUFFIX, *varied * bool(chosen)]), derived)
+
+
+@cache
+def without_gradients(op: BaseOp) -> BaseOp:
+    """Return a `TorchOp` less the gradients that it gives after its results. Any other op is returned as it is."""
+    if not getattr(op, "gradients", ()):
+        return op
+    return _named_after(op, FORWARD_SUFFIX, cast(Any, op).forward())
+
+
+def _named_after(op: BaseOp, suffix: str, derived: BaseOp) -> BaseOp:
     derived.name, derived.spec, derived.path, derived.sources = op.name + suffix, op.spec + suffix, op.path, op.sources
     return derived
 

@@ -14,7 +14,7 @@ from veritune.errors import InputError, unknown
 from veritune.support import parsing
 from veritune.support.files import bundled
 from veritune.workloads.akg_op import AkgOp
-from veritune.workloads.derived_backward import SUFFIX, derived_backward
+from veritune.workloads.derived_backward import FORWARD_SUFFIX, SUFFIX, derived_backward, without_gradients
 from veritune.workloads.imports import Importer, read_source
 from veritune.workloads.op import BaseOp, Op, blaming
 from veritune.workloads.run_time import with_attributes_as_inputs
@@ -25,6 +25,8 @@ _loaded: dict[Path, dict[str, BaseOp]] = {}
 def find(spec: str | os.PathLike[str], relative_to: Path = Path()) -> BaseOp:
     if derived := re.fullmatch(rf"(.+){re.escape(SUFFIX)}((?:\+\w+)*)", str(spec), re.DOTALL):
         return derived_backward(find(derived[1], relative_to), tuple(derived[2].split("+")[1:]))
+    if str(spec).endswith(FORWARD_SUFFIX):
+        return without_gradients(find(str(spec).removesuffix(FORWARD_SUFFIX), relative_to))
     match = re.fullmatch(r"(.+\.py)(?::(\w+))?", str(spec), re.DOTALL)
     if not match:
         name, *inputs = str(spec).split("+")
