@@ -41,6 +41,10 @@ def export(
     pairing = None
     if framework is not None:
         framework = parsing.choice(framework, "framework", _PACKAGES, {"pytorch": "torch"})
+        if given["ascendc"]:
+            raise InputError(
+                "--for packages our own kernels. Leave it out to export your Ascend C with its tuned values"
+            )
         if framework == "torch":  # a training job's batch changes
             given["any_rows"] = True
         op = without_gradients(registry.find(op)).spec

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, Self, TypeVar
 import numpy as np
 
 from veritune.checking.suite import Suite
-from veritune.errors import InputError, VerituneError
+from veritune.errors import InputError
 from veritune.kernels.verifier import VerifyResult
 from veritune.measure.evaluator import Evaluator
 from veritune.search.space import Config, Space
@@ -45,11 +45,11 @@ class _FunctionError(Exception):
 
 @dataclass(frozen=True)
 class _FunctionTarget(Target):
-    """`device` is PyTorch's name for where the tensors go, or empty to find out whether the function takes arrays."""
+    """Presents a function to the checker as a target. `device` is PyTorch's name for one, or empty."""
 
     name = "function"
     time_kind = "measured"
-    slack = 32  # as for Ascend. It also keeps a stray read from meeting a guard page in the caller's process
+    slack = 32  # bytes, as on Ascend. So no array ends at an unreadable page, which could crash the caller
 
     function: Callable[..., Any] = field(compare=False)
 
@@ -60,7 +60,8 @@ class _FunctionTarget(Target):
         return Space([], defaults=[{}])
 
     def build_job(self, workload: Workload, config: Config) -> Job[Built]:
-        return Job(Built, ((), {}, None, ""), 0)
+        nothing_to_build = Built(binaries=(), sources={}, plan=None, identity="")
+        return Job(lambda: nothing_to_build, args=(), timeout=0)
 
     def launcher(self, workload: Workload, config: Config, built: Built) -> Launcher:
         return _FunctionLauncher(self.function, workload, self.device or ("cpu" if workload.op.from_pytorch else ""))
@@ -89,6 +90,8 @@ class _FunctionResult(VerifyResult):
 
 
 class _InThisProcess(Workers):
+    """Runs each job as a plain call, since a function may not survive being sent to a worker."""
+
     def __init__(self) -> None:
         super().__init__(1)
         self._scratch = tempfile.TemporaryDirectory(prefix="veritune-")
@@ -109,6 +112,7 @@ class _InThisProcess(Workers):
 class _FunctionLauncher(Launcher):
     def __init__(self, function: Callable[..., Any], workload: Workload, device: str) -> None:
         self._function, self._workload, self._device = _with_attributes(function, workload), workload, device
+        self._is_settled = bool(device)  # whether it is known that the function takes arrays, or tensors
 
     def call(self, rows: int, arrays: Sequence[np.ndarray], threads: int | None = None) -> None:
         signature = self._workload.signature
@@ -116,10 +120,10 @@ class _FunctionLauncher(Launcher):
         try:
             with np.errstate(all="ignore"):  # hard inputs overflow on purpose
                 returned = self._results(inputs)
-        except VerituneError:
+        except _FunctionError:
             raise
         except Exception as error:
-            raise _FunctionError(f"the function raised {type(error).__name__}: {error}") from error
+            raise _FunctionError(f"the function raised {error!r}") from error
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         if returned is None or len(results) != len(outputs):
             names = ", ".join(tensor.name for tensor in signature.outputs)
@@ -135,15 +139,20 @@ class _FunctionLauncher(Launcher):
                 output[...] = result.reshape(output.shape)
 
     def _results(self, inputs: Sequence[np.ndarray]) -> Any:
-        """A function that refuses NumPy arrays gets tensors from then on, if its program has imported PyTorch."""
-        if not self._device:
+        """With no device, the first call tries arrays, and then CPU tensors if the program has imported PyTorch."""
+        if self._is_settled or "torch" not in sys.modules:
+            return self._function(*(_as_tensor(array, self._device) if self._device else array for array in inputs))
+        self._is_settled = True
+        try:
+            return self._function(*inputs)
+        except Exception as on_arrays:
+            self._device = "cpu"
             try:
-                return self._function(*inputs)
-            except Exception:
-                if "torch" not in sys.modules:
-                    raise
-                self._device = "cpu"
-        return self._function(*(_as_tensor(array, self._device) for array in inputs))
+                return self._results(inputs)
+            except Exception as on_tensors:
+                raise _FunctionError(
+                    f"the function raised {on_arrays!r} on arrays, and {on_tensors!r} on tensors"
+                ) from on_tensors
 
 
 def _with_attributes(function: Callable[..., Any], workload: Workload) -> Callable[..., Any]:

@@ -160,6 +160,10 @@ def test_a_mistake_in_the_command_is_named(arguments, words):
     assert words in veritune_cli("verify", *arguments, status=2).stderr
 
 
+def test_a_framework_is_not_given_ascend_c_as_if_it_were_cce():
+    assert "Leave it out" in veritune_cli("export", *SUM, "--for", "mindspore", status=2).stderr
+
+
 def test_a_knob_follows_a_field_to_its_variable_and_leaves_comments_alone():
     body = "// const int TILE = 1;\nconstexpr int A = 2, TILE = A *\n 8;\n"
     body += "void f() { int n = ub / 4; t->tile = (uint32_t)n; }"
