@@ -130,6 +130,7 @@ def test_an_output_starts_as_zeros_only_with_init_value():
         (SUM_KERNEL, "using namespace AscendC;", '#include "mine.h"\nMine x;', 2, "there is no header mine.h"),
         (SUM_KERNEL, "TPipe pipe;", "TPipe pipe", 1, "does not compile: op_kernel/squared_error_sum.cpp:19"),
         (SUM_KERNEL, "TPipe pipe;", "DTYPE_Z z;", 1, "uses DTYPE_Z, but no tensor is named z"),
+        (SUM_KERNEL, "(errorBuf, tile", "(errorBuf, 1, tile", 1, "only for a queue, not for a TBuf"),
         (SUM_HOST, "context->SetBlockDim", "context->SetOdd", 2, "op_host/squared_error_sum.cpp:20 uses SetOdd"),
         (SUM_HOST, "gert::TilingData *raw", 'OP_LOGE(context, "%d rows", 4); return 1; auto raw', 1, ".cpp:17: 4 rows"),
         (SUM_HOST, "gert::TilingData *raw", "abort(); auto raw", 1, "the tiling fails: it was killed by SIGABRT"),

@@ -34,4 +34,6 @@ def compile_error(place: str, cause: str, complaints: str) -> Exception:
         return lacking(f"{place} uses {name}, which the source does not declare, and Veritune's Ascend C does not have")
     if (call := _NO_SUCH_FORM.match(cause)) and _LIBRARY_CANDIDATE.search(complaints):
         return lacking(f"{place} calls {call[1]} in a form that Veritune's Ascend C lacks: {cause[:_LONGEST_CAUSE]}")
+    if "has no member named 'queue'" in cause:
+        cause = "InitBuffer takes a number of buffers only for a queue, not for a TBuf"
     return CandidateError(f"does not compile: {place}: {cause[:_LONGEST_CAUSE]}")
