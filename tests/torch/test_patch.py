@@ -4,8 +4,10 @@ import copy
 import gc
 import inspect
 import io
+import pickle
 import sys
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -119,6 +121,7 @@ READERS = {
     "a metric first": after_a_metric,
     "a write": lambda z: z.clamp_(-1, 1),
     "a write through a view": written_through_a_view,
+    "apply_": lambda z: torch.no_grad()(z.clone)().apply_(abs),
     "detach_": lambda z: z.detach_(),
 }
 
@@ -148,6 +151,8 @@ def test_what_cannot_be_followed_names_keep_logits():
     model, batch = model_and_batch()
     with pytest.raises(veritune.InputError, match="keep_logits=True"):
         vt.patch(model)(**batch).logits.transpose_(0, 1)
+    with pytest.raises(veritune.InputError, match="keep_logits=True"):
+        model(**batch).logits.data = torch.ones(1)
     other = torch.ones(1)
     other.data = model(**batch).logits  # no op is called, so the error can only be PyTorch's
     with pytest.raises(NotImplementedError):
@@ -240,6 +245,14 @@ def as_a_replica(model, batch):
     return replica(**batch).loss, replica._replicate_for_data_parallel()(**batch).loss
 
 
+def as_a_copy(model, batch):
+    shallow, unpickled = copy.copy(model), pickle.loads(pickle.dumps(model))
+    shallow.config = copy.deepcopy(model.config)
+    shallow.config.final_logit_softcapping = 0.1
+    model.forward = partial(model.forward, logits_to_keep=1)
+    return shallow(**batch).loss, unpickled(**batch).loss, copy.deepcopy(model)(batch["input_ids"]).logits
+
+
 def with_a_head_that_is_freed(model, batch):
     def free(head, *_):
         head.weight.untyped_storage().resize_(0)
@@ -264,6 +277,7 @@ def compiled(model, batch):
         with_a_straight_through_scale,
         with_a_spectral_norm,
         as_a_replica,
+        as_a_copy,
         with_a_head_that_is_freed,
         compiled,
     ],

@@ -95,7 +95,10 @@ class Deferred(Tensor):
     def detach(self) -> Tensor:
         return self.read().detach()
 
-    data = property(detach)
+    def _refuse_data(self, _: Tensor) -> None:
+        raise InputError("these logits' `data` cannot be replaced: use patch(model, keep_logits=True)")
+
+    data = property(detach, _refuse_data)
 
 
 def is_unread(value: Any) -> bool:
@@ -108,14 +111,6 @@ def on_meta_device(tensor: Tensor) -> Tensor:
 
 
 # These take a tensor's memory without an op.
-for _name in (
-    "tolist",
-    "numpy",
-    "data_ptr",
-    "untyped_storage",
-    "__dlpack__",
-    "__reduce_ex__",
-    "__deepcopy__",
-    "__repr__",
-):
+_RAW_READERS = "tolist numpy data_ptr untyped_storage apply_ __dlpack__ __reduce_ex__ __deepcopy__ __repr__"
+for _name in _RAW_READERS.split():
     setattr(Deferred, _name, lambda self, *args, _name=_name, **kwargs: getattr(self.read(), _name)(*args, **kwargs))

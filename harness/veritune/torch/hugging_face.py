@@ -7,7 +7,6 @@ the end of that code are swapped, so no table of models is needed.
 import inspect
 from collections.abc import Callable
 from functools import partial, update_wrapper
-from types import MethodType
 from typing import Any, TypeVar
 
 import torch
@@ -39,16 +38,36 @@ def patch(model: Model, *, keep_logits: bool = False) -> Model:
     if isinstance(forward, partial) and forward.func is _forward:
         forward = forward.args[1]
     vars(model)["forward"] = update_wrapper(partial(_forward, model, forward, keep_logits), forward)
-    vars(model)["_replicate_for_data_parallel"] = partial(_replicate, model, forward, keep_logits)
+    # Left to itself, a shallow copy or a replica of `DataParallel` would run this model's `forward`.
+    vars(model)["__reduce_ex__"] = partial(_reduce, model, keep_logits)
+    vars(model)["_replicate_for_data_parallel"] = partial(_replicate, model, keep_logits)
     return model
 
 
-def _replicate(model: Any, forward: Callable[..., Any], keep_logits: bool) -> Any:
-    """Make a replica for `DataParallel`, whose shallow copy alone would run the first model's `forward`."""
+def _reduce(model: Any, keep_logits: bool, _protocol: int) -> tuple[Any, ...]:
+    """Have a copy patched afresh, and then given the rest of the state."""
+    renewed = _renewed_in_a_copy(model)
+    state = {name: value for name, value in model.__getstate__().items() if name not in renewed}
+    return _patched_blank, (type(model), keep_logits), state
+
+
+def _patched_blank(kind: type[Model], keep_logits: bool) -> Model:
+    return patch(object.__new__(kind), keep_logits=keep_logits)
+
+
+def _replicate(model: Any, keep_logits: bool) -> Any:
     replica = type(model)._replicate_for_data_parallel(model)
-    is_method = inspect.ismethod(forward) and forward.__self__ is model
-    replica.forward = MethodType(forward.__func__, replica) if is_method else forward  # type: ignore[attr-defined]
+    if "forward" in _renewed_in_a_copy(model):
+        del replica.forward
     return patch(replica, keep_logits=keep_logits)
+
+
+def _renewed_in_a_copy(model: Any) -> list[str]:
+    """Name what `patch` has set. A `forward` that someone else has wrapped too is copied as without the patch."""
+    is_only_ours = getattr(model.forward, "func", None) is _forward and model.forward.args[1] == type(
+        model
+    ).forward.__get__(model)
+    return ["__reduce_ex__", "_replicate_for_data_parallel", *(["forward"] if is_only_ours else [])]
 
 
 def _forward(model: Any, forward: Callable[..., Any], keep_logits: bool, /, *args: Any, **kwargs: Any) -> Any:
