@@ -16,23 +16,24 @@ POSITIVES = [97.0, 61.0, 143.0, 88.0, 120.0, 75.0, 109.0]
 SCHEDULE = [0.31 + step / 100 for step in range(50)]
 Loss = Callable[[Tensor, Tensor, float], Tensor]
 # Each row's loss of one number, its logits, the constant number, and the changing ones.
+# The constant divisor is a power of two, since any other costs what a changing one does.
 ROWS: dict[str, tuple[Loss, tuple[int, int], float, list[float]]] = {
     "`sigmoid_focal_loss / num_pos`": (
         lambda x, ids, n: ours.sigmoid_focal_loss(x, ids, reduction="sum") / n,
         (50000, 80),
-        100.0,
+        128.0,
         POSITIVES,
     ),
     "`focal_loss / num_pos`": (
         lambda x, ids, n: ours.focal_loss(x, ids, reduction="sum") / n,
         (69856, 6),
-        100.0,
+        128.0,
         POSITIVES,
     ),
     "`cross_entropy / num_pos`": (
         lambda x, ids, n: ours.cross_entropy(x, ids, reduction="sum") / n,
         (69856, 81),
-        100.0,
+        128.0,
         POSITIVES,
     ),
     "`focal_loss`, gamma against 2": (ours.focal_loss, (69856, 6), 2.0, SCHEDULE),

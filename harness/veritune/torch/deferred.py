@@ -72,14 +72,14 @@ class Deferred(Tensor):
             raise InputError(f"{op} changes the logits' shape or memory in place: use patch(model, keep_logits=True)")
         can_wait = is_unread(first) and kwargs.get("device", first.device) == first.device
         found = can_wait and not torch.is_inference_mode_enabled() and first.trace.after(first, op, *args[1:], **kwargs)
-        if isinstance(found, Tensor):
+        if isinstance(found, Tensor):  # the trace already holds the result
             return found
-        if not found:
+        if not found:  # read the tensors, and run the op
             args, kwargs = private.map_tensors(lambda x: x.promise.get() if isinstance(x, cls) else x, (args, kwargs))
             return op(*args, **kwargs)
-        like = op(
-            *private.map_tensors(on_meta_device, args), **{key: kwargs[key] for key in kwargs.keys() - {"device"}}
-        )
+        # Put the op off. Only its result's layout is worked out now.
+        options = {key: value for key, value in kwargs.items() if key != "device"}
+        like = op(*private.map_tensors(on_meta_device, args), **options)
         held = [x.promise if isinstance(x, cls) else x.clone() if isinstance(x, Tensor) else x for x in args]
 
         def compute() -> Any:
