@@ -18,14 +18,18 @@ groups:
       group: {values: [1, 8], when: layout == "over_classes"}  # rows to a repeat
       scatter: {values: [false, true], when: layout == "over_classes" and has_class_ids}
       width: {values: [0], from: chunk_widths, when: 'layout in ["wide", "flat"]', open: true}  # elements to a tile
-      split: {values: [false, true], when: layout == "wide" and not any_rows}
+      split: {values: [false, true], when: layout == "wide" and not (any_rows and has_class_output)}
       one_pass: {values: [false, true], when: layout == "wide" and has_softmax}
       by_blocks: {values: [false, true], when: 'has_blocks and (layout in ["over_classes", "wide"] or layout == "flat" and only_reads_rows)'}
       clamp: {values: [false, true], when: has_float16 and has_weights}
       formula: {values: [written], open: true}  # `tune` adds the forms that it finds, while the knob is open
       fuse: [none, vaxpy, all]
       prefetch: [false, true]
-      core_divisor: [1, 2, 4]  # 2 uses half of the chip's cores
+      core_divisor: [1, 0, 2, 3, 4, 6, 8, 16, 32]  # 2 uses half of the chip's cores, and 0 those that pay for their launch
+      order: [written, early, late]
+      first_tile: {values: [0, 1, 2, 4], when: layout != "planes"}  # in eighths of a tile
+      last_tile: {values: [0, 1, 2, 4], when: layout != "planes"}
+      depth: {values: [1, 2], when: has_float32_input and prefetch and layout != "over_rows"}
     constraints:
       - plane <= most_plane_rows and height <= most_tile_rows and width <= most_chunk_widths
       - (layout == "planes") == planar
@@ -73,16 +77,17 @@ groups:
 costly: *scheduled
 defaults:
   # Explicit. A size becomes the largest that fits.
-  - {when: is_elementwise or only_reads_rows and classes % 16 != 0, layout: flat, width: 8192, <<: &usual {share_exp: true, clamp: true, fuse: vaxpy, prefetch: true, by_blocks: true}}
+  - {when: is_elementwise or only_reads_rows and classes % 16 != 0, layout: flat, width: 8192, <<: &usual {share_exp: true, clamp: true, fuse: vaxpy, prefetch: true, core_divisor: 0, order: late, by_blocks: true}}
   - {when: planar, layout: planes, plane: 1792, <<: *usual}
   # Beyond 1792 rows, the stride from one class to the next no longer fits an instruction.
   - {when: classes < 16 or rows >= 128 * chip_cores, layout: over_rows, plane: 1792, transposes: 1, <<: *usual}
   # Splitting a row costs further launches, unless nothing is reduced.
-  - {when: 2 * rows <= chip_cores and (classes >= 40000 or classes >= 2048 and not has_reduction), <<: &split {layout: wide, width: 16384, split: true, one_pass: true, <<: *usual}}
-  - {when: "has_row_output and rows < 8 * chip_cores and classes * min(rows, 16) >= 32768", <<: *split}
+  - {when: "few_rows > 0 and (any_rows and classes >= 8192 or rows <= few_rows and (not has_row_output or classes * min(rows, 16) >= 32768))", layout: wide, width: 16384, split: true, one_pass: true, depth: 2, <<: *usual}
+  # A float32 input that is read where it lands holds up the next tile's load.
+  - {when: has_float32_input and classes >= 256 and rows * classes >= 32768 * chip_cores, layout: over_classes, group: 1, height: 1024, scatter: true, depth: 2, <<: *usual}
   - {when: classes < 256 and rows >= 8 * chip_cores, layout: over_classes, group: 8, height: 1024, <<: *usual}
   - {layout: over_classes, group: 1, height: 1024, scatter: true, <<: *usual}
-  - {layout: wide, width: 16384, one_pass: true, <<: *usual}
+  - {layout: wide, width: 16384, one_pass: true, depth: 2, <<: *usual}
   - {layout: over_classes, group: 8, height: 1024, <<: *usual}
   # Scheduled.
   - {when: classes <= 12 and rows >= 16384 and has_wide_types, layout: packed, packs: 32, round: 32, tail: 32, pieces: true, share_exp: true, buffers: 1}

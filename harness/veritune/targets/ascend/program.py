@@ -9,7 +9,7 @@ import numpy as np
 from veritune.lang.operations import Extent
 from veritune.targets.ascend.cce import Parameter, parameters
 from veritune.targets.ascend.listing import Listing
-from veritune.targets.ascend.sharing import Sharing
+from veritune.targets.ascend.sharing import Sharing, launches
 from veritune.workloads.op import Tensor
 from veritune.workloads.workload import Workload
 
@@ -70,6 +70,7 @@ class AscendPlan:
 
     If a step has a `sharing`, the plan takes any number of rows, and `for_rows` gives one that can be launched. Such a
     step leaves partial sums for the next: a row of each temporary for each block, or with `sums_by_row`, for each row.
+    A step that the batch does not need gets a blockDim of 0, and is not launched.
     """
 
     steps: list[Step]
@@ -84,20 +85,20 @@ class AscendPlan:
         return next((step.sharing for step in self.steps if step.sharing), None)
 
     def for_rows(self, rows: int, plane: int = 0, cores: int | None = None) -> "AscendPlan":
+        """With `cores`, the batch runs on that many, and through the kernels that a large one would take."""
         if self.sharing is None:
             return self
-        steps, extra, scalars = [], dict(self.extra_buffers), dict[str, int]()
-        for step in self.steps:
-            blocks, sums = step.block_dim, {}
-            if step.sharing:
-                blocks, scalars = replace(step.sharing, cores=cores or step.sharing.cores).launch(rows, plane)
-                sums = {"total": rows if self.sums_by_row else blocks}
-                extra |= {name: extra[name] * sums["total"] for name in step.written if name in extra}
-            given: dict[str, float] = {
-                name: scalars[name.removeprefix(SCALAR)] for name in step.arguments if name.startswith(SCALAR)
-            }
+        kernels = [step.sharing or step.block_dim for step in self.steps]
+        if cores:
+            kernels = [kernel if isinstance(kernel, int) else replace(kernel, cores=cores, few=0) for kernel in kernels]
+        steps, extra = [], dict(self.extra_buffers)
+        for step, (blocks, scalars, copies) in zip(
+            self.steps, launches(kernels, rows, self.sums_by_row, plane), strict=True
+        ):
+            extra |= {name: extra[name] * max(copies, 1) for name in step.written if name in extra}
+            names = [name for name in step.arguments if name.startswith(SCALAR)]
+            given: dict[str, float] = {name: scalars[name.removeprefix(SCALAR)] if blocks else 0 for name in names}
             steps.append(replace(step, block_dim=blocks, scalars=given, sharing=None))
-            scalars = sums or scalars
         return AscendPlan(steps, extra, self.narrows_ids)
 
 

@@ -1,5 +1,7 @@
 """How a batch is split among a kernel's blocks. The part that one block takes is its share. Exports embed this file."""
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 SMALLEST_PLANE = 16  # positions; the fewest that fill a 32-byte block in every type
@@ -15,6 +17,10 @@ class Sharing:
 
     A share is a multiple of `multiple` and at most `most`, beyond which there are more blocks than cores. A remainder
     of under `fewest` goes to the block before, because the first 910 stores no less than 32 bytes at a time.
+
+    With a `row_cost`, which is a row's time over that of launching one more core, a small batch takes fewer cores.
+    Up to `slices` blocks share a row. A kernel is for batches of up to `few` rows a core if it `is_for_few`, and
+    otherwise for the larger ones.
     """
 
     cores: int
@@ -22,13 +28,23 @@ class Sharing:
     fewest: int = 1
     most: int | None = None
     per_row: int = 1
+    row_cost: float = 0.0
+    slices: int = 1
+    few: float = 0.0
+    is_for_few: bool = False
 
     def launch(self, rows: int, plane: int = 0) -> tuple[int, dict[str, int]]:
-        """Return the blockDim, and the value of each scalar argument."""
+        """Return the blockDim, which is 0 if this kernel is not for such a batch, and each scalar argument."""
+        if (rows <= self.few * self.cores) != self.is_for_few:
+            return 0, {}
         total = rows * self.per_row
-        blocks_per_core = _ceil(total, self.cores * self.most) if self.most else 1
-        share = _ceil(total, self.cores * blocks_per_core * self.multiple) * self.multiple
-        return _parts(total, share, self.fewest), {"total": total, "share": share}
+        # The sum of the launch, which grows with the cores, and of the work, which shrinks, is least at this root.
+        cores = min(self.cores, math.ceil(math.sqrt(total * self.row_cost))) or self.cores
+        slices = max(1, min(cores // total, self.slices))
+        blocks_per_core = _ceil(total, cores * self.most) if self.most else 1
+        share = _ceil(total, cores * blocks_per_core * self.multiple) * self.multiple
+        scalars = {"total": total, "share": share} | ({"slices": slices} if self.slices > 1 else {})
+        return _parts(total, share, self.fewest) * slices, scalars
 
     def refusal(self, rows: int, classes: int, plane: int = 0) -> str | None:
         """Say why the kernel cannot take this batch, if it cannot."""
@@ -66,6 +82,21 @@ class PlaneSharing(Sharing):
         if rows > 0 and (plane < SMALLEST_PLANE or rows % plane):
             return f"the {rows} rows must be whole images of at least {SMALLEST_PLANE} positions, not of {plane}"
         return super().refusal(rows, classes, plane)
+
+
+def launches(
+    kernels: Sequence[Sharing | int], rows: int, sums_by_row: bool, plane: int = 0
+) -> Iterator[tuple[int, dict[str, int], int]]:
+    """For each `Sharing` or fixed blockDim, yield the blockDim, the scalars and the rows of the temporaries."""
+    scalars: dict[str, int] = {}
+    for kernel in kernels:
+        if isinstance(kernel, int):  # it adds up the partial sums of the one before
+            yield kernel, scalars, 1
+            continue
+        blocks, own = kernel.launch(rows, plane)
+        copies = rows if sums_by_row and blocks else blocks
+        yield blocks, scalars | own, copies
+        scalars = scalars | own | {"total": copies}
 
 
 def _parts(total: int, size: int, fewest: int) -> int:

@@ -21,6 +21,11 @@ AKG_OPS = ROOT / "examples" / "akg_ops.py"
 MISCOMPILED = {"layout": "transposed", "scheduler": "isl", "tile": 56, "share_exp": False, "buffers": 2}
 
 
+def slow(*case):
+    """AKG's polyhedral schedulers take many seconds over a long program, whatever its shape."""
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
 def verified(op, **options):
     result = veritune.verify(op, target="ascend-sim", **options)
     assert result.passed, (result.faults, result.worst)
@@ -31,14 +36,14 @@ def verified(op, **options):
     ("op", "options"),
     [
         ("focal_loss", {"shape": (8, 59, 6), "label_dtype": "int32", "gamma": 3}),
-        ("focalloss_grad", {"shape": (8, 59, 6), "dtype": "float32", "gamma": 2.5, "labels": "onehot"}),
-        ("focalloss_ad", {"shape": (37, 1024)}),
-        ("focalloss_grad", {"shape": (40, 81)}),
-        ("focal_alpha_ad", {"shape": (32, 10)}),
-        ("focalloss_labels_ad", {"shape": (32, 10)}),
+        slow("focalloss_grad", {"shape": (8, 59, 6), "dtype": "float32", "gamma": 2.5, "labels": "onehot"}),
+        slow("focalloss_ad", {"shape": (37, 1024)}),
+        slow("focalloss_grad", {"shape": (40, 81)}),
+        slow("focal_alpha_ad", {"shape": (32, 10)}),
+        slow("focalloss_labels_ad", {"shape": (32, 10)}),
         ("prob_xent_ad", {"shape": (32, 10)}),
         ("kl_div", {"shape": (32, 10)}),
-        ("sigmoid_focal_grad", {"shape": (32, 10), "dtype": "float32"}),
+        slow("sigmoid_focal_grad", {"shape": (32, 10), "dtype": "float32"}),
         ("softmax_xent_ad", {"shape": (32, 10), "labels": "index", "label_dtype": "int64", "ignore_index": 3}),
     ],
 )
@@ -52,7 +57,7 @@ def test_ops_verify_when_akg_schedules_them(sim, op, options):
 def test_the_packed_layout_removes_the_scalar_transposes():
     plain = {"layout": "transposed", "scheduler": "polytops", "tile": 256}
     packed, scalar = (
-        verified("focalloss_grad", shape=(8192, 6), config=config).outcome.trial
+        verified("kl_div_grad", shape=(8192, 6), config=config).outcome.trial
         for config in ({"layout": "packed"}, plain)
     )
     assert packed.estimate["counts"]["scalar_accesses"] == 0
@@ -71,6 +76,7 @@ def test_float32_crosses_a_transpose_in_float16_pieces():
     assert result.outcome.trial.estimate["counts"]["scalar_accesses"] == 2 * 512  # the upstream gradient alone
 
 
+@pytest.mark.slow  # five kernels from the polyhedral scheduler
 def test_a_row_too_wide_for_ub_is_done_in_chunks_on_all_cores():
     result = verified("softmax_xent_grad", shape=(16, 65536), labels="index", config={"layout": "chunked"})
     assert result.config["layout"] == "chunked" and max(result.outcome.trial.estimate["blocks"]) == 32
@@ -100,7 +106,7 @@ def test_one_seed_gives_one_search_on_any_number_of_cores():
 
 @pytest.mark.parametrize(("layout", "chip"), [("transposed", "910"), ("over_rows", "910B2")])
 def test_the_export_builds_the_same_kernel_with_plain_akg(layout, chip):
-    workload = ["focalloss_ad", "--target", "ascend-sim", "--shape", "8,59,6", "--chip", chip]
+    workload = ["softmax_xent_ad", "--target", "ascend-sim", "--shape", "8,59,6", "--chip", chip]
     cli_json("export", *workload, "--config", json.dumps({"layout": layout}), "--out", "out")
     described = json.loads(Path("out/launch.json").read_text())
     [launch] = described["kernels"]
@@ -112,7 +118,7 @@ def test_the_export_builds_the_same_kernel_with_plain_akg(layout, chip):
         "TVM_LIBRARY_PATH": str((root / toolchain.LIBRARY).parent),
         "RUNTIME_MODE": "csim",
     }
-    script = Path("out/op_focalloss_ad.py")
+    script = Path("out/op_softmax_xent_ad.py")
     assert "veritune" not in script.read_text() and ("set_dim_map" in script.read_text()) == (layout == "transposed")
     rebuilt = subprocess.run(
         [sys.executable, script], env=os.environ | plain, capture_output=True, text=True, check=True

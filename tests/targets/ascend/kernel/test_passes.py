@@ -20,17 +20,19 @@ from veritune.targets.ascend.kernel.records import (
     Loop,
     SetMask,
     Vector,
+    walk,
 )
+from veritune.targets.ascend.kernel.reorder import reordered
 from veritune.targets.ascend.lower import dma, vector
 from veritune.targets.ascend.lower.writer import RecordWriter
 
 CHIP = find("910")
 
 
-def finished(write, **schedule):
+def finished(write, prefetch=True):
     code = RecordWriter(CHIP)
     write(code)
-    return passes.finished(KernelIR((), (), 1, code.body()), CHIP, passes.Schedule(**schedule))
+    return passes.finished(KernelIR((), (), 1, code.body()), CHIP, prefetch)
 
 
 def executed(body, values):
@@ -139,6 +141,23 @@ def test_the_largest_gains_for_banks_are_taken():
     assert halves[0] != halves[1] != halves[2] == halves[3]
 
 
-def test_slots_that_clash_start_a_bank_apart():
-    order = banks.choose_order([40_000, 40_000, 40_000, 30_000, 30_000], Counter({(0, 1): 9, (1, 2): 5, (0, 2): 1}))
+def test_slots_that_clash_lie_in_different_banks():
+    clashes = Counter({(0, 0, 1): 9, (1, 1, 2): 5, (2, 0, 0): 1})
+    order = banks.choose_order([40_000, 40_000, 40_000, 30_000, 30_000], clashes)
     assert sorted(order[::2]) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("order", "expected"),
+    [
+        ("written", "vabs vexp vsqrt vln vrec"),
+        ("early", "vabs vsqrt vexp vln vrec"),
+        ("late", "vabs vexp vln vsqrt vrec"),
+    ],
+)
+def test_independent_instructions_move_to_share_a_barrier(order, expected):
+    code = RecordWriter(CHIP)
+    a, b = code.allocate("a", 256), code.allocate("b", 256)
+    for op, place in (("vabs", a), ("vexp", a), ("vsqrt", b), ("vln", a), ("vrec", a)):
+        step(code, op, place, place)
+    assert [part.op for part in walk(reordered(code.body(), order)) if isinstance(part, Vector)] == expected.split()

@@ -16,9 +16,12 @@ from veritune.checking.buffers import Guarded
 from veritune.checking.domain import Domain
 from veritune.kernels import loader
 from veritune.store.results import Results
+from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.kernel.numbers import argument, substituted
-from veritune.targets.ascend.lower.over_classes import Chunks
-from veritune.targets.ascend.lower.tiling import share_of
+from veritune.targets.ascend.lower.kernels import kernels
+from veritune.targets.ascend.lower.over_classes import split_row
+from veritune.targets.ascend.lower.tiling import Ends, share_of, tiles
+from veritune.targets.ascend.lower.writer import RecordWriter
 from veritune.targets.ascend.sharing import PlaneSharing, Sharing
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
@@ -43,12 +46,22 @@ def verified(op, shape, config, **options):
     ("op", "shape", "config", "options"),
     [
         ("focalloss_grad", (6200, 6), {"layout": "over_rows", "plane": 256, "core_divisor": 4}, {}),
-        ("focal_step", (24000, 3), {"layout": "over_rows", "plane": 768, "core_divisor": 2}, {}),
+        (
+            "focal_step",
+            (24000, 3),
+            {"layout": "over_rows", "plane": 768, "core_divisor": 2, "first_tile": 1, "last_tile": 1},
+            {},
+        ),
         ("focalloss_ad", (777, 7), {"layout": "over_rows", "transposes": 2, "fuse": "all", "clamp": False}, {}),
         ("focal_alpha_loss", (37, 5), {"layout": "over_rows", "prefetch": False}, {"gamma": 0.5, **IDS}),
         ("focal_loss", (300, 3), {"layout": "over_rows"}, {"dtype": "float32", "label_dtype": "int32"}),
         ("focalloss_grad", (1100, 37), {"layout": "over_classes", "height": 32, "group": 8}, IDS),
-        ("focal_alpha_grad", (203, 150), {"layout": "over_classes", "height": 2, "group": 1}, {"dtype": "float32"}),
+        (
+            "focal_alpha_grad",
+            (203, 150),
+            {"layout": "over_classes", "height": 2, "depth": 2, "order": "early"},
+            {"dtype": "float32"},
+        ),
         ("focal_loss", (70, 91), {"layout": "over_classes", "group": 1, "scatter": True}, {"gamma": 0.5, **IDS}),
         ("focalloss_grad", (35, 2503), {"layout": "wide", "width": 1024, "split": False, "one_pass": True}, IDS),
         ("softmax_xent", (19, 2503), {"layout": "wide", "width": 1024, "split": False, "one_pass": False}, {}),
@@ -68,7 +81,8 @@ def test_each_layout_is_right_in_one_kernel(op, shape, config, options):
         ("focalloss_grad", (1500, 6), {"layout": "over_rows", "plane": 512}, {}),
         ("focal_loss", (700, 37), {"layout": "over_classes", "height": 8, "group": 8}, IDS),
         ("softmax_xent_grad", (90, 91), {"group": 1, "height": 16, "by_blocks": True}, {"chip": "910B2", **IDS}),
-        ("softmax_xent_grad", (35, 2503), {"layout": "wide", "width": 1024}, {"labels": "index"}),
+        ("softmax_xent_grad", (35, 2503), {"layout": "wide", "width": 1024, "split": False}, {"labels": "index"}),
+        ("softmax_xent", (9, 2048), {"layout": "over_classes", "height": 1}, {"chip": "910B2", **IDS}),
         ("sigmoid_focal_terms", (333, 7), {"layout": "flat", "width": 1024}, {"dtype": "float32"}),
         ("kl_div_grad", (333, 21), {"layout": "flat", "by_blocks": True}, {"chip": "910B2"}),
         (RMS_NORM_GRAD, (310, 21), {"layout": "over_classes", "height": 32, "group": 8}, {"dtype": "float32"}),
@@ -118,7 +132,7 @@ def test_a_batch_too_large_to_index_is_refused():
 
 
 def test_few_wide_rows_are_split_among_the_cores():
-    result = verified("softmax_xent_grad", (4, 4099), {"layout": "wide", "split": True, "one_pass": True}, **IDS)
+    result = verified("softmax_xent_grad", (4, 4099), {"layout": "wide", "split": True, "core_divisor": 1}, **IDS)
     assert result.outcome.trial.estimate["blocks"] == [32, 1, 32]
 
 
@@ -184,12 +198,41 @@ def test_an_images_last_tile_fits_its_buffer_and_is_not_too_short_to_store(plane
     assert fewest <= plane - (scalars["tiles"] - 1) * scalars["tile"] <= most
 
 
-@given(st.integers(8192, 200_000), st.sampled_from([1024, 3072, 16384]), st.integers(1, 32))
-def test_chunks_take_each_class_once(classes, widest, slices):
-    found = [Chunks.of(classes, widest, slices, number) for number in range(slices)]
-    ends = [chunks.start + chunks.count * chunks.size for chunks in found]
-    assert [chunks.start for chunks in found] == [found[0].odd, *ends[:-1]] and ends[-1] == classes
-    assert found[0].size >= 64 and not 0 < found[0].odd < 64
+@given(st.integers(8192, 200_000), st.integers(1, 32))
+def test_slices_take_each_class_once(classes, slices):
+    odds, spans = zip(*(split_row(classes, slices, number) for number in range(slices)), strict=True)
+    assert [span.start for span in spans] + [classes] == [odds[0]] + [span.start + span.size for span in spans]
+    assert min(span.size for span in spans) >= 128 and not 0 < odds[0] < 64
+
+
+@given(
+    st.integers(1, 3000),
+    st.sampled_from([8, 64, 512]),
+    st.builds(Ends, *[st.sampled_from([0, 1, 4])] * 2, st.integers(0, 99)),
+)
+def test_tiles_take_each_row_once_and_fit_their_buffers(total, longest, ends):
+    code, known = RecordWriter(find()), {argument("total"): total}
+    [span] = tiles(code, argument("total"), longest, 8, ends)
+    [loop] = code.body()[1].body
+    turns = [known | {loop.index: turn} for turn in range(substituted(loop.count, known))]
+    starts, sizes = np.array([(substituted(span.start, turn), substituted(span.size, turn)) for turn in turns]).T
+    assert [*starts, total] == [0, *np.cumsum(sizes)] and 0 < sizes.min() <= sizes.max() <= longest
+    assert not ends.first or sizes[0] <= max(8, longest * ends.first // 8)
+
+
+def test_a_small_batch_takes_fewer_cores(sim):
+    workload = Workload.create("softmax_xent", shape=(None, 128), dtype="float32")
+    [kernel] = kernels(workload, sim.space(workload).defaults[0], find("910B2"))
+    few, many = (kernel.sharing.launch(rows)[0] for rows in (64, 64_000))
+    assert 1 < few < 16 and many >= 48
+
+
+@pytest.mark.parametrize(("op", "chip"), [("softmax_xent", "910"), ("softmax_xent_grad", "910B2")])
+def test_a_kernel_for_any_rows_divides_a_few_wide_ones_among_the_cores(op, chip):
+    config = {"layout": "wide", "width": 1024, "split": True, "core_divisor": 1}
+    plan = verified(op, (1, 2503), config, any_rows=True, chip=chip, **IDS).outcome.built.plan
+    one, many = ([step.block_dim for step in plan.for_rows(rows).steps] for rows in (1, 4096))
+    assert one[:2] == [0, 9] and many[0] >= 32 and not any(many[1:])
 
 
 def test_a_breach_of_the_sanitizers_rules_is_a_fault_only_in_a_kernel_of_ours(sim):

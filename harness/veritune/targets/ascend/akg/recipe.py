@@ -39,7 +39,7 @@ def recipes(workload: Workload, config: Config, chip: Chip) -> list[Recipe]:
         return _scheduled(workload, config)
     steps = []
     for lowered in explicit.kernels(workload, config, chip):
-        kernel = passes.finished(lowered, chip, passes.Schedule(bool(config["prefetch"])))
+        kernel = passes.finished(lowered, chip, bool(config["prefetch"]))
         inputs = [(tensor.name, tensor.shape, tensor.dtype) for tensor in kernel.inputs]
         function = dsl.Function(AkgPrinter(kernel, chip).source(), inputs, [tensor.name for tensor in kernel.outputs])
         steps.append(Recipe(function, {}, kernel=kernel))

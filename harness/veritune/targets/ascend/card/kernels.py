@@ -31,8 +31,9 @@ class Kernels:
 
     def enqueue(self, steps: Sequence[Step], addresses: Mapping[str, int], stream: int) -> None:
         for entry, step in zip(self._entries, steps, strict=True):
-            with acl.checked_launches():
-                entry(step.block_dim, None, stream, _arguments(step, addresses))
+            if step.block_dim:
+                with acl.checked_launches():
+                    entry(step.block_dim, None, stream, _arguments(step, addresses))
 
     def repeater(
         self, steps: Sequence[Step], copies: Sequence[Mapping[str, int]], stream: int
@@ -47,14 +48,15 @@ class Kernels:
             _Launch(ctypes.cast(entry, c_void_p), step.block_dim, _arguments(step, addresses))
             for addresses in copies
             for entry, step in zip(self._entries, steps, strict=True)
+            if step.block_dim
         ]
         launches, first = (_Launch * len(each))(*each), 0
 
         def repeat(times: int) -> None:
             nonlocal first
             with acl.checked_launches():
-                loop.vt_enqueue(launches, len(launches), first, times * len(steps), stream)
-            first = (first + times * len(steps)) % len(launches)
+                loop.vt_enqueue(launches, len(launches), first, times * len(each) // len(copies), stream)
+            first = (first + times * len(each) // len(copies)) % len(launches)
 
         return repeat
 

@@ -11,6 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from veritune.targets.ascend.kernel.numbers import most
 from veritune.targets.ascend.kernel.records import (
     REPEAT,
@@ -27,7 +29,8 @@ from veritune.targets.ascend.kernel.records import (
 
 Key = TypeVar("Key", bound=Hashable)
 _ROUNDS = 8
-_RESTARTS = 3
+_RESTARTS = 8
+_SAMPLES = np.arange(8) / 8  # how far along its operands an instruction is looked at
 _BANK_BYTES = 65536
 _USUAL_TURNS = 4  # of a loop that has no known limit
 _GAIN_OF_A_FOLD = 0.2  # its total is written while it is read, which costs most of a second cycle anyway
@@ -47,13 +50,14 @@ def read_together(body: Body) -> dict[tuple[Buffer, Buffer], float]:
     return gains
 
 
-def written_while_read(body: Body, slots: Mapping[Buffer, int]) -> Counter[tuple[int, int]]:
-    """Return the repeats that write one slot while they read another."""
-    clashes: Counter[tuple[int, int]] = Counter()
+def written_while_read(body: Body, slots: Mapping[Buffer, int]) -> Counter[tuple[int, int, int]]:
+    """Return the repeats that write one slot while they read two others, which clash if all three share a bank."""
+    clashes: Counter[tuple[int, int, int]] = Counter()
     for vector, repeats in _instructions(body):
-        # With one dense source, the chip avoids a clash by holding each write back for a repeat.
-        for source in _read_by(vector) if len(_read_by(vector)) > 1 or vector.op.startswith("vconv") else ():
-            clashes[slots[vector.dst.buffer], slots[source.buffer]] += repeats
+        # The chip avoids a clash with one dense source by holding each write back for a repeat.
+        read = [slots[source.buffer] for source in _read_by(vector)]
+        if len(read) > 1 or vector.op.startswith("vconv"):
+            clashes[slots[vector.dst.buffer], read[0], read[-1]] += repeats
     return clashes
 
 
@@ -78,23 +82,28 @@ def choose_halves(gains: Mapping[tuple[Key, Key], float]) -> dict[Key, int]:
     return halves
 
 
-def choose_order(sizes: Sequence[int], clashes: Counter[tuple[int, int]]) -> list[int]:
-    """Order the slots by address, so that those which clash start far apart."""
+def choose_order(sizes: Sequence[int], clashes: Counter[tuple[int, int, int]]) -> list[int]:
+    """Order the slots by address, for the fewest clashes. This is a local search from several starts."""
+    lengths, repeats = np.array(sizes), np.array(list(clashes.values()))
+    dst, first, second = np.array(list(clashes), int).reshape(-1, 3).T
 
-    def cost(order: list[int]) -> float:
-        start = dict(zip(order, itertools.accumulate((sizes[slot] for slot in order), initial=0), strict=False))
-        # The farther apart two slots start, the less of their length lies in the same bank.
-        return sum(count * max(0, 1 - abs(start[a] - start[b]) / _BANK_BYTES) for (a, b), count in clashes.items())
+    def costs(orders: list[list[int]]) -> np.ndarray:
+        by_address = lengths[orders]
+        starts = np.take_along_axis(by_address.cumsum(axis=1) - by_address, np.argsort(orders), axis=1)
+        bank = (starts[:, :, None] + lengths[:, None] * _SAMPLES) // _BANK_BYTES
+        return ((bank[:, dst] == bank[:, first]) & (bank[:, dst] == bank[:, second])).sum(axis=2) @ repeats
 
     def settled(order: list[int]) -> list[int]:
         """Twice over, each slot moves to its best place among the others."""
         for slot in order * 2:
             others = [other for other in order if other != slot]
-            order = min(([*others[:at], slot, *others[at:]] for at in range(len(order))), key=cost)
+            moves = [[*others[:at], slot, *others[at:]] for at in range(len(order))]
+            order = moves[costs(moves).argmin()]
         return order
 
     rng = random.Random(0)
-    return min((settled(rng.sample(range(len(sizes)), len(sizes))) for _ in range(_RESTARTS)), key=cost)
+    found = [settled(rng.sample(range(len(sizes)), len(sizes))) for _ in range(_RESTARTS)]
+    return found[costs(found).argmin()]
 
 
 def _instructions(body: Body, turns: int = 1) -> Iterator[tuple[Vector, int]]:

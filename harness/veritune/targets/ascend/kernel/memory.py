@@ -23,6 +23,7 @@ from veritune.targets.ascend.kernel.records import (
 )
 
 _SAFE_DISTANCE = 3  # instructions; a slot that is used again any sooner is likely to cost a barrier
+_GAPS = 3
 _CHEAP_BYTES = 1024  # a buffer of up to this size rather takes a new slot than costs one
 
 
@@ -40,13 +41,18 @@ def ub_bytes(kernel: KernelIR) -> int:
     return sum(slot.size for slot in _slots(kernel.body))
 
 
-def place(kernel: KernelIR) -> KernelIR:
-    """Fill in the `locations`, and start the kernel by clearing the buffers that are `zeroed`."""
+def place(kernel: KernelIR, room: int = 0) -> KernelIR:
+    """Fill in the `locations`, and start the kernel by clearing the buffers that are `zeroed`.
+
+    What it does not need of `room` bytes becomes gaps, which can push a slot into another bank.
+    """
     slots = _slots(kernel.body)
     slot_of = {buffer: number for number, slot in enumerate(slots) for buffer in slot.lives}
     halves = banks.choose_halves(banks.read_together(kernel.body))
-    order = banks.choose_order([slot.size for slot in slots], banks.written_while_read(kernel.body, slot_of))
-    starts = dict(zip(order, itertools.accumulate((slots[number].size for number in order), initial=0), strict=False))
+    sizes = [slot.size for slot in slots]
+    sizes += [max(0, room - sum(sizes)) // (_GAPS * 2 * REPEAT_BYTES) * 2 * REPEAT_BYTES] * _GAPS
+    order = banks.choose_order(sizes, banks.written_while_read(kernel.body, slot_of))
+    starts = dict(zip(order, itertools.accumulate((sizes[number] for number in order), initial=0), strict=False))
     locations = {
         buffer: Location(number, starts[number] + REPEAT_BYTES * halves.get(buffer, 0))
         for buffer, number in slot_of.items()

@@ -64,7 +64,7 @@ def compute(op: str, *args: Number) -> Number:
             return compute(op, x, k)
         case ("+" | "-", (x, 0)) | ("*" | "/", (x, 1)):
             return x
-        case ("*", (_, 0)) | ("%", (_, 1)):
+        case ("*", (_, 0)) | ("%", (_, 1)) | ("/", (0, _)):
             return 0
         case "-", (a, b) if a == b:
             return 0

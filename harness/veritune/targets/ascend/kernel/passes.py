@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.kernel import memory
@@ -26,16 +26,9 @@ from veritune.targets.ascend.kernel.records import (
 from veritune.targets.ascend.kernel.sync import synchronised
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """The knobs that passes read."""
-
-    prefetch: bool = True
-
-
-def finished(kernel: KernelIR, chip: Chip, schedule: Schedule) -> KernelIR:
-    kernel = memory.place(kernel)
-    body = pipelined(kernel.body, kernel.locations, schedule.prefetch)
+def finished(kernel: KernelIR, chip: Chip, prefetch: bool) -> KernelIR:
+    kernel = memory.place(kernel, int(chip.constants["ub_bytes"]))
+    body = pipelined(kernel.body, kernel.locations, prefetch)
     body = synchronised(body, kernel.locations, chip.rules["events"])
     return replace(kernel, body=(*with_definitions(with_masks(body)), Barrier("ALL")))
 

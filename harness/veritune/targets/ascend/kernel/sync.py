@@ -65,7 +65,7 @@ class _Channel:
                 if isinstance(statement, Loop):
                     first, later = self._carried(statement, pending), self._carried(statement, frozenset())
                     # What only the first turn waits for is awaited before the loop, or each turn would repeat a flag.
-                    is_hoisted = first != later and self._count(statement, first) > self._count(statement, later)
+                    is_hoisted = first != later and self._adds_a_wait(statement, first, later)
                     result += [self.wait] * is_hoisted
                     pending = later if is_hoisted else first
                 inner, left = self._inside(statement, pending)
@@ -91,7 +91,10 @@ class _Channel:
     def _inside(self, statement: Compound, pending: _Uses) -> tuple[Body, _Uses]:
         """No flag leaves a branch, nor does one of the scalar unit leave a loop: it might be set after no work."""
         body, left = self.with_waits(statement.body, pending)
-        stays_inside = self.source == "S" or (isinstance(statement, If) and self.source != self.target)
+        if isinstance(statement, Loop):
+            stays_inside = self.source == "S" and self._adds_a_wait(statement, left, frozenset())
+        else:
+            stays_inside = self.source == "S" or (isinstance(statement, If) and self.source != self.target)
         if left and stays_inside and _uses(statement, self.source, self.slots):
             return (*body, self.wait), frozenset()
         return body, left
@@ -101,8 +104,10 @@ class _Channel:
         left = self._inside(loop, pending)[1]
         return pending if left <= pending else self._carried(loop, pending | left)
 
-    def _count(self, loop: Loop, pending: _Uses) -> int:
-        return sum(statement is self.wait for statement in walk(self._inside(loop, pending)[0]))
+    def _adds_a_wait(self, loop: Loop, pending: _Uses, usual: _Uses) -> bool:
+        """Whether a turn that starts with `pending` has more waits than one that starts as `usual`."""
+        more, fewer = (list(walk(self.with_waits(loop.body, start)[0])).count(self.wait) for start in (pending, usual))
+        return more > fewer
 
     def with_opening_set(self, body: Body) -> Body:
         """Give each wait its set, all within `body`."""

@@ -24,7 +24,8 @@ def given(code: RecordWriter, source: Address) -> Address:
         raw, number = code.allocate("number", BLOCK, source.dtype, zeroed=True), code.allocate("number", REPEAT_BYTES)
         dma.move(code, True, raw, source, dma.fewest(code.chip, [source.dtype]))
         vector.convert(code, number, raw, 1)
-        vector.issue(code, "vector_dup", (1,), vector.dense(place), scalar=code.scalar_load(number))
+        with code.group():
+            vector.issue(code, "vector_dup", (1,), vector.dense(place), scalar=code.scalar_load(number))
 
     return code.constant(source, REPEAT_BYTES, write)
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from veritune.lang.graph import Value, node
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.kernel.numbers import Number, ceil_div
 from veritune.targets.ascend.kernel.records import (
     LANES,
@@ -18,7 +17,7 @@ from veritune.targets.ascend.lower import vector
 from veritune.targets.ascend.lower.over_rows import OverRows, Planes
 from veritune.targets.ascend.lower.spec import KernelSpec
 from veritune.targets.ascend.lower.strip import row_blocks
-from veritune.targets.ascend.lower.tiling import Span
+from veritune.targets.ascend.lower.tiling import LayoutOptions, Span
 from veritune.targets.ascend.lower.transpose import Transposer
 from veritune.targets.ascend.lower.vector import View
 from veritune.workloads.op import Tensor
@@ -32,9 +31,9 @@ class Dense(OverRows):
 
     is_always_padded = True
 
-    def __init__(self, spec: KernelSpec, chip: Chip, cores: int, width: int, by_blocks: bool) -> None:
+    def __init__(self, spec: KernelSpec, options: LayoutOptions, width: int, by_blocks: bool) -> None:
         self.by_blocks = by_blocks
-        super().__init__(spec, chip, cores, max(1, round(width / spec.classes / _WHOLE_BLOCKS)) * _WHOLE_BLOCKS)
+        super().__init__(spec, options, max(1, round(width / spec.classes / _WHOLE_BLOCKS)) * _WHOLE_BLOCKS)
 
     def row_multiple(self) -> int:
         return _WHOLE_BLOCKS

@@ -1,5 +1,6 @@
 """Turn a workload and an explicit config into kernels: usually one, and more where blocks must pool their results."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -7,7 +8,7 @@ from functools import lru_cache
 from veritune.lang.class_passes import class_passes
 from veritune.lang.graph import Value, leaf, node, substitute, topological_order
 from veritune.lang.legalise import legalise
-from veritune.lang.operations import Extent
+from veritune.lang.operations import REDUCTIONS, Extent
 from veritune.lang.passes import passes
 from veritune.lang.program import Program
 from veritune.lang.rules.rule import Machine, Pricing
@@ -17,8 +18,10 @@ from veritune.targets.ascend.kernel.numbers import Number, argument, most
 from veritune.targets.ascend.kernel.records import (
     LANES,
     KernelIR,
+    size_of,
 )
-from veritune.targets.ascend.lower import columns, running
+from veritune.targets.ascend.kernel.reorder import reordered
+from veritune.targets.ascend.lower import columns, dma, running
 from veritune.targets.ascend.lower.dense import Dense
 from veritune.targets.ascend.lower.machine import machine
 from veritune.targets.ascend.lower.over_classes import OverClasses
@@ -27,12 +30,19 @@ from veritune.targets.ascend.lower.over_rows import OverRows
 from veritune.targets.ascend.lower.select import select, with_scalar_bounds
 from veritune.targets.ascend.lower.spec import KernelSpec, address, workspace
 from veritune.targets.ascend.lower.strip import RepeatShape
+from veritune.targets.ascend.lower.tiling import Ends, LayoutOptions
+from veritune.targets.ascend.sharing import Sharing
 from veritune.targets.graphs import graph_of
 from veritune.workloads.op import Tensor
 from veritune.workloads.workload import Workload
 
 LAYOUTS = ("over_rows", "over_classes", "wide", "flat", "planes")
-_JOINED_ELEMENTS = 4096  # in a tile of the kernel that joins a split row's slices
+_JOINED_ELEMENTS = 16384  # in a tile of the kernel that joins a split row's slices
+_MOST_JOINED = 16  # slices of a row, for any number of rows: a join's tile must have room for the most
+_NARROWEST_SLICE = 256  # classes
+_WIDE_WITH_A_JOIN, _WIDE_WITHOUT_A_JOIN = 40_000, 2048  # the classes from which it pays to divide a row
+_LEAD_MARGIN = 1.5  # a short first tile hides most of a load, not all
+_USUAL_CYCLES = 2  # a repeat, for an input's conversion or a reduction
 
 
 def is_explicit(config: Config) -> bool:
@@ -96,7 +106,7 @@ class _Planner:
     def __init__(self, spec: KernelSpec, program: Program, config: Config, chip: Chip) -> None:
         """`spec` has the shape and the tensors, and gets its results here."""
         self.config, self.chip, self.layout = config, chip, str(config["layout"])
-        self.cores = max(1, chip.cores // int(config["core_divisor"]))
+        self.cores = max(1, chip.cores // (int(config["core_divisor"]) or 1))
         self.form = RepeatShape(int(config["group"]) if self.layout == "over_classes" else 1, bool(config["by_blocks"]))
         values = instructions(program, machine(config, chip), str(config["fuse"]), chip.has("vmaxs", "float32"))
         # An input that is a single number is no part of a tile: it is held as a constant is.
@@ -141,53 +151,112 @@ class _Planner:
     def _written(self, layout: OverRows | OverClasses) -> KernelIR:
         layout.write()
         sharing = replace(layout.sharing, per_row=self.per_row) if self.any_rows else None
-        return KernelIR(layout.spec.inputs, layout.spec.outputs, layout.blocks, layout.code.body(), sharing)
+        body = reordered(layout.code.body(), str(self.config["order"]))
+        return KernelIR(layout.spec.inputs, layout.spec.outputs, layout.blocks, body, sharing)
+
+    def _options(self, spec: KernelSpec, sharing: Sharing | None = None) -> LayoutOptions:
+        config, sharing = self.config, sharing or Sharing(self.cores, 1)
+        if not config["core_divisor"]:
+            sharing = replace(sharing, row_cost=_row_cost(spec, self.chip))
+        ends = Ends(int(config["first_tile"]), int(config["last_tile"]), _long_tile(spec, self.chip))
+        return LayoutOptions(self.chip, sharing, ends, int(config["depth"]))
 
     def _whole_rows(self, spec: KernelSpec) -> OverRows | OverClasses:
-        config, common = self.config, (spec, self.chip, self.cores)
+        config, options = self.config, self._options(spec)
         if self.layout == "flat" and any(tensor.extent == Extent.ROWS for tensor in spec.inputs):
-            return Dense(*common, int(config["width"]), self.form.by_blocks)
+            return Dense(spec, options, int(config["width"]), self.form.by_blocks)
         if self.layout == "flat":
-            return OverRows(*common, int(config["width"]))
+            return OverRows(spec, options, int(config["width"]))
         if self.layout == "planes":
-            return OverPlanes(*common, int(config["plane"]))
+            return OverPlanes(spec, options, int(config["plane"]))
         if self.layout == "over_rows":
-            return OverRows(*common, int(config["plane"]), once=config["transposes"] == 1)
-        return OverClasses(*common, self.form, int(config["height"]))
+            return OverRows(spec, options, int(config["plane"]), once=config["transposes"] == 1)
+        return OverClasses(spec, options, self.form, int(config["height"]))
 
-    def _in_chunks(self, spec: KernelSpec, slices: int) -> KernelIR:
-        return self._written(OverClasses(spec, self.chip, self.cores, self.form, 1, int(self.config["width"]), slices))
+    def _in_chunks(self, spec: KernelSpec, sharing: Sharing) -> OverClasses:
+        return OverClasses(spec, self._options(spec, sharing), self.form, 1, int(self.config["width"]))
 
     def _wide(self, spec: KernelSpec) -> Iterator[KernelIR]:
-        if not self.config["split"]:
-            yield self._in_chunks(spec, 1)
-            return
-        rows = most(spec.rows)
-        slices = max(1, min(self.cores // rows, spec.classes // (4 * LANES)))
-        pending, inputs = dict(spec.results), spec.inputs
+        """For any number of rows, `split` gives both kinds of kernel, and each batch runs those that suit it."""
+        sharing, is_split = Sharing(self.cores, 1), bool(self.config["split"])
+        if is_split and self.any_rows:
+            has_row_output = any(tensor.extent == Extent.ROWS for tensor in spec.outputs)
+            has_reduction = any(value.op in REDUCTIONS for value in spec.values)
+            few = few_rows(self.chip, spec.classes, has_reduction, has_row_output) or 1
+            sharing = replace(sharing, few=few / self.chip.cores)
+        if not is_split or self.any_rows:
+            yield self._written(self._in_chunks(spec, sharing))
+        if is_split:
+            yield from self._split(spec, replace(sharing, is_for_few=self.any_rows))
+
+    def _split(self, spec: KernelSpec, sharing: Sharing) -> Iterator[KernelIR]:
+        """Each pass along the classes is a kernel, after which another joins the results of a row's slices."""
+        most_slices = min(self.cores, spec.classes // _NARROWEST_SLICE)
+        pending, inputs, room = dict(spec.results), spec.inputs, self._room_for(spec.rows)
         while pending:
             class_pass = next(iter(class_passes(pending)), None)
-            reductions = running.with_maxima(class_pass.reductions) if class_pass else []
-            lanes = {
-                value: workspace(f"lanes {len(inputs)} {at}", Extent.FULL, rows, slices, LANES)
-                for at, value in enumerate(reductions)
-            }
+            lanes: dict[Value, Tensor] = {}
+            slices: Number = 1
             if class_pass:
-                outputs = (*map(spec.tensor, class_pass.outputs), *lanes.values())
-                partials = {tensor.name: value for value, tensor in lanes.items()}
-                yield self._in_chunks(
-                    replace(spec, inputs=inputs, outputs=outputs, results=class_pass.outputs, partials=partials), slices
+                partials = {
+                    f"lanes {len(inputs)} {at}": value
+                    for at, value in enumerate(running.with_maxima(class_pass.reductions))
+                }
+                own = replace(spec, inputs=inputs, results=class_pass.outputs, partials=partials)
+                layout = self._in_chunks(
+                    own,
+                    replace(
+                        sharing, slices=min(most_slices, _MOST_JOINED) if partials and self.any_rows else most_slices
+                    ),
                 )
+                slices = layout.slices
+                lanes = {
+                    value: workspace(name, Extent.FULL, room, most(slices), LANES) for name, value in partials.items()
+                }
+                yield replace(self._written(layout), outputs=(*map(spec.tensor, class_pass.outputs), *lanes.values()))
                 pending = {name: value for name, value in pending.items() if name not in class_pass.outputs}
             if pending:
-                join, pending = _join(spec, inputs, lanes, pending, slices)
-                height = max(1, _JOINED_ELEMENTS // join.classes)
-                yield self._written(OverClasses(join, self.chip, self.cores, self.form, height))
+                join, pending = _join(spec, inputs, lanes, pending, slices, room)
+                height = max(1, _JOINED_ELEMENTS // (join.classes * max(len(lanes), 1)))
+                options = replace(self._options(join, sharing), ends=Ends())
+                yield self._written(OverClasses(join, options, self.form, height))
                 inputs += tuple(tensor for tensor in join.outputs if tensor not in spec.outputs)
 
 
+def few_rows(chip: Chip, classes: int, has_reduction: bool, has_row_output: bool) -> int:
+    """Return the most rows for which dividing each among the cores pays for the further launches."""
+    if has_row_output and not dma.is_exact(chip) and classes >= _WIDE_WITHOUT_A_JOIN:
+        return 8 * chip.cores - 1  # undivided, a core would take 8 or 16 rows
+    if not has_reduction:
+        return chip.cores // 2 if classes >= _WIDE_WITHOUT_A_JOIN else 0
+    return chip.cores // 2 if classes >= _WIDE_WITH_A_JOIN else 0
+
+
+def _long_tile(spec: KernelSpec, chip: Chip) -> int:
+    """Estimate the rows whose first input takes so long to load that a further tile's barriers cost less."""
+    constants, sizes = chip.constants, [size_of(tensor.dtype) for tensor in spec.read if tensor.extent == Extent.FULL]
+    rate = min(constants["load_bytes_per_cycle"], constants["chip_bytes_per_cycle"] / chip.cores)
+    cycles = _LEAD_MARGIN * len(spec.values) * constants["vector_latency"]
+    return math.ceil(cycles * rate / (sizes[0] * spec.classes)) if sizes else 0
+
+
+def _row_cost(spec: KernelSpec, chip: Chip) -> float:
+    """Estimate a row's cycles, in the vector pipe or in its loads, over those that launching one more core takes."""
+    constants, classes = chip.constants, spec.classes
+    full = [value for value in spec.values if Extent.FULL in (value.extent, *(arg.extent for arg in value.args))]
+    repeats = sum(chip.per_repeat.get(value.op, [_USUAL_CYCLES])[0] for value in full) + len(spec.written)
+    loaded = sum(size_of(tensor.dtype) for tensor in spec.read if tensor.extent == Extent.FULL)
+    cycles = classes * max(repeats / LANES, loaded / constants["load_bytes_per_cycle"])
+    return round(cycles / (constants["launch_us_per_core"] * constants["clock_mhz"]), 6)
+
+
 def _join(
-    spec: KernelSpec, inputs: tuple[Tensor, ...], lanes: dict[Value, Tensor], pending: dict[str, Value], slices: int
+    spec: KernelSpec,
+    inputs: tuple[Tensor, ...],
+    lanes: dict[Value, Tensor],
+    pending: dict[str, Value],
+    slices: Number,
+    room: int,
 ) -> tuple[KernelSpec, dict[str, Value]]:
     """Return the spec that joins the slices' lanes into per-row values, and the results that are left after it."""
     joined = {value: running.join(value, lambda key: leaf("input", lanes[key].name, Extent.FULL)) for value in lanes}
@@ -203,12 +272,14 @@ def _join(
     results = {name: substitute(pending[name], joined) for name in ready}
     left = {name: value for name, value in pending.items() if name not in ready}
     passed_on = {part: None for value in left.values() for part in below_joins(value) if part in joined}
-    spaces = {value: workspace(f"joined {lanes[value].name}", Extent.ROWS, most(spec.rows)) for value in passed_on}
+    spaces = {value: workspace(f"joined {lanes[value].name}", Extent.ROWS, room) for value in passed_on}
     results |= {tensor.name: joined[value] for value, tensor in spaces.items()}
     per_row = tuple(tensor for tensor in inputs if tensor.extent == Extent.ROWS)
     outputs = (*map(spec.tensor, ready), *spaces.values())
     leaves = {value: leaf("input", tensor.name, Extent.ROWS) for value, tensor in spaces.items()}
-    join = KernelSpec(spec.rows, slices * LANES, (*lanes.values(), *per_row), outputs, results)
+    join = KernelSpec(
+        spec.rows, most(slices) * LANES, (*lanes.values(), *per_row), outputs, results, row_length=slices * LANES
+    )
     return join, {name: substitute(value, leaves) for name, value in left.items()}
 
 

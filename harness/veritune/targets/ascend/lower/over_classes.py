@@ -1,14 +1,22 @@
 """Lanes over classes. A tile is whole rows or, where those exceed UB, one chunk in a pass along them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 
 from veritune.lang.class_passes import class_passes, per_class
 from veritune.lang.graph import CLASS_NUMBERS, Value
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.chips.chip import Chip
-from veritune.targets.ascend.kernel.numbers import BLOCK_INDEX, Number, ceil_div, less, most, rounded_up
+from veritune.targets.ascend.kernel.numbers import (
+    BLOCK_INDEX,
+    Number,
+    argument,
+    ceil_div,
+    less,
+    most,
+    named,
+    rounded_up,
+)
 from veritune.targets.ascend.kernel.records import LANES, Address, size_of
 from veritune.targets.ascend.lower import constants, dma, strip, tiling, vector
 from veritune.targets.ascend.lower.per_row import PerRow
@@ -16,61 +24,58 @@ from veritune.targets.ascend.lower.running import Totals
 from veritune.targets.ascend.lower.spec import KernelSpec, address
 from veritune.targets.ascend.lower.strip import RepeatShape, Strip
 from veritune.targets.ascend.lower.tile import Sink
-from veritune.targets.ascend.lower.tiling import Span
+from veritune.targets.ascend.lower.tiling import Ends, LayoutOptions, Span
 from veritune.targets.ascend.lower.writer import RecordWriter
 from veritune.targets.ascend.sharing import Sharing
 from veritune.workloads.op import Tensor
 
 _MOST_ROWS = 1024  # of a block, whose per-row values stay in UB
+_CHUNK_UNIT = 2 * LANES  # classes; a repeat of a 16-bit type
 
 
-@dataclass(frozen=True)
-class Chunks:
-    """A row's first `odd` classes, and then `count` chunks of `size` from `start`."""
+def slices_of(rows: Number, sharing: Sharing) -> Number:
+    """Return how many blocks share a row."""
+    if isinstance(rows, int) or sharing.slices == 1:
+        return sharing.launch(rows)[1].get("slices", 1) if isinstance(rows, int) else 1
+    return replace(argument("slices"), limit=sharing.slices)
 
-    odd: int
-    start: Number
-    size: int
-    count: int
 
-    @staticmethod
-    def of(classes: int, widest: int, slices: int, number: Number) -> "Chunks":
-        """The even chunks are whole repeats, of slice `number`. The odd one has nothing, or at least one repeat."""
-        if slices == 1:
-            size = min(classes, rounded_up(ceil_div(classes, ceil_div(classes, widest)), LANES))
-            count = classes // size - (0 < classes % size < LANES)
-        else:
-            count = ceil_div(classes, widest * slices)
-            even = classes if classes % (count * slices * LANES) == 0 else classes - LANES
-            size = even // (count * slices * LANES) * LANES
-        odd = classes - count * slices * size
-        return Chunks(odd, number * (count * size) + odd, size, count)
-
-    def spans(self, code: RecordWriter) -> Iterator[Span]:
-        if self.odd:
-            with code.tile():
-                yield Span(0, self.odd)
-        for turn in code.loop(self.count, "chunk"):
-            with code.tile():
-                yield Span(self.start + turn * self.size, self.size)
+def split_row(classes: int, slices: Number, number: Number) -> tuple[int, Span]:
+    """Return a row's odd classes, which come first and are none or at least a repeat, and a slice of the even rest."""
+    odd = classes % _CHUNK_UNIT + _CHUNK_UNIT * (0 < classes % _CHUNK_UNIT < LANES)
+    units = (classes - odd) // _CHUNK_UNIT
+    start = named("slice", number * units // slices)
+    size = (
+        units
+        if slices == 1
+        else named(
+            "width",
+            (number + 1) * units // slices - start,
+            ceil_div(units, slices) if isinstance(slices, int) else units,
+        )
+    )
+    return odd, Span(start * _CHUNK_UNIT + odd, size * _CHUNK_UNIT)
 
 
 class OverClasses:
-    """A `chunk` of 0 keeps whole rows. Each row is divided among `slices` blocks."""
+    """A `chunk` of 0 keeps whole rows. Otherwise a row may be divided among several blocks, which each take a slice."""
 
     def __init__(
-        self, spec: KernelSpec, chip: Chip, cores: int, form: RepeatShape, height: int, chunk: int = 0, slices: int = 1
+        self, spec: KernelSpec, options: LayoutOptions, form: RepeatShape, height: int, chunk: int = 0
     ) -> None:
-        self.spec, self.form, self.slices, self.chunked = spec, form, slices, chunk > 0
-        self.code, self.height, self.partial_pitch = RecordWriter(chip), rounded_up(height, form.group), spec.classes
-        fewest = dma.fewest(chip, [tensor.dtype for tensor in spec.written if tensor.extent == Extent.ROWS])
-        self.sharing = Sharing(max(1, cores // slices), max(form.group, fewest), fewest, _MOST_ROWS)
-        shares, self.share = tiling.share_of(spec.rows, self.sharing, BLOCK_INDEX // slices)
-        self.blocks, self.slice = shares * slices, BLOCK_INDEX % slices
-        self.chunks = Chunks.of(spec.classes, chunk or spec.classes, slices, self.slice)
+        self.spec, self.options, self.form, self.chunk = spec, options, form, rounded_up(chunk, _CHUNK_UNIT)
+        self.code, self.height = RecordWriter(options.chip), rounded_up(height, form.group)
+        self.partial_pitch, self.classes = spec.classes, spec.row_length or spec.classes
+        fewest = dma.fewest(options.chip, [tensor.dtype for tensor in spec.written if tensor.extent == Extent.ROWS])
+        self.sharing = replace(options.sharing, multiple=max(form.group, fewest), fewest=fewest, most=_MOST_ROWS)
+        self.slices = slices_of(spec.rows, self.sharing)
+        self.blocks, self.share = tiling.share_of(spec.rows, self.sharing, BLOCK_INDEX // self.slices)
+        self.slice = BLOCK_INDEX % self.slices
+        self.odd, self.even = split_row(spec.classes, self.slices, self.slice)
         self.multiple = 8 if self.height % 8 == 0 else 1  # then each tile's per-row values start on a block
         rows = tiling.longest_tile(self.share.size, self.height, form.group)
-        self.largest = Strip(self.code, form, rows, max(self.chunks.odd, self.chunks.size if self.chunks.count else 0))
+        widest = max(self.odd, min(self.chunk, most(self.even.size))) if chunk else spec.classes
+        self.largest = Strip(self.code, form, rows, widest)
         self.staged = {
             tensor.name: self.code.allocate(tensor.name, self._staged_bytes(tensor), tensor.dtype)
             for tensor in spec.read + spec.written
@@ -82,12 +87,14 @@ class OverClasses:
         inputs = [tensor for tensor in self.spec.read if tensor.name in self.staged]
         with code.phase("load"):
             for tensor in inputs if self.form.group > 1 else ():
-                has_gaps = tensor.extent == Extent.CLASSES or largest.pitch > largest.width
+                has_gaps = tensor.extent == Extent.CLASSES or largest.pitch != largest.width
                 for _ in code.when(has_gaps or less(0, self.share.size % self.form.group)):
                     vector.fill(code, self.staged[tensor.name].typed("float32"), self._staged_bytes(tensor) // 4, 0.0)
-        aligned = self.multiple > 1 or most(self.share.size) <= self.height
+        rows, ends = most(self.share.size), self.options.ends
+        is_one_tile = rows <= self.height and not (ends.first or ends.last or 0 < ends.long <= rows)
+        aligned = self.multiple > 1 or rows == 1 or is_one_tile
         self.per_row = PerRow(code, self.spec, self.share, aligned)
-        if self.chunked:
+        if self.chunk:
             for rows in tiling.tiles(code, self.share.size, self.height, self.multiple):
                 self._in_chunks(rows)
         else:
@@ -98,7 +105,7 @@ class OverClasses:
         return rounded_up(self.largest.elements(tensor.extent or Extent.FULL), LANES) * size_of(tensor.dtype)
 
     def _whole_rows(self, per_class_inputs: list[Tensor]) -> None:
-        code, spec, columns = self.code, self.spec, Span(0, self.spec.classes)
+        code, spec, columns = self.code, self.spec, Span(0, self.classes)
         for tensor in per_class_inputs:
             self._move(True, tensor, Span(0, 1), columns)
         known = {}
@@ -108,7 +115,7 @@ class OverClasses:
         totals = {name: code.allocate("total", 4 * one_row.pitch) for name in spec.partials}
         for total in totals.values():
             vector.fill(code, total, one_row.pitch, 0.0)
-        for rows in tiling.tiles(code, self.share.size, self.height, self.multiple):
+        for rows in tiling.tiles(code, self.share.size, self.height, self.multiple, self.options.ends):
             tile = self._tile(rows, columns)
             sinks = self._stores(tile, spec.results, rows, columns)
             sinks += [(value.args[0], partial(tile.add_rows, totals[name])) for name, value in spec.partials.items()]
@@ -121,11 +128,14 @@ class OverClasses:
         code, spec = self.code, self.spec
         between = self._tile(rows, Span(0, LANES))  # where per-row values are computed, and lanes are joined
         known: dict[Value, Address] = {}
-        for class_pass in class_passes(spec.results | spec.partials):
+        passes, ends = class_passes(spec.results | spec.partials), self.options.ends
+        for class_pass in passes:
             operands = [operand for value in per_class(class_pass.roots) for operand in strip.operands(value)]
             factors = between.keep([operand for operand in operands if operand.extent == Extent.ROWS], known)
             totals = Totals(between, class_pass.reductions)
-            for columns in self.chunks.spans(code):
+            for columns in self._chunks(
+                Ends(ends.first * (class_pass is passes[0]), ends.last * (class_pass is passes[-1]))
+            ):
                 tile = self._tile(rows, columns)
                 stores = self._stores(tile, class_pass.outputs, rows, columns)
                 tile.evaluate([*totals.sinks(tile), *stores], known | factors)
@@ -140,12 +150,19 @@ class OverClasses:
         per_row = {name: value for name, value in spec.results.items() if value.extent == Extent.ROWS}
         between.evaluate(self._stores(between, per_row, rows, Span(0, 0)), known)
 
+    def _chunks(self, ends: Ends) -> Iterator[Span]:
+        if self.odd:
+            with self.code.tile():
+                yield Span(0, self.odd)
+        for chunk in tiling.tiles(self.code, self.even.size, self.chunk, _CHUNK_UNIT, ends):
+            yield Span(self.even.start + chunk.start, chunk.size)
+
     def _is_anothers(self, columns: Span) -> Number:
         """Every slice computes the odd chunk, but only the first counts and stores it."""
-        return less(0, self.slice) if self.chunks.odd and columns.start == 0 else False
+        return less(0, self.slice) if self.odd and columns.start == 0 else False
 
     def _tile(self, rows: Span, columns: Span) -> Strip:
-        tile = Strip(self.code, self.form, rows.size, most(columns.size))
+        tile = Strip(self.code, self.form, rows.size, columns.size)
         tile.class_id = lambda row: self.per_row.class_id(rows.start + row) - columns.start
         tile.fetch = partial(self._fetch, tile, rows, columns)
         return tile
@@ -156,11 +173,14 @@ class OverClasses:
         tensor = self.spec.tensor(value.detail)
         if tensor.extent == Extent.ROWS:
             return self.per_row.read(tensor, rows, tile.allocate(Extent.ROWS, tensor.name))
-        if tensor.extent == Extent.FULL or self.chunked:
+        is_streamed = tensor.extent == Extent.FULL or self.chunk
+        if is_streamed:
             self._move(True, tensor, rows, columns)
-        if tensor.dtype == "float32":
+        if tensor.dtype == "float32" and (self.options.depth == 1 or not is_streamed):
             tile.landed.add(value)
             return self.staged[tensor.name]
+        if tensor.dtype == "float16":
+            tile.halves[value] = self.staged[tensor.name]
         place = self.code.allocate(tensor.name, 4 * tile.elements(value.extent))
         vector.convert(self.code, place, self.staged[tensor.name], tile.elements(value.extent))
         return place
@@ -171,14 +191,14 @@ class OverClasses:
         whole, start = tile.allocate(Extent.SCALAR).typed("int32"), tile.allocate(Extent.SCALAR)
         vector.issue(code, "vector_dup", (1,), vector.dense(whole), scalar=columns.start)
         vector.convert(code, start, whole, LANES)
-        within = constants.class_numbers(code, tile.classes, self.form.unit)
+        within = constants.class_numbers(code, most(tile.classes), self.form.unit)
         tile.apply("vadd", Extent.CLASSES, numbers, (within, Extent.CLASSES), (start, Extent.SCALAR))
         return numbers
 
     def _move(self, inward: bool, tensor: Tensor, rows: Span, columns: Span) -> None:
-        code, classes, is_full = self.code, self.spec.classes, tensor.extent == Extent.FULL
+        code, classes, is_full = self.code, self.classes, tensor.extent == Extent.FULL
         first = address(tensor).plus((self.share.start + rows.start) * classes * is_full + columns.start)
-        tile = Strip(code, self.form, rows.size, most(columns.size))
+        tile = Strip(code, self.form, rows.size, columns.size)
         with code.phase("load" if inward else "store"):
             for _ in code.when(inward or less(self._is_anothers(columns), 1)):
                 tile.move(inward, self.staged[tensor.name], first, classes, rows.size if is_full else 1)

@@ -26,7 +26,8 @@ class OverPlanes(OverRows):
     def row_multiple(self) -> int:
         return LANES
 
-    def divide(self, cores: int) -> None:
+    def divide(self) -> None:
+        cores = self.options.sharing.cores
         self.sharing = PlaneSharing(cores, LANES, self.fewest, self.height)
         self.blocks, self.share = tiling.share_of(argument("total"), Sharing(cores, 1))
         self.longest = tiling.longest_tile(_TILE + (self.fewest - 1), self.height, LANES)

@@ -4,21 +4,20 @@ With one class there is nothing to transpose, so this also serves an elementwise
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from veritune.lang.graph import CLASS_NUMBERS, Value, places
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.kernel.numbers import BLOCK_INDEX, Number, choose, less, rounded_up
 from veritune.targets.ascend.kernel.records import LANES, Address, size_of
 from veritune.targets.ascend.lower import constants, dma, tiling, vector
 from veritune.targets.ascend.lower.spec import KernelSpec, address, words
 from veritune.targets.ascend.lower.tile import COMBINES, Sink, VectorTile
-from veritune.targets.ascend.lower.tiling import Span
+from veritune.targets.ascend.lower.tiling import LayoutOptions, Span
 from veritune.targets.ascend.lower.transpose import Transposer, square_rows
 from veritune.targets.ascend.lower.vector import View
 from veritune.targets.ascend.lower.writer import RecordWriter
-from veritune.targets.ascend.sharing import Sharing
 from veritune.workloads.op import Tensor
 
 
@@ -28,29 +27,29 @@ class OverRows:
     partial_pitch = LANES
     is_always_padded = False  # whether even a whole tile may end inside a repeat
 
-    def __init__(self, spec: KernelSpec, chip: Chip, cores: int, height: int, once: bool = False) -> None:
-        self.spec, self.code, self.once = spec, RecordWriter(chip), once
+    def __init__(self, spec: KernelSpec, options: LayoutOptions, height: int, once: bool = False) -> None:
+        self.spec, self.options, self.code, self.once = spec, options, RecordWriter(options.chip), once
         self._inputs = [
             tensor for extent in (Extent.ROWS, Extent.FULL) for tensor in spec.read if tensor.extent == extent
         ]
         self.multiple = self.row_multiple()
         self.height = rounded_up(height, self.multiple)
-        self.fewest = dma.fewest(chip, [address(tensor).dtype for tensor in self._inputs + spec.written])
-        self.divide(cores)
+        self.fewest = dma.fewest(options.chip, [address(tensor).dtype for tensor in self._inputs + spec.written])
+        self.divide()
         self.staged = {
             tensor.name: self.code.allocate(tensor.name, self._staged_elements(tensor) * size_of(dtype), dtype)
             for tensor in self._inputs + spec.written
             for dtype in [address(tensor).dtype]
         }
 
-    def divide(self, cores: int) -> None:
+    def divide(self) -> None:
         """Split the rows among the blocks."""
-        self.sharing = Sharing(cores, self.multiple, self.fewest)
+        self.sharing = replace(self.options.sharing, multiple=self.multiple, fewest=self.fewest)
         self.blocks, self.share = tiling.share_of(self.spec.rows, self.sharing)
         self.longest = tiling.longest_tile(self.share.size, self.height, self.multiple)
 
     def tiles(self) -> Iterator[Span]:
-        return tiling.tiles(self.code, self.share.size, self.height, self.multiple)
+        return tiling.tiles(self.code, self.share.size, self.height, self.multiple, self.options.ends)
 
     def row_multiple(self) -> int:
         return max(square_rows(dtype) for dtype in ["float32", *(t.dtype for t in self._inputs + self.spec.written)])
@@ -158,6 +157,10 @@ class Planes(VectorTile):
             return operands[0].plus(self.rows * int(value.number))
         if value.op == "placed":
             return self._placed(value, operands)
+        if value.op == "max" and value.args[0] in self.halves:
+            return self.kernel.transposer(self.kernel.spec.tensor(value.args[0].detail), self.rows).maximum(
+                self.halves[value.args[0]]
+            )
         if value.op in COMBINES:
             total = self.allocate(Extent.ROWS, value.op)
             views = self.view(total, Extent.ROWS), self.view(operands[0], Extent.FULL)
@@ -203,7 +206,10 @@ class Planes(VectorTile):
         staged, transposer = self.kernel.staged[tensor.name], self.kernel.transposer(tensor, self.rows)
         is_ready = tensor.dtype == "float32" and tensor.extent == Extent.FULL and transposer.classes == 1
         # A value that is needed again later is copied, or its buffer could not be refilled until then.
-        if is_ready and self.kernel.spec.uses(value) == 1:
+        if is_ready and self.kernel.options.depth == 1 and self.kernel.spec.uses(value) == 1:
             self.landed.add(value)
             return staged
-        return transposer.to_planes(staged)
+        turned = transposer.turned(staged)
+        if tensor.dtype == "float16" and transposer.classes > 1:
+            self.halves[value] = turned
+        return transposer.to_planes(staged, turned)

@@ -89,7 +89,7 @@ class Totals:
         code, peak, mass = chunk.code, self.lanes[top], self.lanes[self._rescaled[top]]
         fall, own, terms = chunk.allocate_lanes(), chunk.allocate_lanes(), x if owned else chunk.allocate(Extent.FULL)
         vector.convert(code, fall, peak, chunk.rows * LANES)
-        chunk.accumulate("max", peak, x, fresh=False)
+        chunk.accumulate("max", peak, x, False, top.args[0])
         # Each step on the lanes sits beside one on the chunk, so that the two share a barrier.
         views = chunk.view(terms, Extent.FULL), chunk.view(x, Extent.FULL), chunk.lanes_view(peak)
         vector.issue(code, "vsub", chunk.grid, *views)

@@ -25,15 +25,18 @@ def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]
     needs_rows = has_reduction or any(value.op in ("class_numbers", "placed", *OVER_ROWS) for value in values)
     narrow = {tensor for tensor in tensors if tensor.extent not in (Extent.FULL, Extent.SCALAR)}
     per_row_inputs = {t for t in workload.signature.inputs if t.extent == Extent.ROWS and t.dtype != "int64"}
+    has_row_output = any(tensor.extent == Extent.ROWS for tensor in workload.signature.outputs)
     return {
+        "few_rows": kernels.few_rows(chip, workload.classes, has_reduction, has_row_output),
         "chip_cores": chip.cores,
         **{f"most_{name}": sizes[-1] for name, sizes in tile_sizes(workload, chip).items()},
         "has_blocks": chip.has("vbrcb") and chip.has("vcgmax", "float32"),
         "has_float16": workload.dtype == "float16",
+        "has_float32_input": any(t.dtype == "float32" and t.extent == Extent.FULL for t in workload.signature.inputs),
         "has_class_ids": program.class_ids is not None,
         "has_reduction": has_reduction,
         "has_weights": any(value.op == "weighted" for value in values),
-        "has_row_output": any(tensor.extent == Extent.ROWS for tensor in workload.signature.outputs),
+        "has_row_output": has_row_output,
         "has_class_output": any(value.op in OVER_ROWS for value in values),
         "has_bfloat16": any(tensor.dtype == "bfloat16" for tensor in tensors),
         "all_16_bit": all(

@@ -25,6 +25,7 @@ class KernelSpec:
     results: dict[str, Value]
     partials: dict[str, Value] = field(default_factory=dict)
     class_ids: str | None = None
+    row_length: Number | None = None  # if `classes` is only its limit, as for the slices of any number of rows
 
     @cached_property
     def values(self) -> list[Value]:

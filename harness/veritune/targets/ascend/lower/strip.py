@@ -22,6 +22,7 @@ from veritune.targets.ascend.lower.vector import View
 from veritune.targets.ascend.lower.writer import RecordWriter
 
 _TRANSPOSED_ROWS = 128
+_WORTH_HALVES = 64  # repeats; on fewer, a maximum in float16 saves less than its two further barriers cost
 _ROWS_WORTH_A_TRANSPOSE = 24  # fewer are quicker to fill one by one
 
 
@@ -44,16 +45,16 @@ class RepeatShape:
         """The lanes of a repeat that one row has."""
         return LANES // self.group
 
-    def pitch(self, classes: int) -> int:
+    def pitch(self, classes: Number) -> Number:
         """Rows that lie a multiple of 8 blocks apart would put a repeat's blocks into just one or two banks."""
-        units = -(-classes // self.unit)
+        units = ceil_div(classes, self.unit)
         return self.unit * (units + 1 if self.group == 8 and units % 4 == 0 else units)
 
 
 class Strip(VectorTile):
     """`rows` by `classes`. Its kernel sets `fetch`, which supplies inputs, and `class_id`, a row's id in this tile."""
 
-    def __init__(self, code: RecordWriter, form: RepeatShape, rows: Number, classes: int) -> None:
+    def __init__(self, code: RecordWriter, form: RepeatShape, rows: Number, classes: Number) -> None:
         self.form, self.rows, self.classes = form, rows, classes
         self.pitch, self.width = form.pitch(classes), rounded_up(classes, form.unit)
         super().__init__(code, (ceil_div(rows, form.group), self.width // form.lanes))
@@ -66,7 +67,7 @@ class Strip(VectorTile):
         return sizes.get(extent, 1)
 
     def is_padded(self, extent: Extent) -> bool:
-        return extent == Extent.ROWS or (extent == Extent.FULL and self.pitch > self.width)
+        return extent == Extent.ROWS or (extent == Extent.FULL and self.pitch != self.width)
 
     def view(self, place: Address, extent: Extent) -> View:
         """A per-row operand has a block for each row."""
@@ -96,7 +97,7 @@ class Strip(VectorTile):
             return self._across_lanes(value.op, lanes)
         return None
 
-    def move(self, inward: bool, ub: Address, gm: Address, gm_pitch: int, rows: Number) -> None:
+    def move(self, inward: bool, ub: Address, gm: Address, gm_pitch: Number, rows: Number) -> None:
         for here, there, classes in dma.whole_parts(self.code, inward, self.classes, self.form.unit):
             dma.move_rows(self.code, inward, ub.plus(here), gm.plus(there), rows, classes, (self.pitch, gm_pitch))
 
@@ -111,12 +112,15 @@ class Strip(VectorTile):
         if is_in_lanes(reduction.args[0]):
             vector.convert(self.code, lanes, terms, self.rows * self.form.lanes)
         else:
-            self.accumulate(reduction.op, lanes, terms, fresh=True)
+            self.accumulate(reduction.op, lanes, terms, True, reduction.args[0])
 
-    def accumulate(self, op: str, lanes: Address, terms: Address, fresh: bool) -> None:
+    def accumulate(self, op: str, lanes: Address, terms: Address, fresh: bool, value: Value | None = None) -> None:
+        """Fold `terms`, which hold `value`, into each row's lanes."""
         code, (groups, steps), total = self.code, self.grid, self.lanes_view(lanes)
         view = self.view(terms, Extent.FULL)
-        repeated = self.width - self.classes if op == "sum" else 0
+        if op == "max" and value in self.halves and steps % 2 == 0 and most(groups * steps) >= _WORTH_HALVES:
+            view, steps = self._maximum_in_halves(self.halves[value]), 2
+        repeated = most(self.width - self.classes) if op == "sum" else 0
         last = self.form.unit // self.form.lanes if repeated else 0
         vector.fold(code, COMBINES[op], (groups, steps - last), total, view, fresh)
         if repeated:
@@ -125,9 +129,21 @@ class Strip(VectorTile):
             vector.issue(code, "vand", (groups, last), kept, view.moved(1, steps - last), bits)
             vector.fold(code, "vadd", (groups, last), total, kept, fresh=False)
 
+    def _maximum_in_halves(self, halves: Address) -> View:
+        """Fold float16 terms, of which a repeat takes twice as many. Return the result as two steps of float32."""
+        code, (groups, steps), pitch, eight_rows = self.code, self.grid, self.pitch // 16, self.form.group == 8
+        narrow, wide = (
+            code.allocate("max", groups * REPEAT_BYTES, "float16"),
+            code.allocate("max", 2 * groups * REPEAT_BYTES),
+        )
+        terms = View(halves, (8 * pitch, 1), gap=pitch) if eight_rows else View(halves, (pitch, 8))
+        vector.fold(code, "vmax", (groups, steps // 2), View(narrow, (8, 0)), terms, fresh=True)
+        vector.convert(code, wide, narrow, 2 * groups * LANES)
+        return View(wide, (16, 1), gap=2) if eight_rows else View(wide, (16, 8))
+
     def add_rows(self, total: Address, terms: Address, owned: bool) -> None:
         """Add every row to each class's total."""
-        whole, rest = divmod(self.pitch, LANES)
+        whole, rest = divmod(most(self.pitch), LANES)
         for first, repeats, mask in ((0, whole, None), (whole * LANES, rest > 0, 2**rest - 1)):
             views = View(total.plus(first), (8, 0)), View(terms.plus(first), (8, self.pitch // 8))
             with self.code.masked(mask):
@@ -169,7 +185,7 @@ class Strip(VectorTile):
         with code.group():
             for row in code.loop(self.rows):
                 class_id = self.class_id(row)
-                for first, count, lands_at in parts if whole < self.classes else parts[:1]:
+                for first, count, lands_at in parts if whole != self.classes else parts[:1]:
                     for column in self._within(class_id - first, count):
                         term = code.scalar_load(terms.plus(row * self.pitch + lands_at + column))
                         code.scalar_store(lanes.plus(row * self.form.lanes), term)
@@ -180,7 +196,7 @@ class Strip(VectorTile):
         code, unit = self.code, self.form.unit
         place, whole = self.allocate(Extent.FULL), self.classes // unit * unit
         vector.fill(code, place, self.elements(Extent.FULL), 0.0)
-        parts = [(0, whole, 0)] + ([(self.classes - unit, unit, whole)] if whole < self.classes else [])
+        parts = [(0, whole, 0)] + ([(self.classes - unit, unit, whole)] if whole != self.classes else [])
         with code.group():
             for row in code.loop(self.rows):
                 class_id = self.class_id(row)
@@ -190,7 +206,7 @@ class Strip(VectorTile):
                         code.scalar_store(place.plus(row * self.pitch + lands_at + column), value)
         return place
 
-    def _within(self, column: Number, count: int) -> Iterator[Number]:
+    def _within(self, column: Number, count: Number) -> Iterator[Number]:
         """Write a body for when the column lies from 0 to `count`."""
         for _ in self.code.when(compute("&", less(-1, column), less(column, count))):
             yield column

@@ -28,6 +28,7 @@ class VectorTile(ABC):
     def __init__(self, code: RecordWriter, grid: RepeatGrid) -> None:
         self.code, self.grid = code, grid
         self.landed: set[Value] = set()  # inputs that are read where they were loaded, and must stay as they are
+        self.halves: dict[Value, Address] = {}  # inputs that are also at hand in float16, for their maximum
 
     @abstractmethod
     def elements(self, extent: Extent) -> Number:

@@ -59,16 +59,29 @@ class Transposer:
     classes: int
     once: bool = False
 
-    def to_planes(self, raw: Address) -> Address:
-        """Return a new buffer of float32 planes."""
-        place = raw
+    def turned(self, raw: Address) -> Address:
+        """Return the planes in the type of `raw`."""
         for turn in self._turns(raw.dtype):
-            place = self._apply(turn, place, self._allocate(raw.dtype), inward=True)
-        if raw.dtype == "float32" and place is not raw:
-            return place
+            raw = self._apply(turn, raw, self._allocate(raw.dtype), inward=True)
+        return raw
+
+    def to_planes(self, raw: Address, turned: Address | None = None) -> Address:
+        """Return a new buffer of float32 planes."""
+        turned = turned or self.turned(raw)
+        if raw.dtype == "float32" and turned is not raw:
+            return turned
         planes = self._allocate("float32")
-        self._convert(planes, place, inward=True)
+        self._convert(planes, turned, inward=True)
         return planes
+
+    def maximum(self, turned: Address) -> Address:
+        """Return each row's maximum in float32, from float16 planes, of which a repeat takes twice as many."""
+        code, classes = self.code, self.classes
+        halves, result = code.allocate("max", 2 * self.rows, "float16"), code.allocate("max", 4 * self.rows)
+        terms = View(turned, (8 * classes, 1), gap=classes) if self.once else View(turned, (8, self.rows // 16))
+        vector.fold(code, "vmax", (self.rows // (2 * LANES), classes), View(halves, (8, 0)), terms, fresh=True)
+        vector.convert(code, result, halves, self.rows)
+        return result
 
     def to_memory(self, raw: Address, planes: Address) -> None:
         turns, place = self._turns(raw.dtype)[::-1], planes

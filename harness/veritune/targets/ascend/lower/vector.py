@@ -18,7 +18,6 @@ from veritune.targets.ascend.kernel.records import (
 from veritune.targets.ascend.lower.writer import RecordWriter
 
 _WHOLE_BLOCKS = 248  # the most repeats whose sums fill whole blocks
-_LARGEST = float(np.finfo(np.float32).max)  # stands for an infinity, which source text cannot spell
 RepeatGrid = tuple[Number, ...]
 _BITWISE = ("vand", "vor", "vnot")
 _SHORT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int32": "s32", "int8": "s8", "uint8": "u8"}
@@ -55,8 +54,9 @@ def issue(
 ) -> None:
     """`views` start with the output. `along` names the axis that must be the repeat count."""
     operands = list(views)
-    if isinstance(scalar, float):
-        scalar = min(max(scalar, -_LARGEST), _LARGEST)
+    if isinstance(scalar, float):  # source text cannot spell an infinity
+        largest = float(np.finfo(views[0].place.dtype).max)
+        scalar = min(max(scalar, -largest), largest)
     if name in _BITWISE:
         operands = [replace(view, place=view.place.typed("uint16")) for view in operands]
     if along is None:
@@ -104,8 +104,7 @@ def convert(code: RecordWriter, to: Address, source: Address, elements: Number) 
 
 
 def fold(code: RecordWriter, name: str, grid: RepeatGrid, total: View, terms: View, fresh: bool) -> None:
-    """Combine `terms` along the grid's last axis, on which `total` does not move. A `fresh` total holds nothing yet,
-    and needs a count of terms that is known.
+    """Combine `terms` along the grid's last axis, on which `total` does not move. A `fresh` total holds nothing yet.
 
     A repeat may take the one before it as its second source, so a whole run of terms needs no barrier.
     """
@@ -113,7 +112,12 @@ def fold(code: RecordWriter, name: str, grid: RepeatGrid, total: View, terms: Vi
     last, done = len(outer), 0
     if fresh and count == 1:
         return copy(code, grid, total, terms)
-    if fresh:
+    if fresh and not isinstance(count, int):  # there may be just one term
+        if name == "vmax":
+            copy(code, (*outer, 1), total, terms)
+        else:
+            issue(code, "vector_dup", (*outer, 1), total, scalar=0.0)
+    elif fresh:
         issue(code, name, (*outer, 1), total, terms, terms.moved(last, 1))
         done = 2
     run = MAX_REPEATS if most(terms.steps[last]) <= MAX_REPEATS else 1

@@ -55,7 +55,7 @@ class _SimulatedProgram(AscendLauncher):
     def __init__(self, workload: Workload, built: Built[program.AscendPlan], chip: Chip) -> None:
         super().__init__(workload, built.plan)
         self._chip = chip
-        self._sampled: list[sampling.SampledKernel] = []
+        self._sampled: dict[int, sampling.SampledKernel] = {}
         self._kernels = [
             simulator.SimulatedKernel(
                 binary, kernel.cce, kernel.block_dim, kernel.arguments, chip, kernel.stays_inside, kernel.listing
@@ -74,11 +74,12 @@ class _SimulatedProgram(AscendLauncher):
         plan, no_rows = self.plan_for(workload.rows), HeldRows(workload, np.zeros(0, np.int64))
         empty = [Guarded(tensor, None, held=no_rows).array for tensor in workload.signature.tensors]
         buffers = program.bind(workload, plan, empty)
-        self._sampled = [
-            sampling.SampledKernel(workload, step, buffers, self._launch(plan, number, buffers))
+        self._sampled = {
+            number: sampling.SampledKernel(workload, step, buffers, self._launch(plan, number, buffers))
             for number, step in enumerate(plan.steps)
-        ]
-        return sampling.rows_to_hold(workload, self._sampled)
+            if step.block_dim
+        }
+        return sampling.rows_to_hold(workload, list(self._sampled.values()))
 
     def _launch(self, plan: program.AscendPlan, number: int, buffers: dict[str, np.ndarray]) -> sampling.Launch:
         """One kernel's launch, given all but the settings of its analysis."""
@@ -98,6 +99,8 @@ class _SimulatedProgram(AscendLauncher):
         buffers = program.bind(self.workload, plan, arrays)
         run, reports, touched = Run(), [], set[str]()
         for number, step in enumerate(plan.steps):
+            if not step.block_dim:
+                continue
             all_fit = sum(buffers[name].nbytes for name in touched) <= self._chip.constants["l2_mib"] * 2**20
             launch = partial(self._launch(plan, number, buffers), analyse, timeline, touched if all_fit else ())
             reports.append(self._sampled[number].run(launch, held) if held else launch())

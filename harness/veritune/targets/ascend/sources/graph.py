@@ -61,6 +61,8 @@ class GraphSource(KernelSource):
             if kernel:
                 arguments = arguments + [program.SCALAR + name for name in kernel.arguments]
                 step = replace(step, arguments=arguments, stays_inside=True, sharing=kernel.sharing)
+                if kernel.sharing and kernel.sharing.slices > 1:  # its temporaries have room for the most slices
+                    step = replace(step, preset=[name for name in function.outputs if name in extra])
             steps.append(step)
         functions = program.titled("AKG function", [part.function.source for part in parts])
         sums_by_row = config["layout"] == "wide"
