@@ -14,6 +14,7 @@ import numpy as np
 from benchmarks.language.draw_program import op_file
 from benchmarks.language.random_programs_job import launch
 from veritune import targets
+from veritune.exports import for_ascendc
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import apply, evaluate
 from veritune.lang.graph import Value, topological_order
@@ -47,6 +48,12 @@ SCHEDULED_PLACES = [
     ("ascend-sim", "910", "packed", [(512, 6)]),
     ("ascend-sim", "910", "chunked", [(16, 4096)]),
 ]
+ASCENDC_PLACES = [
+    ("ascend-sim", "910B2", "over_rows", [*_FEW, (20011, 3)]),
+    ("ascend-sim", "910B2", "over_classes", [*_SOME, (1300, 17)]),
+    ("ascend-sim", "910B2", "wide", _MANY),
+    ("ascend-sim", "910B2", "flat", [*_FEW, *_SOME, (1300, 81)]),
+]
 _ROUNDING = 2e-6  # what one operation may lose, a short polynomial included
 _NEAR_A_BRANCH = 1e-5
 _INEXACT = ("add", "sub", "mul", "div", "exp", "expm1", "log", "log1p", "sqrt", "power", "sin", "cos", "atan", "sum")
@@ -62,9 +69,9 @@ class Case:
         return f"{self.workload} on {self.target.name} {self.target.device}: {self.config}\n{self.workload.op.source}"
 
 
-def draw(seed: int, folder: Path, scheduled: bool = False) -> Case:
+def draw(seed: int, folder: Path, scheduled: bool = False, ascendc: bool = False) -> Case:
     """The seeds take the places in turn. A program that the layout cannot serve is drawn again."""
-    places = SCHEDULED_PLACES if scheduled else PLACES
+    places = SCHEDULED_PLACES if scheduled else ASCENDC_PLACES if ascendc else PLACES
     name, chip, layout, shapes = places[seed % len(places)]
     target = CpuPlanes.locate() if layout == "planes" else targets.select(name, chip=chip)
     rng, has_column_sums = random.Random(seed), not scheduled and layout != "planes"
@@ -75,8 +82,17 @@ def draw(seed: int, folder: Path, scheduled: bool = False) -> Case:
         dtype = rng.choice(["float32", "float32", "float16"])
         workload = Workload.create(f"{path}:op", shape=rng.choice(shapes), dtype=dtype, labels=labels)
         if config := _config(target.space(workload), layout, rng):
-            return Case(workload, target, config)
+            case = Case(workload, target, config)
+            return _as_ascendc(case, folder / f"project_{seed}", any_rows=seed % 3 > 0) if ascendc else case
     raise RuntimeError(f"no program fits the layout {layout}")
+
+
+def _as_ascendc(case: Case, folder: Path, any_rows: bool) -> Case:
+    """The same kernel, printed as a project and read back as a user's is."""
+    lowered = for_ascendc.most_general(case.workload, case.target, case.config) if any_rows else case.workload
+    project = for_ascendc.files(case.workload, case.target, case.config, lowered)
+    workload = for_ascendc.as_kernel_of(case.workload, project, folder)
+    return Case(workload, case.target, case.target.space(workload).defaults[0])
 
 
 def _config(space: Space, layout: str | None, rng: random.Random) -> Config | None:
@@ -177,12 +193,13 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--programs", type=int, default=2000)
     parser.add_argument("--scheduled", action="store_true", help="the layouts that AKG schedules, and no others")
+    parser.add_argument("--ascendc", action="store_true", help="through the Ascend C printer, with auto-sync off")
     options = parser.parse_args()
     counts, faults = Counter[str](), 0
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(options.first, options.first + options.programs):
-            case = draw(seed, Path(folder), options.scheduled)
-            counts[f"{case.target.name} {case.config['layout']}"] += 1
+            case = draw(seed, Path(folder), options.scheduled, options.ascendc)
+            counts[f"{case.target.name} {case.config.get('layout', 'Ascend C')}"] += 1
             if found := fault(case, seed):
                 faults += 1
                 print(f"\nSeed {seed}: {found}\n{case}", flush=True)

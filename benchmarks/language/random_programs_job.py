@@ -16,6 +16,7 @@ def launch(
     given = [Guarded(tensor, inputs[tensor.name], target.slack) for tensor in workload.signature.inputs]
     outputs = [Guarded(tensor, None, target.slack) for tensor in workload.signature.outputs]
     with closing(target.launcher(workload, config, built)) as launcher:
-        faults = launcher.check(workload.rows, [*given, *outputs], analyse=True).faults
+        run = launcher.check(workload.rows, [*given, *outputs], analyse=True)
+    faults = run.faults + (run.warnings if workload.kernel_file else [])  # an export may draw no warning
     faults += [fault for buffer in (*given, *outputs) for fault in buffer.faults()]
     return faults, [output.array.copy() for output in outputs]

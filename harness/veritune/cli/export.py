@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
+from veritune import api
 from veritune.cli import flags
 from veritune.cli.output import console, print_json
 from veritune.cli.verify import report, verify_with_flags
 from veritune.errors import InputError
 from veritune.exports import backward as backwards
-from veritune.exports import for_mindspore, for_torch
+from veritune.exports import for_ascendc, for_mindspore, for_torch
 from veritune.lifting.lift import workload_for
 from veritune.support import parsing
 from veritune.support.files import write_together
@@ -27,7 +28,12 @@ _PACKAGES = {"torch": for_torch.files, "mindspore": for_mindspore.files}
 @flags.target
 @flags.config
 @flags.dim
-@click.option("--for", "framework", metavar="torch|mindspore", help="Write a module with OP and its backward instead.")
+@click.option(
+    "--for",
+    "framework",
+    metavar="torch|mindspore|ascendc",
+    help="Write a module with OP and its backward, or an Ascend C project.",
+)
 @click.option("--backward", metavar="OP", help="With --for: the op that gives the gradients.  [default: in OP's file]")
 @click.option("--gradients", metavar="NAME,...", help="With --for: the inputs that get a gradient.")
 @click.option("--out", "-o", metavar="DIR", default="export", show_default=True, help="The folder to write.")
@@ -40,11 +46,12 @@ def export(
     """Verify the saved kernel of OP, then write it in a form that needs no Veritune."""
     pairing = None
     if framework is not None:
-        framework = parsing.choice(framework, "framework", _PACKAGES, {"pytorch": "torch"})
+        framework = parsing.choice(framework, "framework", [*_PACKAGES, "ascendc"], {"pytorch": "torch"})
         if given["ascendc"]:
             raise InputError(
                 "--for packages our own kernels. Leave it out to export your Ascend C with its tuned values"
             )
+    if framework in _PACKAGES:
         if framework == "torch":  # a training job's batch changes
             given["any_rows"] = True
         op = without_gradients(registry.find(op)).spec
@@ -56,6 +63,11 @@ def export(
             f"{'--backward' if backward else '--gradients'} applies only with --for torch or --for mindspore"
         )
 
+    if framework == "ascendc":
+        given["target"] = given["target"] or "ascend-sim"
+        given["chip"] = given["chip"] or (for_ascendc.DEFAULT_CHIP if given["target"] == "ascend-sim" else None)
+        target = api.select_target(given["target"], given["device"], chip=given["chip"])
+        for_ascendc.require_support(workload_for(op, **flags.take_workload(dict(given))), target)
     result = verify_with_flags(op, dict(given))
     results, summary = [result], result.to_json()
     if pairing and result.passed:
@@ -64,8 +76,15 @@ def export(
         summary |= {"backward": results[-1].to_json(), "passed": results[-1].passed}
 
     files: dict[str, str | bytes] = {}
+    if framework == "ascendc" and result.passed:
+        project, checks = for_ascendc.verified(result)
+        results += checks
+        found = [each.to_json() | {"command": None} for each in checks]  # it would name a temporary folder
+        summary |= {"ascendc": found, "passed": all(each.passed for each in checks)}
     if summary["passed"] and result.outcome.built:
-        if pairing and framework:
+        if framework == "ascendc":
+            files = project
+        elif pairing and framework:
             files = _PACKAGES[framework](result, results[-1], pairing)
         else:
             files = result.target.export(result.suite.workload, result.config, result.outcome.built)

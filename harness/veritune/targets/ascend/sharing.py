@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 SMALLEST_PLANE = 16  # positions; the fewest that fill a 32-byte block in every type
 MOST_BLOCKS = 65535
-_MOST_ELEMENTS = 2**31 - 2**26  # kernels index with int32, and a share may be rounded up
+MOST_ELEMENTS = 2**31 - 2**26  # kernels index with int32, and a share may be rounded up
 _LANES = 64
 _TILE_OVERHEAD = 256  # what one more tile costs, in positions of an image
 
@@ -50,7 +50,7 @@ class Sharing:
         """Say why the kernel cannot take this batch, if it cannot."""
         if rows < 1:
             return "a kernel needs at least one row"
-        if rows * classes > _MOST_ELEMENTS or self.launch(rows, plane)[0] > MOST_BLOCKS:
+        if rows * classes > MOST_ELEMENTS or self.launch(rows, plane)[0] > MOST_BLOCKS:
             return f"{rows:,} rows of {classes:,} classes are too many for one launch: split the batch"
         return None
 

@@ -38,7 +38,7 @@ def lanes_from(code: RecordWriter, first: int) -> Address:
         with code.masked(2**LANES - 2**first):
             vector.issue(code, "vector_dup", (1,), vector.dense(place.typed("int32")), scalar=-1)
 
-    return code.constant(("lanes from", first), REPEAT_BYTES, write)
+    return code.constant(("lanes from", first), REPEAT_BYTES, write, "tail mask")
 
 
 def lane_numbers(code: RecordWriter) -> Address:
@@ -50,7 +50,7 @@ def lane_numbers(code: RecordWriter) -> Address:
             with code.masked(sum(2**lane for lane in range(LANES) if lane & bit)):
                 vector.issue(code, "vadds", (1,), vector.dense(place), vector.dense(place), scalar=float(bit))
 
-    return code.constant("lane numbers", REPEAT_BYTES, write)
+    return code.constant("lane numbers", REPEAT_BYTES, write, "lane numbers")
 
 
 def class_numbers(code: RecordWriter, classes: int, unit: int) -> Address:
@@ -68,4 +68,4 @@ def class_numbers(code: RecordWriter, classes: int, unit: int) -> Address:
         number_from(classes - unit, whole)
         number_from(0, whole + LANES)  # padding
 
-    return code.constant(("class numbers", classes), 4 * (classes + 2 * LANES), write)
+    return code.constant(("class numbers", classes), 4 * (classes + 2 * LANES), write, "class numbers")

@@ -63,7 +63,7 @@ class Totals:
     def sinks(self, chunk: Strip) -> list[tuple[Value, Sink]]:
         """What takes in each reduction's terms. A rescaled sum is fed along with its maximum."""
         return [
-            (reduction.args[0], partial(self._rescale if reduction in self._rescaled else self._add, chunk, reduction))
+            (reduction.args[0], partial(self._take, chunk, reduction))
             for reduction in self.lanes
             if reduction not in self._rescaled.values()
         ]
@@ -78,6 +78,12 @@ class Totals:
         for reduction, lanes in self.lanes.items():
             if reduction.op == op:
                 vector.fill(self._tile.code, lanes, self._tile.rows * LANES, number)
+
+    def _take(self, chunk: Strip, reduction: Value, terms: Address, owned: bool) -> None:
+        code, usual = chunk.code, chunk.code.origin
+        code.origin = reduction.origin or usual
+        (self._rescale if reduction in self._rescaled else self._add)(chunk, reduction, terms, owned)
+        code.origin = usual
 
     def _add(self, chunk: Strip, reduction: Value, terms: Address, owned: bool) -> None:
         """A chunk is summed apart from the total, which bounds the rounding error of a long sum."""

@@ -56,10 +56,10 @@ class RecordWriter:
         address.base.size, address.base.zeroed = max(address.base.size, rounded_up(most(size), REPEAT_BYTES)), True
         return address
 
-    def constant(self, key: Hashable, size: int, write: Callable[[Address], None]) -> Address:
+    def constant(self, key: Hashable, size: int, write: Callable[[Address], None], name: str = "constant") -> Address:
         """Return a buffer that `write` fills once, at the kernel's start."""
         if key not in self._constants:
-            self._constants[key] = self.allocate("constant", size)
+            self._constants[key] = self.allocate(name, size)
             with self._into(self._set_up), self.masked(None):
                 write(self._constants[key])
         return self._constants[key]

@@ -171,8 +171,11 @@ class AscendCSource(UserKernelSource):
             elif own.initial is not None:
                 initial[tensor.name] = own.initial
         arguments = [*(call.take(name) if name else "nullptr" for name in inputs.values()), *outputs]
-        arguments += [call.scratch(_WORKSPACE, tiling.workspace_bytes), call.take(_TILING)]
+        workspace, data = (f"CANN's {name}" if name in self._dtypes else name for name in (_WORKSPACE, _TILING))
         kernel = unit.kernel()
+        mentions = re.findall(r"\w+", unit.code).count
+        reads_tiling = any(mentions(read_parameter(last).name) > 1 for last in kernel.parameters[-1:])
+        arguments += [call.scratch(workspace, tiling.workspace_bytes), call.take(data) if reads_tiling else "nullptr"]
         if len(kernel.parameters) != len(arguments):
             wanted = f"{len(arguments) - 2} tensors, the workspace and the tiling"
             raise InputError(f"{kernel.name} takes {len(kernel.parameters)} arguments, but its OpDef gives it {wanted}")
@@ -182,7 +185,9 @@ class AscendCSource(UserKernelSource):
         step = replace(plan.steps[0], preset=[*plan.steps[0].preset, *initial])
         facts = {**project.attributes, "tiling key": tiling.key, _WORKSPACE: tiling.workspace_bytes, **tiling.values}
         texts = {"attributes and tiling": "\n".join(f"{name} = {value}" for name, value in facts.items())}
-        return replace(plan, steps=[step], constants={_TILING: tiling.data}, initial=initial), texts
+        return replace(
+            plan, steps=[step], constants={data: tiling.data} if reads_tiling else {}, initial=initial
+        ), texts
 
     def _plan(
         self, unit: DeviceUnit, template: list[str], call: _Call, arguments: list[str], blocks: int
