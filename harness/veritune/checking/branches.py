@@ -20,14 +20,16 @@ from veritune.checking.tolerance import Tolerance
 from veritune.lang.graph import Value
 from veritune.lang.operations import COMPARISONS, OPERATIONS, Extent
 
+# A branch "shows" in a row if it changes a result there by more than this many tolerances.
+_VISIBLE_EFFECT = 20.0
 _RARE = 0.1  # a branch that shows in more of the drawn rows than this needs no rows of its own
-_PLAIN_TO_SEE = 20.0  # tolerances
 _ROWS_PER_BRANCH = 4
-_PARENTS = 8  # of each branch; its search ends once it shows in all of them
+_PARENTS, _MOST_CHILDREN = 8, 256  # of each branch; its search ends once it shows in all its parents
 _GENERATIONS = 60  # for each branch
-_BATCH_ELEMENTS, _SEARCH_ELEMENTS = 2**15, 2**22
+_BATCH_ELEMENTS, _SEARCH_ELEMENTS = 2**15, 2**22  # in one run of the graph, and in all of them together
+_LIMITS = {"labels": 1e3, "value": 1e9}  # the largest size that a mutation may give an input of each role
+_NEAR_A_CONSTANT = (2, -2, 1, -1, 0.5, -0.5)  # factors
 _MOST_CLASS_VALUES = 120  # that are tried
-_LIMITS = {"labels": 1e3, "value": 1e9}
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ def rare_branch_rows(interpreter: Interpreter, draw: Draw) -> list[Batch]:
     workload, rng = draw.workload, draw.rng
     waiting = [branch for branch in branches_of(interpreter) if Extent.ROWS in branch.node.extent]
     # The samplers of a fused function aim at its thresholds, and most of its branches are the guards that we add.
-    is_fused = workload.op.from_pytorch and not workload.op.traced_by_pytorch
+    is_fused = workload.op.from_pytorch and not workload.op.traced_by_pytorch  # only a TorchOp is traced anew
     if not waiting or is_fused or workload.classes > _BATCH_ELEMENTS:
         return []
     values = interpreter.run(pilot := draw.inputs())
@@ -111,10 +113,11 @@ def rare_branch_rows(interpreter: Interpreter, draw: Draw) -> list[Batch]:
     generations = dict.fromkeys(waiting, 0)
     while waiting and budget > 0:
         active, waiting = waiting[:at_once], waiting[at_once:]
-        size = rows_within(_BATCH_ELEMENTS // len(active), workload.classes, fewest=_PARENTS, most=256)
+        size = rows_within(_BATCH_ELEMENTS // len(active), workload.classes, fewest=_PARENTS, most=_MOST_CHILDREN)
         budget -= len(active) * size * workload.classes
         survivors = _generation(interpreter, draw, {branch: parents[branch] for branch in active}, size)
-        for branch, (parents[branch], shows) in survivors.items():
+        for branch, (best, shows) in survivors.items():
+            parents[branch] = best
             generations[branch] += 1
             if generations[branch] == 1 and taken_shares[branch] * shows.mean() > _RARE:
                 del generations[branch]
@@ -130,8 +133,9 @@ def per_class_values(interpreter: Interpreter, draw: Draw, found: Sequence[Batch
     free = [name for name in draw.per_class if draw.workload.op.arguments[name].sample is None]
     if not free:
         return []
-    left, batch = untaken(interpreter, [joined(draw.workload, [draw.inputs(), *found])]), draw.typical(4).inputs()
-    tries = itertools.product((2, -2, 1, -1, 0.5, -0.5), interpreter.constants, free)
+    left = untaken(interpreter, [joined(draw.workload, [draw.inputs(), *found])])
+    batch = draw.typical(_ROWS_PER_BRANCH).inputs()
+    tries = itertools.product(_NEAR_A_CONSTANT, interpreter.constants, free)
     values = []
     for factor, constant, name in itertools.islice(tries, _MOST_CLASS_VALUES if left else 0):
         with np.errstate(over="ignore"):
@@ -149,19 +153,19 @@ def _generation(
 ) -> dict[Branch, tuple[Batch, np.ndarray]]:
     """Give each branch `size` children. Return its best rows, and whether it shows in each of all that it had."""
     workload, count = draw.workload, min(_PARENTS, draw.rows)
-    elders = joined(workload, list(parents.values()))
-    own_elders = np.arange(len(parents) * count).reshape(-1, count)
-    chosen = np.take_along_axis(own_elders, draw.rng.integers(count, size=(len(parents), size)), axis=1)
-    children = mutated(draw, take(workload, elders, chosen.ravel()), _LIMITS, interpreter.constants)
-    own_children = own_elders.size + np.arange(chosen.size).reshape(chosen.shape)
-    batch = take(workload, joined(workload, [elders, children]), np.hstack([own_elders, own_children]).ravel())
+    all_parents = joined(workload, list(parents.values()))
+    own_parents = np.arange(len(parents) * count).reshape(-1, count)
+    chosen = np.take_along_axis(own_parents, draw.rng.integers(count, size=(len(parents), size)), axis=1)
+    children = mutated(draw, take(workload, all_parents, chosen.ravel()), _LIMITS, interpreter.constants)
+    own_children = own_parents.size + np.arange(chosen.size).reshape(chosen.shape)
+    batch = take(workload, joined(workload, [all_parents, children]), np.hstack([own_parents, own_children]).ravel())
     spans, values = spans_of(dict.fromkeys(parents, count + size)), interpreter.run(batch)
     effects, is_finite = _effects(interpreter, batch, spans, values), finite_rows(workload, batch)
     survivors = {}
     for branch, rows in spans.items():
         distance = np.where(is_finite[rows], branch.distance(values, rows), np.inf)
         best = rows.start + np.lexsort((draw.rng.random(count + size), -effects[rows], distance))[:count]
-        survivors[branch] = take(workload, batch, best), effects[rows] > _PLAIN_TO_SEE
+        survivors[branch] = take(workload, batch, best), effects[rows] > _VISIBLE_EFFECT
     return survivors
 
 
@@ -177,15 +181,15 @@ def _effects(interpreter: Interpreter, batch: Batch, spans: Spans, values: NodeV
         return result
 
     without = interpreter.run(batch, overrides={branch.node: partial(never_taken, branch.node) for branch in spans})
-    counts, effects = own_branch_taken(spans, values), np.zeros(1)
+    is_judged, effects = own_branch_taken(spans, values), np.zeros(1)
     for root, tensor in zip(interpreter.roots, interpreter.workload.signature.outputs, strict=True):
         with np.errstate(all="ignore"):
             smaller = np.fmin(np.abs(values[root]), np.abs(without[root]))
             shares = np.abs(values[root] - without[root]) / Tolerance().least(smaller, tensor.dtype)
-        shares = np.where(np.isnan(shares), _PLAIN_TO_SEE * ~np.isnan(smaller), shares)
+        shares = np.where(np.isnan(shares), _VISIBLE_EFFECT * ~np.isnan(smaller), shares)
         effects = np.maximum(effects, shares.max(axis=1))
-        counts &= ~(smaller > largest(tensor.dtype)).any(axis=1)
-    return np.where(counts, effects, 0)
+        is_judged &= ~(smaller > largest(tensor.dtype)).any(axis=1)
+    return np.where(is_judged, effects, 0)
 
 
 def _confirmed(interpreter: Interpreter, draw: Draw, best: dict[Branch, Batch]) -> list[list[Batch]]:
