@@ -11,8 +11,9 @@ from support import cli_json, veritune_cli, write
 from veritune.search import space_file, strategy
 from veritune.search.expression import Expression
 from veritune.search.models import Prediction
+from veritune.search.ranking import Experience
 from veritune.search.space import Knob, Requirement, Space
-from veritune.search.strategy import Experience, Search
+from veritune.search.strategy import Search
 
 SPACE = Space([Knob(name, tuple(range(1, 13))) for name in "abcd"])
 

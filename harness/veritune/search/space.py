@@ -15,9 +15,10 @@ from veritune.search.knob import Knob, Point, Setting
 from veritune.support import parsing
 from veritune.support.files import digest
 
-__all__ = ["Config", "Knob", "Point", "Requirement", "Setting", "Space", "describe"]
+__all__ = ["Config", "Features", "Knob", "Point", "Requirement", "Setting", "Space", "describe"]
 
 Config = dict[str, Setting]
+Features = dict[str, float]
 _ENUMERATION_LIMIT = 10_000
 _MOST_DRAWS, _PATIENT_DRAWS, _FEWEST_SAMPLES = 200, 3, 32
 
@@ -45,7 +46,7 @@ class Space:
     """`defaults` are tried in order when nothing is tuned. The fastest of `baselines` that verifies is the baseline.
 
     Configs for which `costly` holds take long to try and are seldom the best, so the search tries few of them.
-    It tries all of `suggestions` early.
+    It tries all of `suggestions` early. `features` describes a config's kernel without building it, if it can.
     """
 
     knobs: Sequence[Knob]
@@ -57,6 +58,7 @@ class Space:
     requirement: Requirement | None = None
     suggestions: list[Config] = field(default_factory=list)
     why_no_default: str = ""
+    features: Callable[[Config], Features | None] | None = None
     proposal: str = ""  # for the user, if the space was worked out from their source
 
     def config(self, point: Point) -> Config:

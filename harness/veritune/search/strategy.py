@@ -6,7 +6,7 @@ Two surrogate models, XGBoost and a Gaussian process, predict each config's scor
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -17,10 +17,12 @@ from veritune.search.estimates import Estimated, prior_from_estimates
 from veritune.search.features import Encoder
 from veritune.search.gaussian_process import GaussianProcess, Posterior
 from veritune.search.models import Prediction, boosted_trees
+from veritune.search.ranking import Experience, Ranker
 from veritune.search.space import Config, Point, Space
 
 BATCH = 4  # fixed, so that a seed gives the same search on any number of cores
 _RANDOM_TRIALS = 12
+_RANKED_PER_BATCH = 3  # where the target describes its kernels; the last place is left for exploring
 _ODD_SIZE_ODDS = 1 / 20  # of a size that is not a power of two, in the random trials
 # The candidates that the models score in each round:
 _RANDOM_CANDIDATES = 500
@@ -47,15 +49,6 @@ _ACQUISITIONS = [
 ]
 
 
-@dataclass(frozen=True)
-class Experience:
-    """A trial of another workload: its speed relative to that workload's best, and how alike the workloads are."""
-
-    config: Config
-    speed: float
-    weight: float
-
-
 class Search:
     """Proposes configs and learns from their times. `first` go first, and `experience` replaces the random trials."""
 
@@ -69,6 +62,8 @@ class Search:
         self._estimates: dict[Point, Estimated] = {}
         self._encoder = Encoder(space.knobs)
         self._process = GaussianProcess()
+        self._ranker = Ranker(space, self._encoder, experience)
+        self._times: dict[Point, float | None] = {}
         self._scores: dict[Point, float] = {}
         self._carried: list[Point] = []
         self.seconds = 0.0  # spent choosing
@@ -76,7 +71,8 @@ class Search:
 
     def tell(self, config: Config, time: float | None) -> None:
         """Record a result. A failure has no time and counts as a score of 0, which steers the models away."""
-        self._scores[self._space.point(config)] = _score(time)
+        point = self._space.point(config)
+        self._times[point], self._scores[point] = time, _score(time)
 
     def tell_estimate(self, config: Config, time: float | None, counts: Mapping[str, float]) -> None:
         """Record a simulator's figures for any config, tried here or not. The models then learn only its error."""
@@ -106,6 +102,9 @@ class Search:
             chosen = self._at_random(drawn, rng)
         if not chosen and self._space.requirement:  # few points meet it, so it is worth testing on all that are drawn
             chosen = self._untried(self._space.sample(rng, _RANDOM_CANDIDATES + len(self._scores)))
+        if ranked := self._ranker.best_first(self._times, chosen + drawn, rng)[:_RANKED_PER_BATCH]:
+            turn = len(self._scores) // BATCH % BATCH  # each acquisition gets the last place in its turn
+            chosen = ranked + chosen[turn:] + chosen
         return list(dict.fromkeys(batch + chosen))[:BATCH]
 
     def _at_random(self, drawn: list[Point], rng: np.random.Generator) -> list[Point]:

@@ -9,8 +9,8 @@ from veritune import targets
 from veritune.errors import StoreError
 from veritune.lang.formula import FORMULA
 from veritune.measure.trial import Trial
+from veritune.search.ranking import Experience
 from veritune.search.space import Config, Space
-from veritune.search.strategy import Experience
 from veritune.store.formats import Keyed, Record, doubts
 from veritune.store.results import Complain, Results
 from veritune.store.trial_log import read_header, read_log
@@ -135,7 +135,8 @@ def experience(
         for trial in trials:
             if best and space.has_knobs_of(trial.config) and trial.status != "timed_out":
                 speed = best / (search_time(trial) or math.inf)
-                past.append(Experience(trial.config, speed, math.exp(min(near)[0] - apart)))
+                weight = math.exp(min(near)[0] - apart)
+                past.append(Experience(trial.config, speed, weight, search_time(trial), trial.features))
     return past
 
 

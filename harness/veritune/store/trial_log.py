@@ -24,6 +24,7 @@ class LoggedTrial(Trial):
     """A trial with the seed and the user's time limit under which it ran, and the knobs that do not rest."""
 
     applying: list[str] | None = None
+    features: dict[str, float] | None = None  # of its kernel, from which the searches of other ops learn
     seed: int = 0
     timeout: float | None = None
 

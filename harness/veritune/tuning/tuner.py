@@ -211,7 +211,8 @@ class _Tuning:
     def _keep(self, trial: Trial, seed: int | None = None) -> None:
         seed = self._settings.seed if seed is None else seed
         applying = list(self._space.applying(trial.config))
-        self._log.append(trial, seed=seed, timeout=self._settings.timeout, applying=applying)
+        features = self._space.features(trial.config) if self._space.features and trial.time_us else None
+        self._log.append(trial, seed=seed, timeout=self._settings.timeout, applying=applying, features=features)
         self._trials[self._space.point(trial.config)] = trial
 
     def _budgeted(self) -> list[Trial]:
