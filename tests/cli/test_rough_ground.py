@@ -114,7 +114,7 @@ def test_a_corrupt_line_is_named_kept_and_passed_over(fake):
 def test_a_long_history_is_not_parsed(monkeypatch):
     history, fields = History(Results(), pytest.fail), {"shape_list": "list", "name": "case", "target": "cpu"}
     cases = [CaseResult(run=str(day), key=f"k{n}", seed=day, **fields) for day in range(365) for n in range(20)]
-    history.append(None)
+    history.require_writable()
     history.path.write_text("".join(case.model_dump_json() + "\n" for case in cases))
     parsed, parse = [], CaseResult.parse
     monkeypatch.setattr(CaseResult, "parse", lambda *line: parsed.append(line) or parse(*line))

@@ -22,6 +22,7 @@ from veritune.workers.local import Workers
 from veritune.workloads.op import Source
 
 T = TypeVar("T")
+_RUN_SECONDS, _PYTORCH_RUN_SECONDS, _REFERENCE_SECONDS, _SECONDS_PER_ELEMENT = 30, 300, 600, 1e-5
 
 
 @dataclass
@@ -38,7 +39,10 @@ class Outcome:
 
 
 class Evaluator:
-    """`timeout` limits each step, in seconds; by default it grows with the workload. `on_step` hears of each."""
+    """Turns configs into trials, doing each distinct build and check once.
+
+    `timeout` limits each step, in seconds; by default it grows with the workload. `on_step` hears of each.
+    """
 
     def __init__(
         self,
@@ -52,7 +56,8 @@ class Evaluator:
         self.workload = suite.workload
         self._timeout, self.on_step = timeout, on_step
         op = self.workload.op
-        self._run_timeout = timeout or (300 if op.from_pytorch else 30) + math.prod(self.workload.shape) * 1e-5
+        self._extra_seconds = math.prod(self.workload.shape) * _SECONDS_PER_ELEMENT
+        self._run_timeout = timeout or (_PYTORCH_RUN_SECONDS if op.from_pytorch else _RUN_SECONDS) + self._extra_seconds
         self._preload = (import_pytorch, (op.traced_by_pytorch,)) if op.from_pytorch else None
         self._once = _Once()
         self._best_us: float | None = None
@@ -71,7 +76,7 @@ class Evaluator:
         return replace(self.suite, domain=domain, seed=self.suite.seed if seed is None else seed)
 
     def examine(self, config: Config, seed: int | None = None, keep: Sequence[str] = ()) -> Outcome:
-        """Build and check one config, on the suite's inputs or on those of another `seed`."""
+        """Build and check one config, on the suite's inputs or on another `seed`'s. `keep` is `verdict.check`'s."""
         start = time.perf_counter()
         suite = self.suite_for(config, seed)
         job = self.target.build_job(self.workload, config)
@@ -130,13 +135,13 @@ class Evaluator:
         is_build = status == "build_failed"
         if failure.is_unforeseen and (not is_build or raised_by_veritune(failure.log)):
             _note(trial, of_maker("Veritune", "its own code raised an exception"))
-        elif failure.is_a_bug and self.workload.source == Source.GRAPH:
+        elif failure.is_a_bug and self.workload.source == Source.GRAPH:  # a compiler raised, or something crashed
             maker = self.target.compiler if is_build else self.target.maker(self.workload, trial.config)
             _note(trial, of_maker(maker, "it broke on a valid program" if is_build else "its kernel crashed"))
         return trial
 
     def _prepare(self, suite: Suite) -> None:
-        timeout = 600 + math.prod(self.workload.shape) * 1e-5
+        timeout = _REFERENCE_SECONDS + self._extra_seconds
         failure = self.workers.run(Job(verdict.prepare, (suite,), timeout, self._preload))
         if isinstance(failure, Failure):
             error = InternalError if failure.is_unforeseen else InputError  # the reference's own are raised as such

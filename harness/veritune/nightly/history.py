@@ -103,9 +103,11 @@ class History:
         self.problems: list[str] = []
         self._complain = complain
 
-    def append(self, case: CaseResult | None) -> None:
-        """None only finds out whether the log can be written."""
-        append_line(self.path, json.dumps(case.model_dump(exclude_none=True), separators=(",", ":")) if case else None)
+    def require_writable(self) -> None:
+        append_line(self.path, None)
+
+    def append(self, case: CaseResult) -> None:
+        append_line(self.path, json.dumps(case.model_dump(exclude_none=True), separators=(",", ":")))
 
     def latest_run(self, shape_list: str | None = None) -> list[CaseResult]:
         """The last run of that list, or of whichever ran last."""

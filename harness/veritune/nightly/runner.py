@@ -5,10 +5,11 @@ import os
 import secrets
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from veritune.errors import InputError, ToolchainError, VerificationError
@@ -57,10 +58,12 @@ class _Progress:
     evaluator: Evaluator | None = None
     saved: Record | None = None
     outcome: Outcome | None = None
-    is_comparable: bool = True
+    is_resumed: bool = False  # its result is from the run that is being continued
 
 
 class Nightly:
+    """One run of a shape list."""
+
     def __init__(self, path: Path, results: Results, placement: Placement, options: Options, watcher: Watcher) -> None:
         self._results, self._placement, self._options, self._watcher = results, placement, options, watcher
         self._list = str(path.resolve())
@@ -75,36 +78,34 @@ class Nightly:
     def run(self, cases: Sequence[Case]) -> Iterator[CaseResult]:
         """Yield the results in order. A few cases are built and checked together, then each is timed alone."""
         validate(cases, self._placement)
-        self.history.append(None)
-        self._listed = len(cases)
-        group: list[_Progress] = []
-        workers = self._placement.local
+        self.history.require_writable()
+        for group, workers in self._groups(cases):
+            checked = list(workers.map(self._guarded(self._verify), group))
+            recorded = [progress.result for progress in checked if progress.saved]
+            past = self.history.recent(recorded, len(cases)) if recorded else {}
+            for progress in workers.map(self._guarded(partial(self._conclude, past=past)), checked, timed=True):
+                if not progress.is_resumed:
+                    self.history.append(progress.result)
+                yield progress.result
+
+    def _groups(self, cases: Sequence[Case]) -> Iterator[tuple[list[_Progress], Workers]]:
+        """Start the cases, and yield them in groups that run on the same workers."""
+        group, workers = list[_Progress](), self._placement.local
         for case in cases:
-            if case.key in self._finished:
-                yield from self._finish(group, workers)
-                yield self._finished[case.key]
-                continue
-            progress = self._start(case)
+            earlier = self._finished.get(case.key)
+            progress = _Progress(case, earlier, is_resumed=True) if earlier else self._start(case)
             if progress.evaluator and progress.evaluator.workers is not workers:
-                yield from self._finish(group, workers)
-                workers = progress.evaluator.workers
+                yield group, workers
+                group, workers = [], progress.evaluator.workers
             group.append(progress)
             if len(group) >= _CASES_PER_WORKER * workers.width:
-                yield from self._finish(group, workers)
-        yield from self._finish(group, workers)
-
-    def _finish(self, group: list[_Progress], workers: Workers) -> Iterator[CaseResult]:
-        checked = list(workers.map(self._guarded(self._verify), group))
-        group.clear()
-        recorded = [progress.result for progress in checked if progress.saved]
-        self._past = self.history.recent(recorded, self._listed) if recorded else {}
-        for progress in workers.map(self._guarded(self._time), checked, timed=True):
-            self.history.append(progress.result)
-            yield progress.result
+                yield group, workers
+                group = []
+        yield group, workers
 
     def _guarded(self, step: Callable[[_Progress], None]) -> Callable[[_Progress], _Progress]:
         def run(progress: _Progress) -> _Progress:
-            if progress.result.status == "passed":
+            if progress.result.status == "passed" and not progress.is_resumed:
                 with _absorbing(progress.result):
                     step(progress)
             return progress
@@ -178,8 +179,8 @@ class Nightly:
             result.status, result.notes = "stale", [f"{error}. --tune does that"]
             return
         found = verifier.first_that_verifies(evaluator, choices)
-        if found.note:  # the record's time is that of another formula
-            progress.is_comparable = False
+        if found.note and not self._accepts(progress.case):  # the record's time is that of another formula
+            progress.saved = None
         progress.outcome, trial = found.outcome, found.outcome.trial
         result.config, result.command, result.max_abs_error = found.config, found.command, found.max_abs_error
         for reject in found.rejects:
@@ -197,7 +198,8 @@ class Nightly:
     def _accepts(self, case: Case) -> bool:
         return self._options.accept and case.settings.config is None and case.settings.inputs is None
 
-    def _time(self, progress: _Progress) -> None:
+    def _conclude(self, progress: _Progress, past: Mapping[tuple[str, str | None], list[CaseResult]]) -> None:
+        """The step that needs the machine to itself: timing a kernel, or a parity case's training run."""
         case, result, evaluator, outcome = progress.case, progress.result, progress.evaluator, progress.outcome
         if evaluator is None or outcome is None:
             parity.check(case, result, self._results, self._placement.local)
@@ -206,11 +208,7 @@ class Nightly:
         elif self._accepts(case):
             timing_verdict.accept(result, evaluator, outcome, progress.saved, self._results)
         else:
-            saved, past = (
-                progress.saved if progress.is_comparable else None,
-                self._past.get((result.key, result.device)),
-            )
-            timing_verdict.judge(result, evaluator, outcome, saved, past or [])
+            timing_verdict.judge(result, evaluator, outcome, progress.saved, past.get((result.key, result.device), []))
             if result.status == "slower":
                 result.command = self._rerun_command(case)
 
