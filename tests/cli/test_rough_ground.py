@@ -140,7 +140,7 @@ def test_what_timed_out_is_listed_and_then_tried_again():
         ("config: {lanez: 8}", "list.yaml:1: unknown knob 'lanez'"),
         ("space: broken.yaml", "broken.yaml:2: not valid YAML"),
         ("space: misspelt.yaml", "misspelt.yaml:1: unknown key 'lanez'"),
-        ("shape: [1000000, 1000000, 6]", "GiB of memory"),
+        ("shape: [1, 2000000000]", "GiB of memory"),
     ],
 )
 def test_a_dry_run_refuses_what_the_real_run_would(case, cause):

@@ -111,7 +111,7 @@ def _dry_run(cases: list[Case], placement: Placement, as_json: bool) -> int:
 
 
 def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
-    rows = []
+    rows: list[tuple[str | Text, ...]] = []
     for case in cases:
         status = Text(
             case.status.replace("_", " "), "red" if case.failed else "green" if case.status == "passed" else "yellow"
@@ -119,7 +119,8 @@ def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
         figures = (
             formatting.duration(case.time_us, case.time_kind, case.total_us),
             formatting.change(case.change),
-            *map(formatting.ratio, (case.gain, case.speed_up)),
+            formatting.ratio(case.gain),
+            formatting.ratio(case.speed_up),
         )
         rows.append((case.name, case.target, status, *figures, "" if case.failed else "; ".join(case.notes)))
     numbers = ("time", "change", "over default", "over baseline")

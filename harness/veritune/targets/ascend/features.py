@@ -23,6 +23,7 @@ from veritune.targets.ascend.kernel.records import (
     Vector,
     walk,
 )
+from veritune.targets.ascend.sharing import launches
 
 Tally = Counter[str]
 _PIPES = ("vector", "load", "store")
@@ -30,12 +31,14 @@ _HAZARDS = ("dependent", "paired reads", "strided", "scalar", "issue")  # what m
 _HALF_THE_BANK_GROUPS = 8  # blocks that lie a multiple of this apart meet in the same banks
 
 
-def features(kernels: Sequence[KernelIR], rows: int, chip: Chip) -> Features:
+def features(kernels: Sequence[KernelIR], rows: int, sums_by_row: bool, chip: Chip) -> Features:
     """A roofline in microseconds, and the cycles of each kind as shares of it. Shares carry over to other ops."""
     cycles: dict[str, float] = dict.fromkeys(("launch", "memory", "fill and drain", *_PIPES, *_HAZARDS), 0.0)
-    constants, roofline, tiles, scalars = chip.constants, 0.0, 0.0, dict[str, int]()
-    for kernel in kernels:
-        blocks, scalars = kernel.sharing.launch(rows, rows) if kernel.sharing else (kernel.blocks, scalars)
+    constants, roofline, tiles = chip.constants, 0.0, 0
+    launched = launches([kernel.sharing or kernel.blocks for kernel in kernels], rows, sums_by_row, plane=rows)
+    for kernel, (blocks, scalars, _) in zip(kernels, launched, strict=True):
+        if not blocks:  # it is for another number of rows
+            continue
         known: dict[Expr, Number] = {argument(name): value for name, value in scalars.items()}
         block = _tally(kernel.body, known | {BLOCK_INDEX: 0}, chip)  # no block has more work than the first
         own: dict[str, float] = {name: block[name] * ceil_div(blocks, chip.cores) for name in (*_PIPES, *_HAZARDS)}
@@ -46,7 +49,7 @@ def features(kernels: Sequence[KernelIR], rows: int, chip: Chip) -> Features:
         busiest = max(own["vector"] + own["dependent"], own["load"], own["store"], own["memory"])
         roofline += own["launch"] + own["fill and drain"] + busiest
         cycles = {name: total + own[name] for name, total in cycles.items()}
-        tiles, scalars = max(tiles, block["tiles"]), {"total": blocks}  # a next kernel sums the blocks' results
+        tiles = max(tiles, block["tiles"])
     shares = {name: round(total / roofline, 4) for name, total in cycles.items()}
     return shares | {"tiles": tiles, "kernels": len(kernels), ROOFLINE: round(roofline / constants["clock_mhz"], 4)}
 

@@ -121,7 +121,8 @@ class GraphSource(KernelSource):
         """What AKG will make of a scheduled config is not known until it is built."""
         if not is_explicit(config):
             return None
-        return features(kernels(self.workload, config, self.chip), self.workload.rows, self.chip)
+        lowered = kernels(self.workload, config, self.chip)
+        return features(lowered, self.workload.rows, config["layout"] == "wide", self.chip)
 
 
 def _has_plain_tensors(signature: Signature) -> bool:
