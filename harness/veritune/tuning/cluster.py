@@ -23,7 +23,7 @@ _NODE_LABEL = "ray.io/node-id"
 _GRANTED_CARD = (0,)  # a job sees only the card that Ray has given it, under this number
 
 
-class Cluster:
+class RayCluster:
     def __init__(self, address: str) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         try:

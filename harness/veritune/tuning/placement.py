@@ -6,7 +6,7 @@ from veritune import targets
 from veritune.checking.suite import require_memory
 from veritune.errors import ToolchainError
 from veritune.targets.base import Target
-from veritune.tuning.cluster import Cluster
+from veritune.tuning.cluster import RayCluster
 from veritune.workers.job import Job
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
@@ -19,7 +19,7 @@ class Placement:
 
     def __init__(self, local: Workers, ray_address: str | None, say: Callable[[str], None]) -> None:
         self.local, self._say = local, say
-        self._cluster = Cluster(ray_address) if ray_address else None
+        self._cluster = RayCluster(ray_address) if ray_address else None
         self._found: dict[Hashable, tuple[Target, Workers] | ToolchainError] = {}
 
     def locate(self, name: str, device_ids: Sequence[int] = (), chip: str | None = None) -> tuple[Target, Workers]:
