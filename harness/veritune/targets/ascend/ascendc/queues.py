@@ -60,7 +60,7 @@ class MethodCall(ir.Statement):
 
 def arranged(kernel: ir.KernelIR, chip: Chip, prefetch: bool) -> tuple[list[UbRegion], ir.Body]:
     """Return the regions in the order of their addresses, and the body. Both are those of the CCE kernel."""
-    kernel = memory.place(kernel)
+    kernel = memory.place(kernel, int(chip.constants["ub_bytes"]))
     regions = _regions(kernel)
     by_region = {buffer: ir.Location(at, 0) for at, region in enumerate(regions) for buffer in region.offsets}
     body = pipelined(_with_queues(rerolled(kernel.body), regions), by_region, prefetch)
