@@ -178,6 +178,17 @@ def later_call_with_extremal_values(wrap):
 
 
 @case
+def later_call_with_tiny_values(wrap):
+    wrapped = wrap(lambda x: (F.normalize(x) + x / x.norm(dim=1, keepdim=True)) * X + (x * x).sum(1, True).sqrt())
+    return [gradient(wrapped, X * size) for size in (1, 1e-20, 1e-25)]
+
+
+@case
+def root_of_a_size_that_is_zero(wrap):
+    return gradient(wrap(lambda x: x.abs().sqrt().sum(1)))
+
+
+@case
 def later_call_with_large_integers(wrap):
     wrapped = wrap(lambda x, a, b: x * (a == b))
     return [wrapped(torch.ones(2), torch.tensor([n, 1]), torch.tensor([n + 1, 1])) for n in (5, 2**40)]

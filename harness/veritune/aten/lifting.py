@@ -20,6 +20,8 @@ Lifted = Step | float
 _CHOOSING = {"where", "clamp", "maximum", "minimum", "detach"}
 _ON_INTEGERS = {*_CHOOSING, "add", "sub", "mul", "neg", "abs", "sign"}
 _EXPONENTIALS = {"exp", "sigmoid", "_softmax"}
+_SINGULAR_AT_ZERO = {"log", "log2", "log10", "sqrt", "rsqrt"}
+_LEAST_ROOT = 2.0**-50  # of a sum of squares whose largest terms are far from subnormal
 _MOST_SLICED = 32  # classes; a part of a wider row is cheaper as a view, outside the kernel
 _LARGEST_ANGLE = 2.0**17  # a kernel takes whole turns off an angle exactly up to here
 
@@ -166,7 +168,7 @@ class Lifter:
             operands[1] = float(_fixed(sources[1]))
         if name == "div" and node.meta.get("divides_truly") and not options.get("rounding_mode"):
             name, options = "true_div", {}
-        step = Step(name, operands, options, node, _doubt(name, operands))
+        step = Step(name, operands, options, node, _doubt(name, operands, node.meta.get("is_learned", False)))
         if dtype in FLOATS or dtype == torch.bool or name in _CHOOSING:
             return step
         if name not in _ON_INTEGERS:
@@ -201,7 +203,10 @@ class Lifter:
         if name == "prod" and x.options["width"] <= _MOST_SLICED:  # a wider one goes through logarithms
             factors = [_slice(x, range(at, at + 1)) for at in range(x.options["width"])]
             return reduce(lambda a, b: Step("mul", [a, b], node=node), factors)
-        return Step(name, [x], options, node)
+        step = Step(name, [x], options, node)
+        if name == "linalg_vector_norm":  # the squares of a tiny row vanish
+            step.doubt = Step("logical_and", [Step("lt", [step, _LEAST_ROOT]), Step("sum", [Step("abs", [x])])])
+        return step
 
     def _along(self, node: fx.Node, role: Role) -> Step:
         return Step("widened", [self.value(node, role)], {"width": self._width(role.width)})
@@ -251,14 +256,17 @@ def _slice(x: Step, classes: range) -> Step:
     return Step("slice", [x], {"start": classes.start, "stop": classes.stop, "step": classes.step})
 
 
-def _doubt(name: str, operands: Sequence[Any]) -> Step | None:
+def _doubt(name: str, operands: Sequence[Any], is_learned: bool) -> Step | None:
     if name == "binary_cross_entropy":  # PyTorch raises an error
         return Step("logical_or", [outside(x, 0.0, 1.0) for x in operands])
     if name in ("sin", "cos", "tan"):
         return outside(operands[0], -_LARGEST_ANGLE, _LARGEST_ANGLE)
-    # A kernel reads a subnormal number as 0. The logarithm of an exponential is computed in another way.
-    if name in ("log", "log2", "log10") and not any(step.op in _EXPONENTIALS for step in in_order(operands)):
-        return Step("le", [operands[0], 0.0])
+    # A kernel reads a subnormal number as 0. What is made of exponentials is computed in another way.
+    if name in _SINGULAR_AT_ZERO and not any(step.op in _EXPONENTIALS for step in in_order(operands)):
+        if name.startswith("log"):
+            return Step("le", [operands[0], 0.0])
+        if is_learned:  # only the derivative of so small a root matters
+            return Step("lt", [operands[0], _LEAST_ROOT**2])
     if name == "pow" and all(isinstance(x, Step) for x in operands):  # NaN, where its derivative need not be
         return Step(
             "logical_and", [Step("lt", [operands[0], 0.0]), Step("ne", [Step("floor", operands[1:]), operands[1]])]

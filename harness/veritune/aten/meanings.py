@@ -163,10 +163,10 @@ def _norm(x: Value, *, ord: float) -> Value:
     return f.row_sum(x * x if ord == 2 else abs(x) ** ord) ** (1 / ord)
 
 
-def _gather(x: Value, ids: Value) -> Value:
+def _gather(x: Value, ids: Value, *, in_parts: bool = True) -> Value:
     """An id that is out of range takes the nearest class."""
     match x:
-        case Value("sub", (along, per_row)) if Extent.CLASSES not in per_row.extent:  # as in a log-softmax
+        case Value("sub", (along, per_row)) if in_parts and Extent.CLASSES not in per_row.extent:  # a log-softmax
             return _gather(along, ids) - per_row
     nearest = f.minimum(f.maximum(ids, 0.0), f.class_count(x) - 1.0)
     return f.row_sum(where(equal(f.class_index(x), nearest), x, 0.0))

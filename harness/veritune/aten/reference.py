@@ -13,7 +13,7 @@ from veritune.aten.ops import StepProgram
 from veritune.aten.steps import Step
 
 
-def _gather(x: Tensor, ids: Tensor) -> Tensor:
+def _gather(x: Tensor, ids: Tensor, **_: bool) -> Tensor:
     rows = max(len(x), len(ids))
     return x.expand(rows, -1).gather(1, ids.clamp(0, x.shape[1] - 1).long().expand(rows, 1))
 

@@ -140,7 +140,13 @@ class TorchOp(BaseOp):
         for step in in_order(port.step for port in results):
             if step.op == "input" and step not in given:
                 raise InputError(_why_no_kernel(step.node, classes))
-        _watch_ids(in_order(port.step for port in results), classes, can_be_labels=self.labels is None)
+        steps = in_order(port.step for port in results)
+        # The upstream gradients of several results may cancel, so they must meet where they do in PyTorch.
+        may_cancel = len(results) > 1 and bool(self.gradients)
+        for step in steps:
+            if step.op == "gather" and may_cancel:
+                step.options = {"in_parts": False}
+        _watch_ids(steps, classes, can_be_labels=self.labels is None and not may_cancel)
         upstreams = {name: Step("input") for name in self.inputs if name not in self._taken}
         if upstreams and [self.inputs[name].extent.name for name in upstreams] != [port.extent for port in results]:
             raise InputError(f"it does not take {', '.join(upstreams)}, and those are not shaped as its results are")

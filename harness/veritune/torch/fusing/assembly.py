@@ -11,7 +11,7 @@ from torch import Tensor, fx
 
 from veritune.aten.nodes import FLOATS, described, dtype_of, name_of
 from veritune.aten.ops import Port, StepProgram
-from veritune.aten.shapes import PER_ROW, SCALAR, Role, count, shape_of
+from veritune.aten.shapes import PER_ROW, SCALAR, Role, count, is_tensor, shape_of
 from veritune.aten.steps import Step, as_step
 from veritune.torch import kernels
 from veritune.torch.fusing.owner import Owner
@@ -78,7 +78,7 @@ class _ClusterCall:
             classes=int(partition.estimate(self.frame.classes)),
             summed=[root.summed for root in self.roots],
             single=[step.options["role"] == SCALAR for step in self.inputs],
-            labels=[labels.get(step.node) or _label(step.node) for step in self.inputs],
+            labels=[_label(step.node, labels) for step in self.inputs],
             by_image=any(root.by_image for root in self.roots),
         )
 
@@ -115,7 +115,9 @@ class _ClusterCall:
         return port if root.role.has_rows and dtype_of(root.node) in FLOATS else port._replace(dtype="float32")
 
 
-def _label(node: fx.Node) -> str:
+def _label(node: fx.Node, labels: Mapping[fx.Node, str]) -> str:
+    if node in labels or not is_tensor(node):
+        return labels[node] if is_tensor(node) else "a Python number"
     return f"the result of {described(name_of(node), node.meta.get('stack_trace'))}"
 
 

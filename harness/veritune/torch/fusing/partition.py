@@ -72,10 +72,11 @@ class Partition:
         self.clusters: list[Cluster] = []
         self.symbols = _symbols(graph)
         self._cluster_of: dict[fx.Node, Cluster] = {}
-        self._devices, self._learned = devices, set(learned)
+        self._devices = devices
         for node in graph.nodes:
-            if dtype_of(node) in FLOATS and name_of(node) != "detach" and self._learned & set(node.all_input_nodes):
-                self._learned.add(node)
+            passes_on = dtype_of(node) in FLOATS and name_of(node) != "detach"
+            follows = passes_on and any(x.meta["is_learned"] for x in node.all_input_nodes)
+            node.meta["is_learned"] = node in learned or follows
         largest = max(filter(math.isfinite, (self.estimate(count(shape_of(node))) for node in graph.nodes)))
         self._minor = least if strict else max(least, largest * _MINOR_SHARE)
         lifted = [
@@ -190,7 +191,7 @@ class Partition:
 
     def _fits(self, cluster: Cluster) -> bool:
         """The forward kernel also gives its doubts. The backward one takes upstream gradients, and gives gradients."""
-        gradients = sum(step.node in self._learned for step in cluster.inputs)
+        gradients = sum(step.node.meta["is_learned"] for step in cluster.inputs)
         return len(cluster.inputs) + len(cluster.roots) + max(1, gradients) <= MAX_ARRAYS
 
     def _host(self, alone: Cluster) -> Cluster | None:
