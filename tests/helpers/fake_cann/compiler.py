@@ -17,7 +17,7 @@ from veritune.targets.ascend.ascendc import compile as ascendc
 from veritune.targets.ascend.cce import entry_point, without_launcher
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.listing import Listing
-from veritune.targets.ascend.program import Step
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim.simulator import chip_numbers
 from veritune.targets.ascend.sim.source import compile_kernel
 from veritune.workers.job import CandidateError
@@ -42,7 +42,7 @@ def compile_ascendc(text, chip):
     text = "#define vt_read_tiling card_read_tiling\n" + without_launcher(text).replace(
         '#include "kernel_tiling/', "//"
     )
-    step = Step(text, 1, [], [], listing=Listing((), {}), auto_sync="--cce-auto-sync=off" not in sys.argv)
+    step = KernelLaunch(text, 1, [], [], listing=Listing((), {}), auto_sync="--cce-auto-sync=off" not in sys.argv)
     return ascendc.compile_kernel(step, chip)
 
 

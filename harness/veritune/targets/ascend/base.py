@@ -14,7 +14,7 @@ from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.cce import numbered_lines
 from veritune.targets.ascend.chips.chip import DEFAULT, Chip, chips, find
 from veritune.targets.ascend.lower.kernels import is_explicit, pricing
-from veritune.targets.ascend.program import AscendPlan, Step, titled
+from veritune.targets.ascend.program import AscendPlan, KernelLaunch, titled
 from veritune.targets.ascend.sources.akg_function import AkgFunctionSource
 from veritune.targets.ascend.sources.ascendc import AscendCSource
 from veritune.targets.ascend.sources.base import KernelSource
@@ -75,7 +75,7 @@ class AscendTarget(Target):
         return toolchain.existing_root() is not None
 
     @abstractmethod
-    def assemble(self, step: Step) -> bytes:
+    def assemble(self, step: KernelLaunch) -> bytes:
         """Inside a job: compile a kernel into what this target's launcher loads."""
 
     def source(self, workload: Workload) -> KernelSource:

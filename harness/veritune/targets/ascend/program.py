@@ -19,7 +19,7 @@ SCALAR = "scalar "  # before the name of an argument that a `Sharing` gives, whi
 
 
 @dataclass(frozen=True)
-class Step:
+class KernelLaunch:
     """One kernel's launch. `spans` has the bytes that it is given of each argument that it does only a part of.
 
     `scalars` has the value of each argument that is a number. It is converted to the kernel's own type for it.
@@ -73,7 +73,7 @@ class AscendPlan:
     A step that the batch does not need gets a blockDim of 0, and is not launched.
     """
 
-    steps: list[Step]
+    steps: list[KernelLaunch]
     extra_buffers: dict[str, int] = field(default_factory=dict)
     narrows_ids: bool = True  # whether int64 class ids are made int32 on the host
     sums_by_row: bool = False

@@ -78,7 +78,7 @@ def constants(path):
 def test_tuning_starts_from_the_ops_own_tile_and_beats_it():
     last_line = veritune_cli("tune", "ops.py:scale", *FLAGS, "--trials", 6).stdout.splitlines()[-1]
     assert re.fullmatch(
-        r" +lifted +[\d.]+ us \(estimated\) before tuning: veritune tune ops.py:scale .*--lift .*", last_line
+        r" +lifted +[\d.]+ us \(estimated\).* before tuning: veritune tune ops.py:scale .*--lift .*", last_line
     )
     result = vt.tune("ops.py:scale", target="ascend-sim", trials=6, **WORKLOAD)
     own = {"tiling": "own", "tile_0_0": 1, "tile_0_1": 3, "tile_0_2": 32}

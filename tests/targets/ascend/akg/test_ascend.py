@@ -65,12 +65,14 @@ def test_the_packed_layout_removes_the_scalar_transposes():
     assert packed.time_us < scalar.time_us
 
 
+@pytest.mark.slow  # the polyhedral scheduler is slow on the three axes of this layout
 def test_the_rows_after_the_last_whole_tile_get_a_kernel_of_their_own():
     workload = {"shape": (601, 6), "labels": "index", "label_dtype": "int64"}
     kernels = verified("softmax_xent_grad", config={"layout": "packed", "tail": 32}, **workload).outcome.built.plan
     assert [step.spans["logits"] for step in kernels.steps] == [(0, 512 * 12), (512 * 12, 601 * 12)]
 
 
+@pytest.mark.slow  # the polyhedral scheduler is slow on the three axes of this layout
 def test_float32_crosses_a_transpose_in_float16_pieces():
     result = verified("softmax_xent_grad", shape=(512, 3), dtype="float32", config={"layout": "packed", "pieces": True})
     assert result.outcome.trial.estimate["counts"]["scalar_accesses"] == 2 * 512  # the upstream gradient alone

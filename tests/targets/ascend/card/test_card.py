@@ -23,7 +23,7 @@ from veritune.targets.ascend.card import toolkit as cann
 from veritune.targets.ascend.card.cann import find_compilers
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.lower.kernels import LAYOUTS
-from veritune.targets.ascend.program import Step
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim import simulator, source
 from veritune.tuning import cluster
 from veritune.workers.job import CandidateError, Job
@@ -223,7 +223,7 @@ def test_scalars_reach_a_kernel_in_its_own_types_on_the_card_and_on_the_simulato
   pipe_barrier(PIPE_ALL);
   copy_ubuf_to_gm(y, u, 0, 1, 1, 0, 0);
 }"""
-    step = Step(cce, 1, ["count", "y", "step", "start"], ["y"], scalars={"count": -3, "step": 0.25, "start": 2})
+    step = KernelLaunch(cce, 1, ["count", "y", "step", "start"], ["y"], scalars={"count": -3, "step": 0.25, "start": 2})
     simulated = np.zeros(8, np.float32)
     kernel = simulator.SimulatedKernel(source.compile_kernel(cce), cce, 1, step.arguments, find())
     assert not kernel.launch(step.given({"y": simulated}), [False, True, False, False], True, False).faults

@@ -6,7 +6,7 @@ from pathlib import Path
 from veritune.errors import ToolchainError
 from veritune.targets.ascend.card import cann
 from veritune.targets.ascend.cce import entry_point, parameters
-from veritune.targets.ascend.program import Step
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.workers.job import CandidateError
 
 _COMPLAINT_LENGTH = 600
@@ -30,7 +30,7 @@ __aicore__ inline GM_ADDR vt_user_workspace(GM_ADDR workspace) { return workspac
 """
 
 
-def compile_for_card(step: Step) -> bytes:
+def compile_for_card(step: KernelLaunch) -> bytes:
     """Inside a job: return a library with the kernel and its `NAME_do` launcher."""
     bisheng = next((path for path in cann.find_compilers() if path.name == "bisheng"), None)
     if bisheng is None:

@@ -6,14 +6,14 @@ from veritune.targets.ascend.ascendc.errors import compile_error
 from veritune.targets.ascend.cce import entry_point
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.preprocessor import first_error
-from veritune.targets.ascend.program import Step
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim import source
 
 # The instrumentation of the address sanitizer hands the simulator each access through a plain pointer.
 _FLAGS = [f"-I{Path(__file__).with_name('include')}", "-fsanitize=kernel-address", "-DVT_PLAIN_POINTERS"]
 
 
-def compile_kernel(step: Step, chip: Chip) -> bytes:
+def compile_kernel(step: KernelLaunch, chip: Chip) -> bytes:
     assert step.listing
     unit = f'#line 1 "kernel.cce"\n{step.cce}VT_ENTRY({str(step.auto_sync).lower()}, {entry_point(step.cce)[0]})\n'
     library = source.compile_unit(f'{source.declarations(chip)}#include "kernel_operator.h"\n', unit, _FLAGS)

@@ -8,7 +8,7 @@ from pathlib import Path
 from veritune.support import native
 from veritune.targets.ascend.card import acl
 from veritune.targets.ascend.cce import entry_point
-from veritune.targets.ascend.program import Step
+from veritune.targets.ascend.program import KernelLaunch
 
 
 class _Launch(ctypes.Structure):
@@ -21,7 +21,7 @@ class Kernels:
     A launch is given the `steps` again, as they are for its batch.
     """
 
-    def __init__(self, binaries: Sequence[bytes], steps: Sequence[Step]) -> None:
+    def __init__(self, binaries: Sequence[bytes], steps: Sequence[KernelLaunch]) -> None:
         acl.library()  # the kernels call into it
         self._entries = []
         for binary, step in zip(binaries, steps, strict=True):
@@ -29,14 +29,14 @@ class Kernels:
             entry.argtypes, entry.restype = (c_uint32, c_void_p, c_void_p, c_void_p), None
             self._entries.append(entry)
 
-    def enqueue(self, steps: Sequence[Step], addresses: Mapping[str, int], stream: int) -> None:
+    def enqueue(self, steps: Sequence[KernelLaunch], addresses: Mapping[str, int], stream: int) -> None:
         for entry, step in zip(self._entries, steps, strict=True):
             if step.block_dim:
                 with acl.checked_launches():
                     entry(step.block_dim, None, stream, _arguments(step, addresses))
 
     def repeater(
-        self, steps: Sequence[Step], copies: Sequence[Mapping[str, int]], stream: int
+        self, steps: Sequence[KernelLaunch], copies: Sequence[Mapping[str, int]], stream: int
     ) -> Callable[[int], None]:
         """A function that queues them all a given number of times, with no Python in between.
 
@@ -61,5 +61,5 @@ class Kernels:
         return repeat
 
 
-def _arguments(step: Step, addresses: Mapping[str, int]) -> ctypes.Array[c_void_p]:
+def _arguments(step: KernelLaunch, addresses: Mapping[str, int]) -> ctypes.Array[c_void_p]:
     return (c_void_p * len(step.arguments))(*step.slots(addresses))

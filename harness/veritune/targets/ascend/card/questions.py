@@ -11,7 +11,7 @@ from veritune.targets.ascend.card.kernels import Kernels
 from veritune.targets.ascend.card.session import Session
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.chips.dialect import adapt
-from veritune.targets.ascend.program import Step
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim import simulator, source
 
 _LANES = 256
@@ -112,7 +112,7 @@ def compile_for_card(name: str, chip: Chip) -> bytes:
 def run_on_card(name: str, chip: Chip, device_ids: Sequence[int]) -> np.ndarray:
     """Inside a job."""
     question, found = QUESTIONS[name], np.zeros(_LANES, np.float32)
-    steps = [Step(question.cce(chip), 1, ["given", "result"], ["result"])]
+    steps = [KernelLaunch(question.cce(chip), 1, ["given", "result"], ["result"])]
     kernels = Kernels([compile_for_card(name, chip)], steps)
     with closing(Session(device_ids, exclusive=True)) as session:
         given, result = (session.upload(session.cleanup, array) for array in (question.inputs, found))

@@ -17,7 +17,7 @@ from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.card import acl, cann, toolkit
 from veritune.targets.ascend.card.launcher import CardLauncher
 from veritune.targets.ascend.chips.chip import Chip, find, known_names
-from veritune.targets.ascend.program import Step
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim.target import AscendSim
 from veritune.targets.base import Built, Target
 from veritune.workers.job import SCRATCH_VARIABLE, Failure, Job
@@ -77,7 +77,7 @@ class Ascend(AscendTarget):
             raise ToolchainError(f"the Ascend compiler was not found, as bisheng or as ccec. {_REMEDY}")
         return cls(soc, chip.key, toolchain.identify(toolchain.require_root()), device_ids, digest(versions))
 
-    def assemble(self, step: Step) -> bytes:
+    def assemble(self, step: KernelLaunch) -> bytes:
         return compile_for_card(step) if step.listing else toolkit.compile_kernel(step.cce, self.chip.arch)
 
     def launcher(self, workload: Workload, config: Config, built: Built) -> CardLauncher:

@@ -13,7 +13,7 @@ import numpy as np
 
 from veritune.checking.large_batch import HeldRows
 from veritune.checking.rows import has_rows
-from veritune.targets.ascend.program import Step
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim.simulator import Report
 from veritune.workloads.workload import Workload
 
@@ -33,7 +33,9 @@ Launch = Callable[..., Report]  # its `sampling` is the address of a `_Sampling`
 class SampledKernel:
     """One kernel of a plan. Making it is the dry run."""
 
-    def __init__(self, workload: Workload, step: Step, buffers: Mapping[str, np.ndarray], launch: Launch) -> None:
+    def __init__(
+        self, workload: Workload, step: KernelLaunch, buffers: Mapping[str, np.ndarray], launch: Launch
+    ) -> None:
         sizes = {t.name: buffers[t.name].nbytes // workload.rows for t in workload.signature.tensors if has_rows(t)}
         self._row_bytes = np.array([sizes.get(name, 0) for name in step.arguments], np.int64)
         self._first_rows = np.array(step.byte_offsets, np.int64) // np.maximum(self._row_bytes, 1)

@@ -44,7 +44,7 @@ class AscendSim(AscendTarget):
     def explain(cls, found: Estimate) -> dict[str, str]:
         return estimate.explain(cast(estimate.CycleEstimate, found))
 
-    def assemble(self, step: program.Step) -> bytes:
+    def assemble(self, step: program.KernelLaunch) -> bytes:
         return compile_ascendc(step, self.chip) if step.listing else source.compile_kernel(step.cce, self.chip)
 
     def launcher(self, workload: Workload, config: Config, built: Built[program.AscendPlan]) -> Launcher:

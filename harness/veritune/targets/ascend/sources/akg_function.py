@@ -9,7 +9,7 @@ from veritune.search.space import Config, Space
 from veritune.targets.ascend.akg import compiler
 from veritune.targets.ascend.akg.users import export, function, guesses, space, tiles
 from veritune.targets.ascend.chips.dialect import adapt, guarded
-from veritune.targets.ascend.program import AscendPlan, Step
+from veritune.targets.ascend.program import AscendPlan, KernelLaunch
 from veritune.targets.ascend.sources.base import KernelSource
 from veritune.workers.job import Failure, Job, Preload
 from veritune.workers.local import Workers
@@ -41,7 +41,7 @@ class AkgFunctionSource(KernelSource):
         )
         arguments = [tensor.name for tensor in signature.tensors]
         written = [tensor.name for tensor in signature.outputs]
-        return AscendPlan([Step(guarded(adapt(cce, self.chip.arch)), block_dim, arguments, written)]), {}
+        return AscendPlan([KernelLaunch(guarded(adapt(cce, self.chip.arch)), block_dim, arguments, written)]), {}
 
     def export(self, config: Config, plan: AscendPlan) -> dict[str, str | bytes]:
         return export.files(self.workload, config, self._own_tiling, self.chip)

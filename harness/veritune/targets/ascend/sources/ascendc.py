@@ -15,7 +15,7 @@ from veritune.targets.ascend.ascendc.project import Project
 from veritune.targets.ascend.ascendc.unit import PREDEFINED, DeviceUnit, read_parameter, type_macros
 from veritune.targets.ascend.cce import SCALAR_TYPES, Parameter
 from veritune.targets.ascend.knobs import BLOCK_DIM
-from veritune.targets.ascend.program import AscendPlan, Step
+from veritune.targets.ascend.program import AscendPlan, KernelLaunch
 from veritune.targets.ascend.sources.user_kernel import C_TYPES, UserKernelSource
 from veritune.workers.job import CandidateError
 from veritune.workers.local import Workers
@@ -205,7 +205,7 @@ class AscendCSource(UserKernelSource):
         text, listing = unit.launching(kernel.name.rpartition(":")[2], parameters, f"{callee}({', '.join(arguments)})")
         scratch = list(call.scratch_bytes)
         written = [*(tensor.name for tensor in self.workload.signature.outputs), *scratch]
-        step = Step(
+        step = KernelLaunch(
             text, blocks, list(call.kinds), written, listing=listing, auto_sync=self.file.auto_sync, preset=scratch
         )
         extra = {name: max(1, math.ceil(size / 4)) for name, size in call.scratch_bytes.items()}  # in float32 elements

@@ -6,7 +6,7 @@ from veritune.errors import InputError
 from veritune.search.space import Config, Space
 from veritune.targets.ascend import knobs
 from veritune.targets.ascend.cce import FIRST_LINE, entry_point, parameters, sign_of_ascend_c
-from veritune.targets.ascend.program import AscendPlan, Step
+from veritune.targets.ascend.program import AscendPlan, KernelLaunch
 from veritune.targets.ascend.sources.user_kernel import C_TYPES, UserKernelSource
 from veritune.workers.local import Workers
 
@@ -26,5 +26,5 @@ class CceSource(UserKernelSource):
         c_types = C_TYPES | ({"int64": "int32_t"} if narrows_ids else {})
         arguments, numbers = self.arguments(entry_point(text)[0], parameters(text), c_types, {})
         written = [tensor.name for tensor in self.workload.signature.outputs]
-        step = Step(text, int(config[knobs.BLOCK_DIM]), arguments, written, scalars=numbers)
+        step = KernelLaunch(text, int(config[knobs.BLOCK_DIM]), arguments, written, scalars=numbers)
         return AscendPlan([step], narrows_ids=narrows_ids), {}

@@ -22,7 +22,7 @@ from veritune.targets.ascend.akg.users import replacement
 from veritune.targets.ascend.features import features
 from veritune.targets.ascend.lower import space as explicit_space
 from veritune.targets.ascend.lower.kernels import is_explicit, kernels
-from veritune.targets.ascend.program import AscendPlan, Step
+from veritune.targets.ascend.program import AscendPlan, KernelLaunch
 from veritune.targets.ascend.sources.base import KernelSource
 from veritune.targets.graphs import taking_formulas
 from veritune.workers.job import Failure, Job
@@ -58,7 +58,7 @@ class GraphSource(KernelSource):
         for part, (cce, blocks) in zip(parts, compiler.compile_all(workload, parts, self.chip), strict=True):
             function, kernel = part.function, part.kernel
             arguments = [name for name, _, _ in function.inputs] + function.outputs
-            step = Step(cce, blocks, arguments, function.outputs, program.byte_spans(workload, part.rows))
+            step = KernelLaunch(cce, blocks, arguments, function.outputs, program.byte_spans(workload, part.rows))
             if kernel:
                 arguments = arguments + [program.SCALAR + name for name in kernel.arguments]
                 step = replace(step, arguments=arguments, stays_inside=True, sharing=kernel.sharing)

@@ -49,9 +49,9 @@ def chunked(outputs: dict[str, Value], rows: int, classes: int, chunk: int) -> l
     stages: list[Stage] = []
     joined: dict[Value, Value] = {}
     local: dict[Value, Value] = {}
-    for sweep in class_passes(outputs):
+    for class_pass in class_passes(outputs):
         copies: dict[str, Value] = {}
-        for value in per_class(sweep.roots):
+        for value in per_class(class_pass.roots):
             if numbers in value.args and value not in local:  # a class id becomes relative to its chunk
                 name = f"chunk ids {len(local)}"
                 copies[name] = value.args[1] - starts
@@ -63,9 +63,9 @@ def chunked(outputs: dict[str, Value], rows: int, classes: int, chunk: int) -> l
                     local[arg] = leaf("input", name, Extent.ROWS)
         # One output to a kernel: AKG splits unrelated outputs into loop nests that it then tiles wrongly.
         stages += [Stage(rows, chunks, {name: value}, True) for name, value in copies.items()]
-        for name, value in sweep.outputs.items():
+        for name, value in class_pass.outputs.items():
             stages.append(Stage(rows * chunks, chunk, {name: substitute(value, local)}))
-        for reduction in sweep.reductions:
+        for reduction in class_pass.reductions:
             name = f"partial {len(joined)}"
             partial = node(reduction.op, substitute(reduction.args[0], local), detail=reduction.detail)
             stages.append(Stage(rows * chunks, chunk, {name: partial}))
