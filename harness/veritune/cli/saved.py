@@ -124,7 +124,7 @@ def record_fields(record: Record) -> list[tuple[str, str]]:
 def _speed_ups(record: Record) -> list[tuple[str, str]]:
     """What tuning gained over our own default comes first, and another baseline second."""
     lines = []
-    if record.gain:
+    if record.gain and not LANGUAGES.keys() & record.workload.model_dump():  # a user's kernel has no default of ours
         default = formatting.duration(record.gain * record.latency_us, record.time_kind)
         lines.append(f"{formatting.ratio(record.gain)} over {OUR_DEFAULT}, which takes {default}")
         if record.gains and not is_written(record.config):

@@ -99,13 +99,14 @@ def applied(sources: SourceFiles, config: Config, predefined: str = "") -> tuple
     for name, value in config.items():
         codes = {file: masked(text) for file, text in texts.items()}
         spans = {
-            file: [_origin(codes[file], span) for span in found]
+            file: [origin for span in found for origin in _origins(codes[file], span)]
             for file, found in _settings(sources, codes, name).items()
         } or {file: found for file, code in codes.items() if (found := _constants(code, name))}
         for file, found in spans.items():
             for start, end in sorted(set(found), reverse=True):
                 text = texts[file]
-                texts[file] = text[:start] + _literal(value) + blank(text[start:end]) + text[end:]
+                line_breaks = "".join(re.findall(r"\r?\n[ \t]*", text[start:end]))
+                texts[file] = text[:start] + line_breaks + _literal(value) + text[end:]
         is_macro = any(_definition(name).search(code) for code in codes.values())
         if name != BLOCK_DIM and (is_macro or not spans):
             macros[name] = value
@@ -147,14 +148,11 @@ def _settings(sources: SourceFiles, codes: dict[str, str], name: str) -> dict[st
     return {file: found for file in files if (found := _expressions_after(pattern, codes[file]))}
 
 
-def _origin(code: str, span: _Span) -> _Span:
-    """Follow a variable to where it gets its only value, so that what is worked out from it changes too."""
+def _origins(code: str, span: _Span) -> list[_Span]:
+    """Follow a variable to where it is assigned, so that what is worked out from it changes too."""
     variable = re.fullmatch(r"[\s(]*([A-Za-z_]\w*)[\s)]*", CAST.sub("", code[slice(*span)]))
-    if variable is None:
-        return span
-    assignments = _expressions_after(rf"(?<![.>])\b{variable[1]}\s*=(?!=)\s*", code)
-    is_updated = re.search(rf"\b{variable[1]}\s*([-+*/]=|\+\+|--)|(\+\+|--){variable[1]}\b", code)
-    return assignments[0] if len(assignments) == 1 and not is_updated else span
+    assignments = _expressions_after(rf"(?<![.>])\b{variable[1]}\s*=(?!=)\s*", code) if variable else []
+    return assignments or [span]
 
 
 def _constants(code: str, name: str) -> list[_Span]:

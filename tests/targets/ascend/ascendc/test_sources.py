@@ -12,7 +12,9 @@ from fake_cann.fixtures import card, toolkit  # noqa: F401
 from support import ROOT, cli_json, veritune_cli, write
 from veritune.targets.ascend import knobs
 from veritune.targets.ascend.ascendc.host import Host
+from veritune.workers.local import Workers
 from veritune.workloads.source_files import read_ascendc
+from veritune.workloads.workload import Workload
 
 SMALL = {"shape": (40, 200), "dtype": "float32", "target": "ascend-sim", "chip": "910B2"}
 FLAGS = ["--shape", "40,200", "--dtype", "float32", "--target", "ascend-sim", "--chip", "910B2"]
@@ -72,6 +74,14 @@ def test_a_field_of_the_tiling_is_a_knob_and_the_export_is_a_project():
     assert Path("export/op_host/squared_error_sum.cpp").read_text() == wanted
     assert Path("export/CMakeLists.txt").exists()
     assert cli_json("verify", *SUM[:2], "export", *FLAGS)["estimate"]["blocks"] == [32]
+
+
+def test_a_tile_that_the_host_works_out_is_proposed_in_whole_blocks():
+    edit(SUM_HOST, "const uint32_t TILE_LENGTH = 2048;", "uint32_t TILE_LENGTH = std::abs(-3272);")
+    edit(SUM_KERNEL, "at += GetBlockNum() * tile) {", "at += 48 * tile) { ASSERT(GetBlockNum() != 0);")
+    workload = Workload.create("ops.py:squared_error_sum", shape=(40, 200), dtype="float32", ascendc=SUM[2])
+    space = vt.targets.select("ascend-sim", chip="910B2").space(workload, Workers())
+    assert [(knob.name, knob.values) for knob in space.knobs] == [("tileLength", (3272, 384, 800, 1632, 6528))]
 
 
 def test_explain_and_the_trace_name_the_users_lines():
@@ -167,13 +177,15 @@ def test_a_framework_is_not_given_ascend_c_as_if_it_were_cce():
 
 def test_a_knob_follows_a_field_to_its_variable_and_leaves_comments_alone():
     body = "// const int TILE = 1;\nconstexpr int A = 2, TILE = A *\n 8;\n"
-    body += "void f() { int n = ub / 4; t->tile = (uint32_t)n; }"
+    body += "void f() { int n = ub / 4; if (n == 0) n = 1; t->tile = (uint32_t)n; }"
     write(SUM_HOST, body)
     sources = read_ascendc(Path("squared_error_sum").resolve())
     assert knobs.own_values(sources, ["TILE", "n"]) == {"TILE": 16}
     prologue, edited = knobs.applied(sources, {"TILE": 4, "tile": 64})
     assert not prologue
-    assert edited.texts[sources.hosts[0]] == body.replace("A *\n 8", "4\n").replace("ub / 4", "64")
+    assert edited.texts[sources.hosts[0]] == body.replace("A *\n 8", "\n 4").replace("ub / 4", "64").replace(
+        "n = 1", "n = 64"
+    )
 
 
 def test_a_host_of_several_files_may_name_functions_for_other_chips():

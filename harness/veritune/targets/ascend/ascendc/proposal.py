@@ -17,6 +17,7 @@ _SMALLEST_TILE = 128  # a smaller constant that only leads to a buffer's size is
 _SCALES = [1, 1 / 8, 1 / 4, 1 / 2, 2, 4, 8, 16, 32, 64]
 _FIELD_SCALES = [1, 1 / 8, 1 / 4, 1 / 2, 2]  # a tiling often fills UB already
 _LEAST_BYTES_PER_ELEMENT = 8  # of a tile: two buffers of float32
+_WHOLE_BLOCKS = 32  # elements that fill blocks of UB in any type
 _BUFFER_COUNTS = (1, 2)
 _CORE_STEP = 8
 
@@ -42,10 +43,11 @@ def propose(
     largest = chip.constants["ub_bytes"] / _LEAST_BYTES_PER_ELEMENT
     values = {name: [whole[name], *_BUFFER_COUNTS] for name in counts if name in whole}
     for name, scales in (tiles or dict.fromkeys(tiles_of_host, _FIELD_SCALES)).items():
-        scaled = (whole[name] * scale for scale in scales)
+        scaled = [whole[name] * scale for scale in scales]
+        scaled[1:] = [size - size % _WHOLE_BLOCKS if size > _WHOLE_BLOCKS else size for size in scaled[1:]]
         values[name] = [int(size) for size in scaled if size % 1 == 0 and size <= max(largest, whole[name])]
     # A tiling that shares out the work itself would no longer fit another number of blocks.
-    if re.search(r"\b(GetBlockNum|get_block_num|block_num)\b", code):
+    if re.search(r"\b(GetBlockNum|get_block_num|block_num)\b", re.sub(r"ASSERT\s*\([^;]*", "", code)):
         first = [whole[knobs.BLOCK_DIM]] if knobs.BLOCK_DIM in whole else []
         values[knobs.BLOCK_DIM] = [*first, *range(chip.cores, 0, -_CORE_STEP)]
     return [Knob(name, tuple(dict.fromkeys(listed))) for name, listed in values.items()]
