@@ -1,10 +1,13 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from fake_target import fake  # noqa: F401
 from veritune import targets
+from veritune.support.files import cache_folder
 from veritune.workers.local import usable_cores
 
 # Tests share the cores, so an OpenMP thread that spins takes its time from the thread it waits for.
@@ -13,6 +16,20 @@ settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--user-cache", action="store_true", help="Reuse the builds in your own cache, for a quick rerun.")
+
+
+def pytest_configure(config):
+    """A run starts from a cold cache of its own, which its workers inherit. Only the download of AKG is the user's."""
+    if hasattr(config, "workerinput") or config.getoption("--user-cache"):
+        return
+    cache = tempfile.TemporaryDirectory(prefix="veritune-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(cache.cleanup)
+    Path(cache.name, "akg").symlink_to(cache_folder("akg"))
+    os.environ["VERITUNE_CACHE"] = cache.name
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -3,6 +3,7 @@
 import ast
 import configparser
 import graphlib
+from collections import Counter
 
 import pytest
 
@@ -14,6 +15,7 @@ LAYERS = [
     *("targets", "lifting", "measure", "store", "tuning", "kernels", "exports", "api", "torch", "nightly", "cli"),
     "__main__",
 ]
+MOST_LINES, MOST_LINES_IN_A_FILE = 47_000, 400
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 
 
@@ -59,3 +61,17 @@ def test_every_folder_is_packaged():
     setup.read(ROOT / "setup.cfg")
     folders = {f"veritune.{module.removesuffix('.__init__')}" for module in MODULES if module.endswith(".__init__")}
     assert folders <= set(setup["options"]["packages"].split())
+
+
+def test_each_class_has_a_name_of_its_own():
+    """The two faces of `torch/` both name their losses as PyTorch does, and users import those."""
+    trees = [ast.parse(path.read_text()) for module, path in MODULES.items() if module != "torch.modules"]
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_source_keeps_to_its_budget():
+    files = [path for path in PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    lengths = {path: path.read_bytes().count(b"\n") for path in files}
+    assert sum(lengths.values()) <= MOST_LINES
+    assert [path.name for path, length in lengths.items() if length > MOST_LINES_IN_A_FILE] == []

@@ -10,7 +10,7 @@ import click
 from veritune import __version__
 from veritune.cli import card, changed, doctor, explain, export, nightly, parity, rejects, replay, saved, tune, verify
 from veritune.cli.output import complain, print_json
-from veritune.cli.streams import forgiving
+from veritune.cli.streams import never_raising
 from veritune.errors import InputError, StoreError, VerituneError
 
 
@@ -42,7 +42,7 @@ def main() -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
-    (output, outlet), (sys.stderr, _) = forgiving(sys.stdout), forgiving(sys.stderr)
+    (output, raw), (sys.stderr, _) = never_raising(sys.stdout), never_raising(sys.stderr)
     sys.stdout = sys.__stdout__ = output  # type: ignore[misc, assignment]
     arguments = sys.argv[1:]
     if "--json" in arguments:  # whatever Ray or a user's op prints must not land in the JSON
@@ -53,8 +53,8 @@ def main() -> None:
         complain("stopped")
         status = 128 + signals[-1]
     output.flush()
-    if outlet.failure:
-        complain(f"error: cannot write standard output: {outlet.failure.strerror}; the results are saved all the same")
+    if raw.failure:
+        complain(f"error: cannot write standard output: {raw.failure.strerror}; the results are saved all the same")
         status = status or StoreError.exit_status
     sys.exit(status)
 

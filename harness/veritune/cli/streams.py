@@ -1,11 +1,11 @@
-"""Standard output and error that never raise, so that what becomes of the printing costs no work."""
+"""Standard output and error that never raise, so that a failed print cannot lose a result."""
 
 import io
 import os
 from typing import Any, TextIO
 
 
-class Outlet(io.FileIO):
+class QuietFile(io.FileIO):
     """Drops what cannot be written. A reader that has left, such as `head`, is no `failure`; a full disk is one."""
 
     failure: OSError | None = None
@@ -20,8 +20,8 @@ class Outlet(io.FileIO):
         return len(data)
 
 
-def forgiving(stream: TextIO | None) -> tuple[TextIO, Outlet]:
+def never_raising(stream: TextIO | None) -> tuple[TextIO, QuietFile]:
     """Return a stream to use in place of `stream`, which is None if the shell has closed it."""
-    outlet = Outlet(stream.fileno(), "w", closefd=False) if stream else Outlet(os.devnull, "w")
+    raw = QuietFile(stream.fileno(), "w", closefd=False) if stream else QuietFile(os.devnull, "w")
     encoding = stream.encoding if stream else "utf-8"
-    return io.TextIOWrapper(io.BufferedWriter(outlet), encoding, "backslashreplace", line_buffering=True), outlet
+    return io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True), raw
