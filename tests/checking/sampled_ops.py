@@ -107,3 +107,4 @@ def chain_of(links):
 
 
 long_chain = chain_of(30)
+row_peak = vt.Op(program=vt.row_max, reference=lambda x: x.max(1), inputs={"x": vt.per_element()})

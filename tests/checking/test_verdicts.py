@@ -104,8 +104,9 @@ def test_every_input_that_an_ascend_kernel_would_get_wrong_is_outside_its_domain
 
 
 def test_nan_is_outside_the_domain_on_cpu_only_where_a_maximum_could_drop_it():
-    nan = np.float32([[np.nan]])
-    assert "x[0, 0] is nan" in Domain.ANY.excludes(suite_of("long_chain", (1, 1)).workload, [nan])
+    nan = np.float32([[np.nan, 1]])
+    assert "x[0, 0] is nan" in Domain.ANY.excludes(suite_of("row_peak", (1, 2)).workload, [nan])
+    assert Domain.ANY.excludes(suite_of("long_chain", (1, 2)).workload, [nan]) is None  # its bounds come second
     assert not Domain.ANY.is_narrowed(Workload.create("focalloss_grad"))
 
 

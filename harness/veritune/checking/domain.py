@@ -2,14 +2,15 @@
 
 import enum
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 import ml_dtypes
 import numpy as np
 
-from veritune.checking.rows import dense_labels
-from veritune.lang.graph import topological_order
+from veritune.checking.interpreter import Interpreter
+from veritune.checking.rows import as_batch, chunks, dense_labels, row_count, take
+from veritune.lang.graph import Value, topological_order
 from veritune.lang.operations import Extent
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.op import Argument, tensor_of
@@ -19,9 +20,12 @@ HALF_MAX, HALF_REACH = 65504.0, 60000.0
 LARGEST_GAP = 1e18  # between a labelled logit and its row's largest: its square, and a gradient's factors, must fit
 MASK = 1e9
 LOSS_SCALE = 65536.0
-
-
 _NEARLY = 0.99
+_DROPPING_NAN: dict[str, Callable[..., np.ndarray]] = {
+    "maximum": np.fmax,
+    "minimum": np.fmin,
+    "max": lambda values: np.fmax.reduce(values, axis=1, keepdims=True),
+}
 
 
 def largest(dtype: str, within: float = math.inf) -> float:
@@ -99,13 +103,15 @@ class Domain(enum.IntEnum):
         """Yield an input's name, where it breaks a condition, and that condition in words."""
         for name, array in arrays.items():
             argument = workload.op.arguments.get(name)
-            is_watched = self != Domain.ANY or name in _compared_values(workload)
             if argument and argument.role == "logits":
                 is_any = self == Domain.ANY and argument.maskable
                 if not is_any and not _all_within(array, self._limit(workload, argument)):
                     yield name, self._logits_outside(workload, name, arrays), self._range(workload, argument)
-            elif array.dtype.name in FLOATS and is_watched and not _all_within(array, math.inf):
-                may_be_infinite = self == Domain.ANY or argument is None or argument.sample is not None
+            elif self == Domain.ANY:
+                if name in _compared_values(workload) and _may_lose_nan(workload, arrays, name):
+                    yield name, np.isnan(array), "numbers: a maximum or a minimum could drop a NaN"
+            elif array.dtype.name in FLOATS and not _all_within(array, math.inf):
+                may_be_infinite = argument is None or argument.sample is not None
                 yield name, np.isnan(array) if may_be_infinite else ~np.isfinite(array), "finite numbers"
             if self != Domain.ANY and name == workload.op.labels and workload.labels == "onehot":
                 is_second = np.cumsum(array != 0, axis=-1) > 1
@@ -134,9 +140,29 @@ class Domain(enum.IntEnum):
 def _compared_values(workload: Workload) -> set[str]:
     """The inputs, other than logits and labels, that reach a maximum or a minimum. A processor's may drop a NaN."""
     nodes = topological_order(workload.op.trace(workload).outputs.values())
-    below = topological_order(node for node in nodes if node.op in ("maximum", "minimum", "max"))
+    below = topological_order(filter(_can_drop_nan, nodes))
     others = {name for name, argument in workload.op.arguments.items() if argument.role == "value"}
     return {str(node.detail) for node in below if node.op == "input"} & others
+
+
+def _can_drop_nan(node: Value) -> bool:
+    """The CPU's maximum and minimum keep a NaN in their first operand, so a bound that comes second is safe."""
+    return node.op in _DROPPING_NAN and node.args[-1].op != "constant"
+
+
+def _may_lose_nan(workload: Workload, arrays: dict[str, np.ndarray], name: str) -> bool:
+    """Whether an input has NaN, and the results depend on whether a maximum or a minimum drops it."""
+    if arrays[name].dtype.name not in FLOATS or _all_within(arrays[name], math.inf):
+        return False
+    interpreter, batch = Interpreter(workload), as_batch(workload, list(arrays.values()))
+    dropping = {node: _DROPPING_NAN[node.op] for node in filter(_can_drop_nan, interpreter.nodes)}
+    for rows in chunks(row_count(workload, batch), workload.classes):
+        part = take(workload, batch, rows)
+        if np.isnan(part[name]).any():
+            kept, dropped = interpreter.run(part), interpreter.run(part, overrides=dropping)
+            if not all(np.array_equal(kept[root], dropped[root], equal_nan=True) for root in interpreter.roots):
+                return True
+    return False
 
 
 def _all_within(array: np.ndarray, limit: float) -> bool:
