@@ -95,8 +95,8 @@ class OverClasses:
         aligned = self.multiple > 1 or rows == 1 or is_one_tile
         self.per_row = PerRow(code, self.spec, self.share, aligned)
         if self.chunk:
-            for rows in tiling.tiles(code, self.share.size, self.height, self.multiple):
-                self._in_chunks(rows)
+            for tile in tiling.tiles(code, self.share.size, self.height, self.multiple):
+                self._in_chunks(tile)
         else:
             self._whole_rows([tensor for tensor in inputs if tensor.extent == Extent.CLASSES])
         self.per_row.store()
