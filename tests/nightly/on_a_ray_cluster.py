@@ -16,7 +16,7 @@ os.environ["RAY_raylet_start_wait_time_s"] = "180"  # noqa: SIM112 - other tests
 import psutil
 import ray
 from ray._private.node import Node
-from ray.cluster_utils import RayCluster
+from ray.cluster_utils import Cluster
 
 from support import wait_for
 from veritune.targets.cpu.target import Cpu
@@ -57,7 +57,7 @@ with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # a socket's path must 
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
     node["resources"] = {"NPU": 1}
     os.environ |= {"RAY_TMPDIR": folder, "RAY_AUTH_TOKEN": secrets.token_hex(32)}  # nothing is left in the home folder
-    cluster = RayCluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     try:
         cluster.add_node(**node)
         flags = [sys.argv[1], "--ray", cluster.address, "--json"]
