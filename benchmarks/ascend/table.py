@@ -1,4 +1,4 @@
-"""Print the table of docs/figures.md from the committed records. Every time in it is an estimate.
+"""Print the estimates of the committed Ascend records, and what tuning gained over our default.
 
 veritune tune configs/ascend_goals.yaml && python -m benchmarks.ascend.table
 """
@@ -9,6 +9,7 @@ from benchmarks.common import RESULTS, ROOT, shape_text, table_header, table_row
 from veritune import targets
 from veritune.nightly import shape_list
 from veritune.store.results import Results
+from veritune.support import formatting
 from veritune.targets.ascend.lower.kernels import is_explicit
 
 COUNTED = ("repeats", "dmas", "scalar_accesses")
@@ -19,7 +20,7 @@ def main() -> None:
     parser.add_argument("--counts", action="store_true", help="add raw counts, from the baseline's to ours")
     with_counts = parser.parse_args().counts
     more = ("Vector pipe busy", "Repeats", "DMAs", "Scalar accesses") if with_counts else ()
-    table_header("Op", "Shape", "Type", "Chip", "Times the floor", "us", "Baseline, us", *more)
+    table_header("Op", "Shape", "Type", "Chip", "Times the floor", "`total_us`", "Gain", "AKG's tiling", *more)
     for case in shape_list.read(ROOT / "configs" / "ascend_goals.yaml"):
         assert case.workload
         target = targets.select("ascend-sim", chip=case.settings.chip)
@@ -27,9 +28,8 @@ def main() -> None:
         assert record and not record.why_not_comparable(target.timing_version), f"tune {case.title} first"
         stored = record.model_dump()
         tuned, baseline = stored["estimate"], stored["baseline_estimate"]
-        missing = "none verifies" if record.search else "not run"
         if record.baseline_config and is_explicit(record.baseline_config):
-            baseline, missing = None, "none exists"  # the record has our own default in its place
+            baseline = None  # the record has our own default in its place
         counts = [
             (f"{baseline['counts'][name]:,} to " if baseline else "") + f"{tuned['counts'][name]:,}" for name in COUNTED
         ]
@@ -38,8 +38,9 @@ def main() -> None:
             *(f"`{case.workload.op.name}`", shape_text(case.workload.shape), case.workload.dtype),
             case.settings.chip or "910",
             f"**{tuned['times_floor']:.1f}**",
-            f"{record.time_us:.1f}",
-            f"{record.baseline_time_us:,.0f}" if baseline else missing,
+            f"{record.latency_us:.1f}",
+            formatting.ratio(record.gain),
+            f"{record.baseline_latency_us:,.0f}" if baseline else "-",
             *([busy, *counts] if with_counts else []),
         )
 

@@ -12,6 +12,9 @@ sys.path.insert(0, "out")
 device, name = sys.argv[1:]
 if device == "npu":
     import torch_npu
+
+    # Autograd's thread for a device may still be freeing the stand-in's tensors when Python exits, and then aborts.
+    torch.autograd.set_multithreading_enabled(False)
 to_device = torch_npu.to_npu if device == "npu" else torch.clone
 ours = getattr(importlib.import_module(name), name)
 

@@ -15,6 +15,14 @@ from veritune.exports.pruning import without_unused
 SCALED = """import numpy as np, veritune as vt
 scaled = vt.Op(program=lambda x, weight: vt.tanh(x) * weight, reference=lambda x, weight: np.tanh(x) * weight,
                inputs={"x": vt.per_element(), "weight": vt.per_class()})"""
+FEW_AND_MANY_WIDE_ROWS = """import torch, torch_npu
+from out.softmax_xent import softmax_xent
+torch_npu.may_wait = True
+for rows in (1, 3, 100):
+    x, ids = torch.randn(rows, 16384), torch.randint(16384, (rows,))
+    got = softmax_xent(torch_npu.to_npu(x), torch_npu.to_npu(ids)).host
+    torch.testing.assert_close(got, torch.nn.functional.cross_entropy(x, ids, reduction="none"))
+print("matched")"""
 
 
 def exported(op, *flags):
@@ -52,6 +60,15 @@ def test_an_export_that_was_built_ahead_of_time_runs_no_compiler(monkeypatch):
     monkeypatch.setenv("FAKE_CCEC_FAILS", "1")
     assert trained("npu", "softmax_xent") == "matched\n"
     assert not Path("built").exists()
+
+
+@pytest.mark.usefixtures("card")
+def test_an_export_whose_kernels_depend_on_the_batch_runs_those_that_suit_it(monkeypatch):
+    flags = ["--target", "ascend-sim", "--chip", "910B2", "--labels", "index", "--label-dtype", "int64"]
+    exported("softmax_xent", *flags, "--shape", "any,16384", "--config", '{"layout": "wide", "split": true}')
+    assert len(list(Path("out").glob("*forward*.cce"))) > 1
+    monkeypatch.setenv("FAKE_ACL_SOC", "Ascend910B2")
+    assert python(write("wide.py", FEW_AND_MANY_WIDE_ROWS)) == "matched\n"
 
 
 def test_what_a_module_does_not_use_is_dropped():

@@ -113,7 +113,7 @@ def _summary(found: Explanation) -> dict[str, str]:
     ub_bytes = find(estimate["chip"]).constants["ub_bytes"]
     working = checked.target.explain(cast(Estimate, estimate))
     return {
-        "largest cost": working["largest cost"],
+        "main cost": working["main cost"],
         "config": describe(config),
         **({} if checked.passed else {"FAILED": checked.outcome.trial.cause}),
         "time": formatting.duration(estimate["time_us"], "estimated", estimate["total_us"]),

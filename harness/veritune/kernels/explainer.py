@@ -106,7 +106,7 @@ class Explanation:
         }
         found |= {
             "estimate": self.estimate,
-            "largest_cost": self.checked.target.explain(cast(Estimate, self.estimate))["largest cost"],
+            "largest_cost": self.checked.target.explain(cast(Estimate, self.estimate))["main cost"],
             "ub_bytes": self.ub_bytes,
             "bank_conflict_cycles": self.bank_conflict_cycles,
         }

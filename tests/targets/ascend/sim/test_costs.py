@@ -52,7 +52,7 @@ def test_cores_that_load_the_same_bytes_are_slower_than_the_memory():
     ],
 )
 def test_the_largest_cost_is_named(body, blocks, turns, cause):
-    assert cause in estimate.explain(summary(body, blocks, turns))["largest cost"]
+    assert cause in estimate.explain(summary(body, blocks, turns))["main cost"]
 
 
 @pytest.mark.parametrize(("formula", "kernels"), [("2 * a + b", 2), ("vt.sigmoid(a) * b", 2), ("vt.row_sum(a * b)", 2)])

@@ -63,7 +63,7 @@ def explain(estimate: CycleEstimate) -> dict[str, str]:
         if ends := [f"the {end} {columns / _COLUMNS:.0%}" for end, columns in idle.items() if columns >= 5]:
             bound += f" and idle for {' and '.join(ends)}"
     floor = formatting.duration(estimate["bandwidth_floor_us"])
-    words = {"largest cost": largest_cost(estimate, chip)} if "core_use" in estimate else {}
+    words = {"main cost": largest_cost(estimate, chip)} if "core_use" in estimate else {}
     if eager := estimate.get("eager"):
         times = formatting.ratio(eager["total_us"] / estimate["total_us"])
         words["eager"] = (
