@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its page of figures names every benchmark."""
+"""The manual is short, its links lead somewhere, and its page of figures names every benchmark."""
 
 import re
 
@@ -26,4 +26,8 @@ def test_every_benchmark_is_on_the_page_of_figures():
     figures = (ROOT / "docs/figures.md").read_text()
     scripts = [path.stem for path in ROOT.glob("benchmarks/*/*.py") if '__name__ == "__main__"' in path.read_text()]
     assert scripts
-    assert [name for name in scripts if f"`{name}`" not in figures] == []
+    assert [name for name in scripts if not re.search(rf"`(\w+\.)?{name}[` ]", figures)] == []
+
+
+def test_the_manual_keeps_to_its_budget():
+    assert sum(len(page.read_text().split()) for page in PAGES if page.name != "CHANGELOG.md") <= 24_000
