@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from veritune.checking.input_set import InputSet
+from veritune.checking.rows import rows_within
 from veritune.exports import parts
 from veritune.exports.backward import Backward
 from veritune.exports.parts import Files
@@ -28,7 +29,7 @@ _CASE_ELEMENTS, _CASE_FEWEST_ROWS, _CASE_MOST_ROWS = 2**13, 2, 301
 def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> Files:
     workload, target = forward.suite.workload, forward.target
     name = workload.op.symbol
-    case_rows = int(np.clip(_CASE_ELEMENTS // workload.classes, _CASE_FEWEST_ROWS, _CASE_MOST_ROWS))
+    case_rows = rows_within(_CASE_ELEMENTS, workload.classes, _CASE_FEWEST_ROWS, _CASE_MOST_ROWS)
     written: Files = {}
     passes = {}
     for direction, result in (("forward", forward), ("backward", backward)):
@@ -44,7 +45,6 @@ def files(forward: VerifyResult, backward: VerifyResult, pairing: Backward) -> F
         "name": name,
         "namespace": f"{name}_{digest(written)[:8]}",  # a job may import two exports of one op
         "workload": workload,
-        "device": target.device,
         "passes": passes,
         "parameters": [f"{t.name}_" if keyword.iskeyword(t.name) else t.name for t in workload.signature.inputs],
         "gradient_of": pairing.inputs,
