@@ -3,7 +3,6 @@
 import importlib
 import multiprocessing
 import os
-import pickle
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -13,15 +12,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from veritune.support.files import (
-    cache_folder,
-    cache_root,
-    digest,
-    is_read_only,
-    read_sealed,
-    source_digest,
-    write_sealed,
-)
+from veritune.support.disk_cache import CacheEntry
+from veritune.support.files import digest, source_digest
 from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.akg.recipe import Recipe
 from veritune.targets.ascend.chips.chip import Chip
@@ -85,12 +77,10 @@ def compile_all(workload: Workload, recipes: list[Recipe], chip: Chip) -> list[t
 
 def cached(key: object, ask_akg: Callable[[], T]) -> T:
     """Return what this AKG answered before, or ask it now. `key` holds all that it is given."""
-    path = cache_folder("akg-builds") / digest(key, toolchain.identify(toolchain.require_root()), _OWN_SOURCE)
-    if stored := read_sealed(path):
-        return pickle.loads(stored)
-    answer = ask_akg()
-    if not is_read_only(cache_root()):
-        write_sealed(path, pickle.dumps(answer))
+    entry = CacheEntry("akg-builds", digest(key, toolchain.identify(toolchain.require_root()), _OWN_SOURCE))
+    if (answer := entry.read()) is None:
+        answer = ask_akg()
+        entry.write(answer)
     return answer
 
 
