@@ -1,3 +1,4 @@
+import compileall
 import os
 import tempfile
 from pathlib import Path
@@ -7,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from fake_target import fake  # noqa: F401
 from veritune import targets
-from veritune.support.files import cache_folder
+from veritune.support.files import PACKAGE, cache_folder
 from veritune.workers.local import usable_cores
 
 # Tests share the cores, so an OpenMP thread that spins takes its time from the thread it waits for.
@@ -24,7 +25,10 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """A run starts from a cold cache of its own, which its workers inherit. Only the download of AKG is the user's."""
-    if hasattr(config, "workerinput") or config.getoption("--user-cache"):
+    if hasattr(config, "workerinput"):
+        return
+    compileall.compile_dir(PACKAGE, quiet=2)  # under PYTHONDONTWRITEBYTECODE, every process would compile each edit
+    if config.getoption("--user-cache"):
         return
     cache = tempfile.TemporaryDirectory(prefix="veritune-tests-", ignore_cleanup_errors=True)
     config.add_cleanup(cache.cleanup)

@@ -167,7 +167,7 @@ def explain(
 def select_target(
     name: str, device: Any = None, say: Callable[[str], None] = _log.info, chip: str | None = None
 ) -> Target:
-    return targets.select(name, () if device is None else parsing.device_ids(device), say, chip)
+    return targets.select(name, parsing.device_ids(device), say, chip)
 
 
 def local_workers(jobs: Any) -> Workers:

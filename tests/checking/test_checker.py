@@ -14,7 +14,6 @@ from support import ROOT, brief_timing, focal_inputs, records, veritune_cli, wri
 from veritune.checking.input_file import for_saving, implied_options, read_inputs
 from veritune.checking.suite import Suite
 from veritune.checking.tolerance import Tolerance
-from veritune.cli.output import console
 from veritune.cli.verify import report
 from veritune.kernels.verifier import first_that_verifies
 from veritune.measure.evaluator import Evaluator
@@ -130,7 +129,7 @@ def test_a_miscompiled_kernel_is_blamed_even_when_another_config_passes(capsys):
     hints = [Hint(target.space(workload).defaults[0] | {"tile": tile}, "") for tile in (FAULTS["writes half"], SOUND)]
     result = first_that_verifies(Evaluator(target, Suite(workload, 0), Workers()), hints)
     assert result.passed and result.to_json()["blame"] == result.to_json()["rejects"][0]["blame"] == "compiler"
-    report(console(False), result, [])
+    report(result, [])
     assert "blame Veritune, and not the op" in capsys.readouterr().out
 
 

@@ -8,7 +8,6 @@ import pytest
 
 from fake_cann.fixtures import acl_calls, card, toolkit  # noqa: F401
 from support import ROOT, veritune_cli, write
-from veritune.cli.export import export
 from veritune.errors import InputError
 from veritune.exports.pruning import without_unused
 
@@ -27,7 +26,7 @@ print("matched")"""
 
 def exported(op, *flags):
     arguments = [str(op), "--for", "torch", "--out", "out", "--shape", "1500,6", "--dtype", "float32", *flags]
-    assert export.main(arguments, standalone_mode=False) == 0
+    veritune_cli("export", *arguments)
 
 
 def python(*arguments):

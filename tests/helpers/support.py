@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -36,7 +36,7 @@ def brief_timing(monkeypatch):
 
 def run_here(arguments):
     out, errors = io.StringIO(), io.StringIO()
-    with mock.patch.multiple(sys, stdout=out, __stdout__=out, stderr=errors):
+    with redirect_stdout(out), redirect_stderr(errors):
         status = cli.run(arguments)
     return subprocess.CompletedProcess(arguments, status, out.getvalue(), errors.getvalue())
 

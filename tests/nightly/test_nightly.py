@@ -16,7 +16,8 @@ from veritune.measure.trial import Trial
 from veritune.nightly import timing_verdict
 from veritune.nightly.best import best_so_far
 from veritune.nightly.history import Best, CaseResult, TimedOutError
-from veritune.store.results import Results, read_record
+from veritune.store.formats import Record
+from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.tuning import slowdown
 from veritune.workers.job import Failure
@@ -50,7 +51,7 @@ def test_a_record_is_judged_passed_or_slower_and_a_new_cycle_model_excuses_it():
     [excused] = cli_json("nightly", cases)["cases"]
     assert "the cycle model has changed" in excused["notes"][0] and excused["change"] is None
     assert statuses(cli_json("nightly", cases, "--accept")) == ["passed"]
-    assert read_record(path).time_us == tuned["time_us"] and read_record(path).timing_version > 0
+    assert Record.read(path).time_us == tuned["time_us"] and Record.read(path).timing_version > 0
     assert "<polyline" in Path("results/reports/report.html").read_text()
 
 
@@ -239,7 +240,7 @@ def test_a_ray_cluster_survives_a_killed_worker():
     assert [case["trials"]["ok"] for case in outcome["tuned"]["cases"]] == [2, 2]
     assert outcome["cards"] == "0"
     assert statuses(outcome["nightly"]) == ["passed", "passed"]
-    assert [read_record(path).device for path in records()] == [case["device"] for case in outcome["nightly"]["cases"]]
+    assert [Record.read(path).device for path in records()] == [case["device"] for case in outcome["nightly"]["cases"]]
 
 
 class _Busy:

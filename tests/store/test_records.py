@@ -16,7 +16,7 @@ from veritune import targets
 from veritune.lifting.lift import workload_for
 from veritune.nightly.history import History
 from veritune.store.formats import Record
-from veritune.store.results import Results, read_record
+from veritune.store.results import Results
 from veritune.store.trial_log import read_log
 from veritune.support.formatting import duration
 
@@ -51,8 +51,8 @@ def test_an_op_edited_to_do_more_work_is_slower_until_it_is_accepted(fake, targe
 
     accepted = only_case("--accept")
     assert f"where the record had {duration(Record.parse(saved, path).latency_us)}" in accepted["notes"]
-    assert read_record(path).time_us == accepted["time_us"] > json.loads(saved)["time_us"]
-    assert read_record(path).code != json.loads(saved)["code"]
+    assert Record.read(path).time_us == accepted["time_us"] > json.loads(saved)["time_us"]
+    assert Record.read(path).code != json.loads(saved)["code"]
 
 
 def test_moving_and_renaming_source_files_changes_no_verdict(tmp_path):
@@ -74,7 +74,7 @@ def test_moving_and_renaming_source_files_changes_no_verdict(tmp_path):
     assert case["stored_time_us"] == 1e6 and case["change"] < 1 and "other code" not in case["notes"]
 
     only_case("--accept")
-    assert [read_record(path).op_file for path in records()] == ["../moved/second.py"]
+    assert [Record.read(path).op_file for path in records()] == ["../moved/second.py"]
 
 
 def test_ops_of_one_name_in_two_files_are_two_cases_and_two_records(fake):
@@ -82,11 +82,11 @@ def test_ops_of_one_name_in_two_files_are_two_cases_and_two_records(fake):
     write_op("new/op.py", 1)
     write("list.yaml", "cases: [{op: [old/op.py, new/op.py], target: fake, shape: [9, 6]}]")
     cli_json("nightly", "list.yaml", "--accept")
-    assert sorted(read_record(path).op_file for path in records()) == ["../new/op.py", "../old/op.py"]
+    assert sorted(Record.read(path).op_file for path in records()) == ["../new/op.py", "../old/op.py"]
     assert [record["op_file"] for record in cli_json("show", "old/op.py")["records"]] == ["../old/op.py"]
 
     write("new/op.py", Path("new/op.py").read_text().replace("settle(x, vt.exp)", "settle(x, vt.exp) + 1"))
-    edit_record(next(path for path in records() if "old" in read_record(path).op_file), timing_version=0)
+    edit_record(next(path for path in records() if "old" in Record.read(path).op_file), timing_version=0)
     cases = cli_json("nightly", "list.yaml", status=1)["cases"]
     assert [(case["name"].split()[-1], case["status"]) for case in cases] == [
         ("old/op.py", "passed"),
@@ -107,7 +107,7 @@ def test_what_becomes_of_a_record_that_cannot_be_judged(fake):
     write("list.yaml", "cases: [{op: kl_div, target: fake, shape: [8, 59, 6], trials: 1}]")
     only_case("--accept")
     [path] = records()
-    config = read_record(path).config
+    config = Record.read(path).config
 
     edit_record(path, time_us=0.001, undisturbed_us=0.001, yardstick_ratio=1e-6, spread_us=17_780)
     assert "disturbed machine" in only_case()["notes"]
@@ -121,7 +121,7 @@ def test_what_becomes_of_a_record_that_cannot_be_judged(fake):
     assert only_case(status=1)["status"] == "stale"
     assert cli_json("list")["records"][0]["state"].startswith("stale")
     assert "tuned again" in veritune_cli("nightly", "list.yaml", "--tune").stdout
-    assert "removed_knob" not in read_record(path).config
+    assert "removed_knob" not in Record.read(path).config
 
 
 def test_changed_compares_the_records_of_other_devices_with_a_snapshot(fake):
@@ -143,7 +143,7 @@ def test_one_command_tunes_a_folder_again_but_for_the_records_of_other_devices(f
     edit_record(foreign, device="another")
     before = foreign.read_bytes()
     assert len(cli_json("tune", "kept", "--no-baseline", "--trials", 8)["cases"]) == len(own) == 3
-    assert [read_record(path).baseline_name for path in own] == ["our default config"] * 3
+    assert [Record.read(path).baseline_name for path in own] == ["our default config"] * 3
     assert foreign.read_bytes() == before and records() == []
 
 
@@ -187,7 +187,7 @@ def test_an_unsafe_stored_form_gives_way_to_the_written_formula_with_a_note(fake
     case = only_case()
     assert (case["status"], case["config"], case["change"]) == ("passed", config, None) and "unsafe" in case["notes"]
     only_case("--tune")
-    assert read_record(records()[0]).config["formula"] == "written"
+    assert Record.read(records()[0]).config["formula"] == "written"
 
 
 @pytest.mark.parametrize(

@@ -165,6 +165,6 @@ exported(x, ids + 6)
 def test_a_loss_with_two_results_is_exported_and_trains():
     shutil.copy(TEAM, ".")
     flags = ["--for", "torch", "--target", "cpu", "--shape", "500,6", "--dtype", "float32", "--gradients", "logits"]
-    assert export.main(["team_losses.py:token_statistics", *flags, "--out", "out"], standalone_mode=False) == 0
+    assert export.main(["team_losses.py:token_statistics", *flags, "--out", "out"], standalone_mode=False).status == 0
     errors = subprocess.run([sys.executable, "-c", TRAIN], capture_output=True, text=True).stderr
     assert errors.splitlines()[-1].startswith("IndexError"), errors

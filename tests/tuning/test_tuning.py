@@ -33,7 +33,8 @@ from veritune.measure.timing import Timing
 from veritune.measure.trial import Trial
 from veritune.measure.verdict import Verdict
 from veritune.store import neighbours
-from veritune.store.results import Results, read_record
+from veritune.store.formats import Record
+from veritune.store.results import Results
 from veritune.store.trial_log import read_log
 from veritune.tuning import finalists, tuner
 from veritune.tuning.run import Watcher
@@ -83,7 +84,7 @@ def test_a_signal_saves_the_best_so_far_and_leaves_no_child(number, target):
     )
     result = json.loads(output)
     assert status == 128 + number and result["interrupted"]
-    assert read_record(records()[0]).config == result["config"]
+    assert Record.read(records()[0]).config == result["config"]
 
 
 def test_after_kill_9_and_a_cut_log_the_search_resumes_without_repeats():
@@ -111,7 +112,7 @@ def test_two_tuners_keep_both_their_entries(fake):
     with ThreadPoolExecutor() as threads:
         tuned = threads.map(lambda op: veritune.tune(op, trials=3, **SMALL), ["focal_loss", "kl_div", "focal_loss"])
     assert all(result.record for result in tuned)
-    assert [read_record(path).workload.op for path in records()] == ["focal_loss", "kl_div"]
+    assert [Record.read(path).workload.op for path in records()] == ["focal_loss", "kl_div"]
 
 
 def tune_tiles(tiles, target=Fake, **knobs):
@@ -204,7 +205,7 @@ def test_a_winner_with_warnings_says_so_wherever_it_is_shown(fake, caplog):
     write("list.yaml", "cases: [{op: kl_div, target: fake, shape: [9, 6], trials: 1, skip_rows: [no-label]}]")
     for command in (["tune", "list.yaml"], ["show", "kl_div"]):
         assert "warning    doubtful" in veritune_cli(*command).stdout
-    assert read_record(records()[0]).verification.skip_rows == ["no-label"]
+    assert Record.read(records()[0]).verification.skip_rows == ["no-label"]
     assert "doubtful: take care" in veritune.load("kl_div", target="fake", shape=(9, 6)).warnings
     assert "doubtful: take care" in caplog.text
 
@@ -268,7 +269,7 @@ def test_a_full_disk_gives_a_clear_error_and_leaves_old_results_whole(fake):
             results.log(target, Settings().suite(workload)).append(read_log(log, pytest.fail)[1][0])
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
         with pytest.raises(veritune.StoreError, match=r"cannot write .*json"):
-            results.save(workload, target, read_record(path), read_record(path))
+            results.save(workload, target, Record.read(path), Record.read(path))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == before and logged_trials() == trials

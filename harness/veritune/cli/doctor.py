@@ -10,8 +10,7 @@ import click
 from rich.text import Text
 
 from veritune import targets
-from veritune.cli import flags
-from veritune.cli.output import console, print_json, print_table
+from veritune.cli.output import Reply, print_table
 from veritune.errors import ToolchainError, VerituneError
 from veritune.support import native
 from veritune.support.files import cache_folder
@@ -20,8 +19,7 @@ from veritune.targets.base import Target
 
 @click.command()
 @click.option("--set-up", is_flag=True, help="Also fetch AKG now, if it is missing.")
-@flags.as_json
-def doctor(set_up: bool, as_json: bool) -> int:
+def doctor(set_up: bool) -> Reply:
     """Check the toolchains and targets. Exits 3 if something that needs no card is broken."""
     checks: dict[str, Callable[[], str]] = {
         "Python": platform.python_version,
@@ -40,10 +38,9 @@ def doctor(set_up: bool, as_json: bool) -> int:
             findings[name] = {"state": "broken", "detail": str(error)}
     colours = {"ok": "green", "absent": "yellow", "broken": "red"}
     rows = [(name, Text(found["state"], colours[found["state"]]), found["detail"]) for name, found in findings.items()]
-    print_table(console(as_json), ("check", "state", "detail"), rows)
-    if as_json:
-        print_json(findings)
-    return ToolchainError.exit_status if any(found["state"] == "broken" for found in findings.values()) else 0
+    print_table(("check", "state", "detail"), rows)
+    is_broken = any(found["state"] == "broken" for found in findings.values())
+    return Reply(findings, ToolchainError.exit_status if is_broken else 0)
 
 
 class _Absent(Exception):

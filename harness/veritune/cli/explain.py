@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import click
-from rich.console import Console
 from rich.text import Text
 
 from veritune import api
 from veritune.cli import flags
-from veritune.cli.output import complain, console, print_fields, print_json, print_table
+from veritune.cli.output import Reply, complain, console, print_fields, print_table, say
 from veritune.kernels.explainer import Explanation, Instruction, Wait, grouped
 from veritune.search.space import describe
 from veritune.support import formatting
@@ -32,79 +31,74 @@ _SOURCE_WIDTH = 90
 @flags.dim
 @flags.checking
 @flags.results
-@flags.as_json
-def explain(op: str, as_json: bool, **given: Any) -> int:
+def explain(op: str, **given: Any) -> Reply:
     """Show where the estimated cycles of one kernel of OP go: the saved config, a given one, or a CCE file."""
-    options = flags.take_workload(given)
-    given["target"] = given["target"] or "ascend-sim"
-    found, out = api.explain(op, **given, **options, say=complain), console(as_json)
-    out.print(f"{found.checked.suite.workload} on {found.checked.target.device}", style="bold", soft_wrap=True)
+    found = api.explain(op, **flags.keywords(given), say=complain)
+    say(f"{found.checked.suite.workload} on {found.checked.target.device}", "bold")
     if found.against:
-        _compare(out, found, found.against)
+        _compare(found, found.against)
     else:
-        _describe(out, found)
-    if as_json:
-        print_json(found.to_json())
-    return 0 if all(each.checked.passed for each in (found, found.against) if each) else 1
+        _describe(found)
+    return Reply(found.to_json(), 0 if all(each.checked.passed for each in (found, found.against) if each) else 1)
 
 
-def _describe(out: Console, found: Explanation) -> None:
+def _describe(found: Explanation) -> None:
     estimate = found.estimate
-    print_fields(out, [*_summary(found).items(), ("kernel", found.checked.origin)])
-    _heading(out, "The slowest core, from start to end")
-    _draw(out, found, estimate["cycles"])
+    print_fields([*_summary(found).items(), ("kernel", found.checked.origin)])
+    _heading("The slowest core, from start to end")
+    _draw(found, estimate["cycles"])
 
     def figures(group: Sequence[Instruction | Wait]) -> list[str]:
         cycles = sum(each.cycles for each in group)
         return [_number(cycles), f"{cycles / estimate['cycles']:.0%}"]
 
-    _heading(out, "Cycles by instruction. Pipes work side by side, so the shares add up to more than the whole.")
+    _heading("Cycles by instruction. Pipes work side by side, so the shares add up to more than the whole.")
     rows = []
     for group in grouped(found.instructions, lambda each: (each.pipe, each.name)):
         count, conflicts = sum(each.count for each in group), sum(each.conflict_cycles for each in group)
         rows.append([group[0].name, group[0].pipe, *figures(group), _number(count), _number(conflicts)])
     numbers = ("cycles", "share", "count", "bank conflicts")
-    _table(out, ("instruction", "pipe", *numbers), rows, numbers)
+    _table(("instruction", "pipe", *numbers), rows, numbers)
 
-    _heading(out, "Cycles by line")
+    _heading("Cycles by line")
     rows = [
         [group[0].pipe, *figures(group), _cut(group[0].source), _cut(" ".join(each.name for each in group), 40)]
         for group in grouped(found.instructions, lambda each: (each.pipe, each.source))
         if sum(each.cycles for each in group) >= _LEAST_LINE * estimate["cycles"]
     ]
-    _table(out, ("pipe", "cycles", "share", "line", "instructions"), rows, numbers)
+    _table(("pipe", "cycles", "share", "line", "instructions"), rows, numbers)
 
-    _heading(out, "Where each pipe idles")
+    _heading("Where each pipe idles")
     waits = [wait for wait in found.idle if wait.cycles >= _LEAST_WAIT * estimate["cycles"]]
     rows = [
         [wait.pipe, *figures([wait]), f"{wait.first:,.0f} to {wait.last:,.0f}", wait.words, _cut(wait.source, 60)]
         for wait in sorted(waits, key=lambda wait: list(PIPE_WORDS).index(wait.pipe))
     ]
-    print_table(out, ("pipe", "cycles", "share", "within cycles", "waits for", "mostly at"), rows, numbers)
+    print_table(("pipe", "cycles", "share", "within cycles", "waits for", "mostly at"), rows, numbers)
 
 
-def _compare(out: Console, first: Explanation, second: Explanation) -> None:
+def _compare(first: Explanation, second: Explanation) -> None:
     for label, found in (("A", first), ("B", second)):
-        _heading(out, f"{label}: {found.checked.origin}")
-        print_fields(out, _summary(found).items())
-        _draw(out, found, max(first.estimate["cycles"], second.estimate["cycles"]))
+        _heading(f"{label}: {found.checked.origin}")
+        print_fields(_summary(found).items())
+        _draw(found, max(first.estimate["cycles"], second.estimate["cycles"]))
     configs = first.checked.config, second.checked.config
     changed = [name for name in configs[0] | configs[1] if configs[0].get(name) != configs[1].get(name)]
     rows = [[name, *(_cut(str(config.get(name, "-")), 40) for config in configs)] for name in changed]
     for pipe, words in PIPE_WORDS.items():
         rows.append([f"cycles of {words}", *(_number(each.estimate["pipe_cycles"][pipe]) for each in (first, second))])
-    _heading(out, "Side by side")
-    print_table(out, ("", "A", "B"), rows, ("A", "B"))
+    _heading("Side by side")
+    print_table(("", "A", "B"), rows, ("A", "B"))
 
     change = second.estimate["cycles"] - first.estimate["cycles"]
     verdict = f"B takes {abs(change):,} cycles {'more' if change > 0 else 'fewer'}" if change else "Both take as long"
-    _heading(out, f"{verdict}. The time of {PIPE_WORDS[first.busiest_pipe]}, by what differs most")
+    _heading(f"{verdict}. The time of {PIPE_WORDS[first.busiest_pipe]}, by what differs most")
     rows = [
         [each.what, _number(each.cycles), _number(each.against_cycles), f"{each.against_cycles - each.cycles:+,.0f}"]
         for each in first.differences
         if abs(each.against_cycles - each.cycles) >= 0.5
     ]
-    _table(out, ("", "A", "B", "B - A"), rows, ("A", "B", "B - A"))
+    _table(("", "A", "B", "B - A"), rows, ("A", "B", "B - A"))
 
 
 def _summary(found: Explanation) -> dict[str, str]:
@@ -125,27 +119,27 @@ def _summary(found: Explanation) -> dict[str, str]:
     }
 
 
-def _draw(out: Console, found: Explanation, longest: int) -> None:
+def _draw(found: Explanation, longest: int) -> None:
     """A bar's height is how busy the pipe is then. `longest` cycles take the whole width."""
     estimate = found.estimate
-    width = max(1, round(min(100, out.width - 18) * estimate["cycles"] / longest))
+    width = max(1, round(min(100, console().width - 18) * estimate["cycles"] / longest))
     for pipe, digits in estimate["activity"].items():
         parts = [digits[at * len(digits) // width :][: -(-len(digits) // width)] for at in range(width)]
         strip = "".join(str(-(-sum(map(int, part)) // len(part))) for part in parts)
-        strip = strip.replace("0", " ") if out.options.ascii_only else strip.translate(_BARS)
+        strip = strip.replace("0", " ") if console().options.ascii_only else strip.translate(_BARS)
         busy = estimate["pipe_cycles"][pipe] / estimate["cycles"]
-        out.print(Text.assemble(f"  {pipe:<5}|", (strip, "blue"), f"| {busy:4.0%}"), soft_wrap=True)
-    out.print(f"       0{estimate['cycles']:>{width + 1},} cycles", style="dim", soft_wrap=True)
+        say(Text.assemble(f"  {pipe:<5}|", (strip, "blue"), f"| {busy:4.0%}"))
+    say(f"       0{estimate['cycles']:>{width + 1},} cycles", "dim")
 
 
-def _table(out: Console, header: Sequence[str], rows: list[list[str]], numeric: Sequence[str]) -> None:
-    print_table(out, header, rows[:_ROWS], numeric)
+def _table(header: Sequence[str], rows: list[list[str]], numeric: Sequence[str]) -> None:
+    print_table(header, rows[:_ROWS], numeric)
     if len(rows) > _ROWS:
-        out.print(f"and {len(rows) - _ROWS} smaller ones; --json has all", style="dim")
+        say(f"and {len(rows) - _ROWS} smaller ones; --json has all", "dim")
 
 
-def _heading(out: Console, text: str) -> None:
-    out.print(f"\n{text}", style="bold", soft_wrap=True)
+def _heading(text: str) -> None:
+    say(f"\n{text}", "bold")
 
 
 def _number(cycles: float) -> str:

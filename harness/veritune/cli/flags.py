@@ -55,14 +55,18 @@ target = _together(
     device,
     chip,
 )
-narrowing = _together(
-    click.option("--target", metavar="NAME", help="Only this target."),
-    click.option("--chip", metavar="NAME", help="Only this Ascend chip."),
-)
 results = click.option(
     "--results", metavar="DIR", help="The results folder.  [default: $VERITUNE_RESULTS or ./results]"
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and all else to standard error.")
+narrowing = _together(
+    workload,
+    click.option("--target", metavar="NAME", help="Only this target."),
+    click.option("--chip", metavar="NAME", help="Only this Ascend chip."),
+    results,
+)
+as_json = click.option(
+    "--json", is_flag=True, expose_value=False, help="Print one JSON object, and all else to standard error."
+)
 jobs = click.option("--jobs", metavar="N", help="Builds to run at once.  [default: one per core]")
 placement = _together(
     jobs,
@@ -75,10 +79,15 @@ show_source = click.option(
 )
 
 
-def take_workload(flags: dict[str, Any]) -> dict[str, Any]:
-    """Remove the workload's flags from `flags`, and return those that were given."""
-    options = {name: flags.pop(name) for name in WORKLOAD}
-    for pair in flags.pop("attrs"):
+def keywords(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were given, as the Python API takes them."""
+    return {name: value for name, value in given.items() if value is not None and name != "attrs"} | of_workload(given)
+
+
+def of_workload(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that name the workload."""
+    options = {name: given[name] for name in WORKLOAD}
+    for pair in given["attrs"]:
         name, equals, value = pair.partition("=")
         if not equals:
             raise InputError(f"--attr takes NAME=VALUE, not {pair!r}")

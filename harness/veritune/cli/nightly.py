@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
 from rich.text import Text
 
 from veritune import api
 from veritune.cli import flags
-from veritune.cli.output import complain, console, print_json, print_table
+from veritune.cli.output import Reply, complain, print_table, say
 from veritune.cli.progress import LiveProgress
 from veritune.errors import InputError, ToolchainError
 from veritune.nightly import page, reports, shape_list
@@ -41,17 +40,16 @@ from veritune.tuning.settings import Settings, read_settings
 @click.option("--report-dir", metavar="DIR", help="Where the reports go.  [default: reports/ in the results folder]")
 @flags.placement
 @flags.results
-@flags.as_json
-def nightly(file: str, as_json: bool, **given: Any) -> int:
+def nightly(file: str, **given: Any) -> Reply:
     """Rebuild, verify and time every case of a shape list, and compare with the stored baselines."""
-    cases, out = select(shape_list.read(Path(file)), given["select"]), console(as_json)
+    cases = select(shape_list.read(Path(file)), given["select"])
     settings = read_settings(trials=given["trials"], seed=given["seed"])
     results = Results(given["results"])
     tuning = Settings(trials=settings.trials) if given["tune"] else None
     options = Options(None if given["seed"] is None else settings.seed, tuning, given["accept"], given["resume"])
     placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
     if given["dry_run"]:
-        return _dry_run(cases, placement, as_json)
+        return _dry_run(cases, placement)
     done = []
     with closing(LiveProgress()) as progress:
         run = Nightly(Path(file), results, placement, options, progress)
@@ -59,15 +57,11 @@ def nightly(file: str, as_json: bool, **given: Any) -> int:
         for case in run.run(cases):
             done.append(case)
             complain(f"[{len(done)}/{len(cases)}] {case.status.replace('_', ' ')}: {case.name} on {case.target}")
-    _print_cases(out, done, run.seed)
+    _print_cases(done, run.seed)
     folder = Path(given["report_dir"] or results.folder / "reports")
     reports.write_all(folder, done, run.seed, results, run.history)
-    out.print(
-        f"Reports: {folder / 'report.html'}, with nightly.json, junit.xml and summary.md beside it", soft_wrap=True
-    )
-    if as_json:
-        print_json(reports.as_json(done, run.seed))
-    return exit_status(done)
+    say(f"Reports: {folder / 'report.html'}, with nightly.json, junit.xml and summary.md beside it")
+    return Reply(reports.as_json(done, run.seed), exit_status(done))
 
 
 @click.command()
@@ -75,8 +69,7 @@ def nightly(file: str, as_json: bool, **given: Any) -> int:
 @click.option(
     "--out", "-o", metavar="FILE", help="The page to write.  [default: reports/report.html in the results folder]"
 )
-@flags.as_json
-def report(results: str | None, out: str | None, as_json: bool) -> None:
+def report(results: str | None, out: str | None) -> Reply:
     """Write the HTML report of a results folder: its last nightly run, if it has one, and its tuned configs."""
     folder = Results(results)
     if not folder.folder.is_dir():
@@ -84,16 +77,15 @@ def report(results: str | None, out: str | None, as_json: bool) -> None:
     path = Path(out) if out else folder.folder / "reports" / "report.html"
     history = History(folder, complain)
     write_atomically(path, page.html(history.latest_run(), folder, history))
-    console(as_json).print(f"Wrote {path}", soft_wrap=True)
-    if as_json:
-        print_json({"path": str(path)})
+    say(f"Wrote {path}")
+    return Reply({"path": str(path)})
 
 
-def _dry_run(cases: list[Case], placement: Placement, as_json: bool) -> int:
+def _dry_run(cases: list[Case], placement: Placement) -> Reply:
     validate(cases, placement)
     errors = []
     for case in cases:
-        console(as_json).print(f"{case.title} on {case.target}", soft_wrap=True)
+        say(f"{case.title} on {case.target}")
         try:
             if case.workload:
                 target, workers = case.locate(placement)
@@ -104,13 +96,11 @@ def _dry_run(cases: list[Case], placement: Placement, as_json: bool) -> int:
         except InputError as error:
             errors.append(f"{case.place}: {error}")
             complain(f"error: {errors[-1]}")
-    if as_json:
-        listed = [{"name": case.title, "target": case.target, "status": "not run"} for case in cases]
-        print_json({"cases": listed} | ({"error": "; ".join(errors)} if errors else {}))
-    return InputError.exit_status if errors else 0
+    listed = {"cases": [{"name": case.title, "target": case.target, "status": "not run"} for case in cases]}
+    return Reply(listed | {"error": "; ".join(errors)}, InputError.exit_status) if errors else Reply(listed)
 
 
-def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
+def _print_cases(cases: list[CaseResult], seed: int) -> None:
     rows: list[tuple[str | Text, ...]] = []
     for case in cases:
         status = Text(
@@ -124,11 +114,9 @@ def _print_cases(out: Console, cases: list[CaseResult], seed: int) -> None:
         )
         rows.append((case.name, case.target, status, *figures, "" if case.failed else "; ".join(case.notes)))
     numbers = ("time", "change", "over default", "over baseline")
-    print_table(out, ("case", "target", "status", *numbers, "note"), rows, numbers)
+    print_table(("case", "target", "status", *numbers, "note"), rows, numbers)
     for case in cases:
         if case.failed:
-            out.print(
-                f"\n{case.status.replace('_', ' ')}: {case.name} on {case.target}", style="bold red", soft_wrap=True
-            )
-            out.print("\n".join(f"  {line}" for line in [*case.notes, case.command]), soft_wrap=True)
-    out.print(f"\n{formatting.counts(Counter(case.status for case in cases))}, with seed {seed}", style="bold")
+            say(f"\n{case.status.replace('_', ' ')}: {case.name} on {case.target}", "bold red")
+            say("\n".join(f"  {line}" for line in [*case.notes, case.command]))
+    say(f"\n{formatting.counts(Counter(case.status for case in cases))}, with seed {seed}", "bold")

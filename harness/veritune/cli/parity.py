@@ -1,14 +1,16 @@
 """`veritune parity`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from veritune import targets
 from veritune.cli import flags
-from veritune.cli.output import console, print_json, print_table
+from veritune.cli.output import Reply, print_table, say
 from veritune.store.results import Results
 from veritune.support import parsing
+from veritune.tuning.settings import read_settings
 from veritune.workloads.parity_options import LOSSES, MODELS
 
 
@@ -26,46 +28,27 @@ from veritune.workloads.parity_options import LOSSES, MODELS
 @click.option("--wrong-gradient", is_flag=True, help="Spoil our gradient on purpose, to see the check fail.")
 @click.option("--plot", metavar="FILE", help="The chart to write.  [default: reports/parity.png in the results folder]")
 @flags.results
-@flags.as_json
-def parity(
-    model: str,
-    loss: tuple[str, ...],
-    target: str,
-    steps: str | None,
-    seed: str,
-    wrong_gradient: bool,
-    plot: str | None,
-    results: str | None,
-    as_json: bool,
-) -> int:
-    model, target, folder = parsing.choice(model, "model", MODELS), targets.read_name(target), Results(results).folder
-    losses = [parsing.choice(name, "loss", LOSSES) for name in loss]
-    count = None if steps is None else parsing.integer(steps, "steps", 1)
-    number = parsing.integer(seed, "the seed", 0, 2**63)
+def parity(model: str, target: str, wrong_gradient: bool, plot: str | None, **given: Any) -> Reply:
+    model, target = parsing.choice(model, "model", MODELS), targets.read_name(target)
+    losses = [parsing.choice(name, "loss", LOSSES) for name in given["loss"]]
+    steps = None if given["steps"] is None else parsing.integer(given["steps"], "steps", 1)
+    seed, folder = read_settings(seed=given["seed"]).seed, Results(given["results"]).folder
 
     from veritune.torch import parity as runs  # PyTorch is optional, and slow to import
 
     comparisons = [
-        runs.compare(model, name, target, count, number, wrong_gradient, folder)
-        for name in losses or runs.losses_of(model)
+        runs.compare(model, loss, target, steps, seed, wrong_gradient, folder)
+        for loss in losses or runs.losses_of(model)
     ]
     path = Path(plot) if plot else folder / "reports" / "parity.png"
     runs.plot(comparisons, path)
-    rows = [
-        (
-            c.loss,
-            str(len(c.ours)),
-            f"{c.ours[0]:.5f}",
-            f"{c.ours[-1]:.5f}",
-            f"{c.max_difference:.1e}",
-            "passed" if c.passed else "FAILED",
-        )
-        for c in comparisons
-    ]
-    out, numbers = console(as_json), ("steps", "first", "last", "largest difference")
-    print_table(out, (f"{model} on {target}", *numbers, f"within {runs.TOLERANCE:g}"), rows, numbers)
-    out.print(f"Chart: {path}", soft_wrap=True)
-    passed = all(comparison.passed for comparison in comparisons)
-    if as_json:
-        print_json({"passed": passed, "plot": str(path), "runs": [comparison.to_json() for comparison in comparisons]})
-    return 0 if passed else 1
+    rows = []
+    for run in comparisons:
+        figures = str(len(run.ours)), f"{run.ours[0]:.5f}", f"{run.ours[-1]:.5f}", f"{run.max_difference:.1e}"
+        rows.append((run.loss, *figures, "passed" if run.passed else "FAILED"))
+    numbers = ("steps", "first", "last", "largest difference")
+    print_table((f"{model} on {target}", *numbers, f"within {runs.TOLERANCE:g}"), rows, numbers)
+    say(f"Chart: {path}")
+    passed = all(run.passed for run in comparisons)
+    summary = {"passed": passed, "plot": str(path), "runs": [run.to_json() for run in comparisons]}
+    return Reply(summary, 0 if passed else 1)

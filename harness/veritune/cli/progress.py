@@ -16,7 +16,7 @@ from veritune.workloads.workload import Workload
 
 class LiveProgress(Watcher):
     def __init__(self) -> None:
-        self._console = console(True)
+        self._console = console(to_stderr=True)
         columns = MofNCompleteColumn(), BarColumn(24), TextColumn("{task.description}", markup=False)
         self._bar = Progress(
             *columns, console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False

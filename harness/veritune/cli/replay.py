@@ -1,17 +1,17 @@
 """`veritune replay`."""
 
+import math
 import statistics
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
+import numpy as np
 
 from veritune import api
-from veritune.cli import flags
-from veritune.cli.output import console, print_fields, print_json
+from veritune.cli.output import Reply, print_fields, say
 from veritune.errors import VerituneError
-from veritune.search.replay import Table, replay_seeds
-from veritune.search.tables.measurements import Measurements
+from veritune.search.replay import Table
 from veritune.support import parsing
 from veritune.workers.job import Failure, Job
 
@@ -24,48 +24,32 @@ from veritune.workers.job import Failure, Job
 @click.option("--trials", default="128", metavar="N", show_default=True, help="Trials in each run.")
 @click.option("--seeds", default="20", metavar="N", show_default=True, help="Runs, with the seeds 0, 1, 2...")
 @click.option("--jobs", metavar="N", help="Runs at once.  [default: one per core]")
-@flags.as_json
-def replay(
-    file: str,
-    objective: str | None,
-    maximize: bool | None,
-    knobs: str | None,
-    trials: str,
-    seeds: str,
-    jobs: str | None,
-    as_json: bool,
-) -> None:
+def replay(file: str, objective: str | None, maximize: bool | None, knobs: str | None, **given: Any) -> Reply:
     """Run the search against a table of measured times, and score it: the best possible time over the best found.
 
     TABLE is a CSV file with a column per knob and a column of times, or the JSON results of Kernel Tuner, KTT or
     any tuner that writes T4. It may be gzipped.
     """
-    budget, count = parsing.integer(trials, "trials", 1), parsing.integer(seeds, "seeds", 1, 100_000)
-    path, workers = Path(file), api.local_workers(jobs)
+    trials, seeds = parsing.integer(given["trials"], "trials", 1), parsing.integer(given["seeds"], "seeds", 1, 100_000)
+    path, workers = Path(file), api.local_workers(given["jobs"])
     table = Table(path, objective, maximize, knobs.split(",") if knobs else ())
-    shares = [range(first, count, workers.width) for first in range(min(count, workers.width))]
-    job = partial(Job, replay_seeds, timeout=float("inf"))
-    by_seed: dict[int, list[int]] = {}
-    for share, found in zip(
-        shares, workers.map(lambda share: workers.run(job((table, budget, share))), shares), strict=True
-    ):
+    shares = np.array_split(range(seeds), min(seeds, workers.width))
+    runs: list[list[int]] = []
+    for found in workers.map(workers.run, [Job(table.replays, (trials, share.tolist()), math.inf) for share in shares]):
         if isinstance(found, Failure):
             raise VerituneError(f"the replay failed: {found.cause}")
-        by_seed.update(zip(share, found, strict=True))
-    runs = [by_seed[seed] for seed in range(count)]
-    marks = sorted({mark for mark in (16, 32, 64, 128) if mark < budget} | {budget})
+        runs += found
+    marks = [*(mark for mark in (16, 32, 64, 128) if mark < trials), trials]
     scores = {mark: statistics.mean(table.score(run[:mark]) for run in runs) for mark in marks}
-    out = console(as_json)
-    out.print(f"{path.name}: {len(table.times):,} configs; the mean score over {count} seeds", soft_wrap=True)
-    print_fields(out, _how_it_was_read(table.measurements))
-    print_fields(out, [(f"{mark} trials", f"{score:.3f}") for mark, score in scores.items()])
-    if as_json:
-        print_json({"score": scores[budget], "scores": scores, "runs": runs})
+    say(f"{path.name}: {len(table.times):,} configs; the mean score over {seeds} seeds")
+    print_fields(_how_it_was_read(table))
+    print_fields((f"{mark} trials", f"{score:.3f}") for mark, score in scores.items())
+    return Reply({"score": scores[trials], "scores": scores, "runs": runs})
 
 
-def _how_it_was_read(read: Measurements) -> list[tuple[str, str]]:
-    best = min(filter(None, read.costs))
-    goal = f"the highest is {1 / best:g}" if read.maximize else f"the lowest is {best:g}"
+def _how_it_was_read(table: Table) -> list[tuple[str, str]]:
+    read = table.measurements
+    goal = f"the highest is {1 / table.best:g}" if read.maximize else f"the lowest is {table.best:g}"
     fields = [
         ("objective", f"{read.objective}: {goal}{read.unit and ' '}{read.unit}, and {read.costs.count(None):,} failed"),
         ("knobs", ", ".join(read.knobs)),

@@ -1,92 +1,158 @@
-"""`veritune list` and `veritune show`: what a results folder holds."""
+"""The commands that read a results folder: `list`, `show`, `rejects` and `changed`."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
-from veritune import targets
+from veritune import api, targets
 from veritune.cli import flags
-from veritune.cli.output import complain, console, print_fields, print_json, print_table
-from veritune.errors import InputError, VerituneError
+from veritune.cli.output import Fields, Reply, complain, print_fields, print_table, say, under
+from veritune.errors import InputError, StoreError, VerituneError
 from veritune.lang.formula import is_written
 from veritune.lifting.lift import workload_for
+from veritune.nightly.changes import Snapshot, rebuild
 from veritune.search.space import Knob
 from veritune.store.formats import Keyed, Record
 from veritune.store.neighbours import Hint
+from veritune.store.rejects import latest_logs, read_rejects
 from veritune.store.results import Results
 from veritune.support import formatting
+from veritune.support.files import write_atomically
 from veritune.targets.base import OUR_DEFAULT, Target
+from veritune.tuning.placement import Placement
 from veritune.workloads import registry
 from veritune.workloads.options import LANGUAGES
+
+Stored = TypeVar("Stored", bound=Keyed)
 
 
 @click.command("list")
 @click.option("--ops", is_flag=True, help="List the built-in ops instead.")
 @flags.results
-@flags.as_json
-def list_results(ops: bool, results: str | None, as_json: bool) -> int:
+def list_results(ops: bool, results: str | None) -> Reply:
     """List the saved configs."""
-    out = console(as_json)
     if ops:
         parts = {
             name: {"inputs": list(op.arguments), "outputs": list(op.outputs), "attributes": list(op.attributes)}
             for name, op in registry.built_in().items()
         }
         rows = [(name, *map(", ".join, lists.values())) for name, lists in parts.items()]
-        print_table(out, ("op", "inputs", "outputs", "attributes"), rows)
-        if as_json:
-            print_json({"ops": parts})
-        return 0
+        print_table(("op", "inputs", "outputs", "attributes"), rows)
+        return Reply({"ops": parts})
     folder, problems = Results(results), list[str]()
-    found = list(folder.records(problems.append))
-    states, rows = [_state(record) for _, record in found], []
-    for (_, record), state in zip(found, states, strict=True):
+    listed, rows = [], []
+    for path, record in folder.records(problems.append):
+        state = _state(record)
         time = formatting.duration(record.time_us, record.time_kind, record.total_us)
         ratios = map(formatting.ratio, (record.gain, record.speed_up))
         rows.append((record.title, record.target, record.device, time, *ratios, state))
+        listed.append(_as_json(path, record, state))
     if rows:
         figures = "time", "over default", "over baseline"
-        print_table(out, ("workload", "target", "device", *figures, "state"), rows, figures)
+        print_table(("workload", "target", "device", *figures, "state"), rows, figures)
     else:
-        out.print(f"Nothing is saved in {folder.folder}. Try `veritune tune OP`; `veritune list --ops` names the ops.")
-    return _finish(found, states, problems, as_json)
+        say(f"Nothing is saved in {folder.folder}. Try `veritune tune OP`; `veritune list --ops` names the ops.")
+    return _reply({"records": listed}, problems)
 
 
 @click.command()
 @click.argument("op")
-@flags.workload
 @flags.narrowing
-@flags.results
-@flags.as_json
-def show(op: str, results: str | None, as_json: bool, **given: Any) -> int:
+def show(op: str, **given: Any) -> Reply:
     """Show OP's saved configs in full. Flags narrow the choice."""
-    folder, problems = Results(results), list[str]()
-    is_wanted = narrowing(op, given, folder)
-    found = [(path, record) for path, record in folder.records(problems.append) if is_wanted(record)]
+    folder, problems = Results(given["results"]), list[str]()
+    found = _narrowed(folder.records(problems.append), op, given, folder)
     if not found and not problems:
         raise InputError(f"nothing is saved in {folder.folder} for {op} with those flags; see `veritune list`")
-    out, states = console(as_json), [_state(record, folder) for _, record in found]
-    for (path, record), state in zip(found, states, strict=True):
-        out.print(f"{record.title} on {record.target} ({record.device})", style="bold")
-        checked = record.verification
-        fields = [("verified", f"{checked.rule}; on {', '.join(checked.input_sets)} with seeds {checked.seeds}")]
+    listed = []
+    for path, record in found:
+        say(f"{record.title} on {record.target} ({record.device})", "bold")
+        checked, state, fields = record.verification, _state(record, folder), record_fields(record)
+        fields.append(("verified", f"{checked.rule}; on {', '.join(checked.input_sets)} with seeds {checked.seeds}"))
         if record.search:
-            fields += [
-                ("trials", formatting.counts(record.search.trials)),
-                ("rejected", formatting.counts(record.search.rejects)),
-            ]
-        fields += [("state", state), ("saved", f"{path}, {record.saved_at}")]
-        print_fields(out, [*record_fields(record), *fields])
-    return _finish(found, states, problems, as_json)
+            fields.append(("trials", formatting.counts(record.search.trials)))
+            fields.append(("rejected", formatting.counts(record.search.rejects)))
+        print_fields([*fields, ("state", state), ("saved", f"{path}, {record.saved_at}")])
+        listed.append(_as_json(path, record, state))
+    return _reply({"records": listed}, problems)
 
 
-def narrowing(op: str | None, given: dict[str, Any], folder: Results) -> Callable[[Keyed], bool]:
-    """Return a test of whether a stored result is one that the op and the flags name."""
-    options = flags.take_workload(given)
+@click.command()
+@click.argument("op", required=False)
+@flags.narrowing
+@click.option("--logs", is_flag=True, help="Also print what the compiler or the kernel printed before it failed.")
+def rejects(op: str | None, logs: bool, **given: Any) -> Reply:
+    """List the candidates that the latest searches rejected, each with its cause and a command that repeats it."""
+    folder = Results(given["results"])
+    searches = _narrowed(latest_logs(folder, complain), op, given, folder)
+    if not searches:
+        raise InputError(f"{folder.folder} has no log of a search{f' for {op} with those flags' if op else ''}")
+    listed = []
+    for path, header in searches:
+        found = read_rejects(path, folder, complain)
+        say(f"{header.title} on {header.target} ({header.device}): {len(found)} rejected", "bold")
+        search = header.model_dump(include={"workload", "op_file", "target", "device"})
+        for trial, command in found:
+            fields = [("cause", f"{trial.status.replace('_', ' ')}: {trial.cause}")]
+            fields += [("blame", trial.blame_words)] if trial.blame else []
+            fields += [("config", trial.described), ("repeat", command)]
+            if trial.log:
+                fields += under("log", trial.log.splitlines() if logs else ["kept; --logs prints it"])
+            say()
+            print_fields(fields)
+            own = trial.model_dump(include={"config", "status", "cause", "blame", "log", "seed"})
+            listed.append(search | own | {"command": command})
+    return Reply({"rejects": listed})
+
+
+@click.command()
+@click.argument("op", required=False)
+@flags.narrowing
+@click.option("--save", metavar="FILE", help="Write the hash of each config's code, as this machine builds it now.")
+@click.option("--against", metavar="FILE", help="Compare with a file from --save, and not with the records.")
+@flags.jobs
+def changed(op: str | None, save: str | None, against: str | None, **given: Any) -> Reply:
+    """Build the saved configs, and show which now give other code. Exits 1 if any does.
+
+    A record of another device, or of an earlier release, has no hash to compare with. To cover those too, run
+    --save before a change and --against after it.
+    """
+    folder, problems = Results(given["results"]), list[str]()
+    records = _narrowed(folder.records(problems.append), op, given, folder)
+    if not records and not problems:
+        raise InputError(f"nothing that matches is saved in {folder.folder}; see `veritune list`")
+    before = Snapshot.read(Path(against)) if against else None
+    if against and before is None:
+        raise InputError(f"cannot read {against}: there is no such file")
+    placement = Placement(api.local_workers(given["jobs"]), None, complain)
+    changes, rows = [], []
+    for (_, record), change in zip(records, rebuild(records, folder, placement, before), strict=True):
+        changes.append(change)
+        state = change.state.replace("_", " ")
+        complain(f"[{len(changes)}/{len(records)}] {state}: {record.title}")
+        if state != "same":
+            rows.append((record.title, record.target, record.device, state, change.note))
+    if save:
+        codes = {change.path: change.code for change in changes if change.code}
+        write_atomically(Path(save), Snapshot(codes=codes).model_dump_json(indent=1) + "\n")
+    if rows:
+        print_table(("workload", "target", "device", "code", "note"), rows)
+    states = Counter[str](change.state for change in changes)
+    say(formatting.counts(states), "bold")
+    summary = {"states": states, "records": list(map(vars, changes))}
+    return _reply(summary, problems, 1 if states.keys() - {"same", "unknown"} else 0)
+
+
+def _narrowed(
+    found: Iterable[tuple[Path, Stored]], op: str | None, given: dict[str, Any], folder: Results
+) -> list[tuple[Path, Stored]]:
+    """Keep the stored results that the op and the flags name."""
+    options = flags.of_workload(given)
     if options and op is None:
         raise InputError("name the op that those flags belong to")
     workload = workload_for(op, **options) if op else None
@@ -104,10 +170,10 @@ def narrowing(op: str | None, given: dict[str, Any], folder: Results) -> Callabl
             and (not chip or targets.chip_of(stored.target, stored.device) == chip)
         )
 
-    return is_wanted
+    return [(path, stored) for path, stored in found if is_wanted(stored)]
 
 
-def record_fields(record: Record) -> list[tuple[str, str]]:
+def record_fields(record: Record) -> Fields:
     time = formatting.duration(record.time_us, record.time_kind, record.total_us)
     if record.spread_us is not None:
         time += f" (the measured median; the quartiles are {formatting.duration(record.spread_us)} apart)"
@@ -121,7 +187,7 @@ def record_fields(record: Record) -> list[tuple[str, str]]:
     return [*_speed_ups(record), ("config", record.described), *warnings, ("time", time), *working]
 
 
-def _speed_ups(record: Record) -> list[tuple[str, str]]:
+def _speed_ups(record: Record) -> Fields:
     """What tuning gained over our own default comes first, and another baseline second."""
     lines = []
     if record.gain and not LANGUAGES.keys() & record.workload.model_dump():  # a user's kernel has no default of ours
@@ -133,19 +199,18 @@ def _speed_ups(record: Record) -> list[tuple[str, str]]:
     if record.baseline_name not in (None, OUR_DEFAULT):
         untuned = formatting.duration(record.baseline_latency_us, record.time_kind)
         lines.append(f"{formatting.ratio(record.speed_up)} over {record.baseline_name}, which takes {untuned}")
-    return [("" if number else "speed-up", line) for number, line in enumerate(lines or ["no baseline verified"])]
+    return under("speed-up", lines or ["no baseline verified"])
 
 
-def _finish(found: list[tuple[Path, Record]], states: list[str], problems: list[str], as_json: bool) -> int:
+def _as_json(path: Path, record: Record, state: str) -> dict[str, Any]:
+    return record.model_dump() | {"path": str(path), "state": state, "gain": record.gain, "speed_up": record.speed_up}
+
+
+def _reply(summary: dict[str, Any], problems: list[str], status: int = 0) -> Reply:
+    """`problems` are the records that could not be read."""
     for problem in problems:
         complain(f"error: {problem}")
-    if as_json:
-        records = [
-            record.model_dump() | {"path": str(path), "state": state, "gain": record.gain, "speed_up": record.speed_up}
-            for (path, record), state in zip(found, states, strict=True)
-        ]
-        print_json({"records": records, "problems": problems})
-    return 2 if problems else 0
+    return Reply(summary | {"problems": problems}, status or (StoreError.exit_status if problems else 0))
 
 
 @cache

@@ -6,11 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
 
 from veritune import api, targets
 from veritune.cli import flags
-from veritune.cli.output import complain, console, print_fields, print_formula, print_json, print_sources
+from veritune.cli.output import (
+    STOPPED,
+    Fields,
+    Reply,
+    complain,
+    print_fields,
+    print_formula,
+    print_sources,
+    say,
+    under,
+)
 from veritune.cli.progress import LiveProgress
 from veritune.cli.saved import record_fields
 from veritune.errors import InputError, ToolchainError
@@ -46,8 +55,7 @@ _LIFTED_DEFAULTS = 2
 @flags.placement
 @flags.results
 @flags.show_source
-@flags.as_json
-def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
+def tune(op: str, show_source: bool, **given: Any) -> Reply:
     """Search for the fastest verified config of OP, and save it.
 
     OP is a name from `veritune list --ops`, a file as my_op.py or my_ops.py:name, a YAML shape list, or a results
@@ -56,10 +64,10 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
     settings = read_settings(**{name: given[name] for name in SETTINGS})
     is_folder = Path(op, "tuned").is_dir()
     is_list = is_folder or op.lower().endswith(flags.SHAPE_LIST_SUFFIXES)
-    options = flags.take_workload(given)
+    options = flags.of_workload(given)
     if is_list and (options or given["target"] or given["device"] or given["chip"]):
         raise InputError("a list or a folder gives its own workloads and targets; choose among them with --select")
-    results, out = Results(given["results"] or (op if is_folder else None)), console(as_json)
+    results = Results(given["results"] or (op if is_folder else None))
     placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
     if is_list:
         listed = cases_of_records(Results(op), placement, complain) if is_folder else shape_list.read(Path(op))
@@ -72,7 +80,7 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
     summaries, statuses = [], []
     for case in cases:
         try:
-            result = _tune_case(case, settings, results, placement, out, show_source)
+            result = _tune_case(case, settings, results, placement, show_source)
         except Exception as raised:
             if not is_list:
                 raise
@@ -84,30 +92,25 @@ def tune(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
         summaries.append(result.to_json())
         statuses.append(0 if result.record and not result.refused else 1)
         if result.interrupted:
+            statuses = [STOPPED]
             break
-    if as_json:
-        print_json({"cases": summaries} if is_list else summaries[0])
-    if summaries and summaries[-1].get("interrupted"):
-        raise click.Abort
-    return min(filter(None, statuses), default=0)
+    return Reply({"cases": summaries} if is_list else summaries[0], min(filter(None, statuses), default=0))
 
 
-def _tune_case(
-    case: Case, base: Settings, results: Results, placement: Placement, out: Console, show_source: bool
-) -> TuneResult:
+def _tune_case(case: Case, base: Settings, results: Results, placement: Placement, show_source: bool) -> TuneResult:
     assert case.workload
     target, workers = case.locate(placement)
     with closing(LiveProgress()) as progress:
         result = tuner.tune(case.workload, target, results, case.settings.over(base), workers, progress)
     if show_source and result.config and not result.interrupted:
         built = workers.run(target.build_job(case.workload, result.config))
-        print_sources(out, case.workload, result.config, None if isinstance(built, Failure) else built)
+        print_sources(case.workload, result.config, None if isinstance(built, Failure) else built)
     if result.mended and result.config:
-        print_formula(out, case.workload, {}, "the formula as written, which does not verify")
-        print_formula(out, case.workload, result.config, "an equal one, which does")
-    _summarise(out, result, _command("rejects", case.workload, target, results))
+        print_formula(case.workload, {}, "the formula as written, which does not verify")
+        print_formula(case.workload, result.config, "an equal one, which does")
+    _summarise(result, _command("rejects", case.workload, target, results))
     if case.workload.source == Source.AKG_FUNCTION and not result.interrupted:
-        print_fields(out, [("lifted", _if_lifted(case.workload, case.settings.over(base), target, workers, results))])
+        print_fields([("lifted", _if_lifted(case.workload, case.settings.over(base), target, workers, results))])
     return result
 
 
@@ -149,13 +152,13 @@ def _headline(result: TuneResult) -> str:
     return f"Nothing beat {result.record.baseline_name} for" if is_untuned else "Tuned"
 
 
-def _rejects(result: TuneResult) -> list[tuple[str, str]]:
+def _rejects(result: TuneResult) -> Fields:
     """A baseline's candidates stand apart, since it is usual for some to fail, unless the fault is Veritune's."""
     compared = [trial for trial in result.history if result.record and trial.config in result.baselines]
     compared = [trial for trial in compared if not trial.blame_words.startswith("Veritune")]
     own = [trial for trial in result.history if trial not in compared]
-    causes = count_by_cause(trial for trial in own if trial.budgeted).items()
-    fields = [("" if number else "rejected", f"{count} {cause}") for number, (cause, count) in enumerate(causes)]
+    causes = count_by_cause(trial for trial in own if trial.budgeted)
+    fields = under("rejected", (f"{count} {cause}" for cause, count in causes.items()))
     # A fault of a compiler is always shown, and the op's own where it kept everything from verifying.
     first = {trial.blame: trial.blame_words for trial in reversed(own)}
     shown = ("compiler",) if result.record else ("program", "precision", "compiler")
@@ -168,12 +171,8 @@ def _rejects(result: TuneResult) -> list[tuple[str, str]]:
     return fields
 
 
-def _summarise(out: Console, result: TuneResult, rejects_command: str) -> None:
-    out.print(
-        f"{_headline(result)} {result.workload} on {result.target}, in {result.seconds:.0f} s",
-        style="bold",
-        soft_wrap=True,
-    )
+def _summarise(result: TuneResult, rejects_command: str) -> None:
+    say(f"{_headline(result)} {result.workload} on {result.target}, in {result.seconds:.0f} s", "bold")
     extras = {"resumed": result.resumed, "the same code as an earlier one": result.duplicates}
     trials = formatting.counts(result.trials) + (f" ({formatting.counts(extras)})" if any(extras.values()) else "")
     fields = [*(record_fields(result.winner) if result.winner else []), ("trials", trials), *_rejects(result)]
@@ -189,4 +188,4 @@ def _summarise(out: Console, result: TuneResult, rejects_command: str) -> None:
         fields += [("saved", "nothing")]
     if result.interrupted:
         fields.append(("to go on", "run the same command again"))
-    print_fields(out, fields)
+    print_fields(fields)

@@ -8,15 +8,23 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from veritune import api, targets
+from veritune import api
 from veritune.checking.compare import Comparison
 from veritune.checking.patterns import ShownRow
 from veritune.cli import flags
-from veritune.cli.output import complain, console, print_fields, print_json, print_sources, print_table
+from veritune.cli.output import (
+    Fields,
+    Reply,
+    complain,
+    console,
+    print_fields,
+    print_sources,
+    print_table,
+    say,
+)
 from veritune.kernels.verifier import VerifyResult
 from veritune.search.space import describe
 from veritune.support import formatting
@@ -38,30 +46,24 @@ _HEADINGS = {"ok": ("PASSED", "bold green"), "timed_out": ("TIMED OUT", "bold ye
 @flags.checking
 @flags.results
 @flags.show_source
-@flags.as_json
-def verify(op: str, as_json: bool, show_source: bool, **given: Any) -> int:
+def verify(op: str, show_source: bool, **given: Any) -> Reply:
     """Check one kernel of OP against NumPy: the saved config, a given one, or a CCE file."""
-    result, out = verify_with_flags(op, given), console(as_json)
+    result = verify_with_flags(op, given)
     if show_source:
-        print_sources(out, result.suite.workload, result.config, result.outcome.built)
-    written = [(name, given[name]) for name in ("dump", "trace") if given[name] and Path(given[name]).exists()]
-    report(out, result, written)
-    if as_json:
-        print_json(result.to_json())
-    return 0 if result.passed else 1
+        print_sources(result.suite.workload, result.config, result.outcome.built)
+    report(result, [(name, given[name]) for name in ("dump", "trace") if given[name] and Path(given[name]).exists()])
+    return Reply(result.to_json(), 0 if result.passed else 1)
 
 
 def verify_with_flags(op: str, given: dict[str, Any]) -> VerifyResult:
-    options = flags.take_workload(given)
-    given["target"] = given["target"] or targets.AUTO
     with _progress() as progress:
-        return api.verify(op, **given, **options, say=complain, progress=progress)
+        return api.verify(op, **flags.keywords(given), say=complain, progress=progress)
 
 
 @contextmanager
 def _progress() -> Iterator[Callable[[str], None]]:
     """Yield what is told of each step: a clock that runs on a terminal, and a line for each in a log."""
-    errors, start = console(True), time.monotonic()
+    errors, start = console(to_stderr=True), time.monotonic()
     if not errors.is_terminal:
         yield lambda step: complain(f"[{time.monotonic() - start:.0f} s] {step}")
         return
@@ -71,10 +73,10 @@ def _progress() -> Iterator[Callable[[str], None]]:
         yield lambda step: bar.update(task, description=step)
 
 
-def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -> None:
+def report(result: VerifyResult, written: Fields) -> None:
     suite, verdict, trial = result.suite, result.outcome.verdict, result.outcome.trial
     heading = f" {suite.workload} on {result.target.name} ({result.target.device})"
-    out.print(Text.assemble(_HEADINGS.get(trial.status, ("FAILED", "bold red")), heading), soft_wrap=True)
+    say(Text.assemble(_HEADINGS.get(trial.status, ("FAILED", "bold red")), heading))
     applying = result.target.space(suite.workload).applying
     fields = []
     for reject in result.rejects:
@@ -100,21 +102,21 @@ def report(out: Console, result: VerifyResult, written: list[tuple[str, str]]) -
         fields.append(("remedy", "`veritune tune` may fix it: it looks for an equal formula that passes"))
     fields += [("log", line) for line in trial.log.splitlines()[-_LOG_LINES:]]
     fields += [("warning", warning) for warning in result.warnings]
-    print_fields(out, [*fields, *written])
+    print_fields([*fields, *written])
     if result.worst:
         numbers = ("got", "expected", "allowed", "error / allowed")
         rows = [
             (f"{m.output}{list(m.index)}", f"{m.got:.7g}", f"{m.expected:.7g}", f"{m.allowed:.2g}", _share(m.share))
             for m in result.worst
         ]
-        print_table(out, ("worst elements", *numbers), rows, numbers)
+        print_table(("worst elements", *numbers), rows, numbers)
     if verdict.comparison.worst_row:
-        _print_row(out, verdict.comparison.worst_row)
+        _print_row(verdict.comparison.worst_row)
     if not result.passed:
-        out.print(f"To reproduce it (add --dump FILE.npz for the tensors):\n  {result.command}", soft_wrap=True)
+        say(f"To reproduce it (add --dump FILE.npz for the tensors):\n  {result.command}")
 
 
-def _findings(result: VerifyResult) -> list[tuple[str, str]]:
+def _findings(result: VerifyResult) -> Fields:
     suite, verdict = result.suite, result.outcome.verdict
     sets = verdict.sets if len(verdict.sets) <= _SETS_SHOWN else [verdict.sets[0], "...", *verdict.sets[-2:]]
     fields = [("checked", f"{verdict.comparison.elements:,} elements of {', '.join(sets)}, with seed {suite.seed}")]
@@ -147,10 +149,10 @@ def _share(share: float) -> str:
     return f"{share:,.0f}x" if 100 <= share < 1e6 else f"{share:.3g}x"
 
 
-def _print_row(out: Console, row: ShownRow) -> None:
+def _print_row(row: ShownRow) -> None:
     classes = [f"class {number}" for number in row.classes]
     lines = [
         [name, *(f"{value:.7g}" for value in values)] if isinstance(values, list) else [f"{name} = {values:.7g}"]
         for name, values in row.inputs.items()
     ]
-    print_table(out, (f"inputs of row {list(row.index)}", *classes), lines, classes)
+    print_table((f"inputs of row {list(row.index)}", *classes), lines, classes)

@@ -1,5 +1,6 @@
 """Find the saved configs that build to other code than they did. Nothing is run or timed."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +10,8 @@ from veritune.errors import InputError, ToolchainError
 from veritune.lifting.lift import workload_for
 from veritune.store.formats import Record, Versioned
 from veritune.store.results import Results
-from veritune.targets.base import Target
 from veritune.tuning.placement import Placement
 from veritune.workers.job import Failure
-
-State = Literal["same", "changed", "build_failed", "stale", "unknown"]
 
 
 class Snapshot(Versioned):
@@ -24,9 +22,8 @@ class Snapshot(Versioned):
 
 @dataclass(frozen=True)
 class Change:
-    name: str  # the record's path in its folder
-    record: Record
-    state: State
+    path: str  # of the record, in its folder
+    state: Literal["same", "changed", "build_failed", "stale", "unknown"]
     note: str = ""
     code: str | None = None
 
@@ -35,42 +32,30 @@ def rebuild(
     records: Sequence[tuple[Path, Record]], results: Results, placement: Placement, before: Snapshot | None
 ) -> Iterator[Change]:
     """Compare each config's code with the one in `before` or, without that, in its record."""
+    locating = threading.Lock()
 
-    def locate(record: Record) -> Target | str:
+    def examine(entry: tuple[Path, Record]) -> Change:
+        path, record = entry[0].relative_to(results.folder).as_posix(), entry[1]
         try:
-            return placement.locate(record.target, (), record.chip)[0]
+            with locating:
+                target, workers = placement.locate(record.target, (), record.chip)
+            workload = workload_for(**results.arguments_of(record))
         except (ToolchainError, InputError) as error:
-            return str(error)
+            return Change(path, "unknown", str(error))
+        is_ours = target.device == record.device
+        try:
+            config = record.config_in(target.space(workload))
+        except InputError as error:
+            was_built = path in before.codes if before else is_ours
+            return Change(path, "stale" if was_built else "unknown", str(error))
+        built = workers.run(target.build_job(workload, config))
+        if isinstance(built, Failure):
+            return Change(path, "build_failed", built.cause)
+        code = target.code(config, built)
+        earlier = before.codes.get(path) if before else record.code if is_ours else None
+        if earlier is None:
+            why = "it is not in the snapshot" if before else "its record has no code hash of this device"
+            return Change(path, "unknown", why, code)
+        return Change(path, "same" if code == earlier else "changed", "", code)
 
-    def examine(entry: tuple[Path, Record, Target | str]) -> Change:
-        path, record, target = entry
-        name = path.relative_to(results.folder).as_posix()
-        if isinstance(target, str):
-            return Change(name, record, "unknown", target)
-        return _rebuilt(name, record, target, results, placement, before)
-
-    return placement.local.map(examine, [(path, record, locate(record)) for path, record in records])
-
-
-def _rebuilt(
-    name: str, record: Record, target: Target, results: Results, placement: Placement, before: Snapshot | None
-) -> Change:
-    is_ours = target.device == record.device
-    try:
-        workload = workload_for(**results.arguments_of(record))
-    except InputError as error:
-        return Change(name, record, "unknown", str(error))
-    try:
-        config = record.config_in(target.space(workload))
-    except InputError as error:
-        was_built = name in before.codes if before else is_ours
-        return Change(name, record, "stale" if was_built else "unknown", str(error))
-    built = placement.local.run(target.build_job(workload, config))
-    if isinstance(built, Failure):
-        return Change(name, record, "build_failed", built.cause)
-    code = target.code(config, built)
-    earlier = before.codes.get(name) if before else record.code if is_ours else None
-    if earlier is None:
-        why = "it is not in the snapshot" if before else "its record has no code hash of this device"
-        return Change(name, record, "unknown", why, code)
-    return Change(name, record, "same" if code == earlier else "changed", "", code)
+    return placement.local.map(examine, records)

@@ -44,13 +44,12 @@ class Table:
                 search.tell(config, self.times[tried[-1]])
         return tried
 
+    def replays(self, trials: int, seeds: Sequence[int]) -> list[list[int]]:
+        return [self.replay(trials, seed) for seed in seeds]
+
     def score(self, tried: Sequence[int]) -> float:
         """The best possible time over the best time found: 1 is perfect, and 0 means that everything failed."""
         return max((self.best / time for row in tried if (time := self.times[row])), default=0.0)
-
-
-def replay_seeds(table: Table, trials: int, seeds: Sequence[int]) -> list[list[int]]:
-    return [table.replay(trials, seed) for seed in seeds]
 
 
 def _order(value: Setting) -> tuple[bool, Setting]:

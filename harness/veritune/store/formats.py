@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -15,6 +16,7 @@ from veritune.measure.timing import Timing
 from veritune.measure.trial import first_launch_us
 from veritune.search.space import Config, Space, describe
 from veritune.support import formatting
+from veritune.support.files import reading
 from veritune.targets.base import OUR_DEFAULT, Estimate, Target
 from veritune.workloads.options import LANGUAGES
 from veritune.workloads.workload import title
@@ -48,6 +50,13 @@ class Versioned(BaseModel):
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
 
     version: int = 1
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """Return None if there is no such file."""
+        with reading(path):
+            return cls.parse(path.read_bytes(), path)
+        return None
 
     @classmethod
     def parse(cls, text: str | bytes, place: object) -> Self:

@@ -3,14 +3,12 @@
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
-from veritune.errors import StoreError
-from veritune.support.files import writing
+from veritune.support.files import reading, writing
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class LogLine:
 
 def read_lines(path: Path) -> Iterator[LogLine]:
     """Yield each whole line. A last line without its end was cut short by a crash."""
-    with _reading(path), path.open("rb") as file:
+    with reading(path), path.open("rb") as file:
         offset = 0
         for text in file:
             if text.endswith(b"\n") and text.strip():
@@ -39,7 +37,7 @@ def read_lines(path: Path) -> Iterator[LogLine]:
 
 def read_lines_backwards(path: Path) -> Iterator[LogLine]:
     """As `read_lines`, last first. The part of the file that is not asked for is never read."""
-    with _reading(path), path.open("rb") as file:
+    with reading(path), path.open("rb") as file:
         if not path.stat().st_size:
             return
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -49,17 +47,6 @@ def read_lines_backwards(path: Path) -> Iterator[LogLine]:
                 if text := data[start:end].strip():
                     yield LogLine(text, path, start)
                 end = start - 1
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    """A file that is not there has no lines."""
-    try:
-        yield
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    except OSError as error:
-        raise StoreError(f"cannot read {path}: {error.strerror}") from None
 
 
 def append_line(path: Path, line: str | None, header: str | None = None) -> None:

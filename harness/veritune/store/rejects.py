@@ -3,26 +3,13 @@
 import json
 import os
 import shlex
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from veritune.errors import StoreError
 from veritune.store.formats import Keyed
 from veritune.store.results import Complain, Results
 from veritune.store.trial_log import LoggedTrial, LogHeader, read_header, read_log
 from veritune.workloads.workload import command_words
-
-
-@dataclass(frozen=True)
-class Reject:
-    trial: LoggedTrial
-    command: str  # builds and checks it again, and prints its source
-
-    def to_json(self) -> dict[str, Any]:
-        return self.trial.model_dump(include={"config", "status", "cause", "blame", "log", "seed"}) | {
-            "command": self.command
-        }
 
 
 def latest_logs(results: Results, complain: Complain) -> list[tuple[Path, LogHeader]]:
@@ -37,10 +24,11 @@ def latest_logs(results: Results, complain: Complain) -> list[tuple[Path, LogHea
     return sorted(latest.values(), key=lambda found: found[0])
 
 
-def read_rejects(path: Path, results: Results, complain: Complain) -> list[Reject]:
+def read_rejects(path: Path, results: Results, complain: Complain) -> list[tuple[LoggedTrial, str]]:
+    """Each comes with a command that builds and checks it again, and prints its source."""
     header, trials = read_log(path, complain)
     failed = [trial for trial in trials if trial.status != "ok"]
-    return [Reject(trial, _repeat_command(header, trial, results)) for trial in failed if header]
+    return [(trial, _repeat_command(header, trial, results)) for trial in failed if header]
 
 
 def naming_words(stored: Keyed, results: Results) -> list[str]:

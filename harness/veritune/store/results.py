@@ -59,7 +59,7 @@ class Results:
 
     def find(self, workload: Workload, target: Target) -> Record | None:
         """Return this device's record, stale or not."""
-        return read_record(self.path(workload, target))
+        return Record.read(self.path(workload, target))
 
     def find_usable(self, workload: Workload, target: Target) -> Record | None:
         """As `find`, but a kernel for any rows is served by a record of any row count: the largest."""
@@ -99,7 +99,7 @@ class Results:
     def records(self, complain: Complain, pattern: str = "*/*/*.json") -> Iterator[tuple[Path, Record]]:
         for path in sorted(self.folder.glob(f"tuned/{pattern}")):
             try:
-                if record := read_record(path):
+                if record := Record.read(path):
                     yield path, record
             except StoreError as error:
                 complain(str(error))
@@ -111,7 +111,7 @@ class Results:
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.parent / ".lock"):
                 former_path = self.path(workload, target)
-                current = read_record(former_path)
+                current = Record.read(former_path)
                 if current and current != judged and _is_as_good(current, record):
                     return current
                 write_atomically(path, _readable(record))
@@ -151,22 +151,13 @@ class Results:
         """Find the record that the op had before its file was moved or renamed."""
         for path in sorted(folder.glob(f"*-{workload.dtype}-*-*.json")):
             with suppress(StoreError):  # it may be any other op's
-                record = read_record(path)
+                record = Record.read(path)
                 if record and record.op_file and not self.is_of_another_file(record, None):
                     options = record.workload.model_dump()
                     same_name = _name_in_file(options.pop("op")) == _name_in_file(workload.op.name)
                     if same_name and options == workload.options():
                         return path
         return None
-
-
-def read_record(path: Path) -> Record | None:
-    try:
-        return Record.parse(path.read_bytes(), path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise StoreError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _name_in_file(op_name: str) -> str:

@@ -45,6 +45,17 @@ def is_read_only(folder: Path) -> bool:
 
 
 @contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Leave the block quietly if there is no such file, and name the path in any other error."""
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        raise StoreError(f"cannot read {path}: {error.strerror}") from None
+
+
+@contextmanager
 def writing(path: Path, remedy: str = "nothing that was there before has changed") -> Iterator[None]:
     """Turn a full disk or a read-only folder into an error that names the path."""
     try:

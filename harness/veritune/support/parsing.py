@@ -80,7 +80,7 @@ def shape(value: object) -> tuple[int | None, ...]:
 
 
 def device_ids(value: object) -> tuple[int, ...]:
-    parts = value if isinstance(value, list | tuple) else str(value).split(",")
+    parts = () if value is None else value if isinstance(value, list | tuple) else str(value).split(",")
     return tuple(dict.fromkeys(integer(part, "a device id", 0, 2**31 - 1) for part in parts))
 
 

@@ -16,7 +16,6 @@ from fake_cann.steps import run_step
 from scaled_kernel import check
 from support import cli_json, records, veritune_cli
 from veritune import targets
-from veritune.cli.card import check_card as command
 from veritune.kernels import card_check
 from veritune.targets.ascend.card import questions, session
 from veritune.targets.ascend.card import toolkit as cann
@@ -97,7 +96,7 @@ def check_card(monkeypatch, *arguments):
     monkeypatch.setattr(card_check, "FLOATS", ("float16", "bfloat16"))
     asked = {name: questions.QUESTIONS[name] for name in ("narrowing in place", "overflow in float16")}
     monkeypatch.setattr(questions, "QUESTIONS", asked)
-    assert command.main(["--shape", "16,2", *arguments], standalone_mode=False) == 0
+    veritune_cli("check-card", "--shape", "16,2", *arguments)
     return json.loads(Path("card-report.json").read_text())
 
 
