@@ -23,7 +23,7 @@ def main() -> None:
     table_header("Op", "Shape", "Type", "Chip", "Times the floor", "`total_us`", "Gain", "AKG's tiling", *more)
     for case in shape_list.read(ROOT / "configs" / "ascend_goals.yaml"):
         assert case.workload
-        target = targets.select("ascend-sim", chip=case.settings.chip)
+        target = targets.select("ascend-sim", chip=case.chip)
         record = Results(RESULTS).find(case.workload, target)
         assert record and not record.why_not_comparable(target.timing_version), f"tune {case.title} first"
         stored = record.model_dump()
@@ -36,7 +36,7 @@ def main() -> None:
         busy = f"{tuned['pipe_cycles']['V'] / tuned['cycles']:.0%}"
         table_row(
             *(f"`{case.workload.op.name}`", shape_text(case.workload.shape), case.workload.dtype),
-            case.settings.chip or "910",
+            case.chip or "910",
             f"**{tuned['times_floor']:.1f}**",
             f"{record.latency_us:.1f}",
             formatting.ratio(record.gain),

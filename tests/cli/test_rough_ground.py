@@ -116,11 +116,12 @@ def test_a_long_history_is_not_parsed(monkeypatch):
     cases = [CaseResult(run=str(day), key=f"k{n}", seed=day, **fields) for day in range(365) for n in range(20)]
     history.require_writable()
     history.path.write_text("".join(case.model_dump_json() + "\n" for case in cases))
+    monkeypatch.setattr("veritune.nightly.history._USUAL_LIST", 20)
     parsed, parse = [], CaseResult.parse
     monkeypatch.setattr(CaseResult, "parse", lambda *line: parsed.append(line) or parse(*line))
-    assert [case.seed for case in history.recent(cases[-1:])["k19", None]] == list(range(365))[-RUNS_SHOWN:]
+    assert [case.seed for case in history.recent(20)["k19", None]] == list(range(365))[-RUNS_SHOWN:]
     assert history.latest_run("list") == cases[-20:]
-    assert len(parsed) == RUNS_SHOWN + 21
+    assert len(parsed) == RUNS_SHOWN * 20 + 21
 
 
 def test_what_timed_out_is_listed_and_then_tried_again():

@@ -14,8 +14,8 @@ from veritune.measure.evaluator import Outcome
 from veritune.measure.timing import Timing
 from veritune.measure.trial import Trial
 from veritune.nightly import timing_verdict
-from veritune.nightly.best import best_so_far
 from veritune.nightly.history import Best, CaseResult, TimedOutError
+from veritune.nightly.timing_verdict import best_so_far
 from veritune.store.formats import Record
 from veritune.store.results import Results
 from veritune.support import formatting

@@ -111,7 +111,7 @@ def test_select_matches_whole_words():
 def test_a_chip_is_an_axis_that_cpu_passes_over():
     text = "defaults: {target: [cpu, ascend-sim], chip: [910B2, ascend910b2, Ascend910B4]}\ncases: [{op: kl_div}]"
     cases = shape_list.read(write("list.yaml", text))
-    assert [(case.target, case.settings.chip) for case in cases] == [
+    assert [(case.target, case.chip) for case in cases] == [
         ("cpu", None),
         *(("ascend-sim", targets.read_chip(name)) for name in ("910b2", "910b4")),
     ]

@@ -45,7 +45,7 @@ def nightly(file: str, **given: Any) -> Reply:
     cases = select(shape_list.read(Path(file)), given["select"])
     settings = read_settings(trials=given["trials"], seed=given["seed"])
     results = Results(given["results"])
-    tuning = Settings(trials=settings.trials) if given["tune"] else None
+    tuning = Settings(trials=settings.trials, accept=given["accept"]) if given["tune"] else None
     options = Options(None if given["seed"] is None else settings.seed, tuning, given["accept"], given["resume"])
     placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
     if given["dry_run"]:
@@ -56,7 +56,7 @@ def nightly(file: str, **given: Any) -> Reply:
         complain(f"cases: {len(cases)}; seed: {run.seed}")
         for case in run.run(cases):
             done.append(case)
-            complain(f"[{len(done)}/{len(cases)}] {case.status.replace('_', ' ')}: {case.name} on {case.target}")
+            complain(f"[{len(done)}/{len(cases)}] {case.verdict}: {case.name} on {case.target}")
     _print_cases(done, run.seed)
     folder = Path(given["report_dir"] or results.folder / "reports")
     reports.write_all(folder, done, run.seed, results, run.history)
@@ -103,20 +103,13 @@ def _dry_run(cases: list[Case], placement: Placement) -> Reply:
 def _print_cases(cases: list[CaseResult], seed: int) -> None:
     rows: list[tuple[str | Text, ...]] = []
     for case in cases:
-        status = Text(
-            case.status.replace("_", " "), "red" if case.failed else "green" if case.status == "passed" else "yellow"
-        )
-        figures = (
-            formatting.duration(case.time_us, case.time_kind, case.total_us),
-            formatting.change(case.change),
-            formatting.ratio(case.gain),
-            formatting.ratio(case.speed_up),
-        )
+        status = Text(case.verdict, "red" if case.failed else "green" if case.status == "passed" else "yellow")
+        figures = case.duration, formatting.change(case.change), *map(formatting.ratio, (case.gain, case.speed_up))
         rows.append((case.name, case.target, status, *figures, "" if case.failed else "; ".join(case.notes)))
     numbers = ("time", "change", "over default", "over baseline")
     print_table(("case", "target", "status", *numbers, "note"), rows, numbers)
     for case in cases:
         if case.failed:
-            say(f"\n{case.status.replace('_', ' ')}: {case.name} on {case.target}", "bold red")
+            say(f"\n{case.verdict}: {case.name} on {case.target}", "bold red")
             say("\n".join(f"  {line}" for line in [*case.notes, case.command]))
     say(f"\n{formatting.counts(Counter(case.status for case in cases))}, with seed {seed}", "bold")

@@ -1,6 +1,5 @@
 """`veritune tune`."""
 
-import shlex
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -28,8 +27,9 @@ from veritune.lifting.lift import lifted, workload_for
 from veritune.measure.evaluator import Evaluator
 from veritune.measure.trial import count_by_cause
 from veritune.nightly import shape_list
-from veritune.nightly.case import Case, CaseSettings, as_error, cases_of_records, select, validate
+from veritune.nightly.case import Case, as_error, cases_of_records, select, validate
 from veritune.store.results import Results
+from veritune.store.trial_log import checking_flags
 from veritune.support import formatting, parsing
 from veritune.targets.base import Target
 from veritune.tuning import tuner
@@ -74,20 +74,21 @@ def tune(op: str, show_source: bool, **given: Any) -> Reply:
         cases = [case for case in select(listed, given["select"]) if case.workload]
         validate(cases, placement)
     else:
-        own = CaseSettings(device=parsing.device_ids(given["device"]) if given["device"] else None, chip=given["chip"])
-        cases = [Case(op, targets.read_name(given["target"] or targets.AUTO), workload_for(op, **options), None, own)]
+        stated = {"device": parsing.device_ids(given["device"] or None), "chip": given["chip"]}
+        cases = [Case(op, targets.read_name(given["target"] or targets.AUTO), workload_for(op, **options), stated)]
 
     summaries, statuses = [], []
     for case in cases:
         try:
-            result = _tune_case(case, settings, results, placement, show_source)
+            result = _tune_case(case, case.settings(settings), results, placement, show_source)
         except Exception as raised:
             if not is_list:
                 raise
             error = as_error(raised)
             complain(f"{case.title} on {case.target}: {error}")
             summaries.append({"name": case.title, "target": case.target, "error": str(error)})
-            statuses.append(0 if isinstance(error, ToolchainError) and case.settings.optional else error.exit_status)
+            is_excused = isinstance(error, ToolchainError) and case.stated.get("optional")
+            statuses.append(0 if is_excused else error.exit_status)
             continue
         summaries.append(result.to_json())
         statuses.append(0 if result.record and not result.refused else 1)
@@ -97,11 +98,11 @@ def tune(op: str, show_source: bool, **given: Any) -> Reply:
     return Reply({"cases": summaries} if is_list else summaries[0], min(filter(None, statuses), default=0))
 
 
-def _tune_case(case: Case, base: Settings, results: Results, placement: Placement, show_source: bool) -> TuneResult:
+def _tune_case(case: Case, settings: Settings, results: Results, placement: Placement, show_source: bool) -> TuneResult:
     assert case.workload
     target, workers = case.locate(placement)
     with closing(LiveProgress()) as progress:
-        result = tuner.tune(case.workload, target, results, case.settings.over(base), workers, progress)
+        result = tuner.tune(case.workload, target, results, settings, workers, progress)
     if show_source and result.config and not result.interrupted:
         built = workers.run(target.build_job(case.workload, result.config))
         print_sources(case.workload, result.config, None if isinstance(built, Failure) else built)
@@ -110,7 +111,7 @@ def _tune_case(case: Case, base: Settings, results: Results, placement: Placemen
         print_formula(case.workload, result.config, "an equal one, which does")
     _summarise(result, _command("rejects", case.workload, target, results))
     if case.workload.source == Source.AKG_FUNCTION and not result.interrupted:
-        print_fields([("lifted", _if_lifted(case.workload, case.settings.over(base), target, workers, results))])
+        print_fields([("lifted", _if_lifted(case.workload, settings, target, workers, results))])
     return result
 
 
@@ -122,23 +123,17 @@ def _if_lifted(workload: Workload, settings: Settings, target: Target, workers: 
         found = verifier.first_that_verifies(evaluator, verifier.choices(evaluator, None, None)[:_LIFTED_DEFAULTS])
     except InputError as error:
         return str(error)
-    checking = {
-        "rtol": settings.tolerance.rtol,
-        "atol": settings.tolerance.atol,
-        "skip-rows": ",".join(settings.skip_rows) or None,
-    }
-    command = _command("tune", workload, target, results)
-    command += "".join(f" --{flag} {value}" for flag, value in checking.items() if value is not None)
+    command = _command("tune", workload, target, results, **checking_flags(evaluator.suite))
     trial = found.outcome.trial
     if not trial.time_us:
         return f"no default verifies ({trial.cause.partition(':')[0]}), but a search may: {command}"
     return f"{formatting.duration(trial.time_us, 'estimated', trial.latency_us)} before tuning: {command}"
 
 
-def _command(name: str, workload: Workload, target: Target, results: Results) -> str:
-    words = ["--target", target.name, *(["--chip", target.chip_option] if target.chip_option else [])]
-    words += [] if results.folder == Path("results") else ["--results", str(results.folder)]
-    return f"veritune {name} {workload.flags()} {shlex.join(words)}"
+def _command(name: str, workload: Workload, target: Target, results: Results, **more: object) -> str:
+    folder = None if results.folder == Path("results") else results.folder
+    others = formatting.flags(target=target.name, chip=target.chip_option, results=folder, **more)
+    return f"veritune {name} {workload.flags()} {others}"
 
 
 def _headline(result: TuneResult) -> str:

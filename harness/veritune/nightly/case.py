@@ -2,9 +2,9 @@
 
 import fnmatch
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,64 +21,42 @@ from veritune.workloads.workload import Workload
 
 
 @dataclass(frozen=True)
-class CaseSettings:
-    """What a case says beyond its workload and its target. None leaves the choice to the run."""
-
-    name: str | None = None
-    optional: bool | None = None
-    device: tuple[int, ...] | None = None
-    chip: str | None = None
-    config: dict[str, str] | None = None
-    inputs: Path | None = None
-    steps: int | None = None
-    trials: int | None = None
-    seed: int | None = None
-    time_budget: float | None = None
-    timeout: float | None = None
-    rtol: float | None = None
-    atol: float | None = None
-    skip_rows: tuple[str, ...] | None = None
-    space: Path | None = None
-    kernel_file: dict[str, Any] = field(default_factory=dict)  # the options of a user's kernel, as the list has them
-
-    def stated(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if value is not None and name != "kernel_file"}
-        return own | self.kernel_file
-
-    def over(self, base: Settings) -> Settings:
-        """Return the run's settings with what the case itself says."""
-        return base.updated(**{name: value for name, value in self.stated().items() if name in SETTINGS})
-
-
-@dataclass(frozen=True)
 class Case:
     """A workload to verify and time or, if `parity` is (model, loss), a training run to compare.
 
-    `op_file` is set where the list has ops of the same name from several files.
+    `stated` has whatever else the case says, by the keys of a shape list. `op_file` is set where the list has ops of
+    the same name from several files.
     """
 
     place: str
     target: str
     workload: Workload | None
+    stated: Mapping[str, Any]
     parity: tuple[str, str] | None = None
-    settings: CaseSettings = field(default_factory=CaseSettings)
     op_file: str | None = None
 
     @property
+    def chip(self) -> str | None:
+        return self.stated.get("chip")
+
+    @property
     def title(self) -> str:
-        words = [str(self.workload) if self.workload else f"parity {' '.join(self.parity or ())}"]
+        words = [f"{self.stated['name']}:"] if self.stated.get("name") else []
+        words += [str(self.workload)] if self.workload else ["parity", *(self.parity or ())]
         words += [f"from {self.op_file}"] if self.op_file else []
-        words += [f"chip={self.settings.chip}"] if self.settings.chip else []
-        return " ".join([f"{self.settings.name}:", *words] if self.settings.name else words)
+        return " ".join([*words, f"chip={self.chip}"] if self.chip else words)
 
     @property
     def key(self) -> str:
         """Names the case in the history."""
-        parts = [self.target, self.workload and self.workload.key, self.parity, sorted(self.settings.stated().items())]
+        parts = [self.target, self.workload and self.workload.key, self.parity, sorted(self.stated.items())]
         return digest(*parts, self.op_file) if self.op_file else digest(*parts)
 
+    def settings(self, of_run: Settings) -> Settings:
+        return of_run.updated(**{name: value for name, value in self.stated.items() if name in SETTINGS})
+
     def locate(self, placement: Placement) -> tuple[Target, Workers]:
-        return placement.locate(self.target, self.settings.device or (), self.settings.chip)
+        return placement.locate(self.target, self.stated.get("device", ()), self.chip)
 
 
 def as_error(error: Exception) -> VerituneError:
@@ -98,7 +76,7 @@ def cases_of_records(results: Results, placement: Placement, complain: Complain)
         try:
             if placement.locate(record.target, (), record.chip)[0].device == record.device:
                 workload = workload_for(**results.arguments_of(record))
-                cases.append(Case(str(path), record.target, workload, settings=CaseSettings(chip=record.chip)))
+                cases.append(Case(str(path), record.target, workload, {"chip": record.chip}))
         except (InputError, ToolchainError) as error:
             complain(f"passed over {path}: {error}")
     if not cases:
@@ -108,11 +86,9 @@ def cases_of_records(results: Results, placement: Placement, complain: Complain)
 
 def select(cases: Sequence[Case], patterns: Sequence[str]) -> list[Case]:
     """Keep the cases that match any pattern. Each word of a pattern must match a word of the title or the target."""
-    chosen = [
-        case
-        for case in cases
-        if not patterns or any(all(_matches(case, word) for word in pattern.split()) for pattern in patterns)
-    ]
+    if not patterns:
+        return list(cases)
+    chosen = [case for case in cases if any(_matches(case, pattern) for pattern in patterns)]
     if not chosen:
         raise InputError(
             f"no case matches {' or '.join(map(repr, patterns))}; a case's words are like: {cases[0].title}"
@@ -137,17 +113,20 @@ def _validate(case: Case, target: Target) -> None:
         target.require_support(case.workload)
     except InputError:
         return
-    case.settings.over(Settings()).suite(case.workload, case.settings.inputs)
-    if case.settings.space:
-        target.space(case.workload, file=case.settings.space)
-    if case.settings.config is not None:
-        target.space(case.workload).check(case.settings.config)
+    case.settings(Settings()).suite(case.workload, case.stated.get("inputs"))
+    if "space" in case.stated:
+        target.space(case.workload, file=case.stated["space"])
+    if "config" in case.stated:
+        target.space(case.workload).check(case.stated["config"])
 
 
-def _matches(case: Case, wanted: str) -> bool:
+def _matches(case: Case, pattern: str) -> bool:
     words = [word.rstrip(":") for word in f"{case.title} {case.target}".lower().split()]
-    if fnmatch.filter(words, wanted.lower().rstrip(":")):
-        return True
-    with suppress(InputError):  # a chip has several spellings
-        return bool(case.settings.chip) and targets.read_chip(wanted.removeprefix("chip=")) == case.settings.chip
+    return all(fnmatch.filter(words, word.lower().rstrip(":")) or _is_its_chip(case, word) for word in pattern.split())
+
+
+def _is_its_chip(case: Case, word: str) -> bool:
+    """A chip has several spellings."""
+    with suppress(InputError):
+        return targets.read_chip(word.removeprefix("chip=")) == case.chip
     return False

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, Literal
@@ -12,16 +11,15 @@ from pydantic import BaseModel, Field
 from veritune.errors import StoreError, VerificationError
 from veritune.measure.timing import Timing
 from veritune.search.space import Config
-from veritune.store.formats import Versioned
+from veritune.store.formats import Record, Versioned
 from veritune.store.lines import LogLine, append_line, read_lines_backwards
 from veritune.store.results import Complain, Results
+from veritune.support import formatting
 from veritune.workers.job import Failure
 
 CaseStatus = Literal["passed", "wrong", "slower", "build_failed", "timed_out", "stale", "unavailable", "error"]
 RUNS_SHOWN = 30
 _USUAL_LIST = 300  # cases; a run of a few of them still finds their past among the whole list's
-# The key of a line that looks whole. Finding it costs a hundredth of parsing the line.
-_KEY = re.compile(rb'\{"version": ?1,.*?"key": ?"(\w+)"')
 
 
 class Best(BaseModel):
@@ -42,6 +40,10 @@ class Best(BaseModel):
     @property
     def pace(self) -> float:
         return self.yardstick_ratio or self.time_us + (self.launch_us or 0)
+
+    def in_place_of(self, saved: Record) -> Record:
+        estimate = {"time_us": self.time_us, "total_us": self.time_us + (self.launch_us or 0)}
+        return saved.model_copy(update=self.model_dump(exclude={"run", "launch_us"}) | {"estimate": estimate})
 
 
 class CaseResult(Versioned):
@@ -74,8 +76,19 @@ class CaseResult(Versioned):
     seconds: float = 0.0
 
     @property
+    def verdict(self) -> str:
+        return self.status.replace("_", " ")
+
+    @property
+    def duration(self) -> str:
+        return formatting.duration(self.time_us, self.time_kind, self.total_us)
+
+    @property
     def failed(self) -> bool:
         return self.status != "passed" and not (self.status == "unavailable" and self.optional)
+
+
+Past = dict[tuple[str, str | None], list[CaseResult]]  # runs, oldest first, by their case's key and device
 
 
 class TimedOutError(VerificationError):
@@ -87,13 +100,13 @@ def job_error(what: str, failure: Failure) -> VerificationError:
     return kind(f"{what} failed: {failure.cause}")
 
 
-def exit_status(cases: list[CaseResult]) -> int:
+def exit_status(cases: Sequence[CaseResult]) -> int:
     """A regression outranks a case that could not be judged."""
     return min(({"error": 2, "unavailable": 3}.get(case.status, 1) for case in cases if case.failed), default=0)
 
 
 class History:
-    """Read from its end, and only as far as needed, so that a long one costs no more than a short one.
+    """Read from its end, and no further than a month of runs, so that years of them cost no more.
 
     A line that cannot be read is named once, left in the file, and passed over.
     """
@@ -120,24 +133,13 @@ class History:
                 found.append(case)
         return found[::-1]
 
-    def recent(self, cases: Sequence[CaseResult], listed: int = 0) -> dict[tuple[str, str | None], list[CaseResult]]:
-        """The last runs of each case, oldest first, by its key and device. `listed` cases may run each night."""
-        past: dict[tuple[str, str | None], list[CaseResult]] = {(case.key, case.device): [] for case in cases}
-        keys = {case.key.encode() for case in cases}
-
-        def may_matter(line: LogLine) -> bool:
-            match = _KEY.match(line.text)
-            return not match or match[1] in keys or not line.text.endswith(b"}")
-
-        window = itertools.islice(read_lines_backwards(self.path), RUNS_SHOWN * max(len(cases), listed, _USUAL_LIST))
-        unfilled = set(past)
-        for case in self._parsed(filter(may_matter, window)):
-            if (key := (case.key, case.device)) in unfilled:
-                past[key].insert(0, case)
-                if len(past[key]) == RUNS_SHOWN:
-                    unfilled.remove(key)
-            if not unfilled:
-                break
+    def recent(self, listed: int) -> Past:
+        """The last runs of each case, where `listed` cases may run each night."""
+        past: Past = {}
+        window = itertools.islice(read_lines_backwards(self.path), RUNS_SHOWN * max(listed, _USUAL_LIST))
+        for case in self._parsed(window):
+            if len(runs := past.setdefault((case.key, case.device), [])) < RUNS_SHOWN:
+                runs.insert(0, case)
         return past
 
     def _parsed(self, lines: Iterator[LogLine]) -> Iterator[CaseResult]:

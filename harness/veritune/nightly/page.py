@@ -21,7 +21,7 @@ _PLOT_WIDTH, _PLOT_HEIGHT = 110, 40  # of a chart, inside its axes, in pixels
 
 def html(cases: Sequence[CaseResult], results: Results, history: History) -> str:
     """`cases` is empty for a folder that has only been tuned."""
-    past = history.recent(cases)
+    past = history.recent(len(cases))
     problems = list(history.problems)
     logs = latest_logs(results, problems.append)
     searches = [(header, read_rejects(path, results, problems.append)) for path, header in logs]

@@ -6,6 +6,7 @@ from pathlib import Path
 from veritune.nightly.case import Case
 from veritune.nightly.history import CaseResult, job_error
 from veritune.store.results import Results
+from veritune.support import formatting
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
 
@@ -14,14 +15,13 @@ _TRAINING_SECONDS = 3600
 
 def check(case: Case, result: CaseResult, results: Results, workers: Workers) -> None:
     assert case.parity
-    (model, loss), steps = case.parity, case.settings.steps
-    result.command = f"veritune parity {model} --loss {loss} --target {result.target} --seed {result.seed}"
-    result.command += f" --steps {steps}" if steps else ""
+    (model, loss), steps = case.parity, case.stated.get("steps")
+    flags = formatting.flags(loss=loss, target=result.target, seed=result.seed, steps=steps)
+    result.command = f"veritune parity {model} {flags}"
     arguments = model, loss, result.target, steps, result.seed, results.folder.absolute()
     # A preload of its own keeps PyTorch out of a worker that holds a compiler.
-    found = workers.run(
-        Job(_train, arguments, case.settings.timeout or _TRAINING_SECONDS, (import_module, (__name__,)))
-    )
+    preload = import_module, (__name__,)
+    found = workers.run(Job(_train, arguments, case.stated.get("timeout", _TRAINING_SECONDS), preload))
     if isinstance(found, Failure):
         raise job_error("the training run", found)
     passed, result.max_abs_error = found

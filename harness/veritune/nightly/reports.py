@@ -18,7 +18,7 @@ from veritune.support.files import write_atomically
 def as_json(cases: Sequence[CaseResult], seed: int) -> dict[str, Any]:
     return {
         "version": CaseResult.VERSION,
-        "passed": exit_status(list(cases)) == 0,
+        "passed": exit_status(cases) == 0,
         "seed": seed,
         "statuses": Counter(case.status for case in cases),
         "cases": [case.model_dump(exclude={"version", "run", "shape_list"}) for case in cases],
@@ -47,8 +47,7 @@ def junit(cases: Sequence[CaseResult]) -> bytes:
         notes = _printable("; ".join(case.notes))
         if kind:
             ElementTree.SubElement(test, kind, type=case.status, message=notes).text = _printable(case.command)
-        time = formatting.duration(case.time_us, case.time_kind, case.total_us)
-        ElementTree.SubElement(test, "system-out").text = f"{time} {notes}"
+        ElementTree.SubElement(test, "system-out").text = f"{case.duration} {notes}"
     return ElementTree.tostring(root, "utf-8", xml_declaration=True)
 
 
@@ -57,19 +56,12 @@ def markdown(cases: Sequence[CaseResult], seed: int) -> str:
     tally = formatting.counts(Counter(case.status for case in cases))
     lines = [f"# Veritune nightly: {'failed' if failed else 'passed'}", "", f"{tally}. Seed {seed}.", ""]
     for case in failed:
-        lines += [f"## {case.status.replace('_', ' ')}: {_plain(case.name)} on {case.target}", ""]
-        lines += [
-            *(f"- {_plain(note)}" for note in case.notes),
-            "",
-            "Reproduce it:",
-            "",
-            f"    {_printable(case.command)}",
-            "",
-        ]
+        lines += [f"## {case.verdict}: {_plain(case.name)} on {case.target}", ""]
+        lines += [f"- {_plain(note)}" for note in case.notes]
+        lines += ["", "Reproduce it:", "", f"    {_printable(case.command)}", ""]
     lines += ["| Case | Target | Status | Time | Change | Speed-up | Note |", "|---|---|---|--:|--:|--:|---|"]
     for case in cases:
-        time = formatting.duration(case.time_us, case.time_kind, case.total_us)
-        cells = [_plain(case.name), case.target, case.status.replace("_", " "), time, formatting.change(case.change)]
+        cells = [_plain(case.name), case.target, case.verdict, case.duration, formatting.change(case.change)]
         lines.append(f"| {' | '.join([*cells, formatting.ratio(case.speed_up), _plain('; '.join(case.notes))])} |")
     return "\n".join(lines) + "\n"
 

@@ -5,9 +5,8 @@ import os
 import secrets
 import shlex
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -17,16 +16,17 @@ from veritune.kernels import verifier
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.nightly import parity, timing_verdict
 from veritune.nightly.case import Case, as_error, validate
-from veritune.nightly.history import CaseResult, CaseStatus, History, TimedOutError
+from veritune.nightly.history import CaseResult, CaseStatus, History, Past, TimedOutError
 from veritune.search.space import describe
 from veritune.store.formats import Record
 from veritune.store.neighbours import Hint
 from veritune.store.results import Results
+from veritune.support import formatting
 from veritune.targets.base import Target
 from veritune.tuning import tuner
 from veritune.tuning.placement import Placement, require_room
 from veritune.tuning.records import both_times
-from veritune.tuning.run import Watcher
+from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import Settings
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
@@ -43,10 +43,10 @@ _STATUSES: dict[type, CaseStatus] = {
 class Options:
     """`tuning` holds the search's settings if missing and stale configs are to be tuned."""
 
-    seed: int | None = None
-    tuning: Settings | None = None
-    accept: bool = False
-    resume: bool = False
+    seed: int | None
+    tuning: Settings | None
+    accept: bool
+    resume: bool
 
 
 @dataclass
@@ -71,19 +71,17 @@ class Nightly:
         earlier = self.history.latest_run(self._list) if options.resume else []
         self._finished = {case.key: case for case in earlier}
         self.run_id = earlier[0].run if earlier else datetime.now(UTC).isoformat(timespec="milliseconds")
-        self.seed = (
-            options.seed if options.seed is not None else earlier[0].seed if earlier else secrets.randbelow(10**6)
-        )
+        usual_seed = earlier[0].seed if earlier else secrets.randbelow(10**6)
+        self.seed = usual_seed if options.seed is None else options.seed
 
     def run(self, cases: Sequence[Case]) -> Iterator[CaseResult]:
         """Yield the results in order. A few cases are built and checked together, then each is timed alone."""
         validate(cases, self._placement)
         self.history.require_writable()
+        conclude = partial(self._conclude, self.history.recent(len(cases)))
         for group, workers in self._groups(cases):
-            checked = list(workers.map(self._guarded(self._verify), group))
-            recorded = [progress.result for progress in checked if progress.saved]
-            past = self.history.recent(recorded, len(cases)) if recorded else {}
-            for progress in workers.map(self._guarded(partial(self._conclude, past=past)), checked, timed=True):
+            checked = list(workers.map(partial(_attempt, self._verify), group))
+            for progress in workers.map(partial(_attempt, conclude), checked, timed=True):
                 if not progress.is_resumed:
                     self.history.append(progress.result)
                 yield progress.result
@@ -92,8 +90,7 @@ class Nightly:
         """Start the cases, and yield them in groups that run on the same workers."""
         group, workers = list[_Progress](), self._placement.local
         for case in cases:
-            earlier = self._finished.get(case.key)
-            progress = _Progress(case, earlier, is_resumed=True) if earlier else self._start(case)
+            progress = _attempt(self._prepare, self._start(case))
             if progress.evaluator and progress.evaluator.workers is not workers:
                 yield group, workers
                 group, workers = [], progress.evaluator.workers
@@ -103,73 +100,44 @@ class Nightly:
                 group = []
         yield group, workers
 
-    def _guarded(self, step: Callable[[_Progress], None]) -> Callable[[_Progress], _Progress]:
-        def run(progress: _Progress) -> _Progress:
-            if progress.result.status == "passed" and not progress.is_resumed:
-                with _absorbing(progress.result):
-                    step(progress)
-            return progress
-
-        return run
-
     def _start(self, case: Case) -> _Progress:
-        """Find the case's target and record, tuning first if that was asked for."""
-        seed = self.seed if case.settings.seed is None else case.settings.seed
+        if case.key in self._finished:
+            return _Progress(case, self._finished[case.key], is_resumed=True)
+        seed = case.stated.get("seed", self.seed)
         result = CaseResult(
             run=self.run_id, shape_list=self._list, key=case.key, name=case.title, seed=seed, target=case.target
         )
-        result.optional = bool(case.settings.optional)
-        result.command = self._rerun_command(case)
-        progress = _Progress(case, result)
-        with _absorbing(result):
-            target, workers = case.locate(self._placement)
-            result.target, result.device = target.name, target.device
-            if workload := case.workload:
-                result.workload, result.time_kind = workload.to_json(), target.time_kind
-                target.require_support(workload)
-                require_room(workload, workers)
-                progress.saved = self._record(case, target, workers, result)
-                settings = case.settings.over(Settings(seed=seed))
-                suite = settings.suite(workload, case.settings.inputs)
-                progress.evaluator = Evaluator(target, suite, workers, settings.timeout)
-        return progress
+        result.optional, result.command = case.stated.get("optional", False), self._rerun_command(case)
+        return _Progress(case, result)
 
     def _rerun_command(self, case: Case) -> str:
-        words = [
-            os.path.relpath(self._list),
-            "--results",
-            str(self._results.folder),
-            "--select",
-            glob.escape(f"{case.title} {case.target}"),
-        ]
-        return f"veritune nightly {shlex.join(words)}"
+        flags = formatting.flags(results=self._results.folder, select=glob.escape(f"{case.title} {case.target}"))
+        return f"veritune nightly {shlex.quote(os.path.relpath(self._list))} {flags}"
 
-    def _record(self, case: Case, target: Target, workers: Workers, result: CaseResult) -> Record | None:
-        assert case.workload
-        if case.settings.config is not None:
-            return None
-        saved = self._results.find(case.workload, target)
-        if self._options.tuning is None or not _needs_tuning(saved, case.workload, target):
-            return saved
-        settings = replace(case.settings.over(self._options.tuning), accept=self._options.accept)
-        tuned = tuner.tune(case.workload, target, self._results, settings, workers, self._watcher)
-        if tuned.interrupted:
-            raise KeyboardInterrupt
-        if saved and tuned.refused:
-            result.status, result.time_us, result.stored_time_us = "slower", tuned.refused.time_us, saved.time_us
-            result.notes.append(
-                f"the saved config no longer exists, and the best that tuning found takes "
-                f"{both_times(tuned.refused.timing, saved)}. --tune --accept saves it"
-            )
-        elif saved and tuned.record:
-            result.notes.append(f"tuned again: {both_times(tuned.record.timing, saved)}")
-        return tuned.record or saved
+    def _prepare(self, progress: _Progress) -> None:
+        """Find the case's target and record, tuning first if that was asked for."""
+        case, result, workload = progress.case, progress.result, progress.case.workload
+        target, workers = case.locate(self._placement)
+        result.target, result.device = target.name, target.device
+        if workload is None:
+            return
+        result.workload, result.time_kind = workload.to_json(), target.time_kind
+        target.require_support(workload)
+        require_room(workload, workers)
+        if "config" not in case.stated:
+            progress.saved = self._results.find(workload, target)
+            if self._options.tuning and _needs_tuning(progress.saved, workload, target):
+                settings = case.settings(self._options.tuning)
+                _note_tuning(progress, tuner.tune(workload, target, self._results, settings, workers, self._watcher))
+        settings = case.settings(Settings(seed=result.seed))
+        suite = settings.suite(workload, case.stated.get("inputs"))
+        progress.evaluator = Evaluator(target, suite, workers, settings.timeout)
 
     def _verify(self, progress: _Progress) -> None:
         result, evaluator, saved = progress.result, progress.evaluator, progress.saved
         if evaluator is None:
             return
-        space, given = evaluator.target.space(evaluator.workload), progress.case.settings.config
+        space, given = evaluator.target.space(evaluator.workload), progress.case.stated.get("config")
         usable = None if given is not None else saved or self._results.find_usable(evaluator.workload, evaluator.target)
         try:
             choices = verifier.choices(evaluator, given, usable)
@@ -196,14 +164,14 @@ class Nightly:
             result.notes.insert(0, f"verified with {found.origin}; there is no baseline to compare with")
 
     def _accepts(self, case: Case) -> bool:
-        return self._options.accept and case.settings.config is None and case.settings.inputs is None
+        return self._options.accept and "config" not in case.stated and "inputs" not in case.stated
 
-    def _conclude(self, progress: _Progress, past: Mapping[tuple[str, str | None], list[CaseResult]]) -> None:
+    def _conclude(self, past: Past, progress: _Progress) -> None:
         """The step that needs the machine to itself: timing a kernel, or a parity case's training run."""
         case, result, evaluator, outcome = progress.case, progress.result, progress.evaluator, progress.outcome
         if evaluator is None or outcome is None:
             parity.check(case, result, self._results, self._placement.local)
-        elif case.settings.inputs:
+        elif "inputs" in case.stated:
             result.notes.append("checked on the list's own inputs, and not timed")
         elif self._accepts(case):
             timing_verdict.accept(result, evaluator, outcome, progress.saved, self._results)
@@ -223,15 +191,30 @@ def _needs_tuning(saved: Record | None, workload: Workload, target: Target) -> b
         return True
 
 
-@contextmanager
-def _absorbing(result: CaseResult) -> Iterator[None]:
-    """Make an error the case's status, and count the time."""
-    start = time.perf_counter()
-    try:
-        yield
-    except Exception as raised:
-        error = as_error(raised)
-        result.status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "error")
-        result.notes.insert(0, str(error))
-    finally:
+def _note_tuning(progress: _Progress, tuned: TuneResult) -> None:
+    result, saved = progress.result, progress.saved
+    if tuned.interrupted:
+        raise KeyboardInterrupt
+    if saved and tuned.refused:
+        result.status, result.time_us, result.stored_time_us = "slower", tuned.refused.time_us, saved.time_us
+        result.notes.append(
+            f"the saved config no longer exists, and the best that tuning found takes "
+            f"{both_times(tuned.refused.timing, saved)}. --tune --accept saves it"
+        )
+    elif saved and tuned.record:
+        result.notes.append(f"tuned again: {both_times(tuned.record.timing, saved)}")
+    progress.saved = tuned.record or saved
+
+
+def _attempt(step: Callable[[_Progress], None], progress: _Progress) -> _Progress:
+    """Take the next step of a case that has passed so far. An error becomes its status."""
+    result, start = progress.result, time.perf_counter()
+    if result.status == "passed" and not progress.is_resumed:
+        try:
+            step(progress)
+        except Exception as raised:
+            error = as_error(raised)
+            result.status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), "error")
+            result.notes.insert(0, str(error))
         result.seconds = round(result.seconds + time.perf_counter() - start, 2)
+    return progress

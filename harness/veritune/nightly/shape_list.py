@@ -12,11 +12,11 @@ from typing import Any
 
 from veritune import targets
 from veritune.checking.input_file import implied_options, read_inputs
-from veritune.errors import InputError, unknown
+from veritune.errors import InputError
 from veritune.lifting.lift import lifted
-from veritune.nightly.case import Case, CaseSettings
+from veritune.nightly.case import Case
 from veritune.support import parsing, yaml_file
-from veritune.support.yaml_file import Item, LocatedError
+from veritune.support.yaml_file import Item
 from veritune.tuning.settings import SETTINGS
 from veritune.workloads import registry
 from veritune.workloads.op import BaseOp, Source
@@ -50,14 +50,12 @@ def read(path: Path) -> list[Case]:
     entries, total = [], 0
     for item in top["cases"].sequence("cases"):
         entries.append(_Entry(item, defaults, find))
-        total += entries[-1].count
+        total += math.prod(map(len, entries[-1].axes.values()))
         if total > MAX_CASES:
             raise item.error(f"the list expands past the limit of {MAX_CASES:,} cases")
-    usable = {key for entry in entries for key in entry.keys} | {
-        *_PARITY_KEYS,
-        *_kernel_keys(registry.built_in().values()),
-    }
-    _require_known(defaults, usable)
+    if defaults:
+        usable = _kernel_keys(registry.built_in().values()).union(_PARITY_KEYS, *(entry.keys for entry in entries))
+        top["defaults"].mapping("defaults", usable)
     cases = _with_op_files([case for entry in entries for case in entry.cases()], path.parent)
     return list({case.key: case for case in cases}.values())
 
@@ -77,75 +75,69 @@ def _kernel_keys(ops: Iterable[BaseOp]) -> set[str]:
     return {"op", "target", "chip", "config", "lift", *_FILES, *attributes, *_SETTINGS} - {"steps"}
 
 
-def _require_known(fields: dict[str, Item], keys: set[str]) -> None:
-    for key, item in fields.items():
-        if key not in keys:
-            raise LocatedError(f"{item.path}:{item.key_line}: {unknown('key', key, keys)}")
-
-
 class _Entry:
     """One item of `cases`. A default that does not apply to an op, such as gamma to cross entropy, is passed over."""
 
     def __init__(self, item: Item, defaults: dict[str, Item], find: Callable[[str], BaseOp]) -> None:
-        self.item, own = item, item.mapping("a case")
-        self.is_parity = "parity" in own
-        self.ops: dict[int, BaseOp] = {}
-        if not self.is_parity:
-            if "op" not in own and "op" not in defaults:
-                _require_known(own, _kernel_keys(registry.built_in().values()) | {"parity"})
-                raise item.error("the case has no 'op'")
-            self.ops = {id(entry): entry.read("op", find) for entry in (defaults | own)["op"].one_or_more("op")}
-        self.keys = set(_PARITY_KEYS) if self.is_parity else _kernel_keys(self.ops.values())
-        _require_known(own, self.keys)
-        fields = {key: value for key, value in (defaults | own).items() if key in self.keys}
-        stated = {key: _setting(key, fields.pop(key)) for key in list(fields) if key in (*_SETTINGS, *_FILES, "config")}
-        of_file = {key: stated.pop(key) for key in KERNEL_FILE if key in stated}
-        self.settings = CaseSettings(**stated, kernel_file=of_file)
-        if of_file and self.settings.config:  # a macro keeps its letter case
-            typed = [value.key for value in (defaults | own)["config"].mapping("config").values()]
-            self.settings = replace(self.settings, config=dict(zip(typed, self.settings.config.values(), strict=True)))
+        self.item, self._find, own = item, find, item.mapping("a case")
+        fields = defaults | own
+        if "parity" in own:
+            self.keys = set(_PARITY_KEYS)
+        elif "op" in fields:
+            self.keys = _kernel_keys(entry.read("op", find) for entry in fields["op"].one_or_more("op"))
+        else:
+            item.mapping("a case", _kernel_keys(registry.built_in().values()) | {"parity"})  # it may be misspelt
+            raise item.error("the case has no 'op'")
+        item.mapping("a case", self.keys)
+        fields = {key: value for key, value in fields.items() if key in self.keys}
+        self.stated = {key: _setting(key, fields.pop(key)) for key in list(fields) if key in (*_SETTINGS, *_FILES)}
+        if "config" in fields:
+            is_users = any(key in KERNEL_FILE for key in self.stated)  # a macro keeps its letter case
+            knobs = fields.pop("config").mapping("config")
+            self.stated["config"] = {knob.key if is_users else name: knob.text(name) for name, knob in knobs.items()}
         self.axes = {key: _shapes(value) if key == "shape" else value.one_or_more(key) for key, value in fields.items()}
-        self.count = math.prod(map(len, self.axes.values()))
         if "chip" in own and not any(map(targets.takes_chip, map(_target, self.axes.get("target", [None])))):
             raise own["chip"].error("chip applies only to the Ascend targets")
 
     def cases(self) -> Iterator[Case]:
+        place = f"{self.item.path}:{self.item.line}"
         for combination in itertools.product(*self.axes.values()):
             chosen = dict(zip(self.axes, combination, strict=True))
             target = _target(chosen.pop("target", None))
-            place = f"{self.item.path}:{self.item.line}"
-            if self.is_parity:
+            if "parity" in chosen:
                 model = chosen["parity"].read("parity", partial(parsing.choice, what="parity model", names=MODELS))
                 read_loss = partial(parsing.choice, what="loss", names=LOSSES)
                 loss = chosen["loss"].read("loss", read_loss) if "loss" in chosen else LOSSES[0]
-                yield Case(place, "cpu" if target == targets.AUTO else target, None, (model, loss), self.settings)
+                yield Case(place, "cpu" if target == targets.AUTO else target, None, self.stated, (model, loss))
             else:
-                chip = chosen.pop("chip").read("chip", targets.read_chip) if "chip" in chosen else None
-                settings = replace(self.settings, chip=chip if targets.takes_chip(target) else None)
-                yield Case(place, target, self._workload(self.ops[id(chosen.pop("op"))], chosen), None, settings)
+                chip = {"chip": chosen.pop("chip").read("chip", targets.read_chip)} if "chip" in chosen else {}
+                stated = self.stated | chip if targets.takes_chip(target) else self.stated
+                with self.item.blamed():
+                    workload = self._workload(chosen)
+                yield Case(place, target, workload, stated)
 
-    def _workload(self, op: BaseOp, chosen: dict[str, Item]) -> Workload:
+    def _workload(self, chosen: dict[str, Item]) -> Workload:
+        op, inputs = chosen.pop("op").read("op", self._find), self.stated.get("inputs")
         names = {parsing.key(name): name for name in accepted_options(op)}
         options = {names[key]: _option(key, item) for key, item in chosen.items() if key in names}
-        with self.item.blamed():
-            if self.settings.inputs:
-                options = implied_options(self.settings.inputs, op, options)
-            if "labels" in options and parsing.key(options["labels"]) != "index":
-                options.pop("ignore_index", None)
-            of_file = dict(self.settings.kernel_file)
-            of_file |= {key: self.item.path.parent / of_file[key] for key in LANGUAGES if key in of_file}
-            try:
-                workload = Workload.create(op, **options, **of_file)
-            except InputError:
-                _blame_an_option(op, options, chosen)
-                raise
-            wants_lifting = "lift" in chosen and chosen["lift"].read("lift", partial(parsing.boolean, what="lift"))
-            # As with other defaults, it is passed over for an op that it does not apply to.
-            if wants_lifting and (workload.source == Source.AKG_FUNCTION or "lift" in self.item.mapping("a case")):
-                workload = lifted(workload)
-            workload.signature  # noqa: B018 - traces the program, which may refuse these options
-            if self.settings.inputs:
-                read_inputs(self.settings.inputs, workload)
+        if inputs:
+            options = implied_options(inputs, op, options)
+        if "labels" in options and parsing.key(options["labels"]) != "index":
+            options.pop("ignore_index", None)
+        of_file = {key: value for key, value in self.stated.items() if key in KERNEL_FILE}
+        of_file |= {key: self.item.path.parent / of_file[key] for key in LANGUAGES if key in of_file}
+        try:
+            workload = Workload.create(op, **options, **of_file)
+        except InputError:
+            _blame_an_option(op, options, chosen)
+            raise
+        wants_lifting = "lift" in chosen and chosen["lift"].read("lift", partial(parsing.boolean, what="lift"))
+        # As with other defaults, it is passed over for an op that it does not apply to.
+        if wants_lifting and (workload.source == Source.AKG_FUNCTION or "lift" in self.item.mapping("a case")):
+            workload = lifted(workload)
+        workload.signature  # noqa: B018 - traces the program, which may refuse these options
+        if inputs:
+            read_inputs(inputs, workload)
         return workload
 
 
@@ -170,8 +162,6 @@ def _option(key: str, item: Item) -> object:
 
 
 def _setting(key: str, item: Item) -> Any:
-    if key == "config":
-        return {name: value.text(name) for name, value in item.mapping("config").items()}
     if key in ("skip_rows", "arg_order"):
         item = replace(item, value=",".join(kind.text(key) for kind in item.one_or_more(key)))
     if key in _FILES:

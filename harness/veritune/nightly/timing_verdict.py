@@ -7,7 +7,6 @@ from typing import TypeVar
 
 from veritune.measure.evaluator import Evaluator, Outcome
 from veritune.measure.timing import ROUND_SECONDS, Timing
-from veritune.nightly.best import as_baseline, best_so_far
 from veritune.nightly.history import Best, CaseResult, job_error
 from veritune.store.formats import Record
 from veritune.store.results import Results
@@ -41,7 +40,7 @@ def judge(
     if saved.code and saved.code != code:
         result.notes.insert(0, "the saved config now builds to other code; --accept makes that the baseline")
     result.best = best_so_far(past, saved)
-    baseline = as_baseline(result.best, saved)
+    baseline = result.best.in_place_of(saved) if result.best else saved
     found = slowdown.judge(baseline, measure)
     is_unchanged = baseline.code == code and not found.slower and found.timing.is_steady and not found.is_doubtful
     if is_unchanged or not (reason or found.is_inconclusive):
@@ -58,6 +57,22 @@ def judge(
         _note_judgement(result, replace(found, slower=found.slower and found.timing.is_steady), baseline)
     if not reason and (gain := slowdown.confirmed_gain(baseline, found, measure, code)):
         result.best = Best.of(with_serial_ratio(evaluator, outcome, gain), result.run, code)
+
+
+def best_so_far(past: Sequence[CaseResult], saved: Record) -> Best | None:
+    """A record may be far older than the case's best time, and would then hide the loss of a later gain.
+
+    Each run carries the best before it, so none is ever forgotten.
+    """
+    for case in reversed(past):
+        if case.stored_time_us is None:
+            continue
+        is_same_method = case.timing_version in (None, saved.timing_version)
+        if case.accepted or not is_same_method or case.stored_time_us < saved.time_us:  # a slower record was accepted
+            break
+        if case.best:
+            return case.best if case.best.pace < Best.of(saved.timing, "").pace else None
+    return None
 
 
 def accept(result: CaseResult, evaluator: Evaluator, outcome: Outcome, saved: Record | None, results: Results) -> None:

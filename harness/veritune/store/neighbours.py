@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from veritune import targets
-from veritune.errors import StoreError
 from veritune.lang.formula import FORMULA
 from veritune.measure.trial import Trial
 from veritune.search.ranking import Experience
 from veritune.search.space import Config, Space
 from veritune.store.formats import Keyed, Record, doubts
 from veritune.store.results import Complain, Results
-from veritune.store.trial_log import read_header, read_log
+from veritune.store.trial_log import read_log
 from veritune.support.files import bundled
 from veritune.targets.base import Target
 from veritune.workloads.workload import Workload, title
@@ -119,15 +118,11 @@ def experience(
     workload: Workload, target: Target, space: Space, results: Results, own_log: Path, complain: Complain
 ) -> list[Experience]:
     """Return the trials of the nearest workloads on targets that share this one's knobs."""
-    near = []
-    for path in results.log_paths():
-        try:
-            header = read_header(path)
-        except StoreError as error:
-            complain(str(error))
-            continue
-        if header and path != own_log and header.family == target.family:
-            near.append((distance(workload, target, header), path))
+    near = [
+        (distance(workload, target, header), path)
+        for path, header in results.log_headers(complain)
+        if path != own_log and header.family == target.family
+    ]
     past = []
     for apart, path in sorted(near)[:_LOGS_USED]:
         trials = read_log(path, complain)[1] if apart <= _FARTHEST_EXPERIENCE else []

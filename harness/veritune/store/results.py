@@ -5,21 +5,21 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
 
 from veritune.checking.suite import Suite
 from veritune.errors import StoreError
 from veritune.store.formats import Keyed, Record, WorkloadFields, doubts
-from veritune.store.trial_log import LogHeader, TrialLog
+from veritune.store.trial_log import LogHeader, TrialLog, checking_flags, read_header
 from veritune.support.files import digest, write_atomically, writing
 from veritune.targets.base import Target
 from veritune.workloads.options import LANGUAGES
 from veritune.workloads.workload import Workload
 
+T = TypeVar("T")
 Complain = Callable[[str], None]
 
 
@@ -55,7 +55,7 @@ class Results:
         if self._op_file(workload) is None or own.exists():
             return own
         unnamed_file = own.with_name(f"{workload.key}.json")  # version 1 did not note an op's file
-        return unnamed_file if unnamed_file.exists() else self._left_behind(workload, own.parent) or own
+        return unnamed_file if unnamed_file.exists() else self._left_behind(workload, target) or own
 
     def find(self, workload: Workload, target: Target) -> Record | None:
         """Return this device's record, stale or not."""
@@ -97,12 +97,7 @@ class Results:
         return (self.folder.resolve() / stored.op_file).resolve().exists()
 
     def records(self, complain: Complain, pattern: str = "*/*/*.json") -> Iterator[tuple[Path, Record]]:
-        for path in sorted(self.folder.glob(f"tuned/{pattern}")):
-            try:
-                if record := Record.read(path):
-                    yield path, record
-            except StoreError as error:
-                complain(str(error))
+        return _each_that_reads(sorted(self.folder.glob(f"tuned/{pattern}")), Record.read, complain)
 
     def save(self, workload: Workload, target: Target, record: Record, judged: Record | None) -> Record:
         """Store `record` in place of `judged`, and return what is stored. A better one saved since then stays."""
@@ -122,12 +117,7 @@ class Results:
     def log(self, target: Target, suite: Suite) -> TrialLog:
         """Trials made with another fingerprint or a changed check go to another file, and are never resumed."""
         workload, fingerprint = suite.workload, target.fingerprint(suite.workload)
-        flags = {
-            "rtol": suite.tolerance.rtol,
-            "atol": suite.tolerance.atol,
-            "skip_rows": ",".join(suite.skip_rows) or None,
-        }
-        checking = {name: value for name, value in flags.items() if value is not None}
+        checking = checking_flags(suite)
         name = f"{self._stem(workload)}-{digest(fingerprint, checking)[:8]}.jsonl"
         fields = self.identity(workload, target)
         fields |= {"fingerprint": fingerprint, "family": target.family, "checking": checking}
@@ -135,6 +125,9 @@ class Results:
 
     def log_paths(self) -> list[Path]:
         return sorted(self.folder.glob("logs/*/*/*.jsonl"))
+
+    def log_headers(self, complain: Complain) -> Iterator[tuple[Path, LogHeader]]:
+        return _each_that_reads(self.log_paths(), read_header, complain)
 
     def _op_file(self, workload: Workload) -> str | None:
         """Relative, so that a project keeps its records wherever it is checked out."""
@@ -147,17 +140,26 @@ class Results:
     def _own_path(self, workload: Workload, target: Target) -> Path:
         return self.folder / "tuned" / _device_folder(target) / f"{self._stem(workload)}.json"
 
-    def _left_behind(self, workload: Workload, folder: Path) -> Path | None:
+    def _left_behind(self, workload: Workload, target: Target) -> Path | None:
         """Find the record that the op had before its file was moved or renamed."""
-        for path in sorted(folder.glob(f"*-{workload.dtype}-*-*.json")):
-            with suppress(StoreError):  # it may be any other op's
-                record = Record.read(path)
-                if record and record.op_file and not self.is_of_another_file(record, None):
-                    options = record.workload.model_dump()
-                    same_name = _name_in_file(options.pop("op")) == _name_in_file(workload.op.name)
-                    if same_name and options == workload.options():
-                        return path
+        for path, record in self.records(lambda _: None, f"{_device_folder(target)}/*-{workload.dtype}-*-*.json"):
+            options = record.workload.model_dump()
+            same_name = _name_in_file(options.pop("op")) == _name_in_file(workload.op.name)
+            has_moved = record.op_file and not self.is_of_another_file(record, None)
+            if has_moved and same_name and options == workload.options():
+                return path
         return None
+
+
+def _each_that_reads(
+    paths: list[Path], read: Callable[[Path], T | None], complain: Complain
+) -> Iterator[tuple[Path, T]]:
+    for path in paths:
+        try:
+            if stored := read(path):
+                yield path, stored
+        except StoreError as error:
+            complain(str(error))
 
 
 def _name_in_file(op_name: str) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from veritune.checking.suite import Suite
 from veritune.measure.trial import Trial
 from veritune.store.formats import Keyed, corrupt, describe_applying, with_current_names
 from veritune.store.lines import append_line, read_lines
@@ -31,6 +32,11 @@ class LoggedTrial(Trial):
     @property
     def described(self) -> str:
         return describe_applying(self.config, self.applying)
+
+
+def checking_flags(suite: Suite) -> dict[str, float | str]:
+    flags = {"rtol": suite.tolerance.rtol, "atol": suite.tolerance.atol, "skip_rows": ",".join(suite.skip_rows) or None}
+    return {name: value for name, value in flags.items() if value is not None}
 
 
 def read_header(path: Path) -> LogHeader | None:

@@ -1,4 +1,6 @@
-"""How times and estimates are put into words, wherever they are shown."""
+"""How times, counts and flags are put into words, wherever they are shown."""
+
+import shlex
 
 
 def duration(microseconds: float | None, kind: str | None = None, total: float | None = None) -> str:
@@ -28,6 +30,12 @@ def change(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value - 1:+.1%}" if 0.0005 <= abs(value - 1) < 0.01 else f"{value - 1:+.0%}"
+
+
+def flags(**values: object) -> str:
+    """The flags of a command that can be pasted into a shell. One whose value is None is left out."""
+    given = {name.replace("_", "-"): str(value) for name, value in values.items() if value is not None}
+    return " ".join(f"--{name} {shlex.quote(value)}" for name, value in given.items())
 
 
 def counts(tally: dict[str, int]) -> str:

@@ -4,7 +4,6 @@ Scalars stay text. Whoever knows what a value means converts it with `parsing`, 
 they look.
 """
 
-import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -20,8 +19,7 @@ from veritune.support import parsing
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 16
 MAX_VALUES = 1_000_000
-_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
-_TOO_MANY = f"the file expands past the limit of {MAX_VALUES:,} values"
+_TAGS = ("!", "str", "int", "float", "bool", "seq", "map")
 T = TypeVar("T")
 
 
@@ -92,10 +90,7 @@ def read(path: Path) -> Item:
     """Parse `path`. Keys are folded by `parsing.key`; anchors and `<<` merges are resolved."""
     text = _read_text(path)
     try:
-        items: dict[yaml.Node, Item | None] = {}
-        roots = [_item(path, node, items) for node in yaml.compose_all(text, _LimitedLoader)]
-    except _PastLimit as error:
-        raise LocatedError(f"{path}:{error.line}: {error.cause}") from None
+        roots = [root for root in _Composer(path, text).children(0) if root.value is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         lines = [*text.splitlines(), ""]
@@ -106,7 +101,6 @@ def read(path: Path) -> Item:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise LocatedError(f"{path}:{line}: not a text file: {error.reason}") from None
-    roots = [root for root in roots if root.value is not None]
     if not roots:
         raise LocatedError(f"{path}:1: the file is empty")
     if len(roots) > 1:
@@ -127,56 +121,49 @@ def _read_text(path: Path) -> str:
     return text.replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a")
 
 
-@dataclass
-class _PastLimit(Exception):
-    line: int
-    cause: str
+class _Composer:
+    """Makes items of libyaml's events. Its own composer would overflow the stack on a deep file."""
 
+    def __init__(self, path: Path, text: str) -> None:
+        self._path, self._events = path, yaml.parse(text, yaml.CBaseLoader)
+        self._anchored: dict[str, Item | None] = {}  # None while its collection is still open
 
-class _LimitedLoader(yaml.composer.Composer, yaml.CBaseLoader):
-    """PyYAML's composer over libyaml's parser. libyaml's own composer would overflow the stack on a deep file."""
+    def children(self, depth: int) -> list[Item]:
+        """Read up to the end of the open collection, or at depth 0 of the file."""
+        children, size = [], 0
+        for event in self._events:
+            if isinstance(event, yaml.CollectionEndEvent):
+                break
+            if isinstance(event, yaml.NodeEvent):
+                children.append(self._item(event, depth))
+                size += children[-1].size
+                if size > MAX_VALUES:
+                    raise children[-1].error(f"the file expands past the limit of {MAX_VALUES:,} values")
+        return children
 
-    def __init__(self, text: str) -> None:
-        yaml.CBaseLoader.__init__(self, text)
-        yaml.composer.Composer.__init__(self)
-        self._depth = self._values = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        event: Any = self.peek_event()
-        self._values += 1
-        if self._depth > MAX_DEPTH or self._values > MAX_VALUES:
-            raise _PastLimit(event.start_mark.line + 1, _TOO_DEEP if self._depth > MAX_DEPTH else _TOO_MANY)
-        if not isinstance(event, yaml.AliasEvent):
-            self.anchors.pop(event.anchor, None)  # YAML lets a name be anchored again
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
-
-
-def _item(path: Path, node: yaml.Node, items: dict[yaml.Node, Item | None]) -> Item:
-    """An alias is its anchor's node again, so `items` keeps each collection that has been begun or finished."""
-    item = Item(path, node.start_mark.line + 1, None)
-    if node.tag.removeprefix("tag:yaml.org,2002:") not in ("str", "int", "float", "bool", "seq", "map"):
-        raise item.error(f"the tag {node.tag} is not supported")
-    if isinstance(node, yaml.ScalarNode):
-        if "\N{REPLACEMENT CHARACTER}" in node.value:
-            raise item.error(f"{node.value!r} is not in UTF-8 or UTF-16; save the file as one of those")
-        item.value = None if not node.style and node.value.lower() in ("", "~", "null") else node.value
+    def _item(self, event: Any, depth: int) -> Item:
+        item = Item(self._path, event.start_mark.line + 1, None)
+        if depth > MAX_DEPTH:
+            raise item.error(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchored:
+                raise item.error(f"not valid YAML: found undefined alias {event.anchor!r}")
+            if (original := self._anchored[event.anchor]) is None:
+                raise item.error("this value holds an alias of itself")
+            return replace(original)
+        if event.tag and event.tag.removeprefix("tag:yaml.org,2002:") not in _TAGS:
+            raise item.error(f"the tag {event.tag} is not supported")
+        self._anchored[event.anchor] = None
+        if isinstance(event, yaml.CollectionStartEvent):
+            children = self.children(depth + 1)
+            item.size += sum(child.size for child in children)
+            item.value = children if isinstance(event, yaml.SequenceStartEvent) else _pair_up(children)
+        elif "\N{REPLACEMENT CHARACTER}" in event.value:
+            raise item.error(f"{event.value!r} is not in UTF-8 or UTF-16; save the file as one of those")
+        elif event.style or event.value.lower() not in ("", "~", "null"):
+            item.value = event.value
+        self._anchored[event.anchor] = item
         return item
-    if node in items:
-        if (finished := items[node]) is None:
-            raise item.error("this value holds an alias of itself")
-        return replace(finished)
-    items[node] = None
-    is_list = isinstance(node, yaml.SequenceNode)
-    children = [_item(path, child, items) for child in (node.value if is_list else itertools.chain(*node.value))]
-    item.size += sum(child.size for child in children)
-    if item.size > MAX_VALUES:
-        raise item.error(_TOO_MANY)
-    item.value = children if is_list else _pair_up(children)
-    items[node] = item
-    return item
 
 
 def _pair_up(children: list[Item]) -> dict[str, Item]:

@@ -101,7 +101,7 @@ def judge_serially(record: Record, found: Judgement, measure: Callable[[], float
 def confirmed_gain(record: Record, found: Judgement, measure: Measure, code: str) -> Timing | None:
     """Return a time that a whole round of readings shows to beat the record. Later runs are held to it."""
     if record.time_kind == "estimated":
-        return found.timing if found.change * _ESTIMATE_THRESHOLD < 1 else None
+        return found.timing if found.change < 1 else None
     needed = _GAIN_OF_THE_SAME_CODE if code == record.code else THRESHOLD
     timings = [found.timing]
     while max(_changes(record, timings[-1])) * needed < 1:

@@ -1,7 +1,10 @@
-"""Decide which of a sheet's columns are knobs, which is the objective, and which rows are configs."""
+"""Open a table, and decide which of its columns are knobs, which is the objective, and which rows are configs."""
 
+import csv
+import gzip
 import math
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,10 +12,12 @@ from pathlib import Path
 from veritune.errors import InputError
 from veritune.search.knob import Point
 from veritune.search.tables import cells
-from veritune.search.tables.sheet import Sheet
-from veritune.search.tables.table_file import read_sheet
+from veritune.search.tables.json_results import read_json
+from veritune.search.tables.sheet import Sheet, read_csv
 from veritune.support import parsing
 
+# A CSV file may start with a bracket too, as in "[run 3]".
+_JSON = re.compile(r'\s*(\{|\[\s*([\[\]{"]|[-\d.]+\s*[,\]]\s*(?=[-\d]|\Z)))')
 # These are matched against the words of a column's name.
 _TIME = re.compile(r"\b((run)?times?|latency|duration|elapsed|cycles|cost|sec|seconds|[mnu\u00b5\u03bc]s)\b|^t$| s$")
 _RATE = re.compile(r"\b([kmgt]?flops?|[kmgt]bps|per (s|sec|second)|throughput|bandwidth|speed(up)?|fps)\b")
@@ -44,7 +49,7 @@ def read(
     path: Path, objective: str | None = None, maximize: bool | None = None, knobs: Sequence[str] = ()
 ) -> Measurements:
     """Whatever is left out is taken from the file, or the file is refused."""
-    whole = read_sheet(path)
+    whole = _open(path)
     objective = _objective(whole, objective)
     unit = whole.units.get(objective, "")
     maximize = _is_maximised(objective, unit) if maximize is None else maximize
@@ -73,6 +78,22 @@ def read(
     skipped = [whole.rows[at].place for at in sorted(summaries)]
     first_costs = [costs[at] for at in first.values()]
     return Measurements(varying, list(first), first_costs, objective, unit, maximize, ignored, skipped)
+
+
+def _open(path: Path) -> Sheet:
+    try:
+        data = path.read_bytes()
+        text = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode("utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        sheet = read_json(path, text) if _JSON.match(text) else read_csv(path, text)
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as CSV in UTF-8") from None
+    except (OSError, EOFError, zlib.error, csv.Error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    if not sheet.rows:
+        raise InputError(f"{path} has no configs")
+    return sheet
 
 
 def _words(name: str) -> str:
