@@ -110,6 +110,7 @@ class Target(ABC):
     on_host_cores: ClassVar[bool] = False  # whether what is timed runs on this process's own threads
     checks_alone: ClassVar[bool] = False  # whether even an untimed run needs the device to itself
     takes_chip: ClassVar[bool] = False
+    launch_knobs: ClassVar[tuple[str, ...]] = ()  # those that change how a kernel is launched, but not its code
     ray_resource: ClassVar[str | None] = None  # what Ray calls the device, if that is not the node's processor
     # Raised with each change to the yardstick or the cycle model. Times of different versions are never compared.
     timing_version: ClassVar[int] = 1
@@ -191,13 +192,9 @@ class Target(ABC):
         """Who chooses the instructions of a graph's kernel, and so is blamed if they are wrong."""
         return "Veritune"
 
-    def launch_settings(self, config: Config) -> Config:
-        """The knobs that change how a kernel is launched but not its code."""
-        return {}
-
     def code(self, config: Config, built: Built) -> str:
         """Equal for two candidates exactly when they are the same kernel, launched in the same way."""
-        return digest(built.identity, self.launch_settings(config))
+        return digest(built.identity, {name: config[name] for name in self.launch_knobs})
 
     def resembles(self, device: str) -> bool:
         """Whether a config tuned on that device is likely to suit this one."""

@@ -11,6 +11,7 @@ from tvm import ir, tirx
 Expr = Any
 BFLOAT16_BITS = "uint16"  # TVM's own bfloat16 needs passes that this code does not go through
 _LLVM_TYPES = {"float32": "float", "float16": "half", "bfloat16": "i16"}
+_FIRST = [tirx.const(0, "int64")]
 
 
 def index(value: int) -> Expr:
@@ -20,6 +21,10 @@ def index(value: int) -> Expr:
 def vector_type(dtype: str, lanes: int) -> str:
     dtype = BFLOAT16_BITS if dtype == "bfloat16" else dtype
     return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def lanes_of(vector: Expr) -> int:
+    return vector.ty.dtype.lanes
 
 
 def spread(scalar: Expr, lanes: int) -> Expr:
@@ -48,7 +53,7 @@ class Emitter:
     def __init__(self) -> None:
         self.parameters: list[Expr] = []
         self._declarations: list[Expr] = []
-        self._blocks: list[list[Expr]] = [[]]
+        self._bodies: list[list[Expr]] = [[]]
         self._numbers = itertools.count()
         self._helpers: dict[str, str] = {}
 
@@ -64,25 +69,27 @@ class Emitter:
         return buffer
 
     def let(self, value: Expr) -> Expr:
-        """Name a value. It goes through a cell, because TVM's simplifier inlines bindings, in exponential time."""
-        return self.cell(value).current
+        """Return a new variable. It is a buffer of one element, which LLVM keeps in a register.
 
-    def cell(self, initial: Expr) -> "Cell":
-        """A variable that can be assigned again; LLVM keeps it in a register."""
-        buffer = tirx.decl_buffer((1,), initial.ty.dtype, f"cell{next(self._numbers)}", scope="local")
+        A binding could not be assigned again, and TVM's simplifier inlines those, in exponential time.
+        """
+        buffer = tirx.decl_buffer((1,), value.ty.dtype, f"cell{next(self._numbers)}", scope="local")
         self._declarations.append(tirx.AllocBuffer(buffer))
-        cell = Cell(self, buffer)
-        cell.set(initial)
-        return cell
+        self._bodies[-1].append(tirx.BufferStore(buffer, value, _FIRST))
+        return tirx.BufferLoad(buffer, _FIRST)
+
+    def assign(self, variable: Expr, value: Expr) -> None:
+        self._bodies[-1].append(tirx.BufferStore(variable.source, value, _FIRST))
 
     def load(self, buffer: Expr, start: Expr, lanes: int) -> Expr:
         return self.let(tirx.BufferLoad(buffer, _span(start, lanes)))
 
-    def store(self, buffer: Expr, start: Expr, lanes: int, value: Expr) -> None:
-        self._blocks[-1].append(tirx.BufferStore(buffer, value, _span(start, lanes)))
+    def store(self, buffer: Expr, start: Expr, value: Expr) -> None:
+        self._bodies[-1].append(tirx.BufferStore(buffer, value, _span(start, lanes_of(value))))
 
-    def stream(self, buffer: Expr, start: Expr, lanes: int, value: Expr, dtype: str, aligned: Expr) -> None:
+    def stream(self, buffer: Expr, start: Expr, value: Expr, dtype: str, aligned: Expr) -> None:
         """Store past the caches if `aligned` is not 0 at run time. TVM has no such store, so it is given in LLVM IR."""
+        lanes = lanes_of(value)
         name, kind = f"stream_{dtype}x{lanes}", f"<{lanes} x {_LLVM_TYPES[dtype]}>"
         size = min(64, lanes * (4 if dtype == "float32" else 2))
         # Volatile, or LLVM merges the two stores and drops the hint.
@@ -97,20 +104,27 @@ class Emitter:
               store volatile {kind} %value, ptr %to, align {size}, !nontemporal !0
               ret void
             }}"""
-        self._blocks[-1].append(tirx.Evaluate(tirx.call_extern("void", name, _address(buffer, start), value, aligned)))
+        self._bodies[-1].append(tirx.Evaluate(tirx.call_extern("void", name, _address(buffer, start), value, aligned)))
 
-    def prefetch(self, buffer: Expr, start: Expr, locality: int) -> None:
+    def prefetch_line(self, buffer: Expr, start: Expr, locality: int) -> None:
         options = [tirx.const(number, "int32") for number in (0, locality, 1)]
         call = tirx.call_llvm_intrin("void", "llvm.prefetch", _address(buffer, start), *options)
-        self._blocks[-1].append(tirx.Evaluate(call))
+        self._bodies[-1].append(tirx.Evaluate(call))
 
     def shuffle(self, vectors: Sequence[Expr], lanes: Sequence[int]) -> Expr:
         return self.let(tirx.Shuffle(list(vectors), list(lanes)))
 
+    def join(self, parts: Sequence[Expr]) -> Expr:
+        return parts[0] if len(parts) == 1 else self.shuffle(parts, range(sum(map(lanes_of, parts))))
+
+    def split(self, joined: Expr, lanes: int) -> list[Expr]:
+        starts = range(0, lanes_of(joined), lanes)
+        return [joined] if len(starts) == 1 else [self.shuffle([joined], range(at, at + lanes)) for at in starts]
+
     @contextmanager
     def loop(self, count: Expr) -> Iterator[Expr]:
         loop = self.open_loop(count)
-        with self.inside(loop):
+        with self.inside(loop.body):
             yield loop.counter
         self.close(loop)
 
@@ -120,39 +134,26 @@ class Emitter:
         return OpenLoop(counter, index(count) if isinstance(count, int) else count)
 
     @contextmanager
-    def inside(self, loop: OpenLoop) -> Iterator[None]:
-        self._blocks.append(loop.body)
-        yield
-        self._blocks.pop()
+    def inside(self, body: list[Expr]) -> Iterator[list[Expr]]:
+        self._bodies.append(body)
+        yield body
+        self._bodies.pop()
 
     def close(self, loop: OpenLoop) -> None:
-        self._blocks[-1].append(tirx.For(loop.counter, index(0), loop.count, tirx.ForKind.SERIAL, _joined(loop.body)))
+        self._bodies[-1].append(tirx.For(loop.counter, index(0), loop.count, tirx.ForKind.SERIAL, _joined(loop.body)))
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
-        self._blocks.append([])
-        yield
-        body = self._blocks.pop()
-        self._blocks[-1].append(tirx.IfThenElse(condition, _joined(body), None))
+        with self.inside([]) as body:
+            yield
+        self._bodies[-1].append(tirx.IfThenElse(condition, _joined(body), None))
 
     def function(self) -> Expr:
-        body = tirx.SeqStmt([*self._declarations, *self._blocks[0]])
+        body = tirx.SeqStmt([*self._declarations, *self._bodies[0]])
         if self._helpers:
             helpers = "\n".join([*self._helpers.values(), "!0 = !{i32 1}\n"])
             body = tirx.AttrStmt(self.parameters[0], "pragma_import_llvm", ir.StringImm(helpers), body)
         return tirx.PrimFunc(self.parameters, body)
-
-
-class Cell:
-    def __init__(self, emitter: Emitter, buffer: Expr) -> None:
-        self._emitter, self._buffer = emitter, buffer
-        self.current = tirx.BufferLoad(buffer, _span(0, 1))
-
-    def get(self) -> Expr:
-        return self._emitter.let(self.current)
-
-    def set(self, value: Expr) -> None:
-        self._emitter.store(self._buffer, 0, 1, value)
 
 
 def _address(buffer: Expr, start: Expr) -> Expr:

@@ -16,7 +16,6 @@ from veritune.search.space import Config
 from veritune.support import native
 from veritune.support.allocator import address, new_output
 from veritune.targets.base import Built, Launcher, Stopwatch
-from veritune.targets.cpu.plan import CpuPlan, PassesPlan
 from veritune.workloads.workload import Workload
 
 ENTRY = "veritune_kernel"
@@ -24,19 +23,9 @@ MAX_ARRAYS = 12
 DRIVER = Path(__file__).with_name("driver.cc")
 DRIVER_FLAGS = ("-O3", "-fopenmp")
 _ELEMENTS_WORTH_A_THREAD = 8192
-_NUMBERS = (
-    *("block_rows", "tile_blocks", "thread_blocks", "scratch_bytes", "sum_floats", "sum_lanes", "classes", "planar"),
-    *("inputs", "arrays", "passes", "over_rows", "kept_floats"),
-)
+_ONE_PASS = {"passes": 1, "over_rows": 1, "kept_floats": 0}
 _CALL = struct.Struct("5q")
-
-
-class _Plan(ctypes.Structure):
-    _fields_ = (
-        ("kernel", ctypes.c_void_p),
-        *((name, ctypes.c_int64) for name in _NUMBERS),
-        ("row_bytes", ctypes.c_int64 * MAX_ARRAYS),
-    )
+CpuPlan = dict[str, int]  # those fields of the driver's `Plan` that the build decides
 
 
 def driver_path() -> Path:
@@ -50,31 +39,33 @@ def _driver() -> Callable[..., int]:
     return run
 
 
-def plan_fields(workload: Workload, config: Config, built: Built[CpuPlan]) -> tuple[list[int], list[int]]:
-    """Return the numbers of the driver's `Plan`, and its `row_bytes`."""
-    signature = workload.signature
-    block_elements = built.plan.block_rows * workload.classes
-    wide = sum(1 << number for number, tensor in enumerate(signature.tensors) if tensor.extent == Extent.FULL)
-    fields = vars(PassesPlan(**vars(built.plan))) | {
-        "classes": workload.classes,
-        "planar": wide if config["layout"] == "planes" else 0,
+def plan_numbers(workload: Workload, config: Config, plan: CpuPlan) -> list[int]:
+    """Return the fields of `Plan` in driver.cc that follow the kernel's address."""
+    tensors, block_elements = workload.signature.tensors, plan["block_rows"] * workload.classes
+    wide = sum(1 << number for number, tensor in enumerate(tensors) if tensor.extent == Extent.FULL)
+    fields = {
+        "block_rows": plan["block_rows"],
         "tile_blocks": math.ceil(int(config["tile"]) / block_elements),
         "thread_blocks": math.ceil(_ELEMENTS_WORTH_A_THREAD / block_elements),
-        "inputs": len(signature.inputs),
-        "arrays": len(signature.tensors),
+        **{name: plan[name] for name in ("scratch_bytes", "sum_floats", "sum_lanes")},
+        "classes": workload.classes,
+        "planar": wide if config["layout"] == "planes" else 0,
+        "inputs": len(workload.signature.inputs),
+        "arrays": len(tensors),
+        **{name: plan.get(name, usual) for name, usual in _ONE_PASS.items()},
     }
-    row_bytes = [tensor.nbytes // workload.rows if has_rows(tensor) else 0 for tensor in signature.tensors]
-    return [fields[name] for name in _NUMBERS], row_bytes
+    row_bytes = [tensor.nbytes // workload.rows if has_rows(tensor) else 0 for tensor in tensors]
+    return [*fields.values(), *row_bytes, *[0] * (MAX_ARRAYS - len(tensors))]
 
 
 class CpuLauncher(Launcher):
     def __init__(self, workload: Workload, config: Config, built: Built[CpuPlan], cores: int) -> None:
-        self._workload = workload
+        self._workload, self._config = workload, config
         self._library = native.load_bytes(built.binaries[0])
-        numbers, row_bytes = plan_fields(workload, config, built)
-        self._plan = _Plan(ctypes.cast(self._library[ENTRY], ctypes.c_void_p), *numbers, tuple(row_bytes))
-        self._plan_address = ctypes.addressof(self._plan)
-        self._pointers = struct.Struct(f"{len(row_bytes)}P").pack
+        numbers = plan_numbers(workload, config, built.plan)
+        entry = ctypes.cast(self._library[ENTRY], ctypes.c_void_p).value
+        self._plan = struct.pack(f"P{len(numbers)}q", entry, *numbers)
+        self._pointers = struct.Struct(f"{len(workload.signature.tensors)}P").pack
         self._threads = min(int(config["threads"]) or cores, cores)
         self._run = _driver()
 
@@ -92,7 +83,7 @@ class CpuLauncher(Launcher):
     ) -> None:
         """`Call` in driver.cc explains the arguments."""
         call = _CALL.pack(rows, min(threads or self._threads, self._threads), plane, repeated, summed)
-        if self._run(self._plan_address, call, self._pointers(*addresses)):
+        if self._run(self._plan, call, self._pointers(*addresses)):
             raise MemoryError("no memory for the kernel's per-thread tiles")
 
     def stopwatch(self, inputs: Sequence[np.ndarray]) -> Stopwatch:

@@ -1,12 +1,14 @@
 """Float32 vector arithmetic, with exp and log as polynomials. benchmarks/language measures their error."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 from tvm import tirx
 
 from veritune.support import native
-from veritune.targets.cpu.emitter import Emitter, Expr, spread, vector_type
+from veritune.targets.cpu.emitter import Emitter, Expr, lanes_of, spread, vector_type
 
 # A minimax fit of (exp(r) - 1) / r for |r| <= ln(2) / 2, highest power first.
 _EXP_SERIES = (0.00831252505, 0.0418901134, 0.166671145, 0.499992318, 1.0)
@@ -26,7 +28,7 @@ _ROUND_DOWN = 9  # and raise no exception
 
 
 class Maths:
-    """Operations on vectors of `lanes` values. Each result is bound to a variable."""
+    """Operations on vectors of `lanes` values. An operand may be a float. Each result is bound to a variable."""
 
     def __init__(self, emitter: Emitter, lanes: int) -> None:
         self.emitter, self.lanes, self.let = emitter, lanes, emitter.let
@@ -48,19 +50,19 @@ class Maths:
         return first if self.lanes == 1 else tirx.Ramp(first, tirx.const(1, "int32"), self.lanes)
 
     def add(self, a: Expr, b: Expr) -> Expr:
-        return self.let(tirx.Add(a, b))
+        return self.let(tirx.Add(*self._vectors(a, b)))
 
     def sub(self, a: Expr, b: Expr) -> Expr:
-        return self.let(tirx.Sub(a, b))
+        return self.let(tirx.Sub(*self._vectors(a, b)))
 
     def mul(self, a: Expr, b: Expr) -> Expr:
-        return self.let(tirx.Mul(a, b))
+        return self.let(tirx.Mul(*self._vectors(a, b)))
 
     def div(self, a: Expr, b: Expr) -> Expr:
-        return self.let(tirx.Div(a, b))
+        return self.let(tirx.Div(*self._vectors(a, b)))
 
     def neg(self, x: Expr) -> Expr:
-        return self.sub(self.constant(-0.0), x)
+        return self.sub(-0.0, x)
 
     def fma(self, a: Expr, b: Expr, c: Expr) -> Expr:
         return self._intrinsic("fmuladd", a, b, c)
@@ -75,71 +77,84 @@ class Maths:
         return self._intrinsic("floor", x)
 
     def less(self, a: Expr, b: Expr) -> Expr:
-        return tirx.LT(a, b)
+        return tirx.LT(*self._vectors(a, b))
 
     def less_equal(self, a: Expr, b: Expr) -> Expr:
-        return tirx.LE(a, b)
+        return tirx.LE(*self._vectors(a, b))
 
     def equal(self, a: Expr, b: Expr) -> Expr:
-        return tirx.EQ(a, b)
+        return tirx.EQ(*self._vectors(a, b))
 
     def where(self, condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
-        return self.let(tirx.Select(condition, chosen, otherwise))
+        return self.let(tirx.Select(condition, *self._vectors(chosen, otherwise)))
 
     def maximum(self, a: Expr, b: Expr) -> Expr:
         """One instruction, which passes on a NaN in `a` and ignores one in `b`."""
-        return self.where(tirx.LT(a, b), b, a)
+        return self.where(self.less(a, b), b, a)
 
     def minimum(self, a: Expr, b: Expr) -> Expr:
-        return self.where(tirx.LT(b, a), b, a)
+        return self.where(self.less(b, a), b, a)
 
     def nan_where(self, witness: Expr, x: Expr) -> Expr:
-        return self.where(tirx.EQ(witness, witness), x, witness)
+        return self.where(self.equal(witness, witness), x, witness)
 
     def any(self, condition: Expr) -> Expr:
         return condition if self.lanes == 1 else tirx.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", condition)
 
+    def identity(self, reduction: str) -> Expr:
+        return self.constant(-math.inf if reduction == "max" else -0.0)
+
+    def combine(self, reduction: str, a: Expr, b: Expr) -> Expr:
+        return self.maximum(a, b) if reduction == "max" else self.add(a, b)
+
+    def fold(self, reduction: str, terms: list[Expr]) -> Expr:
+        """Reduce as a tree, whose chain of dependencies is short."""
+        while len(terms) > 1:
+            paired = [self.combine(reduction, a, b) for a, b in zip(terms[::2], terms[1::2], strict=False)]
+            terms = paired + terms[2 * len(paired) :]
+        return terms[0]
+
     def exp_of_negative(self, x: Expr) -> Expr:
         """exp for x <= 0 or NaN. Results under the smallest normal number are 0."""
         if self.lanes % _AVX512_LANES == 0 and _HAS_AVX512:
-            return self._power_of_two(self.mul(x, self.constant(1 / math.log(2))))
-        return self._exp(self.maximum(x, self.constant(_VANISHING_LOG)), halved=False)
+            return self._power_of_two(self.mul(x, 1 / math.log(2)))
+        return self._exp(self.maximum(x, _VANISHING_LOG), halved=False)
 
     def exp(self, x: Expr) -> Expr:
-        raised = self.maximum(x, self.constant(_SMALLEST_NORMAL_LOG))
-        return self._exp(self.minimum(raised, self.constant(_OVERFLOWING_LOG)), halved=True)
+        raised = self.maximum(x, _SMALLEST_NORMAL_LOG)
+        return self._exp(self.minimum(raised, _OVERFLOWING_LOG), halved=True)
 
     def expm1(self, x: Expr) -> Expr:
         small = self.mul(self._horner(x, _EXP_SERIES), x)
-        is_small = tirx.LT(self.abs(x), self.constant(_EXP_SERIES_REACH))
-        return self.where(is_small, small, self.sub(self.exp(x), self.constant(1.0)))
+        is_small = self.less(self.abs(x), _EXP_SERIES_REACH)
+        return self.where(is_small, small, self.sub(self.exp(x), 1.0))
 
     def log_of_positive(self, x: Expr) -> Expr:
         """log for a positive finite x, or NaN."""
         bits = self.let(tirx.reinterpret(self.ints, x))
         power = self.let((bits - self.constant(_SQRT_HALF_BITS, "int32")) >> self.constant(_MANTISSA_BITS, "int32"))
         mantissa = self.let(tirx.reinterpret(self.floats, bits - (power << self.constant(_MANTISSA_BITS, "int32"))))
-        one = self.fma(x, self.constant(0.0), self.constant(1.0))  # NaN if x is
+        one = self.fma(x, 0.0, 1.0)  # NaN if x is
         s = self.div(self.sub(mantissa, one), self.add(mantissa, one))
         near_one = self.mul(self._horner(self.mul(s, s), _LOG_SERIES), s)
-        return self.fma(self.cast(power, "float32"), self.constant(math.log(2)), near_one)
+        return self.fma(self.cast(power, "float32"), math.log(2), near_one)
 
     def log(self, x: Expr) -> Expr:
         """A subnormal number has no exponent to read, so it is scaled up first."""
-        is_subnormal = tirx.LT(x, self.constant(_SMALLEST_NORMAL))
-        scaled = self.where(is_subnormal, self.mul(x, self.constant(2.0**_MANTISSA_BITS)), x)
-        excess = self.where(is_subnormal, self.constant(_MANTISSA_BITS * math.log(2)), self.constant(0.0))
+        is_subnormal = self.less(x, _SMALLEST_NORMAL)
+        scaled = self.where(is_subnormal, self.mul(x, 2.0**_MANTISSA_BITS), x)
+        excess = self.where(is_subnormal, _MANTISSA_BITS * math.log(2), 0.0)
         return self.sub(self._log_unless_subnormal(scaled), excess)
 
     def _log_unless_subnormal(self, x: Expr) -> Expr:
-        zero, infinity = self.constant(0.0), self.constant(math.inf)
-        edge = self.where(tirx.EQ(x, zero), self.constant(-math.inf), self.constant(math.nan))
-        return self.where(tirx.LE(x, zero), edge, self.where(tirx.EQ(x, infinity), x, self.log_of_positive(x)))
+        edge = self.where(self.equal(x, 0.0), -math.inf, math.nan)
+        positive = self.where(self.equal(x, math.inf), x, self.log_of_positive(x))
+        return self.where(self.less_equal(x, 0.0), edge, positive)
 
     def log1p(self, x: Expr) -> Expr:
-        rounded = self.add(x, self.constant(1.0))
-        lost = self.div(self.sub(x, self.sub(rounded, self.constant(1.0))), rounded)
-        return self.add(self._log_unless_subnormal(rounded), self.where(tirx.EQ(lost, lost), lost, self.constant(0.0)))
+        rounded = self.add(x, 1.0)
+        lost = self.div(self.sub(x, self.sub(rounded, 1.0)), rounded)
+        return self.add(self._log_unless_subnormal(rounded), self.where(self.equal(lost, lost), lost, 0.0))
 
     def _from_bfloat16(self, x: Expr) -> Expr:
         bits = tirx.Cast(vector_type("uint32", self.lanes), x)
@@ -150,18 +165,17 @@ class Maths:
         one, sixteen, below_half = (self.constant(number, "uint32") for number in (1, 16, 0x7FFF))
         bits = self.let(tirx.reinterpret(vector_type("uint32", self.lanes), x))
         rounded = self.add(self.add(bits, below_half), self.let(bits >> sixteen) & one)
-        kept = self.where(tirx.EQ(x, x), rounded, self.constant(_NAN_BITS, "uint32"))
+        kept = self.where(self.equal(x, x), rounded, self.constant(_NAN_BITS, "uint32"))
         return self.let(tirx.Cast(vector_type("bfloat16", self.lanes), kept >> sixteen))
 
     def _exp(self, x: Expr, halved: bool) -> Expr:
         """exp(x) = 2 ** n * exp(r). `halved` moves a factor of 2 into the series, so that n may reach 128."""
-        rounder = self.constant(_ROUNDER + 127 - halved)
-        biased = self.fma(x, self.constant(1 / math.log(2)), rounder)
+        rounder = _ROUNDER + 127 - halved
+        biased = self.fma(x, 1 / math.log(2), rounder)
         n = self.sub(biased, rounder)
-        r = self.fma(n, self.constant(-math.log(2)), x)  # float32 holds ln 2 to 2e-9, so one step is enough
-        scale = tirx.reinterpret(
-            self.floats, tirx.reinterpret(self.ints, biased) << self.constant(_MANTISSA_BITS, "int32")
-        )
+        r = self.fma(n, -math.log(2), x)  # float32 holds ln 2 to 2e-9, so one step is enough
+        exponent = tirx.reinterpret(self.ints, biased) << self.constant(_MANTISSA_BITS, "int32")
+        scale = tirx.reinterpret(self.floats, exponent)
         return self.mul(self._horner(r, [c * (1 + halved) for c in (*_EXP_SERIES, 1.0)]), scale)
 
     def _power_of_two(self, x: Expr) -> Expr:
@@ -171,20 +185,19 @@ class Maths:
 
     def _avx512(self, name: str, first: Expr, second: Expr) -> Expr:
         """LLVM does not split such an instruction to fit the registers. `second` may be a single number."""
+        seconds = self.emitter.split(second, _AVX512_LANES) if lanes_of(second) > 1 else itertools.repeat(second)
         results = []
-        for start in range(0, self.lanes, _AVX512_LANES):
-            lanes = range(start, start + _AVX512_LANES)
-            a, b = (self.emitter.shuffle([x], lanes) if str(x.ty.dtype) == self.floats else x for x in (first, second))
+        for a, b in zip(self.emitter.split(first, _AVX512_LANES), seconds, strict=False):
             options = a, tirx.const(-1, "int16"), tirx.const(4, "int32")  # all lanes, and the usual rounding
             call = tirx.call_llvm_pure_intrin("float32x16", f"llvm.x86.avx512.mask.{name}.ps.512", a, b, *options)
             results.append(self.let(call))
-        return self.emitter.shuffle(results, range(self.lanes))
+        return self.emitter.join(results)
 
     def _horner(self, x: Expr, coefficients: Sequence[float]) -> Expr:
-        total = self.constant(coefficients[0])
-        for coefficient in coefficients[1:]:
-            total = self.fma(total, x, self.constant(coefficient))
-        return total
+        return reduce(lambda total, coefficient: self.fma(total, x, coefficient), coefficients)
 
     def _intrinsic(self, name: str, *args: Expr) -> Expr:
-        return self.let(tirx.call_llvm_pure_intrin(self.floats, f"llvm.{name}", *args))
+        return self.let(tirx.call_llvm_pure_intrin(self.floats, f"llvm.{name}", *self._vectors(*args)))
+
+    def _vectors(self, *operands: Expr) -> list[Expr]:
+        return [self.constant(x) if isinstance(x, float) else x for x in operands]

@@ -3,116 +3,70 @@
 A row's classes are `plane` elements apart, which is a run-time argument. Each round of reductions loops over them.
 """
 
-from functools import partial
+from collections.abc import Iterator
 
 from tvm import tirx
 
-from veritune.lang.class_passes import ClassPass, class_passes, per_class, per_row_operands
+from veritune.lang.class_passes import class_passes, per_row_operands
 from veritune.lang.graph import Value
 from veritune.lang.operations import Extent
-from veritune.targets.cpu import machine
-from veritune.targets.cpu.block import RowBlock
-from veritune.targets.cpu.column_sums import ColumnSums
+from veritune.targets.cpu.block import ClassStep, LoopingBlock
 from veritune.targets.cpu.emitter import Expr, index, spread
-from veritune.targets.cpu.maths import Maths
-from veritune.targets.cpu.scope import KernelWriter, Scope, combine, identity
+from veritune.targets.cpu.writer import KernelWriter
 
-_CHUNK_CLASSES = 128  # sums are gathered chunk by chunk, which bounds their rounding error
 _MOST_KEPT_FLOATS = 2**16
 
 
-def emit(kernel: KernelWriter, sums: ColumnSums) -> int:
+def emit(kernel: KernelWriter) -> int:
     """Emit the loop over blocks, and return the rows in a block."""
     rows = int(kernel.config["lanes"]) * int(kernel.config["groups"])
-    with kernel.emitter.loop(kernel.blocks) as block:
-        _PlanesBlock(kernel, sums, rows, kernel.emitter.let(block * rows)).emit()
+    with kernel.loop(kernel.blocks) as block:
+        _PlanesBlock(kernel, rows, kernel.let(block * rows)).emit()
     return rows
 
 
-class _PlanesBlock(RowBlock):
-    def __init__(self, kernel: KernelWriter, sums: ColumnSums, rows: int, first_row: Expr) -> None:
-        super().__init__(kernel, sums, rows, first_row)
-        self.maths = self.rows.maths
-        self.passes = class_passes(kernel.outputs)
-        self.kept = self._plan_keeping() if rows * kernel.classes <= _MOST_KEPT_FLOATS else {}
-        self.heaviest = max(range(len(self.passes)), key=self._cost, default=None)
+class _PlanesBlock(LoopingBlock):
+    chunk = 128
 
     def emit(self) -> None:
+        self.plan(class_passes(self.kernel.outputs), self.count, self.count * self.kernel.classes)
         for number, class_pass in enumerate(self.passes):
-            self._emit_pass(number, class_pass)
+            operands = per_row_operands(class_pass.roots, self._stored_before(number))
+            self.rows.known |= self._along_classes(number, {value: self.rows[value] for value in operands})
         self.write_rows()
 
-    def _plan_keeping(self) -> dict[Value, tuple[int, int]]:
-        """Choose what a loop stores for later ones: for each value, the loop that makes it and its place.
+    def _is_worth_keeping(self, value: Value) -> bool:
+        """Inputs are kept too. Planes are often a power of two apart, and then they evict each other from the cache."""
+        has_room = self.count * self.kernel.classes <= _MOST_KEPT_FLOATS
+        return has_room and value.op in ("exp", "input") and value.extent == Extent.FULL
 
-        Inputs are kept too. Planes are often a power of two apart, and then they evict each other from the cache.
-        """
-        kept: dict[Value, tuple[int, int]] = {}
-        made: dict[Value, int] = {}
-        for number, class_pass in enumerate(self.passes):
-            for value in per_class(class_pass.roots, list(kept)):
-                if value in made and value.op in ("exp", "input") and value.extent == Extent.FULL:
-                    kept[value] = made[value], self.kernel.reserve(self.maths.lanes * self.kernel.classes)
-                made.setdefault(value, number)
-        return kept
+    def _steps(self, base: Expr, length: int) -> Iterator[ClassStep]:
+        with self.kernel.loop(length) as step:
+            yield ClassStep(self.kernel.let(base + step))
 
-    def _stored_before(self, number: int) -> dict[Value, int]:
-        return {value: place for value, (made, place) in self.kept.items() if made < number}
+    def _locate(self, step: ClassStep) -> tuple[Expr, Expr]:
+        return spread(tirx.Cast("int32", step.column), self.lanes), step.column * self.lanes
 
-    def _cost(self, number: int) -> int:
-        return machine.cost(self.passes[number].roots, list(self._stored_before(number)))
-
-    def _emit_pass(self, number: int, class_pass: ClassPass) -> None:
-        kernel, emitter, maths = self.kernel, self.emitter, self.maths
-        stored = self._stored_before(number)
-        shared = {value: self.rows[value] for value in per_row_operands(class_pass.roots, list(stored))}
-        identities = {value: identity(maths, value) for value in class_pass.reductions}
-        totals = {value: emitter.cell(initial) for value, initial in identities.items()}
-        for first, length in self._chunks(_CHUNK_CLASSES):
-            partials = {value: emitter.cell(initial) for value, initial in identities.items()}
-            with emitter.loop(length) as step:
-                column = emitter.let(first + step)
-                fetch = partial(self._fetch, column, stored)
-                scope = Scope(kernel, maths, fetch, spread(tirx.Cast("int32", column), maths.lanes), known=dict(shared))
-                if number == self.heaviest and kernel.config["prefetch"] != "none":
-                    self._prefetch(column)
-                for value, (made, place) in self.kept.items():
-                    if made == number:
-                        emitter.store(kernel.scratch, column * maths.lanes + place, maths.lanes, scope[value])
-                for value, cell in partials.items():
-                    cell.set(combine(maths, value, cell.get(), scope[value.args[0]]))
-                for name, value in class_pass.outputs.items():
-                    if name in self.sums.places:
-                        self.sums.add(name, column, maths, kernel.unless_padded(self.first_row, maths, scope[value]))
-                    else:
-                        kernel.write(name, self._place(column), maths, scope[value])
-            for value, total in totals.items():
-                total.set(combine(maths, value, total.get(), partials[value].get()))
-        self.rows.known.update({value: total.get() for value, total in totals.items()})
-
-    def _place(self, column: Expr) -> Expr:
-        return column * self.kernel.plane + self.first_row
-
-    def _fetch(self, column: Expr, stored: dict[Value, int], value: Value) -> Expr | None:
-        kernel, lanes = self.kernel, self.maths.lanes
-        if value in stored:
-            return self.emitter.load(kernel.scratch, column * lanes + stored[value], lanes)
-        if value.op != "input":
-            return None
+    def _read(self, value: Value, step: ClassStep) -> Expr:
         if value.extent == Extent.FULL:
-            return kernel.read(str(value.detail), self._place(column), self.maths)
-        return spread(kernel.read(str(value.detail), column, Maths(self.emitter, 1)), lanes)
+            return self.kernel.read(str(value.detail), step.column * self.kernel.plane + self.first_row, self.lanes)
+        return spread(self.kernel.read(str(value.detail), step.column), self.lanes)
 
-    def _prefetch(self, column: Expr) -> None:
+    def _write(self, name: str, step: ClassStep, value: Expr) -> None:
+        if name in self.kernel.sums:
+            self.kernel.add_to_sum(name, step.column, self._unless_padded(value))
+        else:
+            self.kernel.write(name, step.column * self.kernel.plane + self.first_row, value)
+
+    def _prefetch(self, number: int, step: ClassStep) -> None:
         """While one run of blocks computes, fetch the next, a plane at a time.
 
         Memory serves a long stretch of one plane much faster than a little of each, which is what a block reads.
         """
-        kernel, width = self.kernel, self.maths.lanes
-        run = int(kernel.config["run"])
-        in_run = self.emitter.let(tirx.truncmod(tirx.truncdiv(self.first_row, index(width)), index(run)))
-        turn = self.emitter.let(in_run * kernel.classes + column)
-        first_row = self.first_row + (tirx.truncmod(turn, index(run)) - in_run + run) * width
-        start = self.emitter.let(tirx.truncdiv(turn, index(run)) * kernel.plane + first_row)
-        for name in self._prefetched():
-            kernel.prefetch(name, start, range(width))
+        kernel, run = self.kernel, int(self.config.get("run", 1))
+        in_run = kernel.let(tirx.truncmod(tirx.truncdiv(self.first_row, index(self.lanes)), index(run)))
+        turn = kernel.let(in_run * kernel.classes + step.column)
+        first_row = self.first_row + (tirx.truncmod(turn, index(run)) - in_run + run) * self.lanes
+        start = kernel.let(tirx.truncdiv(turn, index(run)) * kernel.plane + first_row)
+        for name in self.prefetched:
+            kernel.prefetch(name, start, range(self.lanes))

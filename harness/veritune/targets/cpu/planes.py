@@ -46,14 +46,10 @@ class CpuPlanes(Cpu):
         return Space([Knob(name, (value,)) for name, value in config.items()], defaults=[config])
 
     def launcher(self, workload: Workload, config: Config, built: Built) -> Launcher:
-        launcher = _PlanesLauncher(workload, config, built, self.cores)
-        launcher.streams = self.streams
-        return launcher
+        return _PlanesLauncher(workload, config, built, self.cores)
 
 
 class _PlanesLauncher(CpuLauncher):
-    streams: bool
-
     def call(self, rows: int, arrays: Sequence[np.ndarray], threads: int | None = None) -> None:
         raise TypeError("a kernel over planes is launched on addresses, with the size of a plane")
 
@@ -63,7 +59,7 @@ class _PlanesLauncher(CpuLauncher):
         The rows that are left over are a last image, in a launch of its own.
         """
         plane = max(1, rows // _CHECKED_IMAGES)
-        if self.streams and plane > _BLOCK_ROWS:  # or the check would not meet the streaming stores
+        if self._config["streaming"] and plane > _BLOCK_ROWS:  # or the check would not meet the streaming stores
             plane -= plane % _BLOCK_ROWS
         whole = rows - rows % plane
         faults = self._check_images(buffers, slice(0, whole), plane)

@@ -30,7 +30,6 @@ from veritune.workloads.op import Source
 from veritune.workloads.workload import Workload
 
 _BUILD_SECONDS = 60
-_LAUNCH_KNOBS = ("threads", "tile")
 # The feature that /proc/cpuinfo lists, its usual name, and its float32 lanes.
 _VECTOR_UNITS = (("avx512f", "avx512", 16), ("avx2", "avx2", 8), ("asimd", "neon", 4))
 
@@ -42,6 +41,7 @@ class Cpu(Target):
     time_kind = "measured"
     default_trials = 64
     non_finite = any_rows = on_host_cores = True
+    launch_knobs = ("threads", "tile")
 
     lanes: int
     cores: int
@@ -81,8 +81,7 @@ class Cpu(Target):
             "cores": self.cores,
             "vector_lanes": self.lanes,
             "cost": sum(
-                machine.cost([root for class_pass in class_passes(graph) for root in class_pass.roots])
-                for graph in graphs
+                machine.cost([root for each in class_passes(graph) for root in each.roots]) for graph in graphs
             ),
             "has_softmax": any(map(machine.softmax_statistics, graphs)),
             "has_stages": any(len(machine.stages(graph)) > 1 for graph in graphs),
@@ -100,13 +99,10 @@ class Cpu(Target):
         return Pricing(machine.machine(has_columns=config["layout"] == "rows"), machine.charges)
 
     def build_job(self, workload: Workload, config: Config) -> Job[Built]:
-        code = {name: value for name, value in config.items() if name not in _LAUNCH_KNOBS}
+        code = {name: value for name, value in config.items() if name not in self.launch_knobs}
         if (built := self._cache_entry(workload, code).read()) is not None:
             return Job(copy.copy, (built,), _BUILD_SECONDS)  # spares importing TVM, which takes longer than most builds
         return Job(self._build, (workload, code), _BUILD_SECONDS, (import_tvm, ()))
-
-    def launch_settings(self, config: Config) -> Config:
-        return {name: config[name] for name in _LAUNCH_KNOBS}
 
     def launcher(self, workload: Workload, config: Config, built: Built) -> Launcher:
         return launcher.CpuLauncher(workload, config, built, self.cores)

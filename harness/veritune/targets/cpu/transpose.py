@@ -9,7 +9,9 @@ Memory holds the rows back to back, in as many vectors as there are classes. `_s
   row * classes + class to class * lanes + row, whatever the class count.
 """
 
-from veritune.targets.cpu.emitter import Emitter, Expr
+from collections.abc import Sequence
+
+from veritune.targets.cpu.emitter import Emitter, Expr, lanes_of
 
 Order = list[int]  # element i of the result is element `order[i]` of what came before
 
@@ -28,8 +30,9 @@ def to_memory(emitter: Emitter, columns: list[Expr], lanes: int) -> list[Expr]:
     return columns
 
 
-def flip_quads(emitter: Emitter, vectors: list[Expr], lanes: int) -> list[Expr]:
+def flip_quads(emitter: Emitter, vectors: Sequence[Expr]) -> list[Expr]:
     """Transpose the 4 by 4 square that four vectors hold in each 128 bits. No shuffle crosses from one to another."""
+    lanes = lanes_of(vectors[0])
 
     def mix(a: Expr, b: Expr, picks: tuple[int, ...]) -> Expr:
         """Within a square, picks 0 to 3 are of `a`, and 4 to 7 of `b`."""
