@@ -10,19 +10,12 @@ from veritune.aten.steps import Step
 from veritune.lang import functions as f
 from veritune.lang.bounds import bounds
 from veritune.lang.functions import detach, equal, where
-from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node, topological_order
+from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, full, node, per_row, topological_order
 from veritune.lang.operations import Extent
 from veritune.lang.special import erf, rounded, tanh, truncated
 from veritune.lang.tracing import made_from, traced_classes
 
 Meaning = Callable[..., Value]
-
-
-def full(x: Value) -> Value:
-    """`x` at every row and class. A part of a row stays one."""
-    if x.width is None:
-        return x if x.extent == Extent.FULL else node("spread", x)
-    return x if Extent.ROWS in x.extent else x + node("spread", 0.0)[:, : x.width]
 
 
 def _number(condition: Value) -> Value:
@@ -87,7 +80,7 @@ def _root(base: Value, k: float) -> Value:
     """A fractional power. The language's own is 0 wherever its base is not positive."""
     if k < 0:
         return 1 / _root(base, -k)
-    return base**k if bounds(base, {})[0] >= 0 else f.nan_where(f.sqrt(base), base**k)
+    return base**k if bounds(base)[0] >= 0 else f.nan_where(f.sqrt(base), base**k)
 
 
 def _xlogy(x: Value, y: Value) -> Value:
@@ -264,11 +257,6 @@ _OWN: dict[str, Meaning] = {
     "total": lambda x: f.total(x if Extent.ROWS in x.extent else per_row(x)),
 }
 _ALL = ELEMENTWISE | STEPWISE | ROW_REDUCTIONS | ALONG_ROWS | _OWN
-
-
-def per_row(x: Value) -> Value:
-    """`x` has no classes, or just one."""
-    return x if x.extent == Extent.ROWS else node("pick", full(x), detail=0.0)
 
 
 def apply(step: Step, *operands: Value | None) -> Value:

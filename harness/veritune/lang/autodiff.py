@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from veritune.lang.functions import column_sum, equal, row_sum, total, weighted, where
-from veritune.lang.graph import Value, as_value, node, rewrite, topological_order
+from veritune.lang.graph import Value, as_value, full, node, per_row, rewrite, topological_order
 from veritune.lang.operations import OPERATIONS, Extent
 from veritune.lang.tracing import made_from
 
@@ -19,10 +19,6 @@ def resolve_gradients(roots: Sequence[Value]) -> list[Value]:
     return rewrite(derived, lambda value: value.args[0] if value.op == "with_slope" else value)
 
 
-def differentiable_args(value: Value) -> tuple[Value, ...]:
-    return tuple(arg for arg, _ in argument_gradients(value, as_value(1.0)))
-
-
 def argument_gradients(value: Value, derivative: Value) -> list[tuple[Value, Value]]:
     """Return each argument that has a share of the result's `derivative`, with that share."""
     rule = OPERATIONS[value.op].derivative if value.args else None
@@ -32,11 +28,11 @@ def argument_gradients(value: Value, derivative: Value) -> list[tuple[Value, Val
     return [(arg, share) for arg, share in shares if share is not None]
 
 
-def dependants(result: Value, x: Value) -> set[Value]:
+def _dependants(result: Value, x: Value) -> set[Value]:
     """Return the nodes under `result` that have a derivative with respect to `x`."""
     found = {x}
     for value in topological_order([result]):
-        if not found.isdisjoint(differentiable_args(value)):
+        if any(arg in found for arg, _ in argument_gradients(value, as_value(1.0))):
             found.add(value)
     return found
 
@@ -45,10 +41,10 @@ def _reverse(gradient: Value) -> Value:
     """A plain `gradient` sums nothing over the rows: a per-class `x` gets each row's share of its gradient."""
     (result, x, upstream), is_whole = gradient.args, gradient.op == "whole_gradient"
     # Where rows are independent, a per-row upstream gradient can be applied once, at the end.
-    per_row = result.extent == Extent.ROWS and not is_whole
-    active = dependants(result, x)
+    is_by_row = result.extent == Extent.ROWS and not is_whole
+    active = _dependants(result, x)
     adjoints: dict[Value, _Adjoint] = defaultdict(dict)
-    adjoints[result][None] = as_value(1.0) if per_row else upstream
+    adjoints[result][None] = as_value(1.0) if is_by_row else upstream
     for value in reversed(topological_order([result])):
         if value not in active:
             continue
@@ -63,10 +59,8 @@ def _reverse(gradient: Value) -> Value:
                     weight, term = None, _sum_over_classes(weight, term, value)
                 terms = adjoints[arg]
                 terms[weight] = terms[weight] + term if weight in terms else term
-    derivative = as_value(0.0)
-    for weight, term in adjoints[x].items():
-        derivative = derivative + _apply(weight, term)
-    derivative = derivative * upstream if per_row else derivative
+    derivative = sum((_apply(weight, term) for weight, term in adjoints[x].items()), as_value(0.0))
+    derivative = derivative * upstream if is_by_row else derivative
     like = x if x.extent == gradient.extent else x + (upstream if Extent.ROWS in upstream.extent else result)
     return derivative if derivative.extent == like.extent else repeated(derivative, like)
 
@@ -88,10 +82,11 @@ def _sum_over_classes(weight: Value | None, term: Value, like: Value) -> Value:
 
 def _sum_over_rows(term: Value, arg: Value, lost: Extent) -> Value:
     """Add up the shares of an `arg` that was broadcast along the axes `lost`."""
-    if Extent.CLASSES in arg.extent | lost:
-        terms = term if term.extent == Extent.FULL else node("spread", term)
-        return column_sum(terms) if Extent.CLASSES in arg.extent else total(terms)
-    return total(term if Extent.ROWS in term.extent else node("pick", node("spread", term), detail=0.0))
+    if Extent.CLASSES in arg.extent:
+        return column_sum(full(term))
+    if Extent.CLASSES in lost:
+        return total(full(term))
+    return total(term if Extent.ROWS in term.extent else per_row(term))
 
 
 def repeated(value: Value, like: Value) -> Value:

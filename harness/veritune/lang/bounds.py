@@ -1,6 +1,7 @@
 """Interval arithmetic: the least and the greatest value that a node can have over the reals, whatever the inputs."""
 
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from veritune.lang.operations import OPERATIONS
 Bounds = tuple[float, float]
 _ANY: Bounds = (-math.inf, math.inf)
 _MONOTONIC = ("add", "sub", "mul", "neg", "exp", "maximum", "minimum")  # in each argument, while the others are fixed
+_known: WeakKeyDictionary[Value, Bounds] = WeakKeyDictionary()
 
 
-def bounds(root: Value, known: dict[Value, Bounds]) -> Bounds:
-    """Return bounds that hold, though they may be loose. `known` carries the work from one call to the next."""
-    for value in topological_order([root], stop=known.__contains__):
-        if value not in known:
-            known[value] = _of_operation(value, [known[arg] for arg in value.args])
-    return known[root]
+def bounds(root: Value) -> Bounds:
+    """Return bounds that hold, though they may be loose."""
+    for value in topological_order([root], stop=_known.__contains__):
+        if value not in _known:
+            _known[value] = _of_operation(value, [_known[arg] for arg in value.args])
+    return _known[root]
 
 
 def _of_operation(value: Value, args: list[Bounds]) -> Bounds:
@@ -28,11 +30,9 @@ def _of_operation(value: Value, args: list[Bounds]) -> Bounds:
             return args[0]
         case Value("sum", (Value("exp", (z,)),)) if is_shifted(z):
             return 1, math.inf
-        case Value("abs" | "sqrt"):
-            return 0, math.inf
         case Value("mul", (a, b)) if a is b:
             return 0, math.inf
-        case Value("sum" | "power") if args[0][0] >= 0:
+        case Value(op) if op in ("abs", "sqrt") or (op in ("sum", "power") and args[0][0] >= 0):
             return 0, math.inf
         case Value() if is_shifted(value):
             return -math.inf, 0

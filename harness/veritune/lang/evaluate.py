@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from veritune.lang.graph import Value, topological_order
+from veritune.lang.graph import CLASS_NUMBERS, Value, topological_order
 from veritune.lang.operations import NUMBER, OPERATIONS, Extent
 
 
@@ -24,27 +24,20 @@ def evaluate(
     values: dict[Value, np.ndarray] = {}
     with np.errstate(all="ignore"):
         for value in topological_order(roots):
-            args = [values[arg] for arg in value.args]
+            args, shape = [values[arg] for arg in value.args], shapes[value.extent]
             if overrides and value in overrides:
                 values[value] = overrides[value](*args)
                 continue
-            result: Any
-            if value.op == "input":
-                result = inputs[str(value.detail)].reshape(shapes[value.extent])
-            elif value.op == "constant":
-                result = value.number
-            elif value.op == "class_numbers":
-                result = np.arange(classes)
-            else:
-                result = apply(value, args, classes)
+            result = inputs[str(value.detail)].reshape(shape) if value.op == "input" else apply(value, args, classes)
             array: np.ndarray = np.asarray(result, dtype if value.type == NUMBER else bool)
-            shape = shapes[value.extent]
             values[value] = array if array.shape == shape else np.broadcast_to(array, shape)
     return values
 
 
 def apply(value: Value, args: Sequence[np.ndarray], classes: int) -> Any:
     """One node's operation on these arguments."""
+    if not value.args:
+        return np.arange(classes) if value is CLASS_NUMBERS else value.number
     details: list[object] = [] if value.detail is None else [value.detail]
     if value.op == "placed":
         details.append(classes)

@@ -24,7 +24,7 @@ def formula_of(form: Program, classes: int) -> str:
 
 def body(form: Program, classes: int, prefix: str = "") -> list[str]:
     """Write the statements of a program that traces to `form`."""
-    roots = rewrite(list(form.outputs.values()), lambda value: value.args[1] if _is_ignoring(value) else None)
+    roots = rewrite(list(form.outputs.values()), lambda value: value.args[1] if value.op == "unless_ignored" else None)
     has_gradients = any(value.op in ("gradient", "whole_gradient") for value in topological_order(roots))
     if not has_gradients:  # `frozen` only stops a derivative
         roots = rewrite(roots, lambda value: value.args[0] if value.op == "frozen" else None)
@@ -60,12 +60,8 @@ def _arguments(program: Program) -> dict[Value, str]:
     return inputs | {value: str(program.class_ids) for value in values if value.op == "one_hot"}
 
 
-def _is_ignoring(value: Value) -> bool:
-    return value.op == "unless_ignored"
-
-
 def _like(written: Value, result: Value) -> Value:
     """Skip the rows that the written result skips."""
     if written.op == result.op == "column_sum":
         return node("column_sum", _like(written.args[0], result.args[0]))
-    return written.with_args([written.args[0], result]) if _is_ignoring(written) else result
+    return written.with_args([written.args[0], result]) if written.op == "unless_ignored" else result

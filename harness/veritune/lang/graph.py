@@ -7,12 +7,22 @@ import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from veritune.errors import InputError
 from veritune.lang.operations import CONDITION, NUMBER, OPERATIONS, Extent, Type, joint_extent
 from veritune.lang.tracing import Origin, current_origin, made_from, traced_classes
 
 _SAFE_DIVISOR = 1e37  # float32 holds its reciprocal
+Node = TypeVar("Node")
+
+
+def _operator(op: str) -> Callable[[Value, Operand], Value]:
+    return lambda self, other: node(op, self, other)
+
+
+def _reflected(op: str) -> Callable[[Value, Operand], Value]:
+    return lambda self, other: node(op, other, self)
 
 
 @dataclass(eq=False, repr=False)
@@ -35,23 +45,14 @@ class Value:
         """Unpickle as the one node that stands for this computation. Pickle a deep graph in topological order."""
         return _intern, (self.op, self.args, self.detail, self.extent, self.type, self.width)
 
-    def __add__(self, other: Operand) -> Value:
-        return node("add", self, other)
-
-    def __radd__(self, other: Operand) -> Value:
-        return node("add", other, self)
-
-    def __sub__(self, other: Operand) -> Value:
-        return node("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Value:
-        return node("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return node("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Value:
-        return node("mul", other, self)
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("sub"), _reflected("sub")
+    __mul__, __rmul__ = _operator("mul"), _reflected("mul")
+    __and__, __rand__ = _operator("and"), _reflected("and")
+    __or__, __ror__ = _operator("or"), _reflected("or")
+    __lt__, __gt__ = _operator("less"), _reflected("less")
+    __le__, __ge__ = _operator("less_equal"), _reflected("less_equal")
+    __rtruediv__ = _reflected("div")
 
     def __truediv__(self, other: Operand) -> Value:
         divisor = as_value(other)
@@ -60,9 +61,6 @@ class Value:
         if self.extent not in divisor.extent and divisor.extent:
             return self * node("div", 1.0, divisor)  # one division per row instead of one per element
         return node("div", self, divisor)
-
-    def __rtruediv__(self, other: Operand) -> Value:
-        return node("div", other, self)
 
     def __neg__(self) -> Value:
         return node("neg", self)
@@ -77,30 +75,6 @@ class Value:
         if exponent in (0, 1):
             return self if exponent else as_value(1.0)
         return node("power", self, detail=float(exponent))
-
-    def __lt__(self, other: Operand) -> Value:
-        return node("less", self, other)
-
-    def __gt__(self, other: Operand) -> Value:
-        return node("less", other, self)
-
-    def __le__(self, other: Operand) -> Value:
-        return node("less_equal", self, other)
-
-    def __ge__(self, other: Operand) -> Value:
-        return node("less_equal", other, self)
-
-    def __and__(self, other: Value) -> Value:
-        return node("and", self, other)
-
-    def __rand__(self, other: Value) -> Value:
-        return node("and", other, self)
-
-    def __ror__(self, other: Value) -> Value:
-        return node("or", other, self)
-
-    def __or__(self, other: Value) -> Value:
-        return node("or", self, other)
 
     def __invert__(self) -> Value:
         return node("not", self)
@@ -167,12 +141,35 @@ def places(value: Value) -> list[int]:
     return [int(word) for word in str(value.detail).split()]
 
 
+def columns_of(row: Value) -> dict[int, Value]:
+    """The per-row value that a `placed` has at each class that it fills."""
+    return dict(zip(places(row), row.args, strict=True))
+
+
+def placed(columns: Mapping[int, Value]) -> Value:
+    """A row that has these per-row values at their classes, and 0 elsewhere."""
+    return node("placed", *columns.values(), detail=" ".join(map(str, columns)))
+
+
+def full(x: Value) -> Value:
+    """`x` at every row and class. A part of a row stays one."""
+    if x.width is None:
+        return x if x.extent == Extent.FULL else node("spread", x)
+    return x if Extent.ROWS in x.extent else x + node("spread", 0.0)[:, : x.width]
+
+
+def per_row(x: Value) -> Value:
+    """`x` at every row. If it has classes, they are all alike."""
+    return x if x.extent == Extent.ROWS else node("pick", full(x), detail=0.0)
+
+
 def as_value(operand: Operand) -> Value:
     if isinstance(operand, Value):
         return operand
     if not isinstance(operand, numbers.Real):
         raise InputError(f"a program computes with its arguments and plain numbers, not with {type(operand).__name__}")
-    return leaf("constant", float(operand), Extent.SCALAR)
+    # Adding 0 turns -0 into 0. They would share one node, whose sign would depend on which was made first.
+    return leaf("constant", float(operand) + 0.0, Extent.SCALAR)
 
 
 def node(op: str, *operands: Operand, detail: float | str | None = None) -> Value:
@@ -187,7 +184,7 @@ def node(op: str, *operands: Operand, detail: float | str | None = None) -> Valu
             raise InputError("a comparison can only be, and must be, the first argument of where(condition, a, b)")
         raise TypeError(f"{op} takes {takes}, not {types}")
     width = _width(op, args, detail)
-    if any(arg.op == "column_sum" for arg in args) and _is_linear_in_column_sums(op, args):
+    if _is_linear_in_column_sums(op, args):
         return node("column_sum", node(op, *(arg.args[0] if arg.op == "column_sum" else arg for arg in args)))
     if op == "pick" and (column := _picked(args[0], int(detail or 0))) is not None:
         return column
@@ -238,7 +235,7 @@ def _picked(row: Value, at: int) -> Value | None:
     if Extent.CLASSES not in row.extent:
         return row
     if row.op == "placed":
-        return dict(zip(places(row), row.args, strict=True)).get(at, as_value(0.0))
+        return columns_of(row).get(at, as_value(0.0))
     if row is CLASS_NUMBERS:
         return as_value(at)
     if row.extent == Extent.CLASSES and row.width is None:
@@ -248,10 +245,10 @@ def _picked(row: Value, at: int) -> Value | None:
 
 def _merged(op: str, a: Value, b: Value) -> Value:
     """The sum or the difference of two `placed` rows, class by class."""
-    columns = dict(zip(places(a), a.args, strict=True))
-    for at, column in zip(places(b), b.args, strict=True):
+    columns = columns_of(a)
+    for at, column in columns_of(b).items():
         columns[at] = node(op, columns[at], column) if at in columns else column if op == "add" else -column
-    return node("placed", *(columns[at] for at in sorted(columns)), detail=" ".join(map(str, sorted(columns))))
+    return placed(dict(sorted(columns.items())))
 
 
 def _folded(op: str, args: tuple[Value, ...]) -> Value | None:
@@ -287,15 +284,12 @@ def _folded(op: str, args: tuple[Value, ...]) -> Value | None:
 def _is_linear_in_column_sums(op: str, args: tuple[Value, ...]) -> bool:
     """Such an operation can go inside the sum, which saves a pass after the last row."""
     summed = [arg.op == "column_sum" for arg in args]
-    is_linear = {
-        "neg": True,
-        "add": all(summed),
-        "sub": all(summed),
-        "mul": not all(summed),
-        "div": summed == [True, False],
-    }.get(op, False)
-    others = topological_order(arg for arg in args if is_linear and arg.op != "column_sum")
-    return is_linear and not any(Extent.ROWS in value.extent for value in others)
+    match op, summed:
+        case ("neg", [True]) | ("add" | "sub", [True, True]):
+            return True
+        case ("mul" | "div", [True, False]) | ("mul", [False, True]):
+            return not any(Extent.ROWS in value.extent for value in topological_order([args[summed.index(False)]]))
+    return False
 
 
 def _intern(
@@ -308,7 +302,8 @@ def _intern(
 ) -> Value:
     with _interning:
         key = (op, *map(id, args), detail, extent, width)
-        value = _interned.setdefault(key, Value(op, args, detail, extent, type, width=width))
+        if (value := _interned.get(key)) is None:
+            value = _interned[key] = Value(op, args, detail, extent, type, width=width)
     # Within a program, the first line to compute a value keeps it. Another program that shares the node takes it over.
     old, new = value.origin, current_origin()
     if old is None or (new and new.trace not in (0, old.trace)):
@@ -320,12 +315,15 @@ CLASS_NUMBERS = leaf("class_numbers", "", Extent.CLASSES)
 
 
 def topological_order(
-    roots: Iterable[Value],
-    stop: Callable[[Value], bool] = lambda _: False,
-    operands: Callable[[Value], Sequence[Value]] = lambda value: value.args,
-) -> list[Value]:
-    """Return everything that `roots` need, operands first. It does not go below a node that `stop` names."""
-    seen: dict[Value, None] = {}
+    roots: Iterable[Node],
+    stop: Callable[[Node], bool] = lambda _: False,
+    operands: Callable[[Any], Sequence[Node]] = lambda value: value.args,
+) -> list[Node]:
+    """Return everything that `roots` need, operands first. It does not go below a node that `stop` names.
+
+    Given `operands`, it walks any kind of graph.
+    """
+    seen: dict[Node, None] = {}
     waiting = [(root, False) for root in reversed(list(roots))]
     while waiting:
         value, is_ready = waiting.pop()

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from veritune.lang import functions as f
-from veritune.lang.bounds import Bounds, bounds, is_shifted
+from veritune.lang.bounds import bounds, is_shifted
 from veritune.lang.graph import Value, node, rewrite, topological_order
 
 _SAFE_EXPONENT = 80  # the exponential of up to this size, and its reciprocal, are normal float32 numbers
@@ -20,7 +20,7 @@ def recognised(results: Sequence[Value]) -> list[Value]:
     shifts = [value for value in topological_order(results) if value.op == "sub" and is_shifted(value)]
     harmless = {shift for shift in shifts if _is_shift_invariant(results, shift)}
     results = rewrite(results, _as_shifted, only=harmless)
-    return with_exact_quotients(rewrite(results, _Stabiliser()))
+    return with_exact_quotients(rewrite(results, _stable))
 
 
 def _as_shifted(shift: Value) -> Value | None:
@@ -29,75 +29,71 @@ def _as_shifted(shift: Value) -> Value | None:
     return f.shifted(row) if top in (f.row_max(row), f.detach(f.row_max(row))) else None
 
 
-class _Stabiliser:
-    """Gives the stable form of a node that has one."""
+def _stable(value: Value) -> Value | None:
+    """Return the stable form of a node that has one."""
+    match value:
+        case Value("log", (x,)):
+            return _logarithm(x)
+        case Value("log1p", (Value("exp", (z,)),)) if _can_overflow(z):
+            return f.softplus(z)
+        case Value("exp", (exponent,)):
+            return _power(exponent)
+        case Value("div", (a, Value("add", (Value("exp", (z,)), Value("constant", _, 1))))):
+            return _times_sigmoid(a, z) if _can_overflow(z) else None
+    logits = _softmax_of(value)
+    return f.exp(f.log_softmax(logits)) if logits is not None and _needs_shift(logits) else None
 
-    def __init__(self) -> None:
-        self._bounds: dict[Value, Bounds] = {}
 
-    def __call__(self, value: Value) -> Value | None:
-        match value:
-            case Value("log", (x,)):
-                return self._logarithm(x)
-            case Value("log1p", (Value("exp", (z,)),)) if self._can_overflow(z):
-                return f.softplus(z)
-            case Value("exp", (exponent,)):
-                return self._power(exponent)
-            case Value("div", (a, Value("add", (Value("exp", (z,)), Value("constant", _, 1))))):
-                return _times_sigmoid(a, z) if self._can_overflow(z) else None
-        logits = _softmax_of(value)
-        return f.exp(f.log_softmax(logits)) if logits is not None and self._needs_shift(logits) else None
+def _logarithm(x: Value) -> Value | None:
+    """`x` may overflow or vanish where its logarithm does not."""
+    match x:
+        case Value("exp", (z,)):
+            return z
+        case Value("add", (Value("exp", (z,)), Value("constant", _, 1))) if _can_overflow(z):
+            return f.softplus(z)
+        case Value("sum", (Value("exp", (z,)),)) if _needs_shift(z):
+            return f.logsumexp(z)
+        case Value("with_slope", (_, z, _)) if x is f.sigmoid(z):
+            return -f.softplus(-z)
+        case Value("sub", (Value("constant", _, 1), Value("with_slope", (_, z, _)) as p)) if p is f.sigmoid(z):
+            return -f.softplus(z)
+    logits = _softmax_of(x)
+    if logits is None:
+        return None
+    return logits - f.log(f.row_sum(f.exp(logits))) if is_shifted(logits) else f.log_softmax(logits)
 
-    def _logarithm(self, x: Value) -> Value | None:
-        """`x` may overflow or vanish where its logarithm does not."""
-        match x:
-            case Value("exp", (z,)):
-                return z
-            case Value("add", (Value("exp", (z,)), Value("constant", _, 1))) if self._can_overflow(z):
-                return f.softplus(z)
-            case Value("sum", (Value("exp", (z,)),)) if self._needs_shift(z):
-                return f.logsumexp(z)
-            case Value("with_slope", (_, z, _)) if x is f.sigmoid(z):
-                return -f.softplus(-z)
-            case Value("sub", (Value("constant", _, 1), Value("with_slope", (_, z, _)) as p)) if p is f.sigmoid(z):
-                return -f.softplus(z)
-        logits = _softmax_of(x)
-        if logits is None:
+
+def _power(exponent: Value) -> Value | None:
+    """`exp(log(x) * k)` is `x ** k`, unless `x` can be negative. The power has a derivative at 0 too."""
+    match exponent:
+        case Value("log", (x,)):
+            k = 1.0
+        case Value("neg", (Value("log", (x,)),)):
+            k = -1.0
+        case Value("mul", (Value("log", (x,)), Value("constant") as factor)):
+            k = factor.number
+        case _:
             return None
-        return logits - f.log(f.row_sum(f.exp(logits))) if is_shifted(logits) else f.log_softmax(logits)
+    least, _ = bounds(x)
+    if k.is_integer():
+        return x**k if k and least >= 0 else None
+    return x**k if k > 0 and least == 0 else None  # away from 0, a fractional power is computed as it was written
 
-    def _power(self, exponent: Value) -> Value | None:
-        """`exp(log(x) * k)` is `x ** k`, unless `x` can be negative. The power has a derivative at 0 too."""
-        match exponent:
-            case Value("log", (x,)):
-                k = 1.0
-            case Value("neg", (Value("log", (x,)),)):
-                k = -1.0
-            case Value("mul", (Value("log", (x,)), Value("constant") as factor)):
-                k = factor.number
-            case _:
-                return None
-        least, _ = bounds(x, self._bounds)
-        if k.is_integer():
-            return x**k if k and least >= 0 else None
-        return x**k if k > 0 and least == 0 else None  # away from 0, a fractional power is computed as it was written
 
-    def _can_overflow(self, exponent: Value) -> bool:
-        return bounds(exponent, self._bounds)[1] > _SAFE_EXPONENT
+def _can_overflow(exponent: Value) -> bool:
+    return bounds(exponent)[1] > _SAFE_EXPONENT
 
-    def _needs_shift(self, logits: Value) -> bool:
-        """Whether the sum of a row's exponentials can overflow or vanish."""
-        least, _ = bounds(logits, self._bounds)
-        return not is_shifted(logits) and (self._can_overflow(logits) or least < -_SAFE_EXPONENT)
+
+def _needs_shift(logits: Value) -> bool:
+    """Whether the sum of a row's exponentials can overflow or vanish."""
+    return not is_shifted(logits) and max(map(abs, bounds(logits))) > _SAFE_EXPONENT
 
 
 def _softmax_of(value: Value) -> Value | None:
     """Return `z` if the value is `exp(z) / row_sum(exp(z))`, which is traced as a product with the reciprocal."""
-    for numerator, reciprocal in (value.args, value.args[::-1]) if value.op == "mul" else ():
-        match reciprocal:
-            case Value("div", (Value("constant", _, 1), Value("sum", (Value("exp", (z,)) as terms,)))):
-                if terms is numerator:
-                    return z
+    match _as_division(value) if value.op == "mul" else None:
+        case Value("div", (Value("exp", (z,)) as terms, Value("sum", (summed,)))) if summed is terms:
+            return z
     return None
 
 

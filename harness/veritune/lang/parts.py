@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from veritune.lang.functions import column_sum, equal, floor, maximum, row_max, row_sum, where, with_slope
-from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node, places, topological_order
+from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node, placed, places, topological_order
 from veritune.lang.operations import NUMBER, Extent
 from veritune.lang.tracing import made_from
 
@@ -44,9 +44,7 @@ class _Flattener:
         if value.op == "part":
             self._keep(value, [self._sliced(self._part(value.args[0]), places(value))])
         elif value.op == "concat":
-            self._keep(
-                value, [self._part(arg) if Extent.CLASSES in arg.extent else [self.whole[arg]] for arg in value.args]
-            )
+            self._keep(value, list(map(self._part, value.args)))
         elif value.op == "part_index":
             self.parts[value] = [as_value(number) for number in range(value.width or 0)]
         elif value.width is not None:
@@ -57,6 +55,8 @@ class _Flattener:
             self.whole[value] = value.with_args([self.whole[arg] for arg in value.args])
 
     def _part(self, value: Value) -> _Part:
+        if Extent.CLASSES not in value.extent:
+            return [self.whole[value]]
         return self.parts[value] if value in self.parts else _InPlace(self.whole[value], self.everywhere)
 
     def _keep(self, value: Value, pieces: list[_Part]) -> None:
@@ -77,9 +77,7 @@ class _Flattener:
         parts = {arg: self.parts[arg] for arg in value.args if arg.width is not None}
         first = next(iter(parts.values()))
         if value.op == "column_sum":
-            part = (
-                first if isinstance(first, _InPlace) else _InPlace(_placed(dict(enumerate(first))), range(len(first)))
-            )
+            part = first if isinstance(first, _InPlace) else _InPlace(placed(dict(enumerate(first))), range(len(first)))
             return _InPlace(column_sum(self._only(part, 0.0)), part.classes)
         if value.op == "shifted":
             if isinstance(first, _InPlace):
@@ -108,11 +106,7 @@ class _Flattener:
 
     def _reduced(self, value: Value, part: _Part) -> Value:
         if value.op == "pick":
-            return (
-                _pick(part.row, part.classes[int(value.number)])
-                if isinstance(part, _InPlace)
-                else part[int(value.number)]
-            )
+            return _columns(self._sliced(part, [int(value.number)]))[0]
         is_sum = value.op in ("sum", "class_sum")
         if isinstance(part, _InPlace):
             return row_sum(self._only(part, 0.0)) if is_sum else row_max(self._only(part, -math.inf))
@@ -135,7 +129,7 @@ class _Flattener:
         if extent == Extent.CLASSES:
             staying += [where(equal(CLASS_NUMBERS, at), column, 0.0) for at, column in moved.items()]
         elif moved:
-            staying.append(_placed(moved))
+            staying.append(placed(moved))
         return sum(staying[1:], staying[0])
 
     def _only(self, part: _InPlace, elsewhere: float) -> Value:
@@ -154,7 +148,3 @@ def _pick(row: Value, at: int) -> Value:
     if row.type != NUMBER:
         return row.with_args([_pick(arg, at) for arg in row.args])
     return node("pick", row, detail=float(at))
-
-
-def _placed(columns: dict[int, Value]) -> Value:
-    return node("placed", *columns.values(), detail=" ".join(map(str, columns)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from veritune.lang.autodiff import resolve_gradients
-from veritune.lang.graph import Value, leaf, node, rewrite, topological_order
+from veritune.lang.graph import Value, full, leaf, node, per_row, placed, rewrite, topological_order
 from veritune.lang.operations import NUMBER, Extent
 from veritune.lang.program import Program
 from veritune.lang.tracing import made_from
@@ -48,13 +48,10 @@ def passes(program: Program) -> list[Pass]:
     last = max(turns, default=0)
     found = []
     for turn in range(last + 2):
+        # In a single row, a per-class array is that row, and a single number is its per-row value.
         once = {name: value for name, value in results.items() if name not in by_rows and split.waits[value] == turn}
-        outputs = {name: _as_result(split.in_one_row[value], value.extent) for name, value in once.items()}
-        outputs |= {
-            name: _as_result(split.in_one_row[value], Extent.CLASSES)
-            for value, name in split.shared.items()
-            if split.waits[value] == turn
-        }
+        outputs = {name: (full if value.extent else per_row)(split.in_one_row[value]) for name, value in once.items()}
+        outputs |= {name: full(split.in_one_row[x]) for x, name in split.shared.items() if split.waits[x] == turn}
         found.append(Pass(Program(outputs, None, None, frozenset()), over_rows=False))
         outputs = {name: split.in_rows[value] for name, value in by_rows.items() if turn == last}
         outputs |= {
@@ -96,7 +93,7 @@ class _Split:
             return leaf("input", str(value.detail), Extent.FULL)
         args = [self.in_one_row[arg] for arg in value.args]
         if value.op in _OVER_CLASSES:
-            return node(_OVER_CLASSES[value.op], _as_result(args[0], Extent.CLASSES))
+            return node(_OVER_CLASSES[value.op], full(args[0]))
         return value.with_args(args)
 
     def _operand(self, value: Value, user: Value) -> Value:
@@ -107,23 +104,14 @@ class _Split:
         name = self.sums.get(value) or self.shared.setdefault(value, f"shared by rows {len(self.shared)}")
         array = leaf("input", name, Extent.CLASSES)
         is_along_classes = Extent.CLASSES in value.extent or (Extent.CLASSES in user.extent and user.op != "placed")
-        return array if is_along_classes else node("pick", node("spread", array), detail=0.0)
+        return array if is_along_classes else per_row(array)
 
 
 def _by_column_sums(value: Value) -> Value | None:
     if value.op != "total":
         return None
     terms = value.args[0]
-    return node(
-        "class_sum", node("column_sum", terms if terms.extent == Extent.FULL else node("placed", terms, detail="0"))
-    )
-
-
-def _as_result(value: Value, extent: Extent) -> Value:
-    """In a single row, a per-class array is that row, and a single number is its per-row value."""
-    if extent == Extent.CLASSES:
-        return value if value.extent == Extent.FULL else node("spread", value)
-    return value if value.extent == Extent.ROWS else node("pick", node("spread", value), detail=0.0)
+    return node("class_sum", node("column_sum", terms if terms.extent == Extent.FULL else placed({0: terms})))
 
 
 def unless_ignored(ids: Value, results: Sequence[Value], ignored: float) -> list[Value]:

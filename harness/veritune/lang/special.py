@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from veritune.lang.functions import equal, exp, floor, maximum, minimum, where, with_slope
 from veritune.lang.graph import Operand, Value, as_value
@@ -13,8 +13,7 @@ _TANH_SERIES_REACH = 0.4
 _TANH_LIMIT = 40.0  # exp(2 * x) stays within float32
 
 
-@dataclass(frozen=True)
-class _Ratio:
+class _Ratio(NamedTuple):
     """erf(x) / x as `factor * numerator / denominator`, up to `reach`. Leading ones save a multiplication each."""
 
     reach: float

@@ -10,7 +10,7 @@ from typing import Any
 
 from veritune.errors import InputError
 from veritune.lang import functions
-from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node, places, topological_order
+from veritune.lang.graph import CLASS_NUMBERS, Value, as_value, node, placed, places, topological_order
 from veritune.lang.operations import Extent
 from veritune.lang.tracing import Origin, made_from
 from veritune.support.files import digest
@@ -110,10 +110,9 @@ def parse(text: str, arguments: Mapping[str, Value]) -> list[Value]:
                 match statement:
                     case ast.Assign([ast.Name(name)], value):
                         names[name] = as_value(_value(value, names))
-                    case ast.Return(ast.Tuple(results)):
+                    case ast.Return(ast.expr() as returned):
+                        results = returned.elts if isinstance(returned, ast.Tuple) else [returned]
                         return [as_value(_value(result, names)) for result in results]
-                    case ast.Return(ast.expr() as result):
-                        return [as_value(_value(result, names))]
                     case _:
                         raise InputError(f"`{ast.unparse(statement)}` is neither an assignment nor a return")
     except (SyntaxError, TypeError, ValueError, ArithmeticError, AttributeError, RecursionError) as error:
@@ -135,8 +134,7 @@ def _value(tree: ast.expr, names: Mapping[str, Value]) -> Any:
             return node("pick", _value(x, names), detail=float(at))
         case ast.Call(ast.Name("concat"), [ast.List([_, *_] as entries)], []):
             row = [as_value(_value(entry, names)) for entry in entries]
-            filled = [at for at, column in enumerate(row) if not column.is_constant(0)] or [0]
-            return node("placed", *(row[at] for at in filled), detail=" ".join(map(str, filled)))
+            return placed({at: column for at, column in enumerate(row) if not column.is_constant(0)} or {0: row[0]})
         case ast.Call(ast.Name(name), args, []) if name in _FUNCTIONS:
             return _FUNCTIONS[name](*(_value(arg, names) for arg in args))
     raise InputError(f"`{ast.unparse(tree)}` is not in the language, or not an input that the op uses")

@@ -5,9 +5,10 @@ import itertools
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from traceback import walk_stack
+from typing import NamedTuple
 
 from veritune.errors import InputError
 
@@ -24,56 +25,55 @@ class Origin:
         return f"{self.file}:{self.line}"
 
 
-_LANGUAGE = Path(__file__).parent
-_OUR_CODE, _BUILT_IN_OPS = f"{_LANGUAGE.parent}/", f"{_LANGUAGE.parent}/data/"
+_OUR_CODE = f"{Path(__file__).parents[1]}/"
+_LANGUAGE, _BUILT_IN_OPS = f"{_OUR_CODE}lang/", f"{_OUR_CODE}data/"
 _trace_numbers = itertools.count(1)
-_trace: ContextVar[int] = ContextVar("trace", default=0)
-_classes: ContextVar[int] = ContextVar("classes")
-_stated_origin: ContextVar[Origin | None] = ContextVar("origin", default=None)
 
 
-@contextmanager
-def tracing(classes: int) -> Iterator[None]:
+class _State(NamedTuple):
+    """`classes` and `trace` are 0 outside a program. `origin` is the one that `made_from` has stated."""
+
+    classes: int
+    trace: int
+    origin: Origin | None
+
+
+_state = ContextVar("tracing", default=_State(0, 0, None))  # noqa: B039
+
+
+def tracing(classes: int) -> AbstractContextManager[None]:
     """Trace a program. It is not told the row count, because one kernel may serve any number of rows."""
-    with _setting(_classes, classes), _setting(_trace, next(_trace_numbers)), _setting(_stated_origin, None):
-        yield
+    return _in_state(_State(classes, next(_trace_numbers), None))
 
 
 def traced_classes() -> int:
-    try:
-        return _classes.get()
-    except LookupError:
-        raise InputError("the language's functions work only inside an op's program; a reference uses NumPy") from None
+    if not (classes := _state.get().classes):
+        raise InputError("the language's functions work only inside an op's program; a reference uses NumPy")
+    return classes
 
 
 def made_from(origin: Origin | None) -> AbstractContextManager[None]:
     """Give new nodes this origin, or keep the one in force if it is None."""
-    return _setting(_stated_origin, origin or _stated_origin.get())
+    classes, trace, stated = _state.get()
+    return _in_state(_State(classes, trace, origin or stated))
 
 
 def current_origin() -> Origin | None:
     """The origin that `made_from` stated, or else the line of the program being traced that called the language."""
-    origin, trace = _stated_origin.get(), _trace.get()
+    _, trace, origin = _state.get()
     if not trace:
         return origin
     if origin:
-        return replace(origin, trace=trace)
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename.startswith(f"{_LANGUAGE}/"):
-        frame = frame.f_back
-    if frame is None or _is_ours(frame.f_code.co_filename):
-        return None
-    return Origin(frame.f_code.co_filename, frame.f_lineno, trace)
-
-
-def _is_ours(file: str) -> bool:
-    return file.startswith(_OUR_CODE) and not file.startswith(_BUILT_IN_OPS)
+        return Origin(origin.file, origin.line, trace)
+    callers = ((frame.f_code.co_filename, line) for frame, line in walk_stack(inspect.currentframe()))
+    file, line = next((file, line) for file, line in callers if not file.startswith(_LANGUAGE))
+    return None if file.startswith(_OUR_CODE) and not file.startswith(_BUILT_IN_OPS) else Origin(file, line, trace)
 
 
 @contextmanager
-def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
-    token = variable.set(value)
+def _in_state(state: _State) -> Iterator[None]:
+    token = _state.set(state)
     try:
         yield
     finally:
-        variable.reset(token)
+        _state.reset(token)

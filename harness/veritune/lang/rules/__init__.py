@@ -1,6 +1,6 @@
 """Every rule, in the order in which they are applied. They match on structure, never on an op's name."""
 
-from veritune.lang.rules import angles, columns, elementary, labels, selects, sharing, softmax
+from veritune.lang.rules import angles, elementary, labels, selects, sharing, softmax
 from veritune.lang.rules.rule import Rule
 
 RULES = (
@@ -30,8 +30,8 @@ RULES = (
     Rule(softmax.maximum_after_the_shift, "sub", needs="below"),
     Rule(selects.without_the_witness, "nan_where", lowers=True),
     Rule(sharing.one_exponential_for_both_signs, "exp", needs="where", option="share_signs"),
-    Rule(columns.pick_by_sum, "pick", lowers=True),
-    Rule(columns.place_by_selects, "placed", lowers=True),
+    Rule(selects.pick_by_sum, "pick", lowers=True),
+    Rule(selects.place_by_selects, "placed", lowers=True),
     Rule(angles.sine_by_series, "sin", lowers=True),
     Rule(angles.cosine_by_series, "cos", lowers=True),
     Rule(angles.arctangent_by_series, "atan", lowers=True),

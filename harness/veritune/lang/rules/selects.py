@@ -1,7 +1,7 @@
-"""Rules that lower a choice, for lowerings that have no select."""
+"""Rules that lower a choice, for lowerings that have no select, and that reach a single class by a choice."""
 
-from veritune.lang.functions import maximum, minimum
-from veritune.lang.graph import Value, node
+from veritune.lang.functions import equal, maximum, minimum, row_sum, where
+from veritune.lang.graph import CLASS_NUMBERS, Value, columns_of, full, node
 from veritune.lang.operations import Extent
 from veritune.lang.rules.rule import RuleContext
 
@@ -58,3 +58,12 @@ def without_the_witness(value: Value, _: RuleContext) -> Value:
     """NaN lies outside the domain of a lowering that cannot test for it. The result keeps the witness's axes."""
     witness, x = value.args
     return x if witness.extent in x.extent else x + minimum(abs(witness), 0.0)
+
+
+def pick_by_sum(value: Value, _: RuleContext) -> Value:
+    return row_sum(where(equal(CLASS_NUMBERS, value.number), value.args[0], 0.0))
+
+
+def place_by_selects(value: Value, _: RuleContext) -> Value:
+    terms = [where(equal(CLASS_NUMBERS, at), column, 0.0) for at, column in columns_of(value).items()]
+    return full(sum(terms[1:], terms[0]))
