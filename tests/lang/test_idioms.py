@@ -8,6 +8,7 @@ from scipy import special
 
 import veritune as vt
 from support import write
+from veritune.lang import graph
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import evaluate
 from veritune.lang.formula import formula_of, with_formula
@@ -109,6 +110,11 @@ def test_a_graph_is_pickled_as_its_own_nodes_and_listed_as_a_program():
     assert listing({"p": root}) == "t0 = exp(shifted(x))\nreturn t0 * (1.0 / row_sum(t0))  # p"
     with pytest.raises(vt.InputError, match="is not in the language"):
         traced("concat([])")
+
+
+def test_a_constant_zero_has_no_sign_whichever_was_made_first(monkeypatch):
+    monkeypatch.setattr(graph, "_interned", {})
+    assert not np.signbit([graph.as_value(zero).number for zero in (-0.0, 0.0)]).any()
 
 
 TWO_OPS = """import veritune as vt

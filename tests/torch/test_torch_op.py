@@ -34,6 +34,9 @@ rows = vt.TorchOp(compute=lambda x, y: (x * y).sum(1), inputs=inputs | {"grad": 
 named = vt.TorchOp(compute=lambda x, y: (x * y, x.sum(1)), inputs=inputs, outputs=["product", "mass"])
 sorted_rows = vt.TorchOp(compute=lambda x, target: x.cumsum(1) * target, inputs=inputs)
 counted = vt.TorchOp(compute=lambda x, target: x / len(x), inputs=inputs)
+with_ids = {"x": inputs["x"], "ids": vt.per_row(lambda rng, shape: rng.integers(0, 4, shape), dtype="int64")}
+one_hot = vt.TorchOp(compute=lambda x, ids: (x * F.one_hot(ids, 4)).sum(1), inputs=with_ids)
+scattered = vt.TorchOp(compute=lambda x, ids: x.scatter(1, ids[:, None], 0.0).sum(1), inputs=with_ids)
 
 def varifocal(x, q):
     weight = vt.where(q > 0, q, 0.75 * vt.detach(vt.sigmoid(x)) ** 2)
@@ -144,6 +147,10 @@ def test_an_index_that_is_out_of_range_makes_the_result_nan():
     workload = Workload.create(f"{TEAM}:distribution_focal", shape=(2, 4), dtype="float32")
     [loss] = computed(workload, {"logits": np.zeros((2, 4)), "distance": np.array([1.5, 3.5])})
     np.testing.assert_allclose(loss.ravel(), [np.log(4), np.nan])
+    for name, right in (("one_hot", 1), ("scattered", 3)):
+        workload = Workload.create(f"{write('mine.py', OPS)}:{name}", shape=(3, 4), dtype="float32")
+        [loss] = computed(workload, {"x": np.ones((3, 4)), "ids": np.array([3, 4, -1])})
+        np.testing.assert_array_equal(loss.ravel(), [right, np.nan, np.nan])
 
 
 TRAIN = """

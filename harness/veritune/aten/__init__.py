@@ -1,1 +1,1 @@
-"""PyTorch functions as ops. `steps`, `meanings`, `domain` and `ops` work without PyTorch, so a build never loads it."""
+"""PyTorch functions as ops. `steps`, `meanings`, `ranges` and `ops` work without PyTorch, so a build never loads it."""

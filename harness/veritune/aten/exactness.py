@@ -3,14 +3,15 @@
 A kernel's float32 is a few roundings from PyTorch's result, which is harmless until it meets a jump, such as `floor`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable
 
 import torch
 from torch import fx
 
-from veritune.aten.nodes import VIEWS, arguments, dtype_of, name_of
+from veritune.aten.nodes import VIEWS, ancestors, arguments, dtype_of, name_of
 
 COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
+_COMPARING = {*COMPARISONS, "sign", "argmax", "argmin"}
 _ROUNDINGS = {"floor", "ceil", "trunc", "round"}
 _CHOICES = {*VIEWS, "where", "clamp", "maximum", "minimum", "amax", "amin", "abs", "neg", "relu", "gather", "cat"}
 _CHOICES |= {*_ROUNDINGS, "sign", "scatter", "placeholder"}
@@ -22,10 +23,8 @@ _LONGEST_CHAIN = 64  # of operations in one kernel
 
 def mark(graph: fx.Graph) -> None:
     """Mark the nodes that must stay in PyTorch, that must divide truly, or that must be stored in their own type."""
-    rounding = [node for node in graph.nodes if _rounds(node)]
-    comparing = [node for node in graph.nodes if name_of(node) in (*COMPARISONS, "sign", "argmax", "argmin")]
-    before_rounding = _ancestors(rounding)
-    for node in before_rounding | _ancestors(comparing):
+    before_rounding = _numbers_before(graph, _rounds)
+    for node in before_rounding | _numbers_before(graph, lambda node: name_of(node) in _COMPARING):
         name, dtype = name_of(node), dtype_of(node)
         if dtype is None or not dtype.is_floating_point or name in _CHOICES:
             continue
@@ -59,11 +58,6 @@ def _is_correctly_rounded(node: fx.Node) -> bool:
     return name_of(node) in _CORRECTLY_ROUNDED or (name_of(node) == "pow" and arguments(node)["exponent"] in (2, 0.5))
 
 
-def _ancestors(nodes: Iterable[fx.Node]) -> set[fx.Node]:
-    found: set[fx.Node] = set()
-    waiting = [x for node in nodes for x in node.all_input_nodes]
-    while waiting:
-        if (node := waiting.pop()) not in found and dtype_of(node) not in (None, torch.bool):
-            found.add(node)
-            waiting += node.all_input_nodes
-    return found
+def _numbers_before(graph: fx.Graph, jumps: Callable[[fx.Node], bool]) -> set[fx.Node]:
+    operands = [x for node in graph.nodes if jumps(node) for x in node.all_input_nodes]
+    return set(ancestors(operands, stop=lambda node: dtype_of(node) in (None, torch.bool)))

@@ -225,9 +225,8 @@ class Lifter:
             raise MisfitError
         every = range(self._width(along.width))
         if name == "cat":
-            pairs = [
-                (x, Role(along.has_rows, shape_of(x)[given["dim"]])) for x in given["tensors"] if count(shape_of(x))
-            ]
+            tensors = [x for x in given["tensors"] if count(shape_of(x))]
+            pairs = [(x, along._replace(width=shape_of(x)[given["dim"]])) for x in tensors]
             parts = [self.value(x, role) if role.width == 1 else self._along(x, role) for x, role in pairs]
             return Step("cat", parts, node=node)
         if along.width == 1:
@@ -268,9 +267,8 @@ def _doubt(name: str, operands: Sequence[Any], is_learned: bool) -> Step | None:
         if is_learned:  # only the derivative of so small a root matters
             return Step("lt", [operands[0], _LEAST_ROOT**2])
     if name == "pow" and all(isinstance(x, Step) for x in operands):  # NaN, where its derivative need not be
-        return Step(
-            "logical_and", [Step("lt", [operands[0], 0.0]), Step("ne", [Step("floor", operands[1:]), operands[1]])]
-        )
+        is_fractional = Step("ne", [Step("floor", operands[1:]), operands[1]])
+        return Step("logical_and", [Step("lt", [operands[0], 0.0]), is_fractional])
     if name == "xlogy" and operands[0] is not operands[1]:
         return Step("logical_and", [operands[0], Step("le", [operands[1], 0.0])])
     return None

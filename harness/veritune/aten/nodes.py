@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import fx
 
 from veritune.aten import meanings
 from veritune.aten.shapes import Frame, around, count, is_tensor, padded, shape_of
+from veritune.lang.graph import topological_order
 from veritune.lang.tracing import Origin
 from veritune.support.files import PACKAGE
 
@@ -59,6 +60,11 @@ def axes_of(node: fx.Node) -> list[int]:
     given = arguments(node)
     dim, rank = given.get("dim"), len(shape_of(given.get("self", node)))
     return sorted(axis % max(1, rank) for axis in ([dim] if isinstance(dim, int) else dim or range(rank)))
+
+
+def ancestors(nodes: Iterable[fx.Node], stop: Callable[[fx.Node], bool] = lambda _: False) -> list[fx.Node]:
+    """Return these nodes and all that they need, in the graph's order."""
+    return sorted(topological_order(nodes, stop, lambda node: node.all_input_nodes))
 
 
 def origin_in(stack_trace: str | None) -> Origin | None:

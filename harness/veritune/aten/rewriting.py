@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from veritune.aten.nodes import ELEMENTWISE, arguments, axes_of, dtype_of, name_of, why_not_lifted
+from veritune.aten.nodes import ELEMENTWISE, ancestors, arguments, axes_of, dtype_of, name_of, why_not_lifted
 from veritune.aten.shapes import is_tensor, shape_of, size_of
 
 _JOINED_BY: dict[str, Callable[..., Tensor]] = {"sum": torch.add, "logsumexp": torch.logaddexp}
@@ -23,10 +23,6 @@ class NoRewriteError(Exception):
 
 class Unstacker(fx.Interpreter):
     """Turns `cat([f(x[0]), f(x[1]), ...])` into one `f` of all of `x`, and a sum over a stack into additions."""
-
-    @staticmethod
-    def applies(graph: fx.Graph) -> bool:
-        return any(_loop_items(node) or _stacked_terms(node) for node in graph.nodes)
 
     def run_node(self, node: fx.Node) -> Any:
         if terms := _stacked_terms(node):
@@ -66,30 +62,19 @@ def _loop_items(node: fx.Node) -> list[fx.Node]:
         given, rows = arguments(x), shape_of(x.args[0])[0]
         if name_of(x) == "select":
             return given["index"] == turn and rows == len(parts)
-        return ((given["start"] or 0), given["step"], rows) == (starts[turn], 1, starts[-1]) and (
-            shape_of(x)[0] == shape_of(parts[turn])[0]
-        )
+        start = given["start"] or 0
+        return (start, start + shape_of(x)[0], given["step"], rows) == (starts[turn], starts[turn + 1], 1, starts[-1])
 
-    turns = [[x for x in _in_order(part) if is_item(x, turn)] for turn, part in enumerate(parts)]
+    turns = [[x for x in ancestors([part]) if is_item(x, turn)] for turn, part in enumerate(parts)]
     if len({_outline(part, items) for part, items in zip(parts, turns, strict=True)}) > 1:
         return []
     kinds = {name_of(item) for item in turns[0]}
     return turns[0] if kinds == {"select"} or (kinds == {"slice"} and _is_by_row(parts[0], turns[0])) else []
 
 
-def _in_order(root: fx.Node) -> list[fx.Node]:
-    """Return the nodes that `root` needs, and itself, in the graph's order."""
-    found, waiting = set(), [root]
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found.add(node)
-            waiting += node.all_input_nodes
-    return sorted(found)
-
-
 def _loop_body(root: fx.Node, items: Sequence[fx.Node]) -> list[fx.Node]:
     varying = dict.fromkeys(items)
-    for node in _in_order(root):
+    for node in ancestors([root]):
         if not varying.keys().isdisjoint(node.all_input_nodes):
             varying[node] = None
     return list(varying)[len(items) :]
@@ -129,10 +114,6 @@ class Unmasker(fx.Interpreter):
     `masks` has the mask of each tensor that now has all the rows, and of each size that counts them.
     """
 
-    @staticmethod
-    def applies(graph: fx.Graph) -> bool:
-        return any(map(_mask_of, graph.nodes))
-
     def run(self, *args: Any, **options: Any) -> Any:
         self.masks: dict[fx.Node, fx.Node] = {}
         return super().run(*args, **options)
@@ -159,9 +140,8 @@ class Unmasker(fx.Interpreter):
         self.masks[node] = source
         if own:  # the other rows get a harmless value, and no gradient
             return torch.where(_padded(mask, x), x, x.new_full((), x.is_floating_point())).flatten(0, mask.dim() - 1)
-        if is_tensor(node) and not (_keeps_rows(node, selected) and shape_of(node)[0].is_Symbol):
-            raise NoRewriteError
-        if name in ELEMENTWISE and not all(map(is_tensor, selected)):
+        mixes_rows = is_tensor(node) and not (_keeps_rows(node, selected) and shape_of(node)[0].is_Symbol)
+        if mixes_rows or (name in ELEMENTWISE and not all(map(is_tensor, selected))):
             raise NoRewriteError
         return super().run_node(node)
 
@@ -191,3 +171,7 @@ def _mask_of(node: fx.Node) -> fx.Node | None:
 
 def _padded(mask: Tensor, like: Tensor) -> Tensor:
     return mask[(..., *[None] * (like.dim() - mask.dim()))]
+
+
+# Each rewriter, with what finds the nodes that it changes.
+REWRITERS = {Unstacker: lambda node: _loop_items(node) or _stacked_terms(node), Unmasker: _mask_of}

@@ -69,9 +69,7 @@ class RoundingErrors(TorchDispatchMode):
         can_be_exact = name in (_EXACT_IF_SHORT if is_kernels else _EXACT_IF_SHORT_IN_PYTORCH)
         are_short = [_is_short(x) for x in tensors] if can_be_exact else []
         are_regular = [] if is_kernels else [x.isfinite() & (x != 0) for x in tensors]
-        if name.removesuffix("_backward") in _SUMMING or name.endswith(
-            "_backward_data"
-        ):  # the terms of a sum may cancel
+        if name.removesuffix("_backward") in _SUMMING or name.endswith("_backward_data"):  # the terms may cancel
             args = [args[0] + self._errors(args[0].abs() * (args[0] % 1 != 0)), *args[1:]]
         result = op(*args, **kwargs or {})
         first = result[0] if isinstance(result, tuple) else result

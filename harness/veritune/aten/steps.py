@@ -1,8 +1,10 @@
 """The one form that a stretch of a PyTorch function takes: a graph of ATen operations on tables of rows and classes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from veritune.lang.graph import topological_order
 
 
 @dataclass(eq=False)
@@ -23,17 +25,10 @@ def as_step(x: Step | float) -> Step:
     return x if isinstance(x, Step) else Step("detach", [x])
 
 
-def in_order(roots: Iterable[Step | float | None]) -> list[Step]:
-    """Return the steps that `roots` need, operands first."""
-    seen: dict[Step, None] = {}
-    waiting = [(root, False) for root in reversed(list(roots))]
-    while waiting:
-        step, is_ready = waiting.pop()
-        if isinstance(step, Step) and is_ready:
-            seen[step] = None
-        elif isinstance(step, Step) and step not in seen:
-            waiting += [(step, True), *((operand, False) for operand in reversed(step.operands))]
-    return list(seen)
+def in_order(roots: Iterable[Step | float | None], stop: Container[str] = ()) -> list[Step]:
+    """Return the steps that `roots` need, operands first. It does not go below the operations in `stop`."""
+    found = topological_order(roots, lambda x: not isinstance(x, Step) or x.op in stop, lambda step: step.operands)
+    return [x for x in found if isinstance(x, Step)]
 
 
 def run(

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from veritune.aten import reference, tracing
 from veritune.aten.lifting import Lifter
 from veritune.aten.nodes import described, name_of, origin_in, why_not_lifted
-from veritune.aten.ops import Port, StepProgram
+from veritune.aten.ops import Port, StepProgram, steps_op
 from veritune.aten.shapes import ONE, PER_ROW, SCALAR, Frame, Role, is_tensor, shape_of, size_of
 from veritune.aten.steps import Step, as_step, in_order
 from veritune.errors import InputError, unknown
@@ -90,14 +90,11 @@ class TorchOp(BaseOp):
         return _traced(self, workload).with_own_origins()
 
     def signature(self, workload: Parameters) -> Signature:
-        return _in_our_language(self, workload.classes, workload.attributes)[0].signature(workload)
+        return _in_our_language(self, workload.classes, workload.attributes).signature(workload)
 
     def rounding_effects(self, workload: Parameters, arrays: Sequence[np.ndarray], probes: int, seed: int) -> list[Any]:
-        dense = [
-            array[:, None] == np.arange(workload.classes) if array.ndim == 1 and name == self.labels else array
-            for name, array in zip(self.inputs, arrays, strict=True)
-        ]
-        return _in_our_language(self, workload.classes, workload.attributes)[1].rounding_effects(dense, probes, seed)
+        ours = _in_our_language(self, workload.classes, workload.attributes)
+        return ours.rounding_effects(workload, arrays, probes, seed)
 
     def _type(self, name: str, floats: torch.dtype = torch.float32) -> torch.dtype:
         return floats if self.inputs[name].dtype in (None, *FLOATS) else torch.int64
@@ -137,10 +134,10 @@ class TorchOp(BaseOp):
             raise InputError("each result must be a tensor of shape (rows, classes), (rows,), (classes,) or ()")
         results = [Port(as_step(lifter.value(x, roles[shape_of(x)][1])), roles[shape_of(x)][0]) for x in nodes]
         given = [lifter.value(x, roles[shape_of(x)][1]) for x in graph.find_nodes(op="placeholder")]
-        for step in in_order(port.step for port in results):
+        steps = in_order(port.step for port in results)
+        for step in steps:
             if step.op == "input" and step not in given:
                 raise InputError(_why_no_kernel(step.node, classes))
-        steps = in_order(port.step for port in results)
         # The upstream gradients of several results may cancel, so they must meet where they do in PyTorch.
         may_cancel = len(results) > 1 and bool(self.gradients)
         for step in steps:
@@ -161,9 +158,8 @@ class TorchOp(BaseOp):
         types = [getattr(torch, self.inputs[name].dtype or "bfloat16") for name in self._taken]
         examples = self._examples(classes, types)
         with suppress(RuntimeError), cast(Any, examples[0]).fake_mode:  # it need not run in 16 bits
-            return [
-                "float32" if x.dtype == torch.float32 else None for x in as_tuple(self.compute(*examples, **attributes))
-            ]
+            results = as_tuple(self.compute(*examples, **attributes))
+            return ["float32" if x.dtype == torch.float32 else None for x in results]
         return []
 
     def _examples(self, classes: int, types: Sequence[torch.dtype]) -> list[Tensor]:
@@ -172,7 +168,7 @@ class TorchOp(BaseOp):
 
 
 @lru_cache(maxsize=64)
-def _in_our_language(op: TorchOp, classes: int, attributes: tuple[tuple[str, float], ...]) -> tuple[Op, StepProgram]:
+def _in_our_language(op: TorchOp, classes: int, attributes: tuple[tuple[str, float], ...]) -> Op:
     with blaming(op.path, f"tracing {op.name}"):
         steps = op._steps(classes, dict(attributes))
         count = len(steps.upstreams)
@@ -181,20 +177,14 @@ def _in_our_language(op: TorchOp, classes: int, attributes: tuple[tuple[str, flo
             raise InputError(f"it returns {count} results for the outputs {', '.join(outputs)}")
         types = dict(zip_longest(outputs, op._result_types(classes, dict(attributes)))) if op.gives_results else {}
     types |= {f"d_{name}": op.inputs[name].dtype for name in op.gradients}
-    ours = Op(
-        program=lambda *inputs, **_: steps.program(*inputs),
-        reference=op.reference,
-        inputs=op.inputs,
-        outputs=list(types),
-        output_dtype=list(types.values()),
-    )
+    ours = steps_op(steps, op.inputs, types)
     ours.name, ours.path = op.name, op.path
-    return ours, steps
+    return ours
 
 
 @lru_cache(maxsize=256)
 def _traced(op: TorchOp, workload: Parameters) -> Program:
-    ours = _in_our_language(op, workload.classes, workload.attributes)[0]
+    ours = _in_our_language(op, workload.classes, workload.attributes)
     program = ours.trace(workload)
     ids = [value.args[0] for value in topological_order(program.outputs.values()) if value.op == "one_hot"]
     return program_of(ours, workload, program.outputs, str(ids[0].detail)) if ids and not op.labels else program
@@ -205,18 +195,17 @@ def _watch_ids(steps: Sequence[Step], classes: int, can_be_labels: bool) -> None
 
     Any other index makes the result NaN where it is out of range.
     """
-    gathers = [step for step in steps if step.op == "gather"]
-    for ids in dict.fromkeys(step.operands[1] for step in gathers):
+    gathers = [x for x in steps if x.op == "gather" and cast(Step, x.operands[0]).options["width"] == classes]
+    for ids in (step.operands[1] for step in gathers if can_be_labels):
         users = [step for step in steps if ids in step.operands]
-        only_indexes = all(x in gathers and cast(Step, x.operands[0]).options["width"] == classes for x in users)
-        are_labels = can_be_labels and only_indexes and isinstance(ids, Step) and ids.op == "input"
-        can_be_labels &= not are_labels
-        for step in filter(gathers.__contains__, users):
-            if are_labels:
-                step.op = "labelled"
-            else:
-                spoiler = Step("sqrt", [Step("neg", [step.doubt])])
-                step.op, step.operands, step.options = "add", [replace(step), spoiler], {"alpha": 1}
+        if isinstance(ids, Step) and ids.op == "input" and set(users) <= set(gathers):
+            for step in users:
+                step.op, step.doubt = "labelled", None
+            break
+    for step in steps:
+        if step.doubt and name_of(step.node) in ("gather", "index", "scatter"):
+            spoiler = Step("sqrt", [Step("neg", [step.doubt])])
+            step.op, step.operands, step.options = "add", [replace(step), spoiler], {"alpha": 1}
 
 
 def _why_no_kernel(node: fx.Node, classes: int) -> str:

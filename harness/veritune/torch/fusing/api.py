@@ -28,6 +28,5 @@ def fuse(function_or_module: Any = None, *, backend: str = "cpu", chip: str | No
     if isinstance(function_or_module, torch.nn.Module):
         return fused.fuse_module(function_or_module, chosen, strict)
     named = getattr(function_or_module, "func", function_or_module)  # a partial has no name of its own
-    return fused.fuse_function(
-        function_or_module, Owner(getattr(named, "__name__", type(named).__name__), chosen, strict)
-    )
+    name = getattr(named, "__name__", type(named).__name__)
+    return fused.fuse_function(function_or_module, Owner(name, chosen, strict))

@@ -29,7 +29,7 @@ def compiled(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]) -> 
     try:
         return _with_kernels(captured, of, parameters)
     except Exception as error:
-        why = str(error) if isinstance(error, FallBackError) else owner.cause_of(error)
+        why = owner.cause_of(error)
     return _in_pytorch(captured, lambda: of.complain(why))
 
 
@@ -42,8 +42,10 @@ def _in_pytorch(captured: fx.GraphModule, report: Callable[[], None]) -> Callabl
 
 
 def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]) -> Callable[..., Any]:
-    _require_traceable(captured)
     examples = dynamo.examples(captured)
+    tensors = [x for x in examples if isinstance(x, Tensor)]
+    if any(type(x).__name__ != "FakeTensor" for x in tensors):
+        raise FallBackError("it takes a subclass of Tensor")
     dynamo.join_equal_sizes(examples)
     traced = tracing.trace(_Replay(captured).run, examples)
     unrepeatable = {node.meta["custom"]["user_node"]: node for node in traced.graph.nodes if _is_unrepeatable(node)}
@@ -66,7 +68,6 @@ def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]
     if not partition.clusters or (is_only_a_test and of.is_for_speed):
         return _in_pytorch(captured, lambda: None if "is_a_stage" in captured.meta else of.record(owner.TOO_SMALL))
     changed = _changed_inputs(traced.graph, bool(learned))
-    tensors = [x for x in examples if isinstance(x, Tensor)]
     if dynamo.overlap([*results, *tensors], [True] * len(results)):
         raise FallBackError("a result shares its memory with an input, or with another result")
     names = [_label(node.name, parameters) for node in captured.graph.find_nodes(op="placeholder")]
@@ -75,18 +76,25 @@ def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]
 
 
 class _Replay(fx.Interpreter):
-    """Runs a captured graph for a trace. That has no modes, so what is computed under `no_grad` is detached instead.
+    """Runs a captured graph for a trace, and raises if that would lose something.
 
-    Dynamo makes an argument of a Python number that has changed. Unless that is a plain operand, it is fixed again.
+    A trace has no modes, so what is computed under `no_grad` is detached instead. Dynamo makes an argument of a Python
+    number that has changed. Unless that is a plain operand, it is fixed again.
     """
 
     def __init__(self, module: fx.GraphModule) -> None:
         super().__init__(module)
+        self.extra_traceback = False
         self.has_gradients = self.had_gradients = torch.is_grad_enabled()
+        self.tracked = {dynamo.memory_of(x) for x in map(dynamo.example, module.graph.nodes) if _has_gradient(x)}
         for node in module.graph.nodes:  # a trace hands this on to the operations that the node becomes
             node.meta["custom"] = {**node.meta.get("custom", {}), "user_node": node.name, "user_function": _name(node)}
 
     def run_node(self, node: fx.Node) -> Any:
+        if why := self._what_is_lost(node):
+            raise FallBackError(f"{described(_name(node).strip('_'), node.meta.get('stack_trace'))} {why}")
+        if node.op == "output" and self.has_gradients != self.had_gradients:
+            raise FallBackError("it leaves gradients turned off")
         if node.target is dynamo.set_grad_enabled:
             self.has_gradients = bool(node.args[0])
             return None
@@ -99,37 +107,18 @@ class _Replay(fx.Interpreter):
         return private.map_tensors(Tensor.detach, result) if is_cut else result
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
-        return (_one_hot if target is torch.nn.functional.one_hot else target)(*args, **kwargs)
+        return tracing.as_eager(target)(*args, **kwargs)
 
-
-def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """As eager PyTorch computes it. Its own trace would not notice an id that is out of range."""
-    if num_classes < 0:
-        raise FallBackError("`one_hot` has no kernel without `num_classes`")
-    return tensor.new_zeros((*tensor.shape, num_classes)).scatter(-1, tensor[..., None], 1)
-
-
-def _require_traceable(captured: fx.GraphModule) -> None:
-    """Raise if a trace of ATen operations would lose something."""
-    if any(type(x).__name__ != "FakeTensor" for x in dynamo.examples(captured) if isinstance(x, Tensor)):
-        raise FallBackError("it takes a subclass of Tensor")
-    grad_enabled = torch.is_grad_enabled()
-    tracked = {dynamo.memory_of(x) for x in map(dynamo.example, captured.graph.nodes) if _has_gradient(x)}
-    for node in captured.graph.nodes:
-        name, words = _name(node), described(_name(node).strip("_"), node.meta.get("stack_trace"))
-        if node.target is dynamo.set_grad_enabled:
-            grad_enabled = bool(node.args[0])
-            if grad_enabled and not torch.is_grad_enabled():
-                raise FallBackError(f"{words} turns gradients on")
-        elif dynamo.holds_a_graph(node.target) or name in _FOR_AUTOGRAD:
-            raise FallBackError(f"{words} changes what autograd does")
-        elif name in _WRITING or name.endswith("_") or node.kwargs.get("inplace"):
-            written = dynamo.example(node.args[0]) if node.args else None
-            is_unseen = not (grad_enabled and _has_gradient(written))
-            if isinstance(written, Tensor) and dynamo.memory_of(written) in tracked and is_unseen:
-                raise FallBackError(f"{words} changes a tensor behind autograd's back")
-    if grad_enabled != torch.is_grad_enabled():
-        raise FallBackError("it leaves gradients turned off")
+    def _what_is_lost(self, node: fx.Node) -> str:
+        name, first = _name(node), dynamo.example(node.args[0]) if node.args else None
+        if node.target is dynamo.set_grad_enabled and first and not self.had_gradients:
+            return "turns gradients on"
+        if dynamo.holds_a_graph(node.target) or name in _FOR_AUTOGRAD:
+            return "changes what autograd does"
+        writes = name in _WRITING or name.endswith("_") or node.kwargs.get("inplace")
+        if writes and isinstance(first, Tensor) and dynamo.memory_of(first) in self.tracked:
+            return "" if self.has_gradients and first.requires_grad else "changes a tensor behind autograd's back"
+        return ""
 
 
 def _is_unrepeatable(node: fx.Node) -> bool:
@@ -156,29 +145,17 @@ def _stages(graph: fx.Graph, unrepeatable: Collection[str]) -> dict[fx.Node, int
 
 
 def _in_stages(captured: fx.GraphModule, stages: dict[fx.Node, int], make: Callable[..., Any]) -> Callable[..., Any]:
-    whole = split_module(captured, captured, lambda node: stages.get(node, 0), keep_original_order=True)
+    whole = split_module(captured, captured, lambda x: stages.get(x, 0), keep_original_order=True, tuple_return=True)
     for node in whole.graph.find_nodes(op="call_module"):
         stage: Any = whole.get_submodule(str(node.target))
-        output = stage.graph.output_node()
-        is_single = isinstance(output.args[0], fx.Node)
-        output.args = (output.args if is_single else output.args[0] or (),)
         stage.meta["is_a_stage"] = True
-        stage.recompile()
-        node.op, node.target = "call_function", _stage_function(make(stage), is_single)
-    whole.recompile()
+        vars(whole)[str(node.target)] = make(stage)  # `forward` finds this before the submodule
     return whole.forward
-
-
-def _stage_function(run: Callable[..., Any], is_single: bool) -> Callable[..., Any]:
-    def stage(*inputs: Any) -> Any:
-        return run(*inputs)[0] if is_single else run(*inputs)
-
-    return stage
 
 
 def _changed_inputs(graph: fx.Graph, has_gradients: bool) -> list[Any]:
     """Return the inputs that a traced graph writes to. A backward kernel would read them again, too late."""
-    writes = [node for node in graph.nodes if dynamo.changes_an_argument(node.target)]
+    writes = [node for node in graph.nodes if tracing.changes_an_argument(node)]
     for node in writes:
         if has_gradients or name_of(node) != "copy_" or node.all_input_nodes[0].op != "placeholder":
             raise FallBackError(f"{_described(node.all_input_nodes[-1])} changes an input in place")

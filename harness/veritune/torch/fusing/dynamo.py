@@ -95,10 +95,6 @@ def holds_a_graph(target: Any) -> bool:
     return isinstance(target, torch._ops.HigherOrderOperator)
 
 
-def changes_an_argument(target: Any) -> bool:
-    return isinstance(target, torch._ops.OpOverload) and target._schema.is_mutable
-
-
 def call_as_a_graph(wrap: Callable[..., Any], function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """While Dynamo traces: have it capture `function` as a graph of its own, and leave a call of `wrap(graph)`."""
     return torch.ops.higher_order.dynamo_bypassing_wrapper(wrap, function, *args, **kwargs)

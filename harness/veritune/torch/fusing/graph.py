@@ -102,9 +102,8 @@ class _GraphCall(path.Computation):
             (leaves, edges), self._kept = self._kept, None  # type: ignore[misc]
             used = [is_trained and edge is not None for is_trained, edge in zip(trained, edges, strict=True)]
             roots, seeds = list(compress(edges, used)), list(compress(upstreams, used))
-            found = iter(torch.autograd.grad(roots, leaves, seeds, allow_unused=True) if roots else ())
-        gradients = [next(found, None) if is_learned else None for is_learned in self.graph.learned]
-        each = zip(inputs, gradients, self.graph.reached[trained], strict=True)
+            found = torch.autograd.grad(roots, leaves, seeds, allow_unused=True) if roots else [None] * len(leaves)
+        each = zip(inputs, path.spread(found, self.graph.learned), self.graph.reached[trained], strict=True)
         return [None if not reached else torch.zeros_like(x) if own is None else own for x, own, reached in each]
 
     def in_pytorch(self, inputs: Inputs) -> Sequence[Tensor]:
@@ -194,9 +193,9 @@ def _laid_out(x: Tensor, order: tuple[int, ...] | None) -> Tensor:
     """Give a result the layout that PyTorch's has, on which a later `view` may rely."""
     if order is None:
         return x.contiguous()
-    return (
-        x if x.dim_order() == order else torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
-    )
+    if x.dim_order() == order:
+        return x
+    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
 
 
 _run = path.define("fused", "int key, SymInt[] numbers, bool is_recorded", _GraphCall)

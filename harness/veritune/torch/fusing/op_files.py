@@ -39,10 +39,7 @@ def candidates(program: StepProgram, seen: list[InputRange], classes: int) -> li
     for at, own in enumerate(seen):
         trials = ([*widest[:at], wider, *widest[at + 1 :]] for wider in own.wider())
         widest = next((trial for trial in trials if _finite_share(program, trial, classes) >= least > 0), widest)
-    rounded = [
-        min(own.rounded, wide, key=lambda x: x.size)._replace(kind=own.kind)
-        for own, wide in zip(seen, widest, strict=True)
-    ]
+    rounded = [own._replace(size=min(own.rounded.size, wide.size)) for own, wide in zip(seen, widest, strict=True)]
     return [list(ranges) for ranges in dict.fromkeys(map(tuple, (widest, rounded, seen)))]
 
 
@@ -77,7 +74,5 @@ def _finite_share(program: StepProgram, ranges: Sequence[InputRange], classes: i
         arrays.append(own.draw(marks, rng, True, values))
     finite = [np.abs(result) < _LARGEST_RESULT for result in program.reference(*arrays)]
     ports = [*program.results, *program.gradients]
-    by_row = [
-        x.reshape(rows, -1).all(axis=1) for x, port in zip(finite, ports, strict=True) if port.extent != "CLASSES"
-    ]
+    by_row = [x.reshape(rows, -1).all(1) for x, port in zip(finite, ports, strict=True) if port.extent != "CLASSES"]
     return float(np.mean(np.all(by_row or finite, axis=0)))

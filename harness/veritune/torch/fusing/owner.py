@@ -14,7 +14,7 @@ TOO_SMALL = "it has too little arithmetic for a kernel to gain"
 SLOWER = "its kernels are slower than PyTorch at this size"
 
 
-class FallBackError(Exception):
+class FallBackError(VerituneError):
     """This call must run in PyTorch. If it is `lasting`, so must all later calls of its graph."""
 
     def __init__(self, why: str, lasting: bool = False) -> None:

@@ -13,6 +13,7 @@ from veritune.aten.lifting import Lifted, Lifter, MisfitError
 from veritune.aten.nodes import FLOATS, VIEWS, axes_of, dtype_of, frames, is_over_rows, name_of, why_not_lifted
 from veritune.aten.shapes import ONE, PER_ROW, Frame, Role, Size, count, is_tensor, shape_of
 from veritune.aten.steps import Step, in_order
+from veritune.lang.graph import topological_order
 from veritune.targets.cpu.launcher import MAX_ARRAYS
 
 # These compute nothing, so nothing is said of them.
@@ -71,7 +72,7 @@ class Partition:
         exactness.mark(graph)
         self.clusters: list[Cluster] = []
         self.symbols = _symbols(graph)
-        self._cluster_of: dict[fx.Node, Cluster] = {}
+        self.cluster_of: dict[fx.Node, Cluster] = {}
         self._devices = devices
         for node in graph.nodes:
             passes_on = dtype_of(node) in FLOATS and name_of(node) != "detach"
@@ -107,18 +108,13 @@ class Partition:
         return math.inf if None in hints.values() or len(hints) < len(size.free_symbols) else int(size.xreplace(hints))
 
     def depends(self, nodes: Iterable[fx.Node], on: Iterable[fx.Node]) -> bool:
-        waiting, seen = list(nodes), set()
-        while waiting:
-            if (node := waiting.pop()) not in seen:
-                seen.add(node)
-                waiting += self._needs(node)
-        return not seen.isdisjoint(on)
+        return not set(topological_order(nodes, operands=self._needs)).isdisjoint(on)
 
     def _lifter(self, frame: Frame) -> Lifter:
         return Lifter(frame, lambda size: int(self.estimate(size)))
 
     def _needs(self, node: fx.Node) -> list[fx.Node]:
-        cluster = self._cluster_of.get(node)
+        cluster = self.cluster_of.get(node)
         return [step.node for step in cluster.inputs] if cluster else node.all_input_nodes
 
     def _urgency(self, node: fx.Node, choice: Cluster | str) -> float:
@@ -211,7 +207,7 @@ class Partition:
             cluster.roots += alone.roots
         else:
             self.clusters.append(cluster := alone)
-        self._cluster_of[alone.roots[0].node] = cluster
+        self.cluster_of[alone.roots[0].node] = cluster
 
 
 def _takes_all_as_a_row(node: fx.Node) -> bool:

@@ -1,28 +1,33 @@
 """Run one region of a graph as a forward and a backward kernel, on the inputs that those were checked on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial, reduce
+import math
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial, reduce
 from itertools import compress
 from typing import Any, NoReturn
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from veritune.aten import meanings, steps
+from veritune.aten.nodes import FLOATS, WIDE_INTEGERS, described, dtype_of, name_of
 from veritune.aten.ops import Port, StepProgram
 from veritune.aten.ranges import LARGEST_SIZE, InputRange, range_of
+from veritune.aten.shapes import PER_ROW, SCALAR, Role, is_tensor, shape_of
 from veritune.aten.steps import Step
 from veritune.errors import VerificationError
 from veritune.targets.cpu.launcher import MAX_ARRAYS
 from veritune.torch import kernels, path
 from veritune.torch.fusing import op_files
 from veritune.torch.fusing.owner import FallBackError, Owner
+from veritune.torch.fusing.partition import Cluster
 from veritune.torch.path import Gradients, Inputs
 
 Indices = tuple[int, ...]
 _KernelKey = tuple[Indices, Indices, bool]  # the learned inputs, the results with an upstream, and if it gives results
 _MOST_WIDENINGS = 3
+_USABLE_FACTORS = (1e-12, 1e12)  # a gradient that was made for any other could not be rescaled
+_NO_DERIVATIVE = {*meanings.STEPWISE, "argmax", "argmin"}
 _LARGEST = torch.finfo(torch.float32).max
 _DOUBTED = "a class id or a probability is out of range, or a number is too large or too small for a kernel"
 # The ranges that each program has yet to fail on. A later trace of it finds them here, and so builds nothing.
@@ -35,42 +40,45 @@ class OutOfRangeError(FallBackError):
     widen = staticmethod(lambda: False)
 
 
-@dataclass(eq=False)
 class Region:
     """`summed` marks the results that are added up over the rows, and `single` the inputs that are one number.
 
-    `labels` name the inputs as the user knows them. With `by_image`, every result is a sum, and has one for each image.
+    `labels` name the graph's inputs as the user knows them. With `by_image`, each result has a sum for each image.
     """
 
-    owner: Owner
-    program: StepProgram
-    classes: int
-    summed: Sequence[bool]
-    single: Sequence[bool]
-    labels: Sequence[str]
-    by_image: bool
-    ranges: list[InputRange] = field(default_factory=list)
-    _kernels: dict[_KernelKey, str] = field(default_factory=dict)
-    _widenings: int = 0
+    def __init__(self, cluster: Cluster, classes: int, owner: Owner, labels: Mapping[fx.Node, str]) -> None:
+        self.classes, self.owner, self.roots = classes, owner, sorted(cluster.roots, key=lambda root: root.node)
+        self.summed, self.by_image = [x.summed for x in self.roots], any(x.by_image for x in self.roots)
+        self.program = _program(Cluster(cluster.frame, self.roots), owner.backend)
+        inputs = [port.step for port in self.program.inputs]
+        self.single = [step.options["role"] == SCALAR for step in inputs]
+        self.labels = [_label(step.node, labels) for step in inputs]
+        self.sources = [_sources(port.step, inputs) for port in self.program.results]
+        self.ranges: list[InputRange] = []
+        self._kernels: dict[_KernelKey, str] = {}
+        self._widenings, self._key = 0, (self.program.source(), classes)
+        # A kernel that tests an input's range itself saves a pass. A chip may not be able to see NaN.
+        pairs = zip(self.program.inputs, self.single, strict=True)
+        self._watched = [owner.backend.name == "cpu" and port.extent != "CLASSES" and not one for port, one in pairs]
 
-    def __call__(self, outer: int, inner: int, upstream: float, inputs: Inputs) -> Sequence[Tensor]:
-        """Run it with autograd. `upstream` is the gradient that a single summed result is likely to get."""
-        inputs = [
-            x.reshape(()) if one and isinstance(x, Tensor) else x for x, one in zip(inputs, self.single, strict=True)
+        # The frame, the shapes that the inputs are expanded to, and those of the results, in terms of `symbols`.
+        shapes = [cluster.frame, *(x.options["shape"] or () for x in inputs), *(shape_of(x.node) for x in self.roots)]
+        self.symbols = sorted({x for shape in shapes for size in shape for x in size.free_symbols}, key=str)
+        self._shapes = lru_cache(maxsize=1024)(partial(_measured, shapes, self.symbols))
+        self._dtypes = [dtype_of(root.node) for root in self.roots]
+
+    def call(self, sizes: Indices, factors: Sequence[tuple[Any, int]], *inputs: Any) -> list[Tensor]:
+        """Run it with autograd, for these values of `symbols`. A summed result is then multiplied by `factors`."""
+        frame, *shapes = self._shapes(sizes)
+        given = [
+            (x.expand(shape) if shape else x.reshape(()) if single else x) if isinstance(x, Tensor) else float(x)
+            for x, single, shape in zip(inputs, self.single, shapes, strict=False)
         ]
-        return path.run_eagerly(_RegionCall(self, outer, inner, upstream), inputs)
-
-    @cached_property
-    def sources(self) -> list[set[int]]:
-        """For each result, the inputs with respect to which it has a derivative."""
-
-        def through(step: Step, *operands: set[int] | None) -> set[int]:
-            is_cut = step.op in (*meanings.STEPWISE, "argmax", "argmin")
-            return set() if is_cut else set().union(*filter(None, operands))
-
-        own = {port.step: {at} for at, port in enumerate(self.program.inputs)}
-        found = steps.run(self.program.roots, own, through, lambda _: None)
-        return [found[port.step] for port in self.program.results]
+        results = path.run_eagerly(_RegionCall(self, frame, _product(factors) if inputs[0].is_cpu else 1.0), given)
+        return [
+            (x.sum(0) if self.by_image and not root.by_image else x).view(shape).to(dtype)
+            for x, root, shape, dtype in zip(results, self.roots, shapes[len(inputs) :], self._dtypes, strict=True)
+        ]
 
     def run(
         self, shape: tuple[int, ...], inputs: Inputs, learned: Indices = (), upstreams: dict[int, Any] | None = None
@@ -87,16 +95,6 @@ class Region:
             self._require_in_range(inputs, self._watched)
             raise OutOfRangeError(_DOUBTED)
         return outputs[: len(outputs) - len(learned)], outputs[len(outputs) - len(learned) :]
-
-    @cached_property
-    def _watched(self) -> list[bool]:
-        """Whether the kernel itself tests each input's range, which saves a pass. A chip may not be able to see NaN."""
-        pairs = zip(self.program.inputs, self.single, strict=True)
-        return [self.owner.backend.name == "cpu" and port.extent != "CLASSES" and not single for port, single in pairs]
-
-    @cached_property
-    def _key(self) -> tuple[str, int]:
-        return self.program.source(), self.classes
 
     def _choose_ranges(self, inputs: Inputs, learned: Indices, at_least: Sequence[InputRange] = ()) -> None:
         if at_least or self._key not in _candidates:
@@ -190,8 +188,8 @@ class Region:
 
 
 class _RegionCall(path.Computation):
-    def __init__(self, region: Region, outer: int, inner: int, upstream: float) -> None:
-        self.region, self.shape, self.expected_upstream = region, (outer, region.classes, inner), upstream
+    def __init__(self, region: Region, shape: Indices, upstream: float) -> None:
+        self.region, self.shape, self.expected_upstream = region, shape, upstream
 
     def forward(self, inputs: Inputs) -> Sequence[Tensor]:
         return self.region.run(self.shape, inputs)[0]
@@ -233,6 +231,50 @@ class _RegionCall(path.Computation):
             is_shared_by_images = gradient.numel() > inputs[at].numel()
             gradients[at] = (gradient.sum(0) if is_shared_by_images else gradient).view(inputs[at].shape)
         return results, gradients
+
+
+def _program(cluster: Cluster, backend: kernels.Backend) -> StepProgram:
+    """The first input is a full one of a floating type, as a launch needs."""
+    full = Role(True, cluster.frame.classes)
+    stored = (*FLOATS, *WIDE_INTEGERS) if backend.name == "cpu" else kernels.float_types(backend)
+    floats = [dtype for dtype in stored if dtype in FLOATS]
+
+    def port(step: Step | float, node: fx.Node, role: Role, dtypes: Sequence[torch.dtype]) -> Port:
+        extent = "FULL" if role == full else "ROWS" if role in (PER_ROW, SCALAR) else "CLASSES"
+        dtype = dtype_of(node) if dtype_of(node) in dtypes and role != SCALAR else torch.float32
+        return Port(steps.as_step(step), extent, str(dtype).removeprefix("torch."))
+
+    given = sorted(cluster.inputs, key=lambda x: (x.options["role"] != full, dtype_of(x.node) not in FLOATS))
+    inputs = [port(x, x.node, x.options["role"], floats if x is given[0] else stored) for x in given]
+    results = [
+        port(root.step, root.node, SCALAR if root.summed else root.role, floats if root.role.has_rows else ())
+        for root in cluster.roots
+    ]
+    return StepProgram(inputs, results)
+
+
+def _sources(result: Step, inputs: Sequence[Step]) -> list[int]:
+    """Return the inputs with respect to which a result has a derivative."""
+    reached = steps.in_order([result], stop=_NO_DERIVATIVE)
+    return [at for at, step in enumerate(inputs) if step in reached]
+
+
+def _label(node: fx.Node, labels: Mapping[fx.Node, str]) -> str:
+    if not is_tensor(node):
+        return "a Python number"
+    return labels.get(node) or f"the result of {described(name_of(node), node.meta.get('stack_trace'))}"
+
+
+def _measured(shapes: Sequence[Sequence[Any]], symbols: Sequence[Any], sizes: Indices) -> list[Indices]:
+    values = dict(zip(symbols, sizes, strict=True))
+    return [tuple(int(size.xreplace(values)) for size in shape) for shape in shapes]
+
+
+def _product(factors: Sequence[tuple[Any, int]]) -> float:
+    """Return the upstream gradient to expect. It is only a guess, so 1 stands in for an extreme one."""
+    pairs = [(float(x.item() if isinstance(x, Tensor) else x), power) for x, power in factors]
+    product = math.prod(number**power if number else 0.0 for number, power in pairs)
+    return product if _USABLE_FACTORS[0] < abs(product) < _USABLE_FACTORS[1] else 1.0
 
 
 def as_array(value: Tensor | float) -> Any:
