@@ -358,21 +358,11 @@ def test_strict_refuses_any_work_of_pytorchs(function, unbuilt):
         fuse(function, strict=True)(X)
 
 
-def test_an_infinite_gradient_is_right_where_pytorchs_float32_overflows_to_nan(unbuilt):
-    def slope(function, dtype):
-        return gradient(function, rows([-1e30, 2], dtype), rows([-math.inf, 3], dtype))
-
-    def quotient(x, y):
-        return torch.addcdiv(y, y, x)
-
-    assert slope(quotient, torch.float32)[0, 0].isnan()
-    torch.testing.assert_close(slope(fuse(quotient), torch.float32), slope(quotient, torch.float64).float())
-
-
 KNOWN_DIFFERENCES = {
     # A weight's gradient is a sum of 2,000 terms that cancel. We are up to 1.8e-5 from float64, and PyTorch 1.5e-5.
     torch.float32: {"nn.functional.group_norm"},
-    # A gradient is inf, as in float64, where PyTorch has NaN. And one that is 0 is rounding noise in PyTorch.
+    # No kernel runs the first: Dynamo takes it apart, so a gradient is inf, as in float64, where eager has NaN.
+    # In the second, a gradient that is 0 is rounding noise in PyTorch.
     torch.bfloat16: {"addcdiv", "nn.functional.layer_norm"},
 }
 

@@ -364,8 +364,8 @@ def program_of(op: BaseOp, workload: Parameters, outputs: dict[str, Value], clas
 def _require_result(value: object, classes: int) -> None:
     if isinstance(value, Value) and value.width is not None:
         raise InputError(f"a result has {value.width} classes, where a row has {classes}: fill it up with concat")
-    is_number = isinstance(value, Value) and value.type == NUMBER
-    if not is_number or not any(Extent.ROWS in part.extent for part in topological_order([value])):  # type: ignore[list-item]
+    numbers = [value] if isinstance(value, Value) and value.type == NUMBER else []
+    if not any(Extent.ROWS in part.extent for part in topological_order(numbers)):
         raise InputError("each result must be a traced number of shape (rows, classes) or (rows,), or a sum over rows")
 
 
