@@ -86,13 +86,29 @@ def test_a_prefetch_is_issued_as_soon_as_its_buffer_has_been_read(prefetch, expe
     assert work(finished(streaming, prefetch=prefetch)) == expected
 
 
+def per_row_and_streamed(code, per_row, streamed):
+    """Some inputs are loaded once, before the loop that streams the others."""
+    for _ in range(per_row):
+        raw, value = code.allocate("raw", 256), code.allocate("value", 256)
+        with code.phase("load"):
+            dma.move(code, True, raw, Address("a"), 64)
+        step(code, "vabs", value, raw)
+    streaming(code, streamed)
+
+
 @pytest.mark.parametrize("prefetch", [False, True])
-def test_flags_alternate_and_share_the_chips_events_when_there_are_more_buffers(prefetch):
-    kernel, raised = finished(lambda code: streaming(code, inputs=7), prefetch=prefetch), set()
-    for flag in (statement for statement, _ in executed(kernel.body, {}) if isinstance(statement, Flag)):
-        key = flag.source, flag.target, flag.event
-        assert (key in raised) == (flag.action == "wait") and flag.event < 4
-        raised ^= {key}
+@pytest.mark.parametrize(("per_row", "streamed"), [(0, 7), (4, 1), (6, 2), (1, 4), (3, 5), (0, 9)])
+def test_flags_alternate_and_never_repeat_when_there_are_more_buffers_than_events(per_row, streamed, prefetch):
+    kernel = finished(lambda code: per_row_and_streamed(code, per_row, streamed), prefetch=prefetch)
+    raised, latest = set(), {}
+    for statement, _ in executed(kernel.body, {}):
+        latest |= {use.pipe: "work" for use in statement.accesses}
+        if isinstance(statement, Flag):
+            key = statement.source, statement.target, statement.event
+            pipe = statement.source if statement.action == "set" else statement.target
+            assert (key in raised) == (statement.action == "wait") and statement.event < 4
+            assert latest.get(pipe) != key
+            raised, latest[pipe] = raised ^ {key}, key
     assert not raised
 
 
@@ -145,6 +161,15 @@ def test_slots_that_clash_lie_in_different_banks():
     clashes = Counter({(0, 0, 1): 9, (1, 1, 2): 5, (2, 0, 0): 1})
     order = banks.choose_order([40_000, 40_000, 40_000, 30_000, 30_000], clashes)
     assert sorted(order[::2]) == [0, 1, 2]
+
+
+def test_what_is_computed_on_first_is_loaded_first():
+    code = RecordWriter(CHIP)
+    a, b = code.allocate("a", 256), code.allocate("b", 256)
+    with code.phase("load"):
+        dma.move(code, True, a, Address("a"), 64), dma.move(code, True, b, Address("b"), 64)
+    step(code, "vabs", b, b), step(code, "vadd", a, a, b)
+    assert [part.src.base for part in walk(reordered(code.body(), "late")) if isinstance(part, Copy)] == ["b", "a"]
 
 
 @pytest.mark.parametrize(

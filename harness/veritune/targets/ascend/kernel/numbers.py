@@ -1,8 +1,9 @@
 """Integers in a kernel. Each is an `int` if it is known now, and otherwise an `Expr` that the scalar unit evaluates."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 _MEANINGS: dict[str, Callable[..., int]] = {
@@ -22,6 +23,19 @@ class Expr:
     args: tuple["Number", ...] = ()
     name: str = ""
     limit: int | None = field(default=None, compare=False)  # an upper bound, which sizes buffers
+
+    @cached_property
+    def parts(self) -> dict["Expr", None]:
+        """Every expression within this one, operands first."""
+        return {part: None for arg in self.args for part in parts(arg)} | {self: None}
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.op, self.args, self.name))
+
+    def __hash__(self) -> int:
+        """It is kept, since expressions share their parts, and the passes look up each many times."""
+        return self._hash
 
     def __add__(self, other: "Number") -> "Number":
         return compute("+", self, other)
@@ -146,19 +160,15 @@ def choose(test: Number, a: Number, b: Number) -> Number:
     return compute("?", test, a, b)
 
 
-def parts(number: Number) -> Iterator[Expr]:
-    """Yield every expression within `number`, operands first."""
-    if isinstance(number, Expr):
-        for arg in number.args:
-            yield from parts(arg)
-        yield number
+def parts(number: Number) -> Iterable[Expr]:
+    return number.parts if isinstance(number, Expr) else ()
 
 
 def substituted(number: Number, values: Mapping[Expr, Number]) -> Number:
-    if isinstance(number, int):
+    if isinstance(number, int) or values.keys().isdisjoint(number.parts.keys()):
         return number
-    if number in values or not number.args:
-        return values.get(number, number)
+    if number in values:
+        return values[number]
     args = tuple(substituted(arg, values) for arg in number.args)
     if number.op != "named":
         return compute(number.op, *args)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.kernel import memory
-from veritune.targets.ascend.kernel.numbers import Expr, Number, parts, substituted
+from veritune.targets.ascend.kernel.numbers import Expr, Number, substituted
 from veritune.targets.ascend.kernel.pipeline import pipelined
 from veritune.targets.ascend.kernel.records import (
     Barrier,
@@ -19,17 +19,16 @@ from veritune.targets.ascend.kernel.records import (
     SetMask,
     Statement,
     Vector,
-    expressions,
     walk,
     with_numbers,
 )
-from veritune.targets.ascend.kernel.sync import synchronised
+from veritune.targets.ascend.kernel.sync import joined_streams, synchronised
 
 
 def finished(kernel: KernelIR, chip: Chip, prefetch: bool) -> KernelIR:
     kernel = memory.place(kernel, int(chip.constants["ub_bytes"]))
-    body = pipelined(kernel.body, kernel.locations, prefetch)
-    body = synchronised(body, kernel.locations, chip.rules["events"])
+    locations = joined_streams(kernel.body, kernel.locations, chip.rules["events"])
+    body = synchronised(pipelined(kernel.body, locations, prefetch), locations, chip.rules["events"])
     return replace(kernel, body=(*with_definitions(with_masks(body)), Barrier("ALL")))
 
 
@@ -60,9 +59,9 @@ def _defined(body: Body, outer: dict[Expr, Number], serials: Iterator[int]) -> B
     result: list[Statement] = []
     scope = dict(outer)
     for statement in body:
-        for number in expressions([statement]):
+        for number in statement.expressions:
             is_new = number.op == "named" and number not in scope
-            if is_new and all(part in scope for part in parts(number) if part.op == "variable"):
+            if is_new and all(part in scope for part in number.parts if part.op == "variable"):
                 variable = Expr("variable", name=f"{number.name}_{next(serials)}")
                 result.append(Define(variable, substituted(number.args[0], scope)))
                 scope[number] = variable

@@ -11,9 +11,9 @@ from veritune.targets.ascend.kernel.records import (
     If,
     Location,
     Loop,
-    Phase,
     Statement,
     with_numbers,
+    without_stages,
 )
 
 
@@ -50,7 +50,7 @@ def pipelined(body: Body, locations: Mapping[Buffer, Location], prefetch: bool) 
 
     def flow(body: Body) -> list[Statement]:
         result: list[Statement] = []
-        for statement in _without_stages(body):
+        for statement in without_stages(body):
             if _is_on(statement, "MTE2") or _is_on(statement, "MTE3"):
                 issue_early(result, statement, in_order=_is_on(statement, "MTE2"))
             else:
@@ -62,10 +62,6 @@ def pipelined(body: Body, locations: Mapping[Buffer, Location], prefetch: bool) 
 
 def _is_on(statement: Statement, pipe: str) -> bool:
     return {use.pipe for use in statement.accesses} == {pipe}
-
-
-def _without_stages(body: Body) -> Body:
-    return tuple(part for one in body for part in (_without_stages(one.body) if isinstance(one, Phase) else (one,)))
 
 
 def _at_turn(body: Body, index: Expr, turn: Number) -> Body:

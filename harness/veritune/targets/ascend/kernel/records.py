@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from veritune.lang.tracing import Origin
-from veritune.targets.ascend.kernel.numbers import BLOCK_INDEX, Expr, Number, parts
+from veritune.targets.ascend.kernel.numbers import BLOCK_INDEX, Expr, Number
 from veritune.targets.ascend.sharing import Sharing
 from veritune.workloads.op import Tensor
 
@@ -101,6 +101,12 @@ class Statement:
             case ScalarStore():
                 return _accesses("S", [self.address], [])
         return ()
+
+    @cached_property
+    def expressions(self) -> dict[Expr, None]:
+        """Every expression in it and in all that is inside it, operands first."""
+        own = {part: None for number in _numbers(self) for part in number.parts}
+        return own | dict.fromkeys(expressions(self.body)) if isinstance(self, Compound) else own
 
 
 Body = tuple[Statement, ...]
@@ -251,6 +257,10 @@ def walk(body: Iterable[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
 
 
+def without_stages(body: Body) -> Body:
+    return tuple(part for one in body for part in (without_stages(one.body) if isinstance(one, Phase) else (one,)))
+
+
 def with_numbers(record: Any, change: Callable[[Expr], Number]) -> Any:
     """Return the record with each of its own expressions changed. Those of a body inside it stay."""
     if isinstance(record, Expr):
@@ -259,21 +269,24 @@ def with_numbers(record: Any, change: Callable[[Expr], Number]) -> Any:
         return tuple(with_numbers(item, change) for item in record)
     if not isinstance(record, Statement | Operand | Address):
         return record
-    names = [own.name for own in fields(record) if own.name != "body"]
-    return replace(record, **{name: with_numbers(getattr(record, name), change) for name in names})
+    return replace(record, **{name: with_numbers(value, change) for name, value in _own_fields(record).items()})
 
 
 def expressions(body: Iterable[Statement]) -> list[Expr]:
     """Return every expression in the body once, operands first."""
-    found: dict[Expr, None] = {}
+    return list(dict.fromkeys(part for statement in body for part in statement.expressions))
 
-    def note(number: Expr) -> Expr:
-        found.update(dict.fromkeys(parts(number)))
-        return number
 
-    for statement in walk(body):
-        with_numbers(statement, note)
-    return list(found)
+def _numbers(record: object) -> Iterator[Expr]:
+    if isinstance(record, Expr):
+        yield record
+    elif isinstance(record, tuple | Statement | Operand | Address):
+        for value in record if isinstance(record, tuple) else _own_fields(record).values():
+            yield from _numbers(value)
+
+
+def _own_fields(record: Statement | Operand | Address) -> dict[str, Any]:
+    return {own.name: getattr(record, own.name) for own in fields(record) if own.name not in ("body", "origin")}
 
 
 def _accesses(pipe: Pipe, written: list[Address], read: list[Address]) -> tuple[Access, ...]:

@@ -21,7 +21,17 @@ def reordered(body: Body, order: str) -> Body:
             result.append(replace(statement, body=reordered(statement.body, order)))
         elif statement:
             result.append(statement)
-    return tuple(result)
+    return _with_loads_by_need(tuple(result))
+
+
+def _with_loads_by_need(body: Body) -> Body:
+    """Load first what is computed on first. A load stage that does more than load stays as it is."""
+    match body:
+        case (Phase(kind="load") as loads, compute, *rest) if all(use.pipe == "MTE2" for use in loads.accesses):
+            needed = [use.buffer for use in (*compute.accesses, *loads.accesses)]
+            by_need = sorted(loads.body, key=lambda load: min(needed.index(use.buffer) for use in load.accesses))
+            return (replace(loads, body=tuple(by_need)), compute, *rest)
+    return body
 
 
 def _can_move(statement: Statement) -> bool:

@@ -21,9 +21,11 @@ from veritune.targets.ascend.kernel.records import (
     Pipe,
     Statement,
     walk,
+    without_stages,
 )
 
 PIPES: tuple[Pipe, ...] = ("S", "V", "MTE2", "MTE3")
+_DMA_PIPES = PIPES[2:]
 ALL_PAIRS = tuple(itertools.permutations(PIPES, 2))
 _Uses = frozenset[tuple[int, bool]]  # slots, and whether each is written
 
@@ -33,18 +35,45 @@ def synchronised(
 ) -> Body:
     """Order the vector pipe with barriers, and each of the `pairs` of pipes with flags, of which it has `events`."""
     slots = {buffer: location.slot for buffer, location in locations.items()}
-    whole = Group(body)
-    in_loops = {slots[use.buffer] for part in walk(body) if isinstance(part, Loop) for use in part.accesses}
+    whole, loops = Group(body), _loops(body)
     for source, target in pairs:
-        produced, consumed = _uses(whole, source, slots), _uses(whole, target, slots)
-        contested = {slot for slot, writes in produced if _conflict(frozenset({(slot, writes)}), consumed)}
-        # Slots that share an event wait for each other's work, so those of the loops get the first choice.
-        ranked = sorted(contested, key=lambda slot: (slot not in in_loops, slot))
-        for event in range(min(events, len(ranked))):
-            own = {buffer: slot for buffer, slot in slots.items() if slot in ranked[event::events]}
+        in_loops = _contested(loops, source, target, slots)
+        others = [slot for slot in _contested(whole, source, target, slots) if slot not in in_loops]
+        # If a loop's slot shared an event with another, the wait for that one could leave nothing for its first turn.
+        groups = _dealt(in_loops, events - bool(others))
+        for event, group in enumerate(groups + _dealt(others, events - len(groups))):
+            own = {buffer: slot for buffer, slot in slots.items() if slot in group}
             channel = _Channel(source, target, own, Flag("wait", source, target, event))
             body = channel.with_opening_set(channel.with_waits(body, frozenset())[0])
     return _Channel("V", "V", slots, Barrier("V")).with_waits(body, frozenset())[0]
+
+
+def joined_streams(body: Body, locations: Mapping[Buffer, Location], events: int) -> dict[Buffer, Location]:
+    """Where loops stream through more slots than there are events for, let several count as one slot.
+
+    Their DMAs are then issued together, behind one flag. Apart, a skipped DMA would leave two waits in a row.
+    """
+    slots, joined = {buffer: location.slot for buffer, location in locations.items()}, dict[int, int]()
+    for pipe in _DMA_PIPES:
+        streamed, moved = (_contested(part, pipe, "V", slots) for part in (_loops(body), Group(body)))
+        for group in _dealt(streamed, events - (streamed != moved)):
+            joined |= dict.fromkeys(group, group[0])
+    return {buffer: at._replace(slot=joined.get(at.slot, at.slot)) for buffer, at in locations.items()}
+
+
+def _loops(body: Body) -> Group:
+    """The loops that need flags or barriers inside them. One within a `Group` needs none."""
+    return Group(tuple(statement for statement in without_stages(body) if isinstance(statement, Loop)))
+
+
+def _contested(statement: Statement, source: Pipe, target: Pipe, slots: Mapping[Buffer, int]) -> list[int]:
+    """Return the slots that both pipes use, and one of them writes."""
+    produced, consumed = _uses(statement, source, slots), _uses(statement, target, slots)
+    return sorted({slot for slot, writes in produced if _conflict(frozenset({(slot, writes)}), consumed)})
+
+
+def _dealt(slots: list[int], events: int) -> list[list[int]]:
+    return [slots[first::events] for first in range(min(events, len(slots)))]
 
 
 @dataclass(frozen=True)
