@@ -80,7 +80,7 @@ defaults:
   - {when: is_elementwise or only_reads_rows and classes % 16 != 0, layout: flat, width: 8192, <<: &usual {share_exp: true, clamp: true, fuse: vaxpy, prefetch: true, core_divisor: 0, order: late, by_blocks: true}}
   - {when: planar, layout: planes, plane: 1792, <<: *usual}
   # Beyond 1792 rows, the stride from one class to the next no longer fits an instruction.
-  - {when: classes < 16 or rows >= 128 * chip_cores, layout: over_rows, plane: 1792, transposes: 1, <<: *usual}
+  - {when: rows >= rows_worth_transposing, layout: over_rows, plane: 1792, transposes: 1, <<: *usual}
   # Splitting a row costs further launches, unless nothing is reduced.
   - {when: "few_rows > 0 and (any_rows and classes >= 8192 or rows <= few_rows and (not has_row_output or classes * min(rows, 16) >= 32768))", layout: wide, width: 16384, split: true, one_pass: true, depth: 2, <<: *usual}
   # A float32 input that is read where it lands holds up the next tile's load.

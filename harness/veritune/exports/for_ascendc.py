@@ -109,9 +109,7 @@ def files(workload: Workload, target: Target, config: Config, lowered: Workload)
     op_type = pascal_case(f"{workload.op.symbol} custom")  # as CANN has a Softmax of its own
     op_type = op_type if op_type[0].isalpha() else f"Op{op_type}"
     name, signature = snake_case(op_type), workload.signature
-    if lowered.any_rows:  # splitting would take a second set of kernels, for small batches
-        config = config | {"split": False}
-    kernels = explicit.kernels(lowered, config, target.chip)
+    kernels = explicit.kernels(lowered, config, target.chip, for_few=False)  # a project runs all of its kernels
     tensors, stages, partial_rows = list(signature.tensors), [], ""
     for number, kernel in enumerate(kernels, 1):
         suffix = str(number) if len(kernels) > 1 else ""

@@ -222,7 +222,7 @@ def test_tiles_take_each_row_once_and_fit_their_buffers(total, longest, ends):
 
 def test_a_small_batch_takes_fewer_cores(sim):
     workload = Workload.create("softmax_xent", shape=(None, 128), dtype="float32")
-    [kernel] = kernels(workload, sim.space(workload).defaults[0], find("910B2"))
+    [kernel] = kernels(workload, sim.space(workload).defaults[0], find("910B2"), for_few=False)
     few, many = (kernel.sharing.launch(rows)[0] for rows in (64, 64_000))
     assert 1 < few < 16 and many >= 48
 
@@ -233,6 +233,20 @@ def test_a_kernel_for_any_rows_divides_a_few_wide_ones_among_the_cores(op, chip)
     plan = verified(op, (1, 2503), config, any_rows=True, chip=chip, **IDS).outcome.built.plan
     one, many = ([step.block_dim for step in plan.for_rows(rows).steps] for rows in (1, 4096))
     assert one[:2] == [0, 9] and many[0] >= 32 and not any(many[1:])
+
+
+@pytest.mark.parametrize(("classes", "chip"), [(21, "910"), (50, "910B2"), (150, "910")])
+def test_a_kernel_for_any_rows_has_a_second_for_a_batch_that_its_layout_would_pad(classes, chip):
+    plan = verified("softmax_xent", (5, classes), {}, any_rows=True, chip=chip, **IDS).outcome.built.plan
+    few, many = ([step.block_dim > 0 for step in plan.for_rows(rows).steps] for rows in (7, 4096))
+    assert few == [False, True] and many == [True, False]
+
+
+def test_the_few_cores_of_a_small_batch_take_one_tile_each(sim):
+    workload = Workload.create("focalloss_grad", shape=(499, 81))
+    config = sim.space(workload).defaults[0]
+    [kernel] = kernels(workload, config, sim.chip)
+    assert kernel.blocks < sim.chip.cores and kernel.blocks * config["height"] >= 499
 
 
 def test_a_breach_of_the_sanitizers_rules_is_a_fault_only_in_a_kernel_of_ours(sim):

@@ -20,7 +20,6 @@ from veritune.targets.ascend.kernel.records import (
     KernelIR,
     size_of,
 )
-from veritune.targets.ascend.kernel.reorder import reordered
 from veritune.targets.ascend.lower import columns, dma, running
 from veritune.targets.ascend.lower.dense import Dense
 from veritune.targets.ascend.lower.machine import machine
@@ -49,7 +48,10 @@ def is_explicit(config: Config) -> bool:
     return config.get("layout") in LAYOUTS
 
 
-def kernels(workload: Workload, config: Config, chip: Chip) -> list[KernelIR]:
+def kernels(workload: Workload, config: Config, chip: Chip, for_few: bool = True) -> list[KernelIR]:
+    """For any number of rows there may be a second set, `for_few` rows. A batch runs the set that suits it."""
+    if workload.any_rows and not for_few:
+        config = config | {"split": False}
     signature, found = workload.signature, list[KernelIR]()
     tensors = {tensor.name: tensor for tensor in signature.tensors}
     steps = passes(graph_of(workload, config))
@@ -62,10 +64,12 @@ def kernels(workload: Workload, config: Config, chip: Chip) -> list[KernelIR]:
         inputs = signature.inputs if len(steps) == 1 else tuple(tensors[name] for name in tensors if name in read)
         outputs = tuple(tensors[name] for name in program.outputs)
         if step.over_rows:
-            spec = KernelSpec(
-                argument("total") if workload.any_rows else workload.rows, workload.classes, inputs, outputs, {}
-            )
-            found += _Planner(spec, program, config, chip).kernels()
+            rows = argument("total") if workload.any_rows else workload.rows
+            spec = KernelSpec(rows, workload.classes, inputs, outputs, {})
+            few = _few_whole_rows(spec, config, chip) if workload.any_rows and for_few and len(steps) == 1 else 0
+            found += _Planner(spec, program, config, chip, few).kernels()
+            if few:
+                found += _Planner(spec, program, config | _for_few_rows(spec.classes, chip), chip, few, True).kernels()
         else:
             spec = KernelSpec(1, workload.classes, _as_one_row(inputs), _as_one_row(outputs), {})
             found += _Planner(spec, program, config | _for_one_row(workload.classes), chip).kernels()
@@ -80,6 +84,29 @@ def _for_one_row(classes: int) -> Config:
     layout = "over_rows" if classes < 16 else "over_classes" if classes <= 1024 else "wide"
     sizes: Config = {"plane": 128, "height": 1, "width": 1024, "group": 8 if classes < LANES else 1}
     return sizes | {"layout": layout, "transposes": 2, "split": False, "one_pass": False}
+
+
+def _for_few_rows(classes: int, chip: Chip) -> Config:
+    tile: Config = {"group": 8, "height": 64} if classes < LANES else {"group": 1, "height": 8, "scatter": True}
+    return tile | {"layout": "over_classes", "by_blocks": has_blocks(chip), "first_tile": 0, "last_tile": 0}
+
+
+def _few_whole_rows(spec: KernelSpec, config: Config, chip: Chip) -> int:
+    """Return the most rows that are too few for this layout, which pads each core's to 8 or to 128 and more."""
+    if any(tensor.extent == Extent.CLASSES for tensor in spec.outputs):
+        return 0
+    if config["layout"] == "over_rows":
+        return rows_worth_transposing(chip, spec.classes) - 1
+    return 8 * chip.cores - 1 if config["group"] == 8 and spec.classes >= LANES else 0
+
+
+def has_blocks(chip: Chip) -> bool:
+    return chip.has("vbrcb") and chip.has("vcgmax", "float32")
+
+
+def rows_worth_transposing(chip: Chip, classes: int) -> int:
+    """Return the fewest rows for which `over_rows` beats `over_classes`, which the first 910 is slower at."""
+    return 1 if classes < 16 else 32 if classes < 32 and not has_blocks(chip) else 32 * classes
 
 
 @lru_cache(maxsize=256)
@@ -103,10 +130,13 @@ def pricing(config: Config, chip: Chip) -> Pricing:
 
 
 class _Planner:
-    def __init__(self, spec: KernelSpec, program: Program, config: Config, chip: Chip) -> None:
-        """`spec` has the shape and the tensors, and gets its results here."""
+    def __init__(
+        self, spec: KernelSpec, program: Program, config: Config, chip: Chip, few: int = 0, is_for_few: bool = False
+    ) -> None:
+        """`spec` has the shape and the tensors, and gets its results here. `few` rows or fewer have other kernels."""
         self.config, self.chip, self.layout = config, chip, str(config["layout"])
         self.cores = max(1, chip.cores // (int(config["core_divisor"]) or 1))
+        self.sharing = Sharing(self.cores, 1, few=few / self.cores, is_for_few=is_for_few)
         self.form = RepeatShape(int(config["group"]) if self.layout == "over_classes" else 1, bool(config["by_blocks"]))
         values = instructions(program, machine(config, chip), str(config["fuse"]), chip.has("vmaxs", "float32"))
         # An input that is a single number is no part of a tile: it is held as a constant is.
@@ -151,18 +181,17 @@ class _Planner:
     def _written(self, layout: OverRows | OverClasses) -> KernelIR:
         layout.write()
         sharing = replace(layout.sharing, per_row=self.per_row) if self.any_rows else None
-        body = reordered(layout.code.body(), str(self.config["order"]))
-        return KernelIR(layout.spec.inputs, layout.spec.outputs, layout.blocks, body, sharing)
+        return KernelIR(layout.spec.inputs, layout.spec.outputs, layout.blocks, layout.code.body(), sharing)
 
-    def _options(self, spec: KernelSpec, sharing: Sharing | None = None) -> LayoutOptions:
-        config, sharing = self.config, sharing or Sharing(self.cores, 1)
+    def _options(self, spec: KernelSpec, sharing: Sharing) -> LayoutOptions:
+        config = self.config
         if not config["core_divisor"]:
             sharing = replace(sharing, row_cost=_row_cost(spec, self.chip))
         ends = Ends(int(config["first_tile"]), int(config["last_tile"]), _long_tile(spec, self.chip))
-        return LayoutOptions(self.chip, sharing, ends, int(config["depth"]))
+        return LayoutOptions(self.chip, sharing, ends, int(config["depth"]), str(config["order"]))
 
     def _whole_rows(self, spec: KernelSpec) -> OverRows | OverClasses:
-        config, options = self.config, self._options(spec)
+        config, options = self.config, self._options(spec, self.sharing)
         if self.layout == "flat" and any(tensor.extent == Extent.ROWS for tensor in spec.inputs):
             return Dense(spec, options, int(config["width"]), self.form.by_blocks)
         if self.layout == "flat":
@@ -178,7 +207,7 @@ class _Planner:
 
     def _wide(self, spec: KernelSpec) -> Iterator[KernelIR]:
         """For any number of rows, `split` gives both kinds of kernel, and each batch runs those that suit it."""
-        sharing, is_split = Sharing(self.cores, 1), bool(self.config["split"])
+        sharing, is_split = self.sharing, bool(self.config["split"])
         if is_split and self.any_rows:
             has_row_output = any(tensor.extent == Extent.ROWS for tensor in spec.outputs)
             has_reduction = any(value.op in REDUCTIONS for value in spec.values)

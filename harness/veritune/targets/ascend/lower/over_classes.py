@@ -64,10 +64,13 @@ class OverClasses:
         self, spec: KernelSpec, options: LayoutOptions, form: RepeatShape, height: int, chunk: int = 0
     ) -> None:
         self.spec, self.options, self.form, self.chunk = spec, options, form, rounded_up(chunk, _CHUNK_UNIT)
-        self.code, self.height = RecordWriter(options.chip), rounded_up(height, form.group)
+        self.code, self.height = RecordWriter(options.chip, options.order), rounded_up(height, form.group)
         self.partial_pitch, self.classes = spec.classes, spec.row_length or spec.classes
         fewest = dma.fewest(options.chip, [tensor.dtype for tensor in spec.written if tensor.extent == Extent.ROWS])
-        self.sharing = replace(options.sharing, multiple=max(form.group, fewest), fewest=fewest, most=_MOST_ROWS)
+        multiple = max(form.group, fewest)
+        # Room for a block's per-row values is cleared at each launch, so a kernel for few rows keeps little.
+        room = rounded_up(self.height, multiple) if options.sharing.is_for_few and not chunk else _MOST_ROWS
+        self.sharing = replace(options.sharing, multiple=multiple, fewest=fewest, most=room)
         self.slices = slices_of(spec.rows, self.sharing)
         self.blocks, self.share = tiling.share_of(spec.rows, self.sharing, BLOCK_INDEX // self.slices)
         self.slice = BLOCK_INDEX % self.slices

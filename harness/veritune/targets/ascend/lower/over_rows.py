@@ -28,7 +28,7 @@ class OverRows:
     is_always_padded = False  # whether even a whole tile may end inside a repeat
 
     def __init__(self, spec: KernelSpec, options: LayoutOptions, height: int, once: bool = False) -> None:
-        self.spec, self.options, self.code, self.once = spec, options, RecordWriter(options.chip), once
+        self.spec, self.options, self.code, self.once = spec, options, RecordWriter(options.chip, options.order), once
         self._inputs = [
             tensor for extent in (Extent.ROWS, Extent.FULL) for tensor in spec.read if tensor.extent == extent
         ]

@@ -1,12 +1,16 @@
 """What the tuning space needs to know of a workload and a chip to offer the explicit layouts."""
 
+import math
+from functools import lru_cache
+
 from veritune.lang.graph import topological_order
 from veritune.lang.operations import REDUCTIONS, Extent
 from veritune.lang.passes import OVER_ROWS
-from veritune.search.space import Config, Requirement
+from veritune.search.space import Config, Features, Requirement
 from veritune.targets.ascend.chips.chip import Chip
+from veritune.targets.ascend.features import features
 from veritune.targets.ascend.kernel import memory
-from veritune.targets.ascend.kernel.numbers import rounded_up
+from veritune.targets.ascend.kernel.numbers import ceil_div, rounded_up
 from veritune.targets.ascend.kernel.records import (
     LANES,
     size_of,
@@ -17,6 +21,7 @@ from veritune.workloads.op import Program
 from veritune.workloads.workload import Workload
 
 _SMALLEST_TILE_BYTES = 4  # for each element of a tile
+_ELEMENTS_WORTH_A_LAUNCH = 1024  # the cheapest op takes as long on these as launching one more core does
 
 
 def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]:
@@ -28,9 +33,10 @@ def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]
     has_row_output = any(tensor.extent == Extent.ROWS for tensor in workload.signature.outputs)
     return {
         "few_rows": kernels.few_rows(chip, workload.classes, has_reduction, has_row_output),
+        "rows_worth_transposing": kernels.rows_worth_transposing(chip, workload.classes),
         "chip_cores": chip.cores,
         **{f"most_{name}": sizes[-1] for name, sizes in tile_sizes(workload, chip).items()},
-        "has_blocks": chip.has("vbrcb") and chip.has("vcgmax", "float32"),
+        "has_blocks": kernels.has_blocks(chip),
         "has_float16": workload.dtype == "float16",
         "has_float32_input": any(t.dtype == "float32" and t.extent == Extent.FULL for t in workload.signature.inputs),
         "has_class_ids": program.class_ids is not None,
@@ -49,11 +55,12 @@ def facts(workload: Workload, program: Program, chip: Chip) -> dict[str, object]
 
 
 def tile_sizes(workload: Workload, chip: Chip) -> dict[str, list[int]]:
-    """The values of each size knob, up to what one core has in all, or UB could hold at best."""
+    """The values of each size knob, up to what one core may have in all, or UB could hold at best."""
     most = int(chip.constants["ub_bytes"]) // (2 * _SMALLEST_TILE_BYTES)
-    rows = -(-workload.rows // chip.cores)
+    elements = workload.rows * workload.classes
+    cores = min(chip.cores, math.ceil(math.sqrt(elements / _ELEMENTS_WORTH_A_LAUNCH)))  # as `Sharing.launch` reckons
+    rows, per_core = ceil_div(workload.rows, cores), ceil_div(elements, cores)
     multiple = LANES if workload.planar else 256 if size_of(workload.dtype) == 2 else 128
-    per_core = -(-workload.rows * workload.classes // chip.cores)
     return {
         "plane_rows": _sizes(multiple, min(rows, most // workload.classes)),
         "tile_rows": _sizes(1, max(8, min(rows, most // workload.classes))),
@@ -61,14 +68,28 @@ def tile_sizes(workload: Workload, chip: Chip) -> dict[str, list[int]]:
     }
 
 
-def fits_ub(workload: Workload, chip: Chip) -> Requirement:
-    def holds(config: Config) -> bool:
-        if config["layout"] == "flat" and _reduces(graph_of(workload, config)):  # as a found formula may
-            return False
-        planned = kernels.kernels(workload, config, chip) if kernels.is_explicit(config) else []
-        return all(memory.ub_bytes(kernel) <= chip.constants["ub_bytes"] for kernel in planned)
+class Preview:
+    """Lowers a candidate without building it. What AKG will make of a scheduled one is not known until it is built."""
 
-    return Requirement(holds, "its buffers do not fit in UB, or its formula does not suit its layout")
+    def __init__(self, workload: Workload, chip: Chip) -> None:
+        self._workload, self._chip = workload, chip
+        # The search asks for a candidate's features just after it has asked whether that fits.
+        self._lowered = lru_cache(maxsize=1)(lambda settings: kernels.kernels(workload, dict(settings), chip))
+        self.requirement = Requirement(
+            self._fits, "its buffers do not fit in UB, or its formula does not suit its layout"
+        )
+
+    def features(self, config: Config) -> Features | None:
+        if not kernels.is_explicit(config):
+            return None
+        lowered = self._lowered(tuple(config.items()))
+        return features(lowered, self._workload.rows, config["layout"] == "wide", self._chip)
+
+    def _fits(self, config: Config) -> bool:
+        if config["layout"] == "flat" and _reduces(graph_of(self._workload, config)):  # as a found formula may
+            return False
+        lowered = self._lowered(tuple(config.items())) if kernels.is_explicit(config) else []
+        return all(memory.ub_bytes(kernel) <= self._chip.constants["ub_bytes"] for kernel in lowered)
 
 
 def _reduces(program: Program) -> bool:

@@ -100,6 +100,7 @@ class _Evaluation:
         roots = [*(value for value, _ in sinks), *kept]
         order = in_order(roots, self._operands)
         self.uses.update([*roots, *(operand for value in order for operand in self._operands(value))])
+        self.readers = self.uses.copy()
         for value in order:
             if value not in self.known:
                 code, usual = self.tile.code, self.tile.code.origin
@@ -139,11 +140,11 @@ class _Evaluation:
         scalar = None if value.detail is None else value.number
         if value.op in ("fma", "vaxpy"):
             return self._fused(value, sources, [at for at in spare if operands.count(operands[at]) == 1], scalar)
-        to = (
-            sources[spare[0]][0]
-            if spare and not value.op.startswith("vconv")
-            else tile.allocate(extent, value.op.removeprefix("v"))
-        )
+        if extent != Extent.FULL and tile.code.order != "written":
+            # Overwriting an operand takes a barrier after its other readers, which costs more than a small buffer.
+            spare = [at for at in spare if self.readers[operands[at]] == operands.count(operands[at])]
+        is_in_place = spare and not value.op.startswith("vconv")
+        to = sources[spare[0]][0] if is_in_place else tile.allocate(extent, value.op.removeprefix("v"))
         if value.op == "spread":
             tile.apply("vor", extent, to, *sources, *sources)
         elif value.op in ("vmax", "vmin") and operands[1].op == "constant" and tile.has_long_runs(extent):

@@ -58,6 +58,7 @@ class LayoutOptions:
     sharing: Sharing
     ends: Ends
     depth: int
+    order: str
 
 
 def share_of(total: Number, sharing: Sharing, block: Number = BLOCK_INDEX) -> tuple[int, Span]:

@@ -23,6 +23,7 @@ from veritune.targets.ascend.kernel.records import (
     ScalarStore,
     Statement,
 )
+from veritune.targets.ascend.kernel.reorder import reordered
 
 PhaseKind = Literal["load", "compute", "store"]
 
@@ -30,8 +31,8 @@ PhaseKind = Literal["load", "compute", "store"]
 class RecordWriter:
     """A statement goes to the compute stage of the innermost tile. The kernel itself is the outermost."""
 
-    def __init__(self, chip: Chip) -> None:
-        self.chip = chip
+    def __init__(self, chip: Chip, order: str = "written") -> None:
+        self.chip, self.order = chip, order
         self.origin: Origin | str = "loading, storing and arranging the tile"
         self.mask: int | None = None
         self._phases = _no_phases()
@@ -41,7 +42,7 @@ class RecordWriter:
         self._serials = itertools.count()
 
     def body(self) -> Body:
-        return _as_records(self._phases | {"compute": self._set_up + self._phases["compute"]})
+        return reordered(_as_records(self._phases | {"compute": self._set_up + self._phases["compute"]}), self.order)
 
     def add(self, statement: Statement) -> None:
         self._body.append(replace(statement, origin=self.origin))

@@ -12,16 +12,15 @@ from veritune.errors import InputError
 from veritune.lang.graph import topological_order
 from veritune.lang.operations import Extent
 from veritune.search import space_file
-from veritune.search.space import Config, Features, Space
+from veritune.search.space import Config, Space
 from veritune.targets.ascend import program
 from veritune.targets.ascend.akg import compiler, export
 from veritune.targets.ascend.akg.printer import AkgPrinter
 from veritune.targets.ascend.akg.recipe import recipes
 from veritune.targets.ascend.akg.scheduled.machine import can_schedule, has_select
 from veritune.targets.ascend.akg.users import replacement
-from veritune.targets.ascend.features import features
 from veritune.targets.ascend.lower import space as explicit_space
-from veritune.targets.ascend.lower.kernels import is_explicit, kernels
+from veritune.targets.ascend.lower.kernels import is_explicit
 from veritune.targets.ascend.program import AscendPlan, KernelLaunch
 from veritune.targets.ascend.sources.base import KernelSource
 from veritune.targets.graphs import taking_formulas
@@ -111,18 +110,11 @@ class GraphSource(KernelSource):
             "akg_tiles": lambda: akg_tiles,
             "chunk_sizes": lambda: _thinned(aligned or chunks, 6),
         }
-        fits = explicit_space.fits_ub(workload, chip)
-        space = space_file.read_bundled("rowwise.ascend.yaml", facts, lists, file, fits)
+        preview = explicit_space.Preview(self.workload, chip)
+        space = space_file.read_bundled("rowwise.ascend.yaml", facts, lists, file, preview.requirement)
         if workload.planar and not space.defaults:
             raise InputError(f"{workload.op.name} cannot read {workload.classes} classes on axis 1 where they lie")
-        return taking_formulas(replace(space, features=self._features), workload)
-
-    def _features(self, config: Config) -> Features | None:
-        """What AKG will make of a scheduled config is not known until it is built."""
-        if not is_explicit(config):
-            return None
-        lowered = kernels(self.workload, config, self.chip)
-        return features(lowered, self.workload.rows, config["layout"] == "wide", self.chip)
+        return taking_formulas(replace(space, features=preview.features), workload)
 
 
 def _has_plain_tensors(signature: Signature) -> bool:
