@@ -1,4 +1,4 @@
-"""The part of ranking.py that runs in a worker."""
+"""The part of unseen.py that runs in a worker."""
 
 from contextlib import closing
 
