@@ -15,7 +15,7 @@ from veritune.lang.operations import Extent
 from veritune.support import native
 from veritune.targets.ascend import program
 from veritune.targets.ascend.base import AscendTarget
-from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.cce import entry_name
 from veritune.workloads.arrays import class_ids
 from veritune.workloads.op import Tensor
 
@@ -81,7 +81,7 @@ def _for_ascend(name: str, results: dict[str, VerifyResult], context: dict[str, 
         for number, step in enumerate(plan.steps):
             stem = f"{name}_{direction}_{number}"
             sources[f"{stem}.cce"] = step.cce
-            entry = f"{entry_point(step.cce)[0]}_do"
+            entry = f"{entry_name(step.cce)}_do"
             launches.append((stem, entry, step.block_dim, list(zip(step.arguments, step.byte_offsets, strict=True))))
         directions[direction] = {
             "inputs": [(t.name, t.shape, t.dtype, bound[t.name].dtype.name) for t in signature.inputs],

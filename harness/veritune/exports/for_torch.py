@@ -17,7 +17,7 @@ from veritune.lang.operations import Extent
 from veritune.support.files import digest
 from veritune.targets.ascend import program
 from veritune.targets.ascend.base import AscendTarget
-from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.cce import entry_name
 from veritune.workloads.arrays import class_ids
 from veritune.workloads.op import Tensor
 
@@ -71,7 +71,7 @@ def _for_ascend(stem: str, result: VerifyResult) -> tuple[Files, dict[str, Any]]
     kernels = [
         {
             "file": file,
-            "launcher": f"{entry_point(step.cce)[0]}_do",
+            "launcher": f"{entry_name(step.cce)}_do",
             "buffers": [name for name in step.arguments if not name.startswith(program.SCALAR)],
             "scalars": [
                 name.removeprefix(program.SCALAR) for name in step.arguments if name.startswith(program.SCALAR)

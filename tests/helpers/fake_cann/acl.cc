@@ -6,6 +6,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <set>
 #include <utility>
 
 #include "machine.h"
@@ -15,6 +16,8 @@ extern "C" const char* vt_launch(const vt::Launch*);
 namespace {
 
 bool initialised, finalised, on_device, faulted;
+int current_device;
+std::set<int> devices_in_use;
 double milliseconds;
 int last_error;
 std::map<uint8_t*, size_t> allocations;
@@ -47,15 +50,15 @@ int aclInit(const char*) {
   const int code = called(__func__, !finalised);
   return code ? code : std::exchange(initialised, true) ? 100002 : 0;
 }
-int aclFinalize() { return finalised = true, called(__func__, std::exchange(initialised, false) && !on_device); }
+int aclFinalize() { return finalised = true, called(__func__, std::exchange(initialised, false) && devices_in_use.empty()); }
 int aclrtGetLastError(int) { return std::exchange(last_error, 0); }
 const char* aclGetRecentErrMsg() { return "injected by the stand-in"; }
 const char* aclrtGetSocName() { return getenv("FAKE_ACL_SOC") ? getenv("FAKE_ACL_SOC") : "Ascend910A"; }
 int aclrtGetDeviceCount(uint32_t* count) { return *count = devices(), called(__func__, initialised); }
-int aclrtSetDevice(int32_t id) { return on_device = true, called(__func__, initialised && id < devices(), id); }
-int aclrtResetDevice(int32_t id) { return called(__func__, std::exchange(on_device, false) && allocations.empty(), id); }
-int aclrtCreateStream(void** stream) { return *stream = new char, called(__func__, on_device); }
-int aclrtDestroyStream(void* stream) { return called(__func__, on_device && stream); }
+int aclrtSetDevice(int32_t id) { return on_device = true, devices_in_use.insert(current_device = id), called(__func__, initialised && id < devices(), id); }
+int aclrtResetDevice(int32_t id) { return called(__func__, devices_in_use.erase(id) && allocations.empty(), id); }
+int aclrtCreateStream(void** stream) { return *stream = new int(current_device), called(__func__, on_device, current_device); }
+int aclrtDestroyStream(void* stream) { return called(__func__, devices_in_use.count(current_device) && *(int*)stream == current_device); }
 int aclrtCreateEvent(void** event) { return *event = new double(-1), called(__func__, on_device); }
 int aclrtDestroyEvent(void* event) { return called(__func__, on_device && event); }
 int aclrtRecordEvent(void* event, void* stream) { return called(__func__, std::exchange(*(double*)event, milliseconds) < 0 && stream); }

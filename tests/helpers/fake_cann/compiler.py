@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from veritune.targets.ascend.ascendc import compile as ascendc
-from veritune.targets.ascend.cce import entry_point, without_launcher
+from veritune.targets.ascend.cce import entry_name, parameters, without_launcher
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.listing import Listing
 from veritune.targets.ascend.program import KernelLaunch
@@ -48,7 +48,7 @@ def compile_ascendc(text, chip):
 
 def build(cce, arch, compile_kernel=compile_kernel):
     """Return the host library: the launcher that the source defines, which hands its kernel to the stand-in ACL."""
-    chip, (name, parameters) = find(CHIPS[arch]), entry_point(cce)
+    chip, name = find(CHIPS[arch]), entry_name(cce)
     if not re.search(rf"void\s+{name}_do\s*\([^()]*\)\s*\{{[^{{}}]*{name}<<<", cce):
         raise CandidateError(f"the source has no launcher {name}_do")
     if re.search(r"\b(block_idx|set_va_reg_sb)\b", re.sub(r"#ifdef __CCE_AICORE__.*?#endif", "", cce, flags=re.DOTALL)):
@@ -61,7 +61,7 @@ def build(cce, arch, compile_kernel=compile_kernel):
         extern "C" void fake_launch(const char*, const char*, const double*, int, unsigned, void*, void**);
         extern "C" void {name}_do(unsigned blocks, void*, void* stream, void** args) {{
           static const double chip[] = {{{", ".join(str(float(number)) for number in chip_numbers(chip, 1))}}};
-          fake_launch("{kernel.name}", "{arch}", chip, {len(parameters)}, blocks, stream, args);
+          fake_launch("{kernel.name}", "{arch}", chip, {len(parameters(cce))}, blocks, stream, args);
         }}"""
     library = Path(kernel.name).with_suffix(".host")
     subprocess.run(["g++", "-shared", "-fPIC", "-xc++", "-", "-o", library], input=launcher, text=True, check=True)

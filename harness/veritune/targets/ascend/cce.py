@@ -10,18 +10,15 @@ from veritune.workers.job import CandidateError
 
 _ENTRY = re.compile(r"__global__[^;{}()]*?\bvoid\s+(\w+)\s*\(([^()]*)\)\s*\{")
 _LAUNCHER = re.compile(r'(?:extern\s+"C"\s+)?void\s+\w+\s*\([^(){}]*\)\s*\{[^{}]*<<<[^{}]*\}')
-_ASCEND_C = re.compile(r"\b(?:AscendC|LocalTensor|GlobalTensor|TPipe|TQue|TBuf)\b")
-_NOT_A_TYPE = {"__gm__", "__restrict__", "__restrict", "const", "volatile"}
+_QUALIFIER = re.compile(r"\b(__gm__|__restrict(__)?|const|volatile|struct|std::)\b|\[\[.*?\]\]|=.*", re.DOTALL)
+COMMENT_OR_STRING = re.compile(r"""//[^\r\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 FIRST_LINE = "#line 1\n"  # ends what Veritune puts before a user's file
+C_TYPES = {"float16": "half", "bfloat16": "bfloat16_t", "float32": "float", "bool": "bool"}
+C_TYPES |= {f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 # The types that a kernel can take by value.
-SCALAR_TYPES = {
-    "half": "float16",
-    "float": "float32",
-    "int": "int32",
-    "unsigned": "uint32",
-    "bool": "bool",
-    **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
-}
+SCALAR_TYPES = {kind: dtype for dtype, kind in C_TYPES.items() if dtype != "bfloat16"}
+SCALAR_TYPES |= {"int": "int32", "unsigned": "uint32"}
+_OTHER_SPELLINGS = {"size_t": "uint64_t", "long": "int64_t", "short": "int16_t"}
 
 
 class Parameter(NamedTuple):
@@ -53,9 +50,7 @@ def statement(cce: str, line: int) -> str:
 
 
 def without_comments(cce: str) -> str:
-    return re.sub(
-        r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', lambda m: m[1] or f" {blank(m[0])}", cce, flags=re.DOTALL
-    )
+    return COMMENT_OR_STRING.sub(lambda found: f" {blank(found[0])}" if found[0][0] == "/" else found[0], cce)
 
 
 def without_launcher(cce: str) -> str:
@@ -63,24 +58,25 @@ def without_launcher(cce: str) -> str:
     return _LAUNCHER.sub(lambda match: blank(match[0]), cce)
 
 
-def sign_of_ascend_c(text: str) -> str | None:
-    """A name from Ascend C, Huawei's C++ library over CCE, if `text` uses one."""
-    found = _ASCEND_C.search(without_comments(text))
-    return found[0] if found else None
-
-
-def entry_point(cce: str) -> tuple[str, list[str]]:
-    """Return the kernel's name and the element type of each of its parameters."""
-    return _signature(cce)[0], [parameter.kind for parameter in parameters(cce)]
+def entry_name(cce: str) -> str:
+    return _signature(cce)[0]
 
 
 @lru_cache(maxsize=64)  # each launch of a kernel for any rows asks
 def parameters(cce: str) -> list[Parameter]:
-    found = []
-    for text in filter(str.strip, _signature(cce)[1].split(",")):
-        words = [word for word in re.findall(r"\w+", text) if word not in _NOT_A_TYPE] or ["void"]
-        found.append(Parameter(words[-1], words[0], is_scalar=words[0] in SCALAR_TYPES and "*" not in text))
-    return found
+    return list(map(read_parameter, listed_items(_signature(cce)[1])))
+
+
+def listed_items(text: str | None) -> list[str]:
+    """The parameters or arguments between a pair of brackets."""
+    return [item.strip() for item in (text or "").split(",") if item.strip() not in ("", "void")]
+
+
+def read_parameter(declaration: str) -> Parameter:
+    words = re.findall(r"\w+", _QUALIFIER.sub(" ", declaration)) or ["void"]
+    kind = words[0] if words[0] in SCALAR_TYPES or len(words) < 3 else words[-2]
+    kind = _OTHER_SPELLINGS.get(kind, kind)
+    return Parameter(words[-1], kind, is_scalar=kind in SCALAR_TYPES and "*" not in declaration)
 
 
 def _signature(cce: str) -> tuple[str, str]:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from veritune.support import native
+from veritune.targets.ascend.cce import COMMENT_OR_STRING
 from veritune.workers.job import CandidateError
 from veritune.workloads.source_files import INCLUDE, SourceFiles
 
-_NOT_CODE = re.compile(r"""//[^\r\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'""", re.DOTALL)
 NOT_FOUND = "no such header: "  # the compiler repeats it among its complaints, since it may be their cause
 _HEADER_OF_CANN = re.compile(
     r"^(kernel_\w+|securec|error_util|std\w+|string|math)\.h$"
@@ -38,7 +38,7 @@ class SourceLine(NamedTuple):
 
 def masked(text: str) -> str:
     """Put spaces in place of comments and strings, so that a match in the result has its place in `text`."""
-    return _NOT_CODE.sub(lambda match: re.sub(r"[^\r\n]", " ", match[0]), text)
+    return COMMENT_OR_STRING.sub(lambda match: re.sub(r"[^\r\n]", " ", match[0]), text)
 
 
 def expression_end(code: str, start: int) -> int:

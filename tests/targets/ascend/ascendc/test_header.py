@@ -8,9 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
+from veritune.targets.ascend.ascendc.compile import compile_kernel
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.listing import Listing
-from veritune.targets.ascend.sim import simulator, source
+from veritune.targets.ascend.program import KernelLaunch
+from veritune.targets.ascend.sim import simulator
 
 N = 8192
 A, B = np.random.default_rng(0).uniform([[-3], [0.1]], [[3], [0.9]], (2, N)).astype("f4")
@@ -18,8 +20,7 @@ HALF_A, ROWS = A.astype("f2").astype("f4"), A[:64].reshape(4, 16)
 # A snippet sees the floats a, b and y in UB, halves h and g, bytes t, and two idle queues. It leaves its result in y.
 KERNEL = """using namespace AscendC;
 constexpr int N = 8192;
-struct Options { int32_t snippet; };
-void kernel(GM_ADDR first, GM_ADDR second, GM_ADDR out, GM_ADDR absent, Options options) {
+__global__ void kernel(GM_ADDR first, GM_ADDR second, GM_ADDR out, int32_t snippet) {
   TPipe pipe; TBuf<> aBuf, bBuf, yBuf, hBuf, tBuf; TQue<TPosition::VECIN, 1> inQue; TQue<TPosition::VECOUT, 1> outQue;
   pipe.InitBuffer(aBuf, 4 * N); pipe.InitBuffer(bBuf, 4 * N); pipe.InitBuffer(yBuf, 4 * N);
   pipe.InitBuffer(hBuf, 4 * N); pipe.InitBuffer(tBuf, 2048); pipe.InitBuffer(inQue, 2, 256); pipe.InitBuffer(outQue, 1, 256);
@@ -27,9 +28,9 @@ void kernel(GM_ADDR first, GM_ADDR second, GM_ADDR out, GM_ADDR absent, Options 
   auto h = hBuf.Get<half>(), g = h[N]; auto t = tBuf.Get<uint8_t>(); auto i = hBuf.Get<int32_t>();
   GlobalTensor<float> A, B, Y;
   A.SetGlobalBuffer((__gm__ float*)first); B.SetGlobalBuffer((__gm__ float*)second); Y.SetGlobalBuffer((__gm__ float*)out);
-  const auto NONE = RoundMode::CAST_NONE; uint64_t picked; uint32_t wide[] = {4, 16}, column[] = {4, 1}, row[] = {1, 16};
+  GM_ADDR absent = nullptr; const auto NONE = RoundMode::CAST_NONE; uint64_t picked; uint32_t wide[] = {4, 16}, column[] = {4, 1}, row[] = {1, 16};
   DataCopy(a, A, N); DataCopy(b, B, N); Duplicate(y, 0.f, N); PipeBarrier<PIPE_ALL>();
-  switch (options.snippet) {
+  switch (snippet) {
 SNIPPETS
   }
   PipeBarrier<PIPE_ALL>(); if (GetBlockIdx() == 0) DataCopy(Y, y, N);
@@ -166,21 +167,14 @@ LISTING = Listing(tuple(("k.cpp", n + 1) for n in range(TEXT.count("\n"))), {"k.
 @cache
 def kernel(auto_sync):
     chip = find("910B2")
-    flags = [f"-I{source.RUNTIME.parents[1]}/ascendc/include", "-fsanitize=kernel-address", "-DVT_PLAIN_POINTERS"]
-    library = source.compile_unit(
-        source.declarations(chip) + '#include "kernel_operator.h"\n',
-        f"#line 1\n{TEXT}VT_ENTRY({int(auto_sync)}, kernel)",
-        flags,
-    )
-    assert isinstance(library, bytes), library
-    names = ["first", "second", "out", "absent", "options"]
+    names = ["first", "second", "out", "snippet"]
+    library = compile_kernel(KernelLaunch(TEXT, 1, names, [], listing=LISTING, auto_sync=auto_sync), chip)
     return simulator.SimulatedKernel(library, TEXT, 1, names, chip, listing=LISTING)
 
 
 def run(snippet, auto_sync=True, blocks=1):
-    y, options = np.zeros(N, "f4"), np.array([SNIPPETS.index(snippet)], "i4")
-    written = [False, False, True, False, False]
-    return kernel(auto_sync).with_blocks(blocks).launch([A, B, y, 0, options], written, True, False), y
+    y, written = np.zeros(N, "f4"), [False, False, True, False]
+    return kernel(auto_sync).with_blocks(blocks).launch([A, B, y, SNIPPETS.index(snippet)], written, True, False), y
 
 
 @pytest.mark.parametrize("snippet", [*VALUES, *ROUGH_VALUES])

@@ -48,14 +48,18 @@ def test_tuning_takes_the_simulators_shortlist_to_the_chosen_card():
     assert len(set(inputs[-10:])) == 10
 
 
-def test_load_gives_a_kernel_that_runs_on_the_card():
+def test_load_gives_kernels_that_run_each_on_its_own_card():
     script = """
 import numpy as np, veritune
-kernel = veritune.load("kl_div_grad", target="ascend", shape=(64, 6), device=1)
+kernels = [veritune.load("kl_div_grad", target="ascend", shape=(64, 6), device=device) for device in (1, 0)]
 x = np.arange(384, dtype="f2").reshape(64, 6)
-assert (kernel(x, x, np.ones(64, "f2")) == -x).all()"""
+assert all((kernel(x, x, np.ones(64, "f2")) == -x).all() for kernel in kernels)"""
     veritune_cli("-c", script, command=[sys.executable])
-    assert [name for name, _ in acl_calls()][-3:] == ["aclrtDestroyStream", "aclrtResetDevice", "aclFinalize"]
+    calls = [
+        call for call in acl_calls() if call[0].endswith(("CreateStream", "DestroyStream", "ResetDevice", "Finalize"))
+    ]
+    assert calls[-7:-5] == [["aclrtCreateStream", "1"], ["aclrtCreateStream", "0"]]
+    assert [name for name, _ in calls[-5:]] == ["aclrtDestroyStream", "aclrtResetDevice"] * 2 + ["aclFinalize"]
 
 
 def test_a_kernel_is_launched_on_a_frameworks_own_memory_and_stream():
@@ -228,4 +232,4 @@ def test_scalars_reach_a_kernel_in_its_own_types_on_the_card_and_on_the_simulato
     assert not kernel.launch(step.given({"y": simulated}), [False, True, False, False], True, False).faults
     on_card = Workers().run(Job(run_step, (step,), 60))
     assert simulated.tolist() == on_card.tolist() == [2, 2.25, 2.5, 2.75, 2.75, 2.75, 2.75, 2.75]
-    assert "*(float*)&args[2]" in cann.with_launcher(cce)
+    assert "*(float*)&args[2]" in cann.launcher_of(cce)

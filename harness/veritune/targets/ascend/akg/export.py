@@ -9,7 +9,7 @@ from dataclasses import asdict
 from veritune.targets.ascend import sharing
 from veritune.targets.ascend.akg.compiler import kernel_name
 from veritune.targets.ascend.akg.recipe import Recipe
-from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.cce import entry_name
 from veritune.targets.ascend.chips import dialect
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.program import CLASS_NUMBERS, AscendPlan, is_wide_ids
@@ -70,7 +70,7 @@ def kernel_files(workload: Workload, plan: AscendPlan, chip: Chip) -> dict[str, 
         launches.append(
             {
                 "file": file_name,
-                "entry": entry_point(step.cce)[0],
+                "entry": entry_name(step.cce),
                 "blockDim": step.block_dim,
                 "arguments": step.arguments,
                 "byte_offsets": step.byte_offsets,

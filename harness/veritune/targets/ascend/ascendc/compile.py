@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from veritune.targets.ascend.ascendc.errors import compile_error
-from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.cce import entry_name, parameters
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.preprocessor import first_error
 from veritune.targets.ascend.program import KernelLaunch
@@ -15,7 +15,12 @@ _FLAGS = [f"-I{Path(__file__).with_name('include')}", "-fsanitize=kernel-address
 
 def compile_kernel(step: KernelLaunch, chip: Chip) -> bytes:
     assert step.listing
-    unit = f'#line 1 "kernel.cce"\n{step.cce}VT_ENTRY({str(step.auto_sync).lower()}, {entry_point(step.cce)[0]})\n'
+    arguments = ", ".join(
+        f"*({each.kind}*)vt_scalar_argument({number})" if each.is_scalar else f"vt::base + at[{number}]"
+        for number, each in enumerate(parameters(step.cce))
+    )
+    block = f"vt::start_block({int(step.auto_sync)}); {entry_name(step.cce)}({arguments});"
+    unit = f'#line 1 "kernel.cce"\n{step.cce}extern "C" void {source.ENTRY}(const int64_t* at) {{ {block} }}\n'
     library = source.compile_unit(f'{source.declarations(chip)}#include "kernel_operator.h"\n', unit, _FLAGS)
     if isinstance(library, str):
         place, cause = first_error(library, r"kernel\.cce")

@@ -1,6 +1,6 @@
 """Compile a project's op_host/ against our stand-ins for CANN's headers, and run its definition and its tiling."""
 
-import json
+import ast
 import os
 import re
 import signal
@@ -12,26 +12,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from veritune.support import native
 from veritune.support.disk_cache import CacheEntry
 from veritune.support.files import digest, source_digest
 from veritune.targets.ascend import preprocessor
 from veritune.targets.ascend.ascendc.errors import compile_error, lacking
+from veritune.targets.ascend.cce import C_TYPES
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.sim.source import precompile
 from veritune.workers.job import CandidateError
 from veritune.workloads.op import Tensor
 from veritune.workloads.source_files import SourceFiles
 
-# The name of each type, and its name in a kernel, by CANN's number for it.
-DATA_TYPES = {
-    **{0: ("float32", "float"), 1: ("float16", "half"), 27: ("bfloat16", "bfloat16_t"), 12: ("bool", "bool")},
-    **{2: ("int8", "int8_t"), 6: ("int16", "int16_t"), 3: ("int32", "int32_t"), 9: ("int64", "int64_t")},
-    **{4: ("uint8", "uint8_t"), 7: ("uint16", "uint16_t"), 8: ("uint32", "uint32_t"), 10: ("uint64", "uint64_t")},
-}
-TYPE_NUMBERS = {dtype: number for number, (dtype, _) in DATA_TYPES.items()}
+# CANN's number for each type.
+TYPE_NUMBERS = {"float32": 0, "float16": 1, "bfloat16": 27, "bool": 12, "int8": 2, "int16": 6, "int32": 3, "int64": 9}
+TYPE_NUMBERS |= {"uint8": 4, "uint16": 7, "uint32": 8, "uint64": 10}
+DTYPES_BY_NUMBER = {number: dtype for dtype, number in TYPE_NUMBERS.items()}
 _HEADERS = Path(__file__).with_name("host")
 _FLAGS = ["-std=c++17", "-O0", "-w", "-fmax-errors=1", f"-I{_HEADERS}"]
 _STANDARD_HEADER = re.compile(r"<(?!securec)[\w.]+>")
@@ -39,7 +35,6 @@ _ASK = "import ctypes, sys; ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL).vt_answ
 _SECONDS = 20
 _RESERVED_UB_BYTES = 256  # CANN tells a tiling of this much less than the chip has
 _SYSTEM_WORKSPACE_BYTES = 16 * 2**20
-_ITEM_TYPES = {"Float": "float32", "Int": "int64", "Bool": "bool", "ListInt": "int64", "ListFloat": "float32"}
 
 
 class TensorDef(NamedTuple):
@@ -56,14 +51,7 @@ class TensorDef(NamedTuple):
 class AttributeDef(NamedTuple):
     name: str
     kind: str
-    default: str | None
-
-    def encoded(self, value: str) -> bytes:
-        """Return the value as RuntimeAttrs holds it. A list starts with its length."""
-        if self.kind not in _ITEM_TYPES:
-            return value.encode()
-        items = np.array([json.loads(word.lower()) for word in value.split()], _ITEM_TYPES[self.kind])
-        return (np.uint64(len(items)).tobytes() if self.kind.startswith("List") else b"") + items.tobytes()
+    default: str | list[float] | None
 
 
 @dataclass(frozen=True)
@@ -104,7 +92,7 @@ class Host:
                 [TensorDef(*each) for each in outputs],
                 [AttributeDef(*each) for each in attributes],
             )
-            for name, chips, inputs, outputs, attributes in self._ask("describe")
+            for name, chips, inputs, outputs, attributes in self._ask()
         ]
 
     def tile(
@@ -118,38 +106,38 @@ class Host:
     ) -> HostTiling:
         """With `infers_shapes`, the project's InferShape gives the outputs' shapes."""
         memories = int(chip.constants["ub_bytes"]) - _RESERVED_UB_BYTES, int(chip.constants["l2_mib"] * 2**20)
-        words: list[object] = ["tile", op, chip.cores, *memories]
+        words = [chip.cores, *memories]
         for tensors in (inputs, outputs):
             words.append(len(tensors))
             for tensor in tensors:
                 shape = (tensor.shape or (1,)) if tensor else ()
                 words += [1, TYPE_NUMBERS[tensor.dtype], len(shape), *shape] if tensor else [0, 0, 0]
         words += [len(attributes), *(word for value in attributes for word in (len(value), *value)), int(infers_shapes)]
-        blocks, key, workspace, data, sizes, values, fields, structs, parts = self._ask(*words)
+        blocks, key, workspace, data, sizes, values, fields, structs, parts = self._ask(op, words)
         registered = dict(structs).get(f"{op}_{key}") or dict(structs).get(op)
+        template = [C_TYPES[DTYPES_BY_NUMBER[code]] if kind == "type" else str(code) for kind, code in parts]
         return HostTiling(
             blocks,
             key,
             max(0, workspace - _SYSTEM_WORKSPACE_BYTES),
             bytes(data),
             sizes,
-            {name: int(text) if text.lstrip("-").isdigit() else float(text) for name, text in values},
+            dict(values),
             _plain_structs(fields) + (f"using vt_tiling_type = {registered};\n" if registered else ""),
-            [] if None in parts else [_template_argument(*part) for part in parts] or [str(key)],
+            [] if "None" in template else template or [str(key)],
         )
 
-    def _ask(self, *words: object) -> Any:
+    def _ask(self, op: str = "", question: Sequence[int] = ()) -> Any:
         """A process of its own runs the user's code, which may crash or never end."""
         runner = native.cached_library("tiling-runner", sorted(_HEADERS.iterdir()), ["-O0"])
         # The library stays in memory, since the temporary folder may be mounted noexec.
         with tempfile.TemporaryDirectory() as folder, os.fdopen(os.memfd_create("host"), "wb", 0) as library:
             library.write(self._library)
-            command = [sys.executable, "-ISc", _ASK, str(runner), f"/proc/self/fd/{library.fileno()}", "answer.json"]
-            question = " ".join(map(str, words)).encode()
+            command = [sys.executable, "-ISc", _ASK, str(runner), f"/proc/self/fd/{library.fileno()}", "answer", op]
             try:
                 done = subprocess.run(
                     command,
-                    input=question,
+                    input=" ".join(map(str, question)).encode(),
                     cwd=folder,
                     capture_output=True,
                     timeout=_SECONDS,
@@ -158,7 +146,7 @@ class Host:
             except subprocess.TimeoutExpired:
                 raise CandidateError(f"the tiling fails: it has not ended after {_SECONDS} seconds") from None
             if done.returncode == 0:
-                return json.loads(Path(folder, "answer.json").read_text(errors="replace"))
+                return ast.literal_eval(Path(folder, "answer").read_text(errors="replace"))[0]
         said = preprocessor.with_own_names(self._sources, done.stderr.decode(errors="replace")).strip()
         if lack := re.search(r"lacks: (.*)|(undefined symbol: \w+)", said):
             raise lacking(f"the project's host cannot be run: {lack[1] or lack[2]}")
@@ -187,10 +175,6 @@ def _compile(sources: SourceFiles, prologue: str) -> bytes:
         raise compile_error(preprocessor.with_own_names(sources, place), cause, library)
     entry.write(library)
     return library
-
-
-def _template_argument(kind: str, number: int) -> str:
-    return DATA_TYPES[number][1] if kind == "type" else str(number)
 
 
 def _plain_structs(fields: list[tuple[str, str, str, int]]) -> str:

@@ -8,25 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from veritune.lang.tracing import Origin
-from veritune.targets.ascend.ascendc import queues
+from veritune.targets.ascend.ascendc import names, queues
 from veritune.targets.ascend.ascendc.expressions import ExpressionPrinter
-from veritune.targets.ascend.ascendc.host import DATA_TYPES
-from veritune.targets.ascend.ascendc.names import (
-    Names,
-    assigned_by,
-    camel_case,
-    comment,
-    described,
-    pascal_case,
-    snake_case,
-    subject_of,
-)
+from veritune.targets.ascend.ascendc.names import Names, camel_case, pascal_case, snake_case
 from veritune.targets.ascend.ascendc.queues import SCRATCH, Method, MethodCall, QueueCall, UbRegion
+from veritune.targets.ascend.cce import C_TYPES
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.kernel import records as ir
 from veritune.targets.ascend.kernel.numbers import Expr, Number, most, parts, substituted
 
-C_TYPES = dict(DATA_TYPES.values())
 _CALLS = {
     **{f"v{name.lower()}": name for name in ("Add", "Sub", "Mul", "Div", "Max", "Min", "And", "Or", "Not", "Abs")},
     **{f"v{name.lower()}": name for name in ("Adds", "Muls", "Maxs", "Mins", "Axpy", "Exp", "Ln", "Sqrt")},
@@ -100,7 +90,7 @@ class AscendCPrinter:
         for part in _everywhere(body):
             for address in _addresses(part):
                 self._name(address, _words(part, address))
-                self._subjects.setdefault(address.base, subject_of(part.origin))
+                self._subjects.setdefault(address.base, names.subject_of(part.origin))
         scopes = [body, *(part.method.body for part in _everywhere(body) if isinstance(part, MethodCall))]
         users = Counter(handle for scope in scopes for handle in self._used(scope))
         for scope in scopes:
@@ -192,9 +182,9 @@ class AscendCPrinter:
     def _opening(self, work: ir.Statement, declared: set[ir.Buffer | UbRegion], may_rename: bool) -> Iterator[str]:
         """Say which line a step is for. A tensor that the step overwrites takes a name from that line."""
         if self._origins[-1:] != [work.origin]:
-            yield comment(_purpose(work, is_first=work.origin not in self._origins))
+            yield names.comment(_purpose(work, is_first=work.origin not in self._origins))
             self._origins.append(work.origin)
-        buffer, subject = _addresses(work)[0].base, assigned_by(work.origin)
+        buffer, subject = _addresses(work)[0].base, names.assigned_by(work.origin)
         is_own = may_rename and buffer in declared and buffer not in self._shared
         if is_own and isinstance(work, ir.Vector) and subject not in ("", self._subjects[buffer]):
             assert isinstance(buffer, ir.Buffer)
@@ -359,13 +349,13 @@ def _purpose(work: ir.Statement, is_first: bool) -> str:
     match work:
         case ir.Vector(op="vector_dup", scalar=0, origin=str()):
             return "Zeros, also where no data will lie."
-    return described(work.origin, with_text=is_first)
+    return names.described(work.origin, with_text=is_first)
 
 
 def _words(statement: ir.Statement, address: ir.Address) -> str:
     """What to call a buffer that this statement is the first to touch."""
     assert isinstance(address.base, ir.Buffer)
-    subject, kind = subject_of(statement.origin), re.sub(r"^conv_.*", "cast", address.base.name)
+    subject, kind = names.subject_of(statement.origin), re.sub(r"^conv_.*", "cast", address.base.name)
     if kind in (subject, "planes", "value"):
         kind = "transposed" if isinstance(statement, ir.Transpose) else "values"
     return f"{subject} {kind}" if subject else f"{kind} local"

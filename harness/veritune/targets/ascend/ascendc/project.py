@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from veritune.errors import InputError, unknown
 from veritune.support import parsing
 from veritune.targets.ascend.ascendc.errors import lacking
-from veritune.targets.ascend.ascendc.host import DATA_TYPES, TYPE_NUMBERS, AttributeDef, Host, HostTiling, OpDefinition
+from veritune.targets.ascend.ascendc.host import DTYPES_BY_NUMBER, AttributeDef, Host, HostTiling, OpDefinition
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.workloads.kernel_file import ABSENT, KernelFile, scalars
 from veritune.workloads.op import Tensor
 from veritune.workloads.workload import Workload
+
+_ITEM_TYPES = {"Float": "float32", "Int": "int64", "Bool": "bool"}
 
 
 @dataclass(frozen=True)
@@ -56,29 +60,35 @@ class Project:
         """The type of each tensor, by the definition's name for it. One that is not given follows those that are."""
         op = self.definition
         pairs = list(zip((*op.inputs, *op.outputs), self.given, strict=True))
-        wanted = [(own, TYPE_NUMBERS[tensor.dtype]) for own, tensor in pairs if tensor and own.types]
-        for place in range(max(len(own.types) or 1 for own, _ in pairs)):
-            if all(number in (own.types[place : place + 1] if own.is_paired else own.types) for own, number in wanted):
-                listed = {own.name: DATA_TYPES.get(own.types[place % len(own.types)]) for own, _ in pairs if own.types}
-                usual = {own.name: (listed.get(own.name) or [self.workload.dtype])[0] for own, _ in pairs}
-                return usual | {own.name: tensor.dtype for own, tensor in pairs if tensor}
-        taken = [f"{own.name}: {', '.join(DATA_TYPES.get(n, ('other',))[0] for n in own.types)}" for own, _ in wanted]
-        given = ", ".join(tensor.dtype for tensor in self.given if tensor)
-        raise InputError(f"{op.name} does not take tensors of {given}. It takes {'; '.join(taken)}")
+        listed = {own.name: [DTYPES_BY_NUMBER.get(number, "other") for number in own.types] for own, _ in pairs}
+        wanted = {own.name: tensor.dtype for own, tensor in pairs if tensor}
+        bound = [own for own, tensor in pairs if tensor and own.types]
+        for place in range(max(1, *map(len, listed.values()))):
+            at_place = slice(place, place + 1)
+            if all(wanted[own.name] in listed[own.name][at_place if own.is_paired else slice(None)] for own in bound):
+                here = {name: dtypes[place % len(dtypes)] for name, dtypes in listed.items() if dtypes}
+                known = {name: dtype for name, dtype in here.items() if dtype != "other"}
+                return dict.fromkeys(listed, self.workload.dtype) | known | wanted
+        taken = "; ".join(f"{name}: {', '.join(listed[name])}" for name in wanted if listed[name])
+        raise InputError(f"{op.name} does not take tensors of {', '.join(wanted.values())}. It takes {taken}")
 
     @cached_property
-    def attributes(self) -> dict[str, str]:
+    def attributes(self) -> dict[str, str | np.ndarray]:
         """Each comes from --opdef-attrs, or else from the op's attribute of that name, or else from its default."""
         op, stated = self.definition, dict(self.file.opdef_attrs)
         for name in stated.keys() - {each.name for each in op.attributes}:
             raise unknown(f"attribute of {op.name}:", name, [each.name for each in op.attributes])
         known = {parsing.key(name): str(value) for name, value in scalars(self.workload).items()}
-        values = {}
+        values: dict[str, str | np.ndarray] = {}
         for each in op.attributes:
             value = stated.get(each.name, known.get(parsing.key(each.name), each.default))
             if value is None:
                 raise InputError(f"{op.name} has no default for {each.name}: give --opdef-attrs {each.name}=VALUE")
-            values[each.name] = value if each.kind == "String" else _number(each, known.get(parsing.key(value), value))
+            if each.kind == "String":
+                values[each.name] = str(value)
+                continue
+            items = _numbers(each, known.get(parsing.key(value), value)) if isinstance(value, str) else value
+            values[each.name] = np.array(items, _ITEM_TYPES.get(each.kind.removeprefix("List"), "float32"))
         return values
 
     def tile(self, chip: Chip) -> HostTiling:
@@ -87,7 +97,7 @@ class Project:
             tensor or Tensor(own.name, self.workload.shape, self.dtypes[own.name])
             for own, tensor in zip(op.outputs, self.given[count:], strict=True)
         ]
-        attributes = [each.encoded(self.attributes[each.name]) for each in op.attributes]
+        attributes = [_encoded(each, self.attributes[each.name]) for each in op.attributes]
         return self.host.tile(op.name, chip, self.given[:count], outputs, attributes, None in self.given[count:])
 
     def _usual_order(self) -> list[str]:
@@ -99,24 +109,25 @@ class Project:
             if set(names) <= {each.name for each in own}:
                 places = {name: name for name in names}
             else:
-                places = dict(
-                    zip((each.name for each in sorted(own, key=lambda t: t.is_optional)), names, strict=False)
-                )
+                ranked = sorted(own, key=lambda each: each.is_optional)
+                places = {each.name: name for each, name in zip(ranked, names, strict=False)}
             if len(places) < len(names) or any(not each.is_optional and each.name not in places for each in own):
                 return []
             order += [places.get(each.name, ABSENT) for each in own]
         return order
 
 
-def _number(attribute: AttributeDef, text: str) -> str:
-    text = text.strip()
+def _numbers(attribute: AttributeDef, text: str) -> list[float]:
     if attribute.kind == "Bool":
-        truth = (
-            text.removesuffix(".0") == "1"
-            if text in ("0", "1", "0.0", "1.0")
-            else parsing.boolean(text, attribute.name)
-        )
-        return str(truth).lower()
-    read = parsing.integer if attribute.kind.endswith("Int") else parsing.number
+        return [parsing.boolean({"0": False, "1": True}.get(text.removesuffix(".0"), text), attribute.name)]
     items = text.split() if attribute.kind.startswith("List") else [text]
-    return " ".join(str(read(item, attribute.name)) for item in items)
+    if attribute.kind.endswith("Int"):
+        return [parsing.integer(item, attribute.name, -(2**63), 2**63 - 1) for item in items]
+    return [parsing.number(item, attribute.name) for item in items]
+
+
+def _encoded(attribute: AttributeDef, value: str | np.ndarray) -> bytes:
+    """Return the value as RuntimeAttrs holds it. A list starts with its length."""
+    if isinstance(value, str):
+        return value.encode()
+    return (np.uint64(len(value)).tobytes() if attribute.kind.startswith("List") else b"") + value.tobytes()

@@ -1,13 +1,14 @@
 """Make one text of a kernel's files, for the simulator or for CANN: preprocessed, and without the host's code."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
 
 from veritune.errors import InputError
 from veritune.targets.ascend.ascendc.errors import lacking
-from veritune.targets.ascend.ascendc.host import DATA_TYPES, TYPE_NUMBERS, HostTiling
-from veritune.targets.ascend.cce import SCALAR_TYPES, Parameter, blank
+from veritune.targets.ascend.ascendc.host import TYPE_NUMBERS, HostTiling
+from veritune.targets.ascend.cce import C_TYPES, Parameter, blank, listed_items, read_parameter
 from veritune.targets.ascend.listing import Listing
 from veritune.targets.ascend.preprocessor import SourceLine, evaluate, expression_end, masked, preprocess
 from veritune.workloads.source_files import SourceFiles
@@ -38,11 +39,9 @@ _NOT_SIMULATED = {
 }
 _KERNEL = re.compile(
     r"(?:\s*template\s*<(?P<template>[^;{}]*?)>)?(?P<head>[^;{}<>]*?\b__global__\b[^;{}]*?)\bvoid\s+(?P<name>\w+)\s*"
-    r"\((?P<parameters>[^()]*)\)\s*(?P<end>[{;])"
+    r"\((?P<list>[^()]*)\)\s*(?P<end>[{;])"
 )
 _KEY_TEST = r"TILING_KEY_IS\s*\([^()]*\)"
-_QUALIFIER = re.compile(r"\b(__gm__|__restrict(__)?|const|volatile|struct|std::)\b|\[\[.*?\]\]|=.*", re.DOTALL)
-_OTHER_SPELLINGS = {"size_t": "uint64_t", "long": "int64_t", "short": "int16_t"}
 
 
 def type_macros(dtypes: Mapping[str, str]) -> str:
@@ -50,25 +49,27 @@ def type_macros(dtypes: Mapping[str, str]) -> str:
     lines = [f"DT_{_TYPE_MACROS.get(dtype, dtype.upper())} {number}" for dtype, number in TYPE_NUMBERS.items()]
     for name, dtype in dtypes.items():
         if name.isidentifier():
-            number = TYPE_NUMBERS[dtype]
-            lines += [f"DTYPE_{name.upper()} {DATA_TYPES[number][1]}", f"ORIG_DTYPE_{name.upper()} {number}"]
+            lines += [f"DTYPE_{name.upper()} {C_TYPES[dtype]}", f"ORIG_DTYPE_{name.upper()} {TYPE_NUMBERS[dtype]}"]
     return "".join(f"#define {line}\n" for line in lines)
 
 
-@dataclass(frozen=True)
-class KernelFunction:
+class KernelFunction(NamedTuple):
     """A `__global__` function. Each parameter is as it was declared."""
 
     name: str
     template: list[str]
     parameters: list[str]
 
-
-def read_parameter(declaration: str) -> Parameter:
-    """A struct is a scalar whose kind is none of `SCALAR_TYPES`."""
-    words = re.findall(r"\w+", _QUALIFIER.sub(" ", declaration))
-    kind = words[0] if words[0] in SCALAR_TYPES or len(words) < 3 else words[-2]
-    return Parameter(words[-1], _OTHER_SPELLINGS.get(kind, kind), "*" not in declaration and kind != "GM_ADDR")
+    def call(self, template: list[str], arguments: list[str]) -> str:
+        """Each pointer is cast to its parameter's type, which may name the template's."""
+        types = {read_parameter(own).name: given for own, given in zip(self.template, template, strict=False)}
+        cast = []
+        for declared, argument in zip(self.parameters, arguments, strict=True):
+            pointer = " ".join(declared[: declared.rfind("*") + 1].split())
+            kind = re.sub(r"\w+", lambda word: types.get(word[0], word[0]), pointer)
+            cast.append(f"({kind}){argument}" if pointer else argument)
+        callee = f"{self.name}<{', '.join(template)}>" if self.template else self.name
+        return f"{callee}({', '.join(cast)})"
 
 
 class DeviceUnit:
@@ -81,9 +82,10 @@ class DeviceUnit:
         self._text = "\n".join(line.text for line in self._lines)
         self.code = masked(self._text)
 
+    @cached_property
     def kernel(self) -> KernelFunction:
         found = {
-            match["name"]: KernelFunction(space + match["name"], _items(match["template"]), _items(match["parameters"]))
+            match["name"]: KernelFunction(space + match["name"], *map(listed_items, match.group("template", "list")))
             for space, start, end in _declarations(self.code)
             if (match := _KERNEL.match(self.code, start, end)) and match["end"] == "{"
         }
@@ -93,15 +95,17 @@ class DeviceUnit:
             raise InputError(f"{self._sources.kernel} must have one __global__ function, and has {len(found)}{names}")
         return found.get(stem) or next(iter(found.values()))
 
-    def fields(self, struct: str) -> list[Parameter]:
-        body = re.search(
-            rf"\bstruct\s+{struct}\s*\{{([^{{}}]*)\}}|\bstruct\s*\w*\s*\{{([^{{}}]*)\}}\s*{struct}\b", self.code
-        )
-        fields = (
-            [read_parameter(text) for text in (body[1] or body[2] or "").split(";") if text.strip()] if body else []
-        )
-        if not body or re.search(r"[][,(*]", body[0]) or any(each.kind not in SCALAR_TYPES for each in fields):
-            raise lacking(f"the kernel takes a {struct}, and Veritune can fill only a struct of plain numbers")
+    def fields(self, declaration: str) -> list[Parameter]:
+        """A parameter of the kernel, or the fields of a struct that it takes by value."""
+        whole = read_parameter(declaration)
+        if whole.is_scalar or whole.kind == "GM_ADDR" or "*" in declaration:
+            return [whole]
+        braces = r"\s*\{([^{}]*)\}"
+        body = re.search(rf"\bstruct\s+{whole.kind}{braces}|\bstruct\s*\w*{braces}\s*{whole.kind}\b", self.code)
+        texts = (body[1] or body[2] or "").split(";") if body else []
+        fields = [read_parameter(text) for text in texts if text.strip()]
+        if not body or re.search(r"[][,(*]", body[0]) or not all(each.is_scalar for each in fields):
+            raise lacking(f"the kernel takes a {whole.kind}, and Veritune can fill only a struct of plain numbers")
         return fields
 
     def launch_blocks(self) -> int | None:
@@ -110,14 +114,14 @@ class DeviceUnit:
         counts = {evaluate(self.code[start : expression_end(self.code, start)], self.code) for start in starts}
         return int(counts.pop() or 0) or None if len(counts) == 1 else None
 
-    def launch_template(self, kernel: KernelFunction) -> list[str]:
+    def launch_template(self) -> list[str]:
         """The template's arguments in the file's own launch, as far as they are known."""
-        launch = re.search(rf"\b{kernel.name}\s*<([^<>;]*)>\s*<<<", self.code)
-        values = [(item, evaluate(item, self.code)) for item in _items(launch and launch[1])]
+        launch = re.search(rf"\b{self.kernel.name}\s*<([^<>;]*)>\s*<<<", self.code)
+        values = [(item, evaluate(item, self.code)) for item in listed_items(launch and launch[1])]
         return [item if value is None else str(value).lower() for item, value in values]
 
-    def launching(self, name: str, parameters: Sequence[str], call: str) -> tuple[str, Listing]:
-        """Return the device's code with a new kernel that makes `call`. The old one becomes a plain function."""
+    def launching(self, kinds: Iterable[str], template: list[str], arguments: list[str]) -> tuple[str, Listing]:
+        """Return the device's code with a new kernel. It takes vt_0, vt_1... of these `kinds`, and calls the old."""
         text = self._without_host_code()
         for what, pattern in _NOT_SIMULATED.items():
             if use := re.search(pattern, masked(text)):
@@ -127,7 +131,9 @@ class DeviceUnit:
         # As in CANN's build, only this key's branch is compiled.
         text = re.sub(rf"\bif(?=\s*\(\s*{_KEY_TEST}(\s*\|\|\s*{_KEY_TEST})*\s*\))", "if constexpr", text)
         text = re.sub(r"\bTILING_KEY_IS\s*\(([^()]*)\)", rf"({self._key}ULL == (\1))", text)
-        entry = f'extern "C" __global__ __aicore__ void {name}_launch({", ".join(parameters)}) {{ {call}; }}'
+        name, call = self.kernel.name.rpartition(":")[2], self.kernel.call(template, arguments)
+        parameters = ", ".join(f"{kind} vt_{number}" for number, kind in enumerate(kinds))
+        entry = f'extern "C" __global__ __aicore__ void {name}_launch({parameters}) {{ {call}; }}'
         lines = [line._replace(text=new) for line, new in zip(self._lines, text.split("\n"), strict=True)]
         lines = [*(line for line in lines if line.text.strip()), SourceLine("", 0, entry)]
         origins = tuple((line.file, line.number) for line in lines)
@@ -176,7 +182,3 @@ def _declarations(code: str) -> Iterator[tuple[str, int, int]]:
                 continue
             yield "".join(spaces), start, mark.end()
         start = mark.end()
-
-
-def _items(text: str | None) -> list[str]:
-    return [item.strip() for item in (text or "").split(",") if item.strip() not in ("", "void")]

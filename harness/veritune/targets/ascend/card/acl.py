@@ -38,10 +38,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-class AclError(CandidateError):
-    """An ACL call returned an error."""
-
-
 @cache
 def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(cann.find_library()), ctypes.RTLD_GLOBAL)
@@ -50,13 +46,13 @@ def library() -> ctypes.CDLL:
 
 
 def call(name: str, *args: Any, tolerate: int = 0) -> int:
-    """`call("aclrtSetDevice", 0)` raises `AclError` unless it returns 0 or the code to `tolerate`."""
+    """`call("aclrtSetDevice", 0)` raises `CandidateError` unless it returns 0 or the code to `tolerate`."""
     function = library()[name]
     function.argtypes = _SIGNATURES[name]
     code: int = function(*args)
     if code not in (0, tolerate):
         detail = (library().aclGetRecentErrMsg() or b"").decode(errors="replace").strip()
-        raise AclError(f"ACL error: {name} returned {code}" + (f": {detail[:300]}" if detail else ""))
+        raise CandidateError(f"ACL error: {name} returned {code}" + (f": {detail[:300]}" if detail else ""))
     return code
 
 
@@ -66,7 +62,3 @@ def checked_launches() -> Iterator[None]:
     library().aclrtGetLastError(_THIS_THREAD)  # clears an older error, which is not ours
     yield
     call("aclrtGetLastError", _THIS_THREAD)
-
-
-def soc_name() -> str:
-    return (library().aclrtGetSocName() or b"an unnamed chip").decode(errors="replace")

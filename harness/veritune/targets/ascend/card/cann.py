@@ -8,7 +8,7 @@ from pathlib import Path
 # CANN 8.5 and later, then earlier releases.
 _USUAL_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
 _COMPILER_FOLDERS = ("bin", "tools/ccec_compiler/bin", "compiler/ccec_compiler/bin")
-_COMPLAINT_LENGTH = 600
+COMPLAINT_LENGTH = 600
 # What Huawei's own builds give the code generator, in asc-devkit's bisheng_intf.cmake. The scalar unit's access to UB
 # seems to need `addr-transform`. No overflow is recorded, since a masked logit causes one even in a good step.
 _CODEGEN_OPTIONS = {
@@ -48,7 +48,7 @@ def compile_in(folder: Path, cce: str, arch: str) -> Path:
         failed = next((result for result in results if result.returncode), None)
         if failed is None:
             return folder / "kernel.so"
-        complaints.append(f"{compiler.name} failed: {(failed.stderr or failed.stdout).strip()[:_COMPLAINT_LENGTH]}")
+        complaints.append(f"{compiler.name} failed: {(failed.stderr or failed.stdout).strip()[:COMPLAINT_LENGTH]}")
     raise CompileError("; ".join(complaints) or "neither bisheng nor ccec was found: source CANN's set_env.sh")
 
 

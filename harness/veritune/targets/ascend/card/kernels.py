@@ -7,12 +7,14 @@ from pathlib import Path
 
 from veritune.support import native
 from veritune.targets.ascend.card import acl
-from veritune.targets.ascend.cce import entry_point
+from veritune.targets.ascend.cce import entry_name
 from veritune.targets.ascend.program import KernelLaunch
+
+_Entry = ctypes.CFUNCTYPE(None, c_uint32, c_void_p, c_void_p, c_void_p)
 
 
 class _Launch(ctypes.Structure):
-    _fields_ = (("entry", c_void_p), ("blocks", c_uint32), ("arguments", POINTER(c_void_p)))
+    _fields_ = (("entry", _Entry), ("blocks", c_uint32), ("arguments", POINTER(c_void_p)))
 
 
 class Kernels:
@@ -23,17 +25,15 @@ class Kernels:
 
     def __init__(self, binaries: Sequence[bytes], steps: Sequence[KernelLaunch]) -> None:
         acl.library()  # the kernels call into it
-        self._entries = []
-        for binary, step in zip(binaries, steps, strict=True):
-            entry = native.load_bytes(binary)[f"{entry_point(step.cce)[0]}_do"]
-            entry.argtypes, entry.restype = (c_uint32, c_void_p, c_void_p, c_void_p), None
-            self._entries.append(entry)
+        self._entries = [
+            _Entry((f"{entry_name(step.cce)}_do", native.load_bytes(binary)))
+            for binary, step in zip(binaries, steps, strict=True)
+        ]
 
     def enqueue(self, steps: Sequence[KernelLaunch], addresses: Mapping[str, int], stream: int) -> None:
-        for entry, step in zip(self._entries, steps, strict=True):
-            if step.block_dim:
-                with acl.checked_launches():
-                    entry(step.block_dim, None, stream, _arguments(step, addresses))
+        for launch in self._launches(steps, addresses):
+            with acl.checked_launches():
+                launch.entry(launch.blocks, None, stream, launch.arguments)
 
     def repeater(
         self, steps: Sequence[KernelLaunch], copies: Sequence[Mapping[str, int]], stream: int
@@ -44,12 +44,7 @@ class Kernels:
         """
         loop = ctypes.CDLL(str(native.cached_library("enqueuer", [Path(__file__).with_name("enqueue.cc")], ["-O2"])))
         loop.vt_enqueue.argtypes, loop.vt_enqueue.restype = (POINTER(_Launch), c_int, c_int, c_int, c_void_p), None
-        each = [
-            _Launch(ctypes.cast(entry, c_void_p), step.block_dim, _arguments(step, addresses))
-            for addresses in copies
-            for entry, step in zip(self._entries, steps, strict=True)
-            if step.block_dim
-        ]
+        each = [launch for addresses in copies for launch in self._launches(steps, addresses)]
         launches, first = (_Launch * len(each))(*each), 0
 
         def repeat(times: int) -> None:
@@ -60,6 +55,9 @@ class Kernels:
 
         return repeat
 
-
-def _arguments(step: KernelLaunch, addresses: Mapping[str, int]) -> ctypes.Array[c_void_p]:
-    return (c_void_p * len(step.arguments))(*step.slots(addresses))
+    def _launches(self, steps: Sequence[KernelLaunch], addresses: Mapping[str, int]) -> list[_Launch]:
+        return [
+            _Launch(entry, step.block_dim, (c_void_p * len(step.arguments))(*step.slots(addresses)))
+            for entry, step in zip(self._entries, steps, strict=True)
+            if step.block_dim
+        ]

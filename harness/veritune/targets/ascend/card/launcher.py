@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import cached_property
 
 import numpy as np
 
 from veritune.checking.buffers import GUARD_BYTES, Guarded
-from veritune.lang.operations import Extent
 from veritune.targets.ascend import program
 from veritune.targets.ascend.card.kernels import Kernels
 from veritune.targets.ascend.card.session import Session
@@ -26,12 +24,7 @@ class CardLauncher(AscendLauncher):
     """It takes a card only when it first has arrays of the host's to run on."""
 
     def __init__(
-        self,
-        workload: Workload,
-        built: Built[program.AscendPlan],
-        chip: Chip,
-        device_ids: Sequence[int],
-        exclusive: bool,
+        self, workload: Workload, built: Built, chip: Chip, device_ids: tuple[int, ...], exclusive: bool
     ) -> None:
         super().__init__(workload, built.plan)
         self._chip, self._device_ids, self._exclusive = chip, device_ids, exclusive
@@ -39,7 +32,6 @@ class CardLauncher(AscendLauncher):
         self._names = [*(tensor.name for tensor in workload.signature.tensors), *built.plan.extra_buffers]
 
     def run(self, plan: program.AscendPlan, arrays: Sequence[np.ndarray]) -> None:
-        self._session.adopt_thread()
         self._round_trip(plan, program.bind(self.workload, plan, arrays), {})
 
     def run_checked(self, plan: program.AscendPlan, buffers: Sequence[Guarded], analyse: bool, timeline: bool) -> Run:
@@ -85,8 +77,7 @@ class CardLauncher(AscendLauncher):
 
     def why_not_direct(self) -> str | None:
         """Why `launch_on` cannot take tensors as a framework holds them, if it cannot."""
-        tensors = self.workload.signature.tensors
-        if self.plan.narrows_ids and any(t.dtype == "int64" and t.extent == Extent.ROWS for t in tensors):
+        if self.plan.narrows_ids and any(map(program.is_wide_ids, self.workload.signature.tensors)):
             return "its int64 class ids are narrowed on the host"
         if not all(step.stays_inside for step in self.plan.steps):
             return "it may touch up to 32 bytes past a tensor's end"
@@ -94,7 +85,7 @@ class CardLauncher(AscendLauncher):
 
     def close(self) -> None:
         if "_session" in vars(self):
-            self._session.close()
+            self._session.cleanup.close()
 
     @cached_property
     def _session(self) -> Session:
@@ -103,13 +94,9 @@ class CardLauncher(AscendLauncher):
     def _round_trip(
         self, plan: program.AscendPlan, bound: dict[str, np.ndarray], guarded: dict[str, np.ndarray]
     ) -> None:
-        outputs = {tensor.name for tensor in self.workload.signature.outputs}
-        moved, session = bound | guarded, self._session
-        with ExitStack() as cleanup:
-            starts = {name: session.upload(cleanup, array) for name, array in moved.items()}
+        def enqueue(starts: dict[str, int]) -> None:
             addresses = {name: start + GUARD_BYTES * (name in guarded) for name, start in starts.items()}
-            self._kernels.enqueue(plan.steps, addresses, session.stream)
-            session.finish()
-            for name, array in moved.items():
-                if name in outputs or name in guarded:
-                    session.download(starts[name], array)
+            self._kernels.enqueue(plan.steps, addresses, self._session.stream)
+
+        outputs = {tensor.name for tensor in self.workload.signature.outputs}
+        self._session.round_trip(enqueue, bound | guarded, outputs | guarded.keys())

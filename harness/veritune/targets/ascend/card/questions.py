@@ -1,7 +1,6 @@
 """What Huawei's documents leave open and the simulator assumes. Each is a small kernel, to run on a card and on it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
@@ -109,16 +108,13 @@ def compile_for_card(name: str, chip: Chip) -> bytes:
     return toolkit.compile_kernel(QUESTIONS[name].cce(chip), chip.arch)
 
 
-def run_on_card(name: str, chip: Chip, device_ids: Sequence[int]) -> np.ndarray:
+def run_on_card(name: str, chip: Chip, device_ids: tuple[int, ...]) -> np.ndarray:
     """Inside a job."""
     question, found = QUESTIONS[name], np.zeros(_LANES, np.float32)
     steps = [KernelLaunch(question.cce(chip), 1, ["given", "result"], ["result"])]
-    kernels = Kernels([compile_for_card(name, chip)], steps)
-    with closing(Session(device_ids, exclusive=True)) as session:
-        given, result = (session.upload(session.cleanup, array) for array in (question.inputs, found))
-        kernels.enqueue(steps, {"given": given, "result": result}, session.stream)
-        session.finish()
-        session.download(result, found)
+    kernels, session = Kernels([compile_for_card(name, chip)], steps), Session(device_ids, exclusive=True)
+    arrays = {"given": question.inputs, "result": found}
+    session.round_trip(lambda addresses: kernels.enqueue(steps, addresses, session.stream), arrays, ["result"])
     return found
 
 

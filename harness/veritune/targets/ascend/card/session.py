@@ -3,8 +3,8 @@
 import atexit
 import ctypes
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from veritune.workers import job
 
 _KERNEL_MILLISECONDS = 30_000
 _PADDING = 32
+_held = ExitStack()  # until the process ends: ACL, the cards that it took, and the sessions that are still open
 
 
 @cache
@@ -24,17 +25,16 @@ def _initialise() -> bool:
     """ACL starts only once in a process. Return whether we started it, and not a framework."""
     ours = acl.call("aclInit", None, tolerate=acl.ALREADY_INITIALISED) == 0
     if ours:
-        atexit.register(_finalise)
-        job.at_end.callback(_finalise)
+        _held.callback(_release, "aclFinalize")
+        atexit.register(_held.close)
+        job.at_end.callback(_held.close)
     return ours
 
 
-def _finalise() -> None:
-    if _Card.held is not None and _Card.held.faulted:
-        return
-    for session in list(Session.open):
-        session.close()
-    acl.call("aclFinalize")
+def _release(call: str, *handle: object) -> None:
+    """After a fault, releasing anything could wait for ever; the end of the process frees it all."""
+    if not Session.faulted:
+        acl.call(call, *handle)
 
 
 def physical_id(device_id: int) -> str:
@@ -43,49 +43,33 @@ def physical_id(device_id: int) -> str:
     return visible[device_id] if device_id < len(visible) and visible[device_id].isdecimal() else str(device_id)
 
 
-class _Card:
-    """This process's hold on one card, shared by its sessions."""
+@cache
+def _take_card(device_ids: tuple[int, ...], exclusive: bool) -> int:
+    ours, device_id = _initialise(), _lock_one(device_ids) if exclusive else device_ids[0]
+    acl.call("aclrtSetDevice", device_id)
+    if ours:
+        _held.callback(_release, "aclrtResetDevice", device_id)
+    return device_id
 
-    held: "_Card | None" = None
 
-    def __init__(self, device_ids: Sequence[int], exclusive: bool) -> None:
-        self.faulted, self.cleanup = False, ExitStack()
-        ours = _initialise()
-        self.id = self._lock_one(device_ids) if exclusive else device_ids[0]
-        acl.call("aclrtSetDevice", self.id)
-        if ours:
-            self.cleanup.callback(self.release, "aclrtResetDevice", self.id)
-
-    def release(self, call: str, handle: object) -> None:
-        """After a fault, releasing anything could wait for ever; the end of the process frees it all."""
-        if not self.faulted:
-            acl.call(call, handle)
-
-    def _lock_one(self, device_ids: Sequence[int]) -> int:
-        while True:
-            for device_id in device_ids:
-                lock = FileLock(cache_folder("cards") / f"{physical_id(device_id)}.lock")
-                try:
-                    self.cleanup.enter_context(lock.acquire(0.05))
-                except Timeout:
-                    continue
+def _lock_one(device_ids: tuple[int, ...]) -> int:
+    while True:
+        for device_id in device_ids:
+            with suppress(Timeout):
+                _held.enter_context(FileLock(cache_folder("cards") / f"{physical_id(device_id)}.lock").acquire(0.05))
                 return device_id
 
 
 class Session:
     """An `exclusive` session waits for a card that no other Veritune worker of this user is on."""
 
-    open: "list[Session]" = []  # noqa: RUF012 - one list for the process
+    faulted = False  # of the whole process
 
-    def __init__(self, device_ids: Sequence[int], exclusive: bool) -> None:
-        self._card = _Card.held = _Card.held or _Card(device_ids, exclusive)
-        self.cleanup = ExitStack()
+    def __init__(self, device_ids: tuple[int, ...], exclusive: bool) -> None:
+        self._device_id = _take_card(device_ids, exclusive)
+        self._adopt_thread()
+        self.cleanup = _held.enter_context(ExitStack())
         self.stream = self._own(self.cleanup, "aclrtCreateStream", "aclrtDestroyStream")
-        Session.open.append(self)
-
-    def adopt_thread(self) -> None:
-        """Give the calling thread the card's context."""
-        acl.call("aclrtSetDevice", self._card.id)
 
     def upload(self, cleanup: ExitStack, array: np.ndarray) -> int:
         size = array.nbytes + _PADDING
@@ -93,13 +77,18 @@ class Session:
         acl.call("aclrtMemcpy", address, size, array.ctypes.data, array.nbytes, acl.HOST_TO_DEVICE)
         return address
 
-    def download(self, address: int, array: np.ndarray) -> None:
-        acl.call("aclrtMemcpy", array.ctypes.data, array.nbytes, address, array.nbytes, acl.DEVICE_TO_HOST)
-
-    def finish(self) -> None:
-        self._card.faulted = True
-        acl.call("aclrtSynchronizeStreamWithTimeout", self.stream, _KERNEL_MILLISECONDS)
-        self._card.faulted = False
+    def round_trip(
+        self, enqueue: Callable[[dict[str, int]], None], arrays: Mapping[str, np.ndarray], returned: Collection[str]
+    ) -> None:
+        """Send the arrays to the card, give `enqueue` their addresses, and bring those in `returned` back."""
+        self._adopt_thread()
+        with ExitStack() as cleanup:
+            addresses = {name: self.upload(cleanup, array) for name, array in arrays.items()}
+            enqueue(addresses)
+            self._finish()
+            for name in returned:
+                to, size = arrays[name].ctypes.data, arrays[name].nbytes
+                acl.call("aclrtMemcpy", to, size, addresses[name], size, acl.DEVICE_TO_HOST)
 
     def microseconds(self, enqueue: Callable[[], None]) -> float:
         """The card's time for what `enqueue` puts on the stream. A plain event may be recorded only once."""
@@ -108,22 +97,23 @@ class Session:
             acl.call("aclrtRecordEvent", start, self.stream)
             enqueue()
             acl.call("aclrtRecordEvent", end, self.stream)
-            self.finish()
+            self._finish()
             milliseconds = ctypes.c_float()
             acl.call("aclrtEventElapsedTime", ctypes.byref(milliseconds), start, end)
         return milliseconds.value * 1000
 
-    def close(self) -> None:
-        if self not in Session.open:
-            return
-        Session.open.remove(self)
-        self.cleanup.close()
-        if not Session.open:
-            self._card.cleanup.close()
-            _Card.held = self._card if self._card.faulted else None
+    def _adopt_thread(self) -> None:
+        """Give the calling thread the card's context."""
+        acl.call("aclrtSetDevice", self._device_id)
+
+    def _finish(self) -> None:
+        Session.faulted = True
+        acl.call("aclrtSynchronizeStreamWithTimeout", self.stream, _KERNEL_MILLISECONDS)
+        Session.faulted = False
 
     def _own(self, cleanup: ExitStack, create: str, destroy: str, *args: Any) -> int:
         handle = ctypes.c_void_p()
         acl.call(create, ctypes.byref(handle), *args)
-        cleanup.callback(self._card.release, destroy, handle)
+        cleanup.callback(_release, destroy, handle)
+        cleanup.callback(_release, "aclrtSetDevice", self._device_id)  # first, as the thread may be on another card
         return handle.value or 0

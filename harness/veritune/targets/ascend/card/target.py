@@ -3,7 +3,7 @@
 import ctypes
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +12,6 @@ from veritune.search.space import Config
 from veritune.support import parsing
 from veritune.support.files import digest
 from veritune.targets.ascend.akg import toolchain
-from veritune.targets.ascend.ascendc.card import compile_for_card
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.card import acl, cann, toolkit
 from veritune.targets.ascend.card.launcher import CardLauncher
@@ -63,22 +62,20 @@ class Ascend(AscendTarget):
             raise ToolchainError(
                 f"this card is an {soc}, not an {wanted.soc_names[0]}. Leave out --chip, or use --target ascend-sim"
             )
-        return cls._with_compiler(soc, found, ids)
+        return replace(cls.without_card(found), device=soc, device_ids=ids)
 
     @classmethod
     def without_card(cls, chip: Chip) -> Self:
         """A target that can only build."""
-        return cls._with_compiler(chip.soc_names[0], chip, ())
-
-    @classmethod
-    def _with_compiler(cls, soc: str, chip: Chip, device_ids: tuple[int, ...]) -> Self:
         versions = cann.compiler_versions()
         if not versions:
             raise ToolchainError(f"the Ascend compiler was not found, as bisheng or as ccec. {_REMEDY}")
-        return cls(soc, chip.key, toolchain.identify(toolchain.require_root()), device_ids, digest(versions))
+        return cls(chip.soc_names[0], chip.key, toolchain.identify(toolchain.require_root()), (), digest(versions))
 
     def assemble(self, step: KernelLaunch) -> bytes:
-        return compile_for_card(step) if step.listing else toolkit.compile_kernel(step.cce, self.chip.arch)
+        if step.listing:
+            return toolkit.compile_ascendc(step.cce, step.auto_sync)
+        return toolkit.compile_kernel(step.cce, self.chip.arch)
 
     def launcher(self, workload: Workload, config: Config, built: Built) -> CardLauncher:
         return CardLauncher(workload, built, self.chip, self.device_ids, exclusive=SCRATCH_VARIABLE in os.environ)
@@ -114,7 +111,7 @@ def _probe(device_ids: Sequence[int]) -> tuple[int, list[str]]:
     for device_id in device_ids:
         if device_id < count.value:
             acl.call("aclrtSetDevice", device_id)
-            socs.add(acl.soc_name())
+            socs.add((acl.library().aclrtGetSocName() or b"an unnamed chip").decode(errors="replace"))
             acl.call("aclrtResetDevice", device_id)
     acl.call("aclFinalize")
     return count.value, sorted(socs)

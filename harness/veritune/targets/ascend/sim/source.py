@@ -22,7 +22,7 @@ from veritune.support.files import (
 )
 from veritune.targets.ascend.cce import (
     blank,
-    entry_point,
+    entry_name,
     numbered_lines,
     parameters,
     without_comments,
@@ -73,7 +73,7 @@ def compile_kernel(cce: str, chip: Chip | None = None) -> bytes:
     if cube := _CUBE.search(text):
         line = len(numbered_lines(text[: cube.start()]))
         raise CandidateError(f"cube unit: line {line} uses {cube[0]}, and the cube unit is not simulated")
-    name = entry_point(text)[0]
+    name = entry_name(text)
     text = _POINTER.sub(_pointer_type, re.sub(r"(?<!define )\bGM_ADDR\b", "__gm__ uint8_t*", without_launcher(text)))
     text = re.sub(r"\b(?:reinterpret|static)_cast\s*<\s*(vt::\w+<\w+>|u?int\d+_t)\s*>", r"\1", text)
     text = _REFERENCE.sub(r"auto&& \1 vt::reference_to(\2);", text)

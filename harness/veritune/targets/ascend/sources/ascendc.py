@@ -2,21 +2,23 @@
 
 import math
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+import numpy as np
 
 from veritune.errors import InputError
 from veritune.search.space import Config, Setting, Space
 from veritune.targets.ascend import knobs
 from veritune.targets.ascend.ascendc import proposal
-from veritune.targets.ascend.ascendc.host import Host, HostTiling
+from veritune.targets.ascend.ascendc.host import Host
 from veritune.targets.ascend.ascendc.project import Project
-from veritune.targets.ascend.ascendc.unit import PREDEFINED, DeviceUnit, read_parameter, type_macros
-from veritune.targets.ascend.cce import SCALAR_TYPES, Parameter
+from veritune.targets.ascend.ascendc.unit import PREDEFINED, DeviceUnit, type_macros
+from veritune.targets.ascend.cce import C_TYPES, read_parameter
 from veritune.targets.ascend.knobs import BLOCK_DIM
 from veritune.targets.ascend.program import AscendPlan, KernelLaunch
-from veritune.targets.ascend.sources.user_kernel import C_TYPES, UserKernelSource
+from veritune.targets.ascend.sources.user_kernel import UserKernelSource
 from veritune.workers.job import CandidateError
 from veritune.workers.local import Workers
 from veritune.workloads.kernel_file import ABSENT
@@ -33,6 +35,9 @@ class _Call:
 
     kinds: dict[str, str] = field(default_factory=dict)  # the C++ type of each buffer and number, by its name
     scratch_bytes: dict[str, int] = field(default_factory=dict)
+    numbers: dict[str, float] = field(default_factory=dict)
+    constants: dict[str, bytes] = field(default_factory=dict)
+    initial: dict[str, float | str] = field(default_factory=dict)
 
     def take(self, name: str, kind: str = "GM_ADDR") -> str:
         self.kinds[name] = kind
@@ -49,7 +54,7 @@ class AscendCSource(UserKernelSource):
         """A project's tiling decides, and a single file may have a launch of its own."""
         if self.file.block_dim or self.file.sources.hosts or "<<<" not in knobs.code_of(self.file.sources):
             return super().launch
-        blocks = self._as_it_stands().launch_blocks()
+        blocks = self._as_it_stands.launch_blocks()
         return {BLOCK_DIM: blocks} if blocks else {}
 
     def own_values(self, names: list[str]) -> dict[str, Setting | None]:
@@ -77,13 +82,7 @@ class AscendCSource(UserKernelSource):
 
     def build(self, config: Config) -> tuple[AscendPlan, dict[str, str]]:
         prologue, sources = self._with(config)
-        if not sources.hosts:
-            return self._single_file(sources, prologue, config)
-        project = Project(self.workload, self.file, Host(sources, prologue))
-        tiling = project.tile(self.chip)
-        if not 0 < tiling.block_dim <= MAX_BLOCKS:
-            raise CandidateError(f"the tiling fails: it asks for {tiling.block_dim} blocks by SetBlockDim")
-        return self._project(project, tiling, DeviceUnit(sources, type_macros(project.dtypes) + prologue, tiling))
+        return self._project(sources, prologue) if sources.hosts else (self._single_file(sources, prologue, config), {})
 
     def launch_files(self, plan: AscendPlan) -> dict[str, str | bytes]:
         return {}
@@ -107,16 +106,13 @@ class AscendCSource(UserKernelSource):
     def _predefined(self) -> str:
         return PREDEFINED + self._type_macros({})
 
-    @property
-    def _dtypes(self) -> dict[str, str]:
-        return {tensor.name: tensor.dtype for tensor in self.workload.signature.tensors}
-
     def _type_macros(self, of_parameters: dict[str, str]) -> str:
         """A single file gets DTYPE_X for each tensor too, as its build would give by -D, unless it has its own."""
         own = re.findall(r"\b(?:using|typename|typedef\s+\w+)\s+DTYPE_(\w+)", knobs.code_of(self.file.sources))
-        dtypes = self._dtypes | of_parameters
+        dtypes = self.dtypes | of_parameters
         return type_macros({name: dtype for name, dtype in dtypes.items() if name.upper() not in own})
 
+    @cached_property
     def _as_it_stands(self) -> DeviceUnit:
         try:
             return DeviceUnit(self.file.sources, self._type_macros({}))
@@ -127,92 +123,78 @@ class AscendCSource(UserKernelSource):
         """A knob that is named as a number that the kernel takes is given to it, and edits nothing."""
         taken = []
         if not self.file.sources.hosts and config.keys() - {BLOCK_DIM}:
-            taken = [each.name for group in _parameters(self._as_it_stands()) for each in group]
+            unit = self._as_it_stands
+            taken = [each.name for own in unit.kernel.parameters for each in unit.fields(own)]
         edits = {name: value for name, value in config.items() if name not in taken}
         return knobs.applied(self.file.sources, edits, self._predefined)
 
-    def _single_file(self, sources: SourceFiles, prologue: str, config: Config) -> tuple[AscendPlan, dict[str, str]]:
+    def _single_file(self, sources: SourceFiles, prologue: str, config: Config) -> AscendPlan:
         unit = DeviceUnit(sources, self._type_macros({}) + prologue)
-        kernel, groups = unit.kernel(), _parameters(unit)
+        kernel, groups = unit.kernel, list(map(unit.fields, unit.kernel.parameters))
         taken = [each for group in groups for each in group if each.is_scalar or each.name.lower() != _WORKSPACE]
-        names, numbers = self.arguments(kernel.name, taken, C_TYPES, config)
+        names, numbers = self.arguments(kernel.name, taken, config)
         given = dict(zip(taken, names, strict=True))
-        dtypes = {each.name: self._dtypes[name] for each, name in given.items() if name in self._dtypes}
+        dtypes = {each.name: self.dtypes[name] for each, name in given.items() if name in self.dtypes}
         unit = DeviceUnit(sources, self._type_macros(dtypes) + prologue)
 
-        template = unit.launch_template(kernel)
+        template = unit.launch_template()
         for place, declared in enumerate(kernel.template):
             if re.match(r"(typename|class)\b", declared) and place <= len(template):
                 template[place : place + 1] = [C_TYPES[self.workload.dtype]]
-        call, arguments = _Call(), []
+        call, arguments = _Call(numbers=numbers), []
         scratch_bytes = max(_LEAST_SCRATCH_BYTES, 4 * math.prod(self.workload.shape))
-        for declared, group in zip(kernel.parameters, groups, strict=True):
-            whole = read_parameter(declared)
-            if whole.is_scalar:
-                values = ", ".join(call.take(given[each], each.kind) for each in group)
-                arguments.append(values if group == [whole] else f"{{{values}}}")
+        for whole, group in zip(map(read_parameter, kernel.parameters), groups, strict=True):
+            if group != [whole]:
+                arguments.append(f"{{{', '.join(call.take(given[each], each.kind) for each in group)}}}")
+            elif given.get(whole, ABSENT) == ABSENT:
+                arguments.append(call.scratch(whole.name, scratch_bytes))
             else:
-                name = given.get(whole, ABSENT)
-                arguments.append(call.scratch(whole.name, scratch_bytes) if name == ABSENT else call.take(name))
-        plan = self._plan(unit, template, call, arguments, int(config[BLOCK_DIM]))
-        return replace(plan, steps=[replace(plan.steps[0], scalars=numbers)]), {}
+                arguments.append(call.take(given[whole], whole.kind if whole.is_scalar else "GM_ADDR"))
+        return self._plan(unit, template, call, arguments, int(config[BLOCK_DIM]))
 
-    def _project(self, project: Project, tiling: HostTiling, unit: DeviceUnit) -> tuple[AscendPlan, dict[str, str]]:
-        op, call = project.definition, _Call()
+    def _project(self, sources: SourceFiles, prologue: str) -> tuple[AscendPlan, dict[str, str]]:
+        project = Project(self.workload, self.file, Host(sources, prologue))
+        op, tiling, call = project.definition, project.tile(self.chip), _Call()
+        if not 0 < tiling.block_dim <= MAX_BLOCKS:
+            raise CandidateError(f"the tiling fails: it asks for {tiling.block_dim} blocks by SetBlockDim")
+        unit = DeviceUnit(sources, type_macros(project.dtypes) + prologue, tiling)
         inputs = {own.name: tensor and tensor.name for own, tensor in zip(op.inputs, project.given, strict=False)}
-        outputs, initial = [], dict[str, float | str]()
+        outputs = []
         for own, tensor, size in zip(op.outputs, project.given[len(inputs) :], tiling.output_bytes, strict=True):
-            if tensor is None:
-                outputs.append(call.scratch(f"unchecked {own.name}", size))
-                continue
-            outputs.append(call.take(tensor.name))
-            if overwritten := inputs.get(own.name):  # an output that has an input's name is that input
-                initial[tensor.name], inputs[own.name] = overwritten, tensor.name
-            elif own.initial is not None:
-                initial[tensor.name] = own.initial
+            outputs.append(call.take(tensor.name) if tensor else call.scratch(f"unchecked {own.name}", size))
+            if tensor and (overwritten := inputs.get(own.name)):  # an output that has an input's name is that input
+                call.initial[tensor.name], inputs[own.name] = overwritten, tensor.name
+            elif tensor and own.initial is not None:
+                call.initial[tensor.name] = own.initial
         arguments = [*(call.take(name) if name else "nullptr" for name in inputs.values()), *outputs]
-        workspace, data = (f"CANN's {name}" if name in self._dtypes else name for name in (_WORKSPACE, _TILING))
-        kernel = unit.kernel()
-        mentions = re.findall(r"\w+", unit.code).count
-        reads_tiling = any(mentions(read_parameter(last).name) > 1 for last in kernel.parameters[-1:])
-        arguments += [call.scratch(workspace, tiling.workspace_bytes), call.take(data) if reads_tiling else "nullptr"]
+        workspace, data = (f"CANN's {name}" if name in self.dtypes else name for name in (_WORKSPACE, _TILING))
+        kernel, mentions = unit.kernel, re.findall(r"\w+", unit.code).count
+        if any(mentions(read_parameter(last).name) > 1 for last in kernel.parameters[-1:]):  # it reads its tiling
+            call.constants[data] = tiling.data
+        arguments += [call.scratch(workspace, tiling.workspace_bytes), call.take(data) if call.constants else "nullptr"]
         if len(kernel.parameters) != len(arguments):
             wanted = f"{len(arguments) - 2} tensors, the workspace and the tiling"
             raise InputError(f"{kernel.name} takes {len(kernel.parameters)} arguments, but its OpDef gives it {wanted}")
         if kernel.template and not tiling.template_arguments:
             raise CandidateError(f"the tiling fails: ASCENDC_TPL_ARGS_DECL does not list its key, {tiling.key}")
-        plan = self._plan(unit, tiling.template_arguments, call, arguments, tiling.block_dim)
-        step = replace(plan.steps[0], preset=[*plan.steps[0].preset, *initial])
         facts = {**project.attributes, "tiling key": tiling.key, _WORKSPACE: tiling.workspace_bytes, **tiling.values}
-        texts = {"attributes and tiling": "\n".join(f"{name} = {value}" for name, value in facts.items())}
-        return replace(
-            plan, steps=[step], constants={data: tiling.data} if reads_tiling else {}, initial=initial
-        ), texts
+        told = "\n".join(f"{name} = {' '.join(map(str, np.ravel(value)))}" for name, value in facts.items())
+        plan = self._plan(unit, tiling.template_arguments, call, arguments, tiling.block_dim)
+        return plan, {"attributes and tiling": told}
 
     def _plan(
         self, unit: DeviceUnit, template: list[str], call: _Call, arguments: list[str], blocks: int
     ) -> AscendPlan:
-        kernel = unit.kernel()
-        types = {
-            read_parameter(declared).name: given for declared, given in zip(kernel.template, template, strict=False)
-        }
-        for place, declared in enumerate(kernel.parameters):
-            if pointer := re.match(r".*\*", declared, re.DOTALL):
-                kind = re.sub(r"\w+", lambda word: types.get(word[0], word[0]), " ".join(pointer[0].split()))
-                arguments[place] = f"({kind}){arguments[place]}"
-        callee = f"{kernel.name}<{', '.join(template)}>" if kernel.template else kernel.name
-        parameters = [f"{kind} vt_{number}" for number, kind in enumerate(call.kinds.values())]
-        text, listing = unit.launching(kernel.name.rpartition(":")[2], parameters, f"{callee}({', '.join(arguments)})")
-        scratch = list(call.scratch_bytes)
-        written = [*(tensor.name for tensor in self.workload.signature.outputs), *scratch]
+        text, listing = unit.launching(call.kinds.values(), template, arguments)
         step = KernelLaunch(
-            text, blocks, list(call.kinds), written, listing=listing, auto_sync=self.file.auto_sync, preset=scratch
+            text,
+            blocks,
+            list(call.kinds),
+            [*(tensor.name for tensor in self.workload.signature.outputs), *call.scratch_bytes],
+            scalars=call.numbers,
+            listing=listing,
+            auto_sync=self.file.auto_sync,
+            preset=[*call.scratch_bytes, *call.initial],
         )
         extra = {name: max(1, math.ceil(size / 4)) for name, size in call.scratch_bytes.items()}  # in float32 elements
-        return AscendPlan([step], extra, narrows_ids=False)
-
-
-def _parameters(unit: DeviceUnit) -> list[list[Parameter]]:
-    """For each of the kernel's parameters, itself, or the fields of a struct that it takes by value."""
-    declared = map(read_parameter, unit.kernel().parameters)
-    return [unit.fields(each.kind) if each.is_scalar and each.kind not in SCALAR_TYPES else [each] for each in declared]
+        return AscendPlan([step], extra, narrows_ids=False, constants=call.constants, initial=call.initial)

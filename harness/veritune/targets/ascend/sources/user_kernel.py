@@ -12,14 +12,14 @@ from veritune.search import space_file
 from veritune.search.space import Config, Knob, Setting, Space
 from veritune.support import parsing
 from veritune.targets.ascend import knobs
-from veritune.targets.ascend.cce import SCALAR_TYPES, Parameter
+from veritune.targets.ascend.cce import C_TYPES, SCALAR_TYPES, Parameter
 from veritune.targets.ascend.knobs import BLOCK_DIM, SourceSpace
 from veritune.targets.ascend.sources.base import KernelSource
 from veritune.workers.local import Workers
 from veritune.workloads.kernel_file import ABSENT, KernelFile, scalars
 
 TAKES_MASKS = "veritune: masked logits"  # a source that says so is checked with them
-C_TYPES = {"float16": "half", "bfloat16": "bfloat16_t", "float32": "float", "int32": "int32_t", "int64": "int64_t"}
+_TENSOR_TYPES = {"half", "bfloat16_t", "float", "int32_t", "int64_t"}  # a pointer to any other may be to any tensor
 
 
 class UserKernelSource(KernelSource):
@@ -34,6 +34,10 @@ class UserKernelSource(KernelSource):
     def launch(self) -> Config:
         """The number of blocks, if it is known without a config."""
         return {BLOCK_DIM: self.file.block_dim} if self.file.block_dim else {}
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        return {tensor.name: tensor.dtype for tensor in self.workload.signature.tensors}
 
     def domain(self, config: Config) -> Domain:
         return Domain.MASKED if any(TAKES_MASKS in text for _, text in self.file.texts) else Domain.HALF_RANGE
@@ -67,17 +71,8 @@ class UserKernelSource(KernelSource):
         numbers = {name: value for name, value in own.items() if value is not None}
         as_it_stands = space.complete(undefined | numbers | launch)
         defaults = list(map(space.complete, space.defaults)) or list(filter(None, [space.adapt(as_it_stands)]))
-        return SourceSpace(
-            space.knobs,
-            space.constraints,
-            space.facts,
-            defaults,
-            [as_it_stands],
-            space.costly,
-            proposal=space.proposal,
-            file=self.file,
-            launch=launch,
-        )
+        space = replace(space, defaults=defaults, baselines=[as_it_stands])
+        return SourceSpace(**vars(space), file=self.file, launch=launch)
 
     def _why_no_launch(self) -> str:
         if self.launch or self.file.sources.hosts:
@@ -85,10 +80,10 @@ class UserKernelSource(KernelSource):
         return f"{self.file.path.name} needs its number of blocks: give --block-dim, or tune with a knob {BLOCK_DIM}"
 
     def arguments(
-        self, kernel: str, taken: list[Parameter], c_types: dict[str, str], config: Config
+        self, kernel: str, taken: list[Parameter], config: Config, narrows_ids: bool = False
     ) -> tuple[list[str], dict[str, float]]:
         """Return the name of what each parameter is given, and the numbers among those. A knob may be one."""
-        dtypes = {tensor.name: tensor.dtype for tensor in self.workload.signature.tensors}
+        dtypes, c_types = self.dtypes, C_TYPES | ({"int64": "int32_t"} if narrows_ids else {})
         arguments, numbers = [], {}
         for parameter, argument in zip(taken, self._order(kernel, taken, config), strict=True):
             if parameter.is_scalar == (argument in (*dtypes, ABSENT)):
@@ -98,7 +93,7 @@ class UserKernelSource(KernelSource):
                 argument = str(config.get(parameter.name, argument))
                 argument, value = f"{parameter.name} = {argument}", self._number(parameter, argument)
                 numbers[argument] = value
-            elif argument in dtypes and parameter.kind in set(c_types.values()) - {c_types.get(dtypes[argument])}:
+            elif argument in dtypes and parameter.kind in _TENSOR_TYPES - {c_types[dtypes[argument]]}:
                 raise InputError(
                     f"{kernel} takes {argument} as {parameter.kind}, but it is {dtypes[argument]} in this workload"
                 )
@@ -107,7 +102,7 @@ class UserKernelSource(KernelSource):
 
     def _order(self, kernel: str, taken: list[Parameter], config: Config) -> list[str]:
         """What each parameter is given. Unless --arg-order places the numbers too, they go by their own names."""
-        tensors, known = [tensor.name for tensor in self.workload.signature.tensors], scalars(self.workload)
+        tensors, known = list(self.dtypes), scalars(self.workload)
         order = list(self.file.order or tensors)
         has_numbers = not set(order) <= {*tensors, ABSENT}
         wanted = [each for each in taken if has_numbers or not each.is_scalar]

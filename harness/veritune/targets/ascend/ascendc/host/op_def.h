@@ -45,12 +45,11 @@ struct OpParamDef {
   Option option = REQUIRED;
   vt::List<ge::DataType> types;
   bool types_are_paired = true;  // with those of the other tensors, by their place in the list
-  bool has_initial = false;
-  double initial = 0;
+  double initial = NAN;
   OpParamDef& ParamType(Option given) { return option = given, *this; }
   OpParamDef& DataType(const vt::List<ge::DataType>& given) { return types = given, *this; }
   OpParamDef& DataTypeList(const vt::List<ge::DataType>& given) { return types_are_paired = false, DataType(given); }
-  OpParamDef& InitValue(double value) { return has_initial = true, initial = value, *this; }
+  OpParamDef& InitValue(double value) { return initial = value, *this; }
   VT_IGNORED_LIST(Format, ge::Format) VT_IGNORED_LIST(FormatList, ge::Format) VT_IGNORED_LIST(UnknownShapeFormat, ge::Format)
   VT_IGNORED(AutoContiguous) VT_IGNORED(IgnoreContiguous) VT_IGNORED(ValueDepend) VT_IGNORED(Follow) VT_IGNORED(Comment)
 };

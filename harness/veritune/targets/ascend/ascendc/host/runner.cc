@@ -1,4 +1,4 @@
-// Loads a project's host code, and answers one question about it in JSON. host.py asks, in a process of its own.
+// Loads a project's host code, and answers one question about it. host.py asks, in a process of its own.
 #include <dlfcn.h>
 
 #include <fstream>
@@ -8,46 +8,35 @@
 
 namespace {
 
-constexpr int kDigits = 20;  // enough for any 64-bit integer
 std::map<std::string, vt::Functions> functions;
-std::map<std::string, std::string> tiling_structs;
+std::map<std::string, const char*> tiling_structs;
 std::map<std::string, long double> noted_values;
 std::vector<vt::Field> fields;
 
-// Writes `[first, second...]`, where `write` writes one item.
-template <class Items, class Write> void write_list(std::ostream& out, const Items& items, Write write) {
-  out << "[";
-  const char* comma = "";
-  for (const auto& item : items) out << comma, write(item), comma = ",";
-  out << "]";
-}
+// Writes a Python literal, with a comma after each item. NaN is None, and 1e999 is Python's infinity.
+struct Answer {
+  void put(const char* text) { (text ? out << std::quoted(text) : out << "None") << ","; }
+  void put(long double number) { (number == number ? out << std::clamp(number, -1e999L, 1e999L) : out << "None") << ","; }
+  void put(const vt::Field& field) { row(field.owner, field.type, field.name, field.count); }
+  void put(const ops::OpAttrDef& own) { own.has_default && !own.text ? row(own.name, own.kind, own.numbers) : row(own.name, own.kind, own.text); }
+  void put(const ops::OpParamDef& own) {
+    row(own.name, own.option == ops::OPTIONAL, own.option == ops::DYNAMIC, own.types, own.types_are_paired, own.initial);
+  }
+  void put(ops::OpDef* op) {
+    for (const auto& own : op->core.on_a2.inputs) op->Input(own.name) = own;
+    for (const auto& own : op->core.on_a2.outputs) op->Output(own.name) = own;
+    row(op->core.op, op->core.chips, op->inputs, op->outputs, op->attributes);
+  }
+  template <class Name, class Value> void put(const std::pair<Name, Value>& pair) { row(pair.first.c_str(), pair.second); }
+  template <class Items, class = decltype(Items().begin())> void put(const Items& items) {
+    out << "[";
+    for (const auto& item : items) put(item);
+    out << "],";
+  }
+  template <class... Items> void row(const Items&... items) { out << "[", (put(items), ...), out << "],"; }
 
-// A chip's own config may give a tensor other types.
-void write_tensors(std::ostream& out, const vt::List<ops::OpParamDef>& tensors, const vt::List<ops::OpParamDef>& of_chip) {
-  write_list(out, tensors, [&](ops::OpParamDef tensor) {
-    for (const auto& own : of_chip)
-      if (strcmp(own.name, tensor.name) == 0) tensor = own;
-    out << "[" << std::quoted(tensor.name) << "," << (tensor.option == ops::OPTIONAL) << "," << (tensor.option == ops::DYNAMIC) << ",";
-    write_list(out, tensor.types, [&](int type) { out << type; });
-    out << "," << tensor.types_are_paired << "," << (tensor.has_initial ? std::to_string(tensor.initial) : "null") << "]";
-  });
-}
-
-void describe(std::ostream& out) {
-  write_list(out, ops::definitions, [&](const ops::OpDef* op) {
-    out << "[" << std::quoted(op->core.op) << ",";
-    write_list(out, op->core.chips, [&](const char* chip) { out << std::quoted(chip); });
-    write_tensors(out << ",", op->inputs, op->core.on_a2.inputs);
-    write_tensors(out << ",", op->outputs, op->core.on_a2.outputs);
-    write_list(out << ",", op->attributes, [&](const ops::OpAttrDef& attribute) {
-      out << "[" << std::quoted(attribute.name) << "," << std::quoted(attribute.kind) << ",";
-      std::ostringstream numbers;
-      for (long double number : attribute.numbers) numbers << std::setprecision(kDigits) << number << " ";
-      (attribute.has_default ? out << std::quoted(attribute.text ? attribute.text : numbers.str()) : out << "null") << "]";
-    });
-    out << "]";
-  });
-}
+  std::ofstream out;
+};
 
 template <class T> T next() {
   T value{};
@@ -57,9 +46,7 @@ template <class T> T next() {
 
 void read_tensors(vt::List<gert::Tensor>& tensors) {
   for (int count = next<int>(); count--;) {
-    gert::Tensor& tensor = tensors.add({});
-    tensor.is_present = next<bool>();
-    tensor.type = ge::DataType(next<int>());
+    gert::Tensor& tensor = tensors.add({{}, next<bool>(), ge::DataType(next<int>())});
     for (int rank = next<int>(); rank--;) tensor.shape.AppendDim(next<int64_t>());
   }
 }
@@ -68,11 +55,10 @@ void require(bool holds, const char* otherwise) {
   if (!holds) fputs(otherwise, stderr), exit(1);
 }
 
-void tile(std::ostream& out) {
+void tile(const char* op, Answer& answer) {
   static gert::TilingParseContext context;
-  fe::PlatFormInfos& platform = fe::the_platform;
-  context.name = strdup(next<std::string>().c_str());
-  std::cin >> platform.cores >> platform.ub_bytes >> platform.l2_bytes;
+  context.name = op;
+  std::cin >> fe::the_platform.cores >> fe::the_platform.ub_bytes >> fe::the_platform.l2_bytes;
   read_tensors(context.inputs);
   read_tensors(context.outputs);
   for (int attributes = next<int>(); attributes--;) {
@@ -93,22 +79,17 @@ void tile(std::ostream& out) {
   require(functions.tiling(&context) == ge::GRAPH_SUCCESS, "the tiling function returned a failure\n");
   require(context.tiling.size <= context.tiling.GetCapacity(), "lacks: its tiling is larger than 64 KiB\n");
 
-  out << "[" << context.blocks << "," << context.key << "," << context.workspaces[0] << ",";
-  write_list(out, std::vector<int>(context.tiling.bytes, context.tiling.bytes + context.tiling.size), [&](int byte) { out << byte; });
-  write_list(out << ",", context.outputs, [&](const gert::Tensor& output) { out << output.GetSize(); });
-  write_list(out << ",", noted_values, [&](const auto& each) { out << "[" << std::quoted(each.first) << ",\"" << each.second << "\"]"; });
-  write_list(out << ",", fields, [&](const vt::Field& field) {
-    out << "[" << std::quoted(field.owner) << "," << std::quoted(field.type) << "," << std::quoted(field.name) << "," << field.count << "]";
-  });
-  write_list(out << ",", tiling_structs, [&](const auto& each) { out << "[" << std::quoted(each.first) << "," << std::quoted(each.second) << "]"; });
+  std::vector<size_t> output_bytes;
+  for (const gert::Tensor& output : context.outputs) output_bytes.push_back(output.GetSize());
+  std::vector<std::pair<std::string, long double>> arguments;  // of the template; NaN for one that is not listed
   uint64_t rest = context.key;
-  write_list(out << ",", vt::key_parts, [&](const vt::KeyPart& part) {
+  for (const vt::KeyPart& part : vt::key_parts) {
     const uint64_t code = rest & ((1ull << part.bits) - 1);
     rest >>= part.bits;
-    if (part.values.size() && code >= part.values.size()) out << "null";
-    else out << "[" << std::quoted(part.kind) << "," << (part.values.size() ? part.values[code] : code) << "]";
-  });
-  out << "]";
+    arguments.emplace_back(part.kind, code < part.values.size() ? part.values[code] : std::nanl(""));
+  }
+  const std::vector<int> data(context.tiling.bytes, context.tiling.bytes + context.tiling.size);
+  answer.row(context.blocks, context.key, context.workspaces[0], data, output_bytes, noted_values, fields, tiling_structs, arguments);
 }
 
 }  // namespace
@@ -125,8 +106,8 @@ void vt::add_field(const Field& field) {
 }
 
 // Unless `listing` says that the numbers are a plain list, the first of them counts the ranges that follow it.
-vt::KeyPart vt::listed_part(int bits, int listing, const List<uint64_t>& numbers) {
-  KeyPart part{"number", bits};
+vt::KeyPart vt::key_part(const char* kind, int bits, int listing, const List<uint64_t>& numbers) {
+  KeyPart part{kind, bits};
   size_t at = 0;
   if (listing != ASCENDC_TPL_UI_LIST)
     for (at = 1; at < 1 + 2 * numbers[0]; at += 2)
@@ -140,8 +121,8 @@ uint64_t vt::encode_key(const List<uint64_t>& values) {
   for (size_t at = std::min(key_parts.size(), values.size()); at--;) {
     const List<uint64_t>& listed = key_parts[at].values;
     const uint64_t place = std::find(listed.begin(), listed.end(), values[at]) - listed.begin();
-    require(!listed.size() || place < listed.size(), "the tiling key has a value that ASCENDC_TPL_ARGS_DECL does not list\n");
-    key = key << key_parts[at].bits | (listed.size() ? place : values[at]);
+    require(place < listed.size(), "the tiling key has a value that ASCENDC_TPL_ARGS_DECL does not list\n");
+    key = key << key_parts[at].bits | place;
   }
   return key;
 }
@@ -151,15 +132,16 @@ std::string ge::TypeUtils::FormatToSerialString(Format format) { return "format 
 std::string Ops::Base::ToString(ge::DataType type) { return ge::TypeUtils::DataTypeToSerialString(type); }
 
 std::string Ops::Base::ToString(const gert::Shape& shape) {
-  std::ostringstream text;
-  write_list(text, std::vector<int64_t>(&shape[0], &shape[shape.GetDimNum()]), [&](int64_t dim) { text << dim; });
-  return text.str();
+  std::string dims;
+  for (size_t axis = 0; axis < shape.GetDimNum(); ++axis) dims += (axis ? "," : "") + std::to_string(shape[axis]);
+  return "[" + dims + "]";
 }
 
-// Binding is lazy, since a tiling often names functions for other chips that are not compiled.
-extern "C" void vt_answer(const char* library, const char* answer) {
+// With no `op` to tile, it lists the definitions.
+extern "C" void vt_answer(const char* library, const char* file, const char* op) {
+  // Binding is lazy, since a tiling often names functions for other chips that are not compiled.
   if (!dlopen(library, RTLD_LAZY)) fprintf(stderr, "lacks: %s\n", dlerror()), exit(1);
-  std::ofstream out(answer);
-  out.precision(kDigits);
-  next<std::string>() == "describe" ? describe(out) : tile(out);
+  Answer answer{std::ofstream(file)};
+  answer.out.precision(20);  // enough for any 64-bit integer
+  *op ? tile(op, answer) : answer.put(ops::definitions);
 }

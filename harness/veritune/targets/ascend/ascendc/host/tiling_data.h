@@ -25,14 +25,14 @@ template <class T> T noted(const char* field, T value) {
 
 template <class T, size_t kCount> struct Array { T items[kCount]; };
 
-// A templated kernel's parameter. It takes `bits` of the key, which hold its value or else its place in `values`.
+// A templated kernel's parameter. It takes `bits` of the key, which hold the place of its value in `values`.
 struct KeyPart {
   const char* kind;
   int bits;
   List<uint64_t> values;
 };
 inline List<KeyPart> key_parts;
-KeyPart listed_part(int bits, int listing, const List<uint64_t>& numbers);
+KeyPart key_part(const char* kind, int bits, int listing, const List<uint64_t>& numbers);
 uint64_t encode_key(const List<uint64_t>& values);
 template <class... Numbers> uint64_t tiling_key(Numbers... numbers) { return encode_key({uint64_t(numbers)...}); }
 
@@ -62,11 +62,11 @@ template <class... Numbers> uint64_t tiling_key(Numbers... numbers) { return enc
 #define ASCENDC_TPL_2_BW 2
 #define ASCENDC_TPL_4_BW 4
 #define ASCENDC_TPL_8_BW 8
-#define ASCENDC_TPL_UINT_DECL(name, bits, listing, ...) ::vt::listed_part(bits, listing, {__VA_ARGS__})
-#define ASCENDC_TPL_BOOL_DECL(...) ::vt::KeyPart{"number", 1}
-#define ASCENDC_TPL_DTYPE_DECL(...) ::vt::KeyPart{"number", 8}
-#define ASCENDC_TPL_FORMAT_DECL(...) ::vt::KeyPart{"number", 8}
-#define ASCENDC_TPL_DATATYPE_DECL(...) ::vt::KeyPart{"type", 8}
+#define ASCENDC_TPL_UINT_DECL(name, bits, listing, ...) ::vt::key_part("number", bits, listing, {__VA_ARGS__})
+#define ASCENDC_TPL_BOOL_DECL(...) ::vt::key_part("number", 1, ASCENDC_TPL_UI_LIST, {0, 1})
+#define ASCENDC_TPL_DTYPE_DECL(...) ::vt::key_part("number", 8, ASCENDC_TPL_UI_RANGE, {1, 0, 255})
+#define ASCENDC_TPL_FORMAT_DECL(...) ::vt::key_part("number", 8, ASCENDC_TPL_UI_RANGE, {1, 0, 255})
+#define ASCENDC_TPL_DATATYPE_DECL(...) ::vt::key_part("type", 8, ASCENDC_TPL_UI_RANGE, {1, 0, 255})
 #define ASCENDC_TPL_ARGS_DECL(Op, ...) static auto vt_key_of_##Op = ::vt::key_parts = ::vt::List<::vt::KeyPart>{__VA_ARGS__}
 #define ASCENDC_TPL_SEL(...)
 #define GET_TPL_TILING_KEY(...) ::vt::tiling_key(__VA_ARGS__)

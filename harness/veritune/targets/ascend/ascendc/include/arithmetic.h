@@ -2,64 +2,6 @@
 #pragma once
 #include "masks.h"
 
-namespace AscendC {
-
-#define VT_UNARY_CALL(Name, op)                                                                        \
-  VT_CALL Name(VT_TENSOR dst, VT_TENSOR src, int32_t count, VT_LINE) {                                 \
-    vt::VectorCall{VT_OPCODE(op), line, dst, src}.counted(count);                                      \
-  }                                                                                                    \
-  VT_CALL Name(VT_TENSOR dst, VT_TENSOR src, VT_REPEATS, const UnaryRepeatParams& strides, VT_LINE) {  \
-    vt::VectorCall{VT_OPCODE(op), line, dst, src}.masked(kSetsMask, mask, repeats, strides);           \
-  }
-VT_UNARY_CALL(Exp, vexp) VT_UNARY_CALL(Ln, vln) VT_UNARY_CALL(Abs, vabs) VT_UNARY_CALL(Relu, vrelu) VT_UNARY_CALL(Not, vnot)
-VT_UNARY_CALL(Sqrt, vsqrt) VT_UNARY_CALL(Rsqrt, vrsqrt) VT_UNARY_CALL(Reciprocal, vrec)
-
-#define VT_BINARY_CALL(Name, op)                                                                                   \
-  VT_CALL Name(VT_TENSOR dst, VT_TENSOR a, VT_TENSOR b, int32_t count, VT_LINE) {                                  \
-    vt::VectorCall{VT_OPCODE(op), line, dst, a, b}.counted(count);                                                 \
-  }                                                                                                                \
-  VT_CALL Name(VT_TENSOR dst, VT_TENSOR a, VT_TENSOR b, VT_REPEATS, const BinaryRepeatParams& strides, VT_LINE) {  \
-    vt::VectorCall{VT_OPCODE(op), line, dst, a, b}.masked(kSetsMask, mask, repeats, strides);                      \
-  }
-VT_BINARY_CALL(Add, vadd) VT_BINARY_CALL(Sub, vsub) VT_BINARY_CALL(Mul, vmul) VT_BINARY_CALL(Div, vdiv)
-VT_BINARY_CALL(Max, vmax) VT_BINARY_CALL(Min, vmin)
-VT_BINARY_CALL(AddRelu, vaddrelu) VT_BINARY_CALL(SubRelu, vsubrelu)
-VT_BINARY_CALL(FusedMulAdd, vmadd) VT_BINARY_CALL(FusedMulAddRelu, vmaddrelu) VT_BINARY_CALL(MulAddRelu, vmaddrelu)
-
-// Whatever the tensors' type, these count lanes of 16 bits.
-#define VT_BITWISE_CALL(Name, op)                                                                                  \
-  VT_CALL Name(VT_TENSOR dst, VT_TENSOR a, VT_TENSOR b, int32_t count, VT_LINE) {                                  \
-    vt::VectorCall{VT_OPCODE(op), line, dst.view.template as<int16_t>(), a.view.template as<int16_t>(), b}.counted(count); \
-  }                                                                                                                \
-  VT_CALL Name(VT_TENSOR dst, VT_TENSOR a, VT_TENSOR b, VT_REPEATS, const BinaryRepeatParams& strides, VT_LINE) {  \
-    vt::VectorCall{VT_OPCODE(op), line, dst, a, b}.masked(kSetsMask, mask, repeats, strides);                      \
-  }
-VT_BITWISE_CALL(And, vand) VT_BITWISE_CALL(Or, vor)
-
-#define VT_SCALAR_CALL(Name, op)                                                                                          \
-  VT_CALL Name(VT_TENSOR dst, VT_TENSOR src, vt::Same<T> scalar, int32_t count, VT_LINE) {                                \
-    vt::VectorCall{VT_OPCODE(op), line, dst, src, {}, double(scalar)}.counted(count, kSetsMask);                          \
-  }                                                                                                                       \
-  VT_CALL Name(VT_TENSOR dst, VT_TENSOR src, vt::Same<T> scalar, VT_REPEATS, const UnaryRepeatParams& strides, VT_LINE) { \
-    vt::VectorCall{VT_OPCODE(op), line, dst, src, {}, double(scalar)}.masked(kSetsMask, mask, repeats, strides);          \
-  }
-VT_SCALAR_CALL(Adds, vadds) VT_SCALAR_CALL(Muls, vmuls) VT_SCALAR_CALL(Maxs, vmaxs) VT_SCALAR_CALL(Mins, vmins)
-VT_SCALAR_CALL(LeakyRelu, vlrelu) VT_SCALAR_CALL(ShiftLeft, vshl) VT_SCALAR_CALL(ShiftRight, vshr)
-
-VT_CALL ShiftRight(VT_TENSOR dst, VT_TENSOR src, vt::Same<T> bits, VT_REPEATS, const UnaryRepeatParams& strides, bool rounds, VT_LINE) {
-  vt::VectorCall{VT_OPCODE(vshr), line, dst, src, {}, double(bits), rounds}.masked(kSetsMask, mask, repeats, strides);
-}
-
-VT_CALL Duplicate(VT_TENSOR dst, vt::Same<T> value, int32_t count, VT_LINE) { vt::fill(dst, double(value), line).counted(count); }
-VT_CALL Duplicate(VT_TENSOR dst, vt::Same<T> value, VT_REPEATS, uint16_t block_stride, uint8_t repeat_stride, VT_LINE) {
-  vt::fill(dst, double(value), line).masked(kSetsMask, mask, repeats, {block_stride, 1, repeat_stride, 0});
-}
-
-enum class RoundMode : uint8_t { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_ROUND, CAST_TRUNC, CAST_ODD };
-inline void SetDeqScale(half scale) { set_deqscale(scale); }
-
-}  // namespace AscendC
-
 namespace vt {
 
 // On the device, a Cast that the chip lacks does nothing, silently.
@@ -93,27 +35,60 @@ inline VectorCall accumulation(const Opcode& opcode, const View& dst, const View
 
 namespace AscendC {
 
-#define VT_MIXED_CALL template <class T, class U, bool kSetsMask = true> void
+// A call's two forms: for a count of elements, and for a mask, repeats and strides. `call` makes its vt::VectorCall.
+#define VT_BY_COUNT_OR_MASK(TEMPLATE, Name, OPERANDS, Params, call)            \
+  TEMPLATE Name(OPERANDS, int32_t count, VT_LINE) { call.counted(count); }     \
+  TEMPLATE Name(OPERANDS, VT_REPEATS, const Params& strides, VT_LINE) { call.masked(kSetsMask, mask, repeats, strides); }
 
-VT_MIXED_CALL Cast(VT_TENSOR dst, const LocalTensor<U>& src, RoundMode mode, uint32_t count, VT_LINE) {
-  vt::conversion(dst, src, mode, line).counted(count);
-}
-VT_MIXED_CALL Cast(VT_TENSOR dst, const LocalTensor<U>& src, RoundMode mode, VT_REPEATS, const UnaryRepeatParams& strides, VT_LINE) {
-  vt::conversion(dst, src, mode, line).masked(kSetsMask, mask, repeats, strides);
+#define VT_UNARY_CALL(Name, op) \
+  VT_BY_COUNT_OR_MASK(VT_CALL, Name, VT_ONE_SOURCE, UnaryRepeatParams, (vt::VectorCall{VT_OPCODE(op), line, dst, src}))
+VT_UNARY_CALL(Exp, vexp) VT_UNARY_CALL(Ln, vln) VT_UNARY_CALL(Abs, vabs) VT_UNARY_CALL(Relu, vrelu) VT_UNARY_CALL(Not, vnot)
+VT_UNARY_CALL(Sqrt, vsqrt) VT_UNARY_CALL(Rsqrt, vrsqrt) VT_UNARY_CALL(Reciprocal, vrec)
+
+#define VT_BINARY_CALL(Name, op) \
+  VT_BY_COUNT_OR_MASK(VT_CALL, Name, VT_TWO_SOURCES, BinaryRepeatParams, (vt::VectorCall{VT_OPCODE(op), line, dst, src, other}))
+VT_BINARY_CALL(Add, vadd) VT_BINARY_CALL(Sub, vsub) VT_BINARY_CALL(Mul, vmul) VT_BINARY_CALL(Div, vdiv)
+VT_BINARY_CALL(Max, vmax) VT_BINARY_CALL(Min, vmin)
+VT_BINARY_CALL(AddRelu, vaddrelu) VT_BINARY_CALL(SubRelu, vsubrelu)
+VT_BINARY_CALL(FusedMulAdd, vmadd) VT_BINARY_CALL(FusedMulAddRelu, vmaddrelu) VT_BINARY_CALL(MulAddRelu, vmaddrelu)
+
+// Whatever the tensors' type, these count lanes of 16 bits.
+#define VT_BITWISE_CALL(Name, op)                                                                                                \
+  VT_CALL Name(VT_TWO_SOURCES, int32_t count, VT_LINE) {                                                                         \
+    vt::VectorCall{VT_OPCODE(op), line, dst.view.template as<int16_t>(), src.view.template as<int16_t>(), other}.counted(count); \
+  }                                                                                                                              \
+  VT_CALL Name(VT_TWO_SOURCES, VT_REPEATS, const BinaryRepeatParams& strides, VT_LINE) {                                         \
+    vt::VectorCall{VT_OPCODE(op), line, dst, src, other}.masked(kSetsMask, mask, repeats, strides);                              \
+  }
+VT_BITWISE_CALL(And, vand) VT_BITWISE_CALL(Or, vor)
+
+// Only these can be told to keep the mask in the form with a count too.
+#define VT_SCALAR_CALL(Name, op)                                                                                 \
+  VT_CALL Name(VT_SCALAR_SECOND, int32_t count, VT_LINE) {                                                       \
+    vt::VectorCall{VT_OPCODE(op), line, dst, src, {}, double(scalar)}.counted(count, kSetsMask);                 \
+  }                                                                                                              \
+  VT_CALL Name(VT_SCALAR_SECOND, VT_REPEATS, const UnaryRepeatParams& strides, VT_LINE) {                        \
+    vt::VectorCall{VT_OPCODE(op), line, dst, src, {}, double(scalar)}.masked(kSetsMask, mask, repeats, strides); \
+  }
+VT_SCALAR_CALL(Adds, vadds) VT_SCALAR_CALL(Muls, vmuls) VT_SCALAR_CALL(Maxs, vmaxs) VT_SCALAR_CALL(Mins, vmins)
+VT_SCALAR_CALL(LeakyRelu, vlrelu) VT_SCALAR_CALL(ShiftLeft, vshl) VT_SCALAR_CALL(ShiftRight, vshr)
+
+VT_CALL ShiftRight(VT_SCALAR_SECOND, VT_REPEATS, const UnaryRepeatParams& strides, bool rounds, VT_LINE) {
+  vt::VectorCall{VT_OPCODE(vshr), line, dst, src, {}, double(scalar), rounds}.masked(kSetsMask, mask, repeats, strides);
 }
 
-VT_MIXED_CALL Axpy(VT_TENSOR dst, const LocalTensor<U>& src, vt::Same<U> scalar, int32_t count, VT_LINE) {
-  vt::accumulation(VT_OPCODE(vaxpy), dst, src, {}, double(scalar), line).counted(count);
-}
-VT_MIXED_CALL Axpy(VT_TENSOR dst, const LocalTensor<U>& src, vt::Same<U> scalar, VT_REPEATS, const UnaryRepeatParams& strides, VT_LINE) {
-  vt::accumulation(VT_OPCODE(vaxpy), dst, src, {}, double(scalar), line).masked(kSetsMask, mask, repeats, strides);
+VT_CALL Duplicate(VT_TENSOR dst, vt::Same<T> value, int32_t count, VT_LINE) { vt::fill(dst, double(value), line).counted(count); }
+VT_CALL Duplicate(VT_TENSOR dst, vt::Same<T> value, VT_REPEATS, uint16_t block_stride, uint8_t repeat_stride, VT_LINE) {
+  vt::fill(dst, double(value), line).masked(kSetsMask, mask, repeats, {block_stride, 1, repeat_stride, 0});
 }
 
-VT_MIXED_CALL MulAddDst(VT_TENSOR dst, const LocalTensor<U>& a, const LocalTensor<U>& b, int32_t count, VT_LINE) {
-  vt::accumulation(VT_OPCODE(vmla), dst, a, b, 0, line).counted(count);
-}
-VT_MIXED_CALL MulAddDst(VT_TENSOR dst, const LocalTensor<U>& a, const LocalTensor<U>& b, VT_REPEATS, const BinaryRepeatParams& strides, VT_LINE) {
-  vt::accumulation(VT_OPCODE(vmla), dst, a, b, 0, line).masked(kSetsMask, mask, repeats, strides);
-}
+inline void SetDeqScale(half scale) { set_deqscale(scale); }
+
+#define VT_CAST_OPERANDS VT_TENSOR dst, const LocalTensor<U>& src, RoundMode mode
+#define VT_AXPY_OPERANDS VT_TENSOR dst, const LocalTensor<U>& src, vt::Same<U> scalar
+#define VT_FACTORS VT_TENSOR dst, const LocalTensor<U>& a, const LocalTensor<U>& b
+VT_BY_COUNT_OR_MASK(VT_MIXED_CALL, Cast, VT_CAST_OPERANDS, UnaryRepeatParams, vt::conversion(dst, src, mode, line))
+VT_BY_COUNT_OR_MASK(VT_MIXED_CALL, Axpy, VT_AXPY_OPERANDS, UnaryRepeatParams, vt::accumulation(VT_OPCODE(vaxpy), dst, src, {}, double(scalar), line))
+VT_BY_COUNT_OR_MASK(VT_MIXED_CALL, MulAddDst, VT_FACTORS, BinaryRepeatParams, vt::accumulation(VT_OPCODE(vmla), dst, a, b, 0, line))
 
 }  // namespace AscendC

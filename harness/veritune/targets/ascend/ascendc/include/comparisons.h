@@ -2,11 +2,6 @@
 #pragma once
 #include "arithmetic.h"
 
-namespace AscendC {
-enum class CMPMODE : uint8_t { LT = vt::kLt, GT = vt::kGt, EQ = vt::kEq, LE = vt::kLe, GE = vt::kGe, NE = vt::kNe };
-enum class SELMODE : uint8_t { VSEL_CMPMASK_SPR, VSEL_TENSOR_SCALAR_MODE, VSEL_TENSOR_TENSOR_MODE };
-}  // namespace AscendC
-
 namespace vt {
 
 inline VectorCall comparison(Op op, const View& bits, const View& a, const View& b, double scalar, AscendC::CMPMODE mode, Line line) {

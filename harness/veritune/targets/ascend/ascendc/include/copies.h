@@ -2,52 +2,7 @@
 #pragma once
 #include "masks.h"
 
-namespace AscendC {
-
-struct DataCopyParams {
-  constexpr DataCopyParams() = default;
-  constexpr DataCopyParams(uint16_t count, uint16_t length, uint16_t src_gap, uint16_t dst_gap)
-      : blockCount(count), blockLen(length), srcStride(src_gap), dstStride(dst_gap) {}
-  uint16_t blockCount = 1, blockLen = 0;
-  union { uint16_t srcStride = 0, srcGap; };
-  union { uint16_t dstStride = 0, dstGap; };
-};
-
-struct DataCopyExtParams {
-  constexpr DataCopyExtParams() = default;
-  constexpr DataCopyExtParams(uint16_t count, uint32_t bytes, uint32_t src_gap, uint32_t dst_gap, uint32_t)
-      : blockCount(count), blockLen(bytes), srcStride(src_gap), dstStride(dst_gap) {}
-  uint16_t blockCount = 1;
-  uint32_t blockLen = 0, srcStride = 0, dstStride = 0, rsv = 0;
-};
-
-template <class T> struct DataCopyPadExtParams {
-  constexpr DataCopyPadExtParams() = default;
-  constexpr DataCopyPadExtParams(bool pads, uint8_t left, uint8_t right, T value)
-      : isPad(pads), leftPadding(left), rightPadding(right), paddingValue(value) {}
-  bool isPad = false;
-  uint8_t leftPadding = 0, rightPadding = 0;
-  T paddingValue = 0;
-};
-
-// Its value is the padding's bits.
-struct DataCopyPadParams : DataCopyPadExtParams<uint64_t> {
-  using DataCopyPadExtParams::DataCopyPadExtParams;
-};
-
-template <class T, TPosition = TPosition::MAX> void SetPadValue(T value, VT_LINE) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, &value, sizeof value);
-  set_mov_pad_val(bits, line);
-}
-
-}  // namespace AscendC
-
 namespace vt {
-
-inline void copy_blocks(Op op, int64_t to, int64_t from, const AscendC::DataCopyParams& p, Line line) {
-  vt_copy({op, int(line), to, from, p.blockCount, p.blockLen, p.srcStride, p.dstStride});
-}
 
 inline void copy_count(Op op, int64_t to, int64_t from, const View& local, int64_t count, Line line) {
   const int64_t bytes = count * local.size;
@@ -75,12 +30,18 @@ namespace AscendC {
   template <class T> void DataCopy(const To<T>& dst, const From<T>& src, uint32_t count, VT_LINE) {            \
     vt::copy_count(vt::Op::op, vt::at(dst), vt::at(src), local, count, line);                                  \
   }                                                                                                            \
-  template <class T> void DataCopy(const To<T>& dst, const From<T>& src, const DataCopyParams& params, VT_LINE) { \
-    vt::copy_blocks(vt::Op::op, vt::at(dst), vt::at(src), params, line);                                       \
+  template <class T> void DataCopy(const To<T>& dst, const From<T>& src, const DataCopyParams& p, VT_LINE) { \
+    vt_copy({vt::Op::op, int(line), vt::at(dst), vt::at(src), p.blockCount, p.blockLen, p.srcStride, p.dstStride}); \
   }
 VT_DATA_COPY(LocalTensor, GlobalTensor, copy_gm_to_ubuf, dst)
 VT_DATA_COPY(GlobalTensor, LocalTensor, copy_ubuf_to_gm, src)
 VT_DATA_COPY(LocalTensor, LocalTensor, copy_ubuf_to_ubuf, dst)
+
+template <class T, TPosition = TPosition::MAX> void SetPadValue(T value, VT_LINE) {
+  uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  set_mov_pad_val(bits, line);
+}
 
 #define VT_DATA_COPY_PAD(Params, Padding)                                                                                        \
   template <class T> void DataCopyPad(VT_TENSOR dst, const GlobalTensor<T>& src, const Params& params, const Padding& pad, VT_LINE) { \

@@ -1,4 +1,4 @@
-// What involves the other cores: a block's number, waits for all of them, atomic stores and the workspace.
+// What involves the other cores: a block's number, waits for all of them, atomic stores, the workspace and the tiling.
 #pragma once
 #include "queues.h"
 
@@ -15,7 +15,7 @@ constexpr int16_t GetDataBlockSizeInBytes() { return ONE_BLK_SIZE; }
 template <uint8_t kMode, pipe_t kPipe> void CrossCoreSetFlag(uint16_t flag, VT_LINE) { vt_cross_core(true, kPipe, kMode, flag, int(line)); }
 
 template <uint8_t kMode = 0, pipe_t = PIPE_S> void CrossCoreWaitFlag(uint16_t flag, VT_LINE) {
-  TPipe* own = vt::current_pipe;  // other blocks run meanwhile
+  vt::PipeState* own = vt::current_pipe;  // other blocks run meanwhile
   wait_flag_dev(flag, line);
   vt::current_pipe = own;
 }
@@ -46,8 +46,6 @@ inline void SetSysWorkspace(uint8_t*) {}
 inline void SetSysWorkSpacePtr(uint8_t*) {}
 inline void SetSysWorkspaceForce(uint8_t*) {}
 
-enum class CacheLine : uint64_t { SINGLE_CACHE_LINE, ENTIRE_DATA_CACHE };
-enum class DcciDst : uint64_t { CACHELINE_ALL, CACHELINE_UB, CACHELINE_OUT, CACHELINE_ATOMIC };
 template <class T, CacheLine kLines, DcciDst = DcciDst::CACHELINE_ALL> void DataCacheCleanAndInvalid(const GlobalTensor<T>& tensor) {
   dcci(tensor.GetPhyAddr(), int(kLines));
 }
@@ -58,3 +56,5 @@ inline void ICachePreLoad(int64_t) {}
 }  // namespace AscendC
 
 using AscendC::GetSysWorkSpacePtr;
+
+inline void vt_read_tiling(void* to, int64_t bytes, const void* tiling) { vt_read_argument(to, vt::at(tiling), bytes); }

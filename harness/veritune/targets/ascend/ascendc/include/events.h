@@ -1,19 +1,6 @@
 // Flags and barriers between a core's pipes, and the pool of event ids.
 #pragma once
-#include "language.h"
-
-namespace AscendC {
-
-using TEventID = int8_t;
-
-#define VT_EVENT(from, to) from##_##to = PIPE_##from * 8 + PIPE_##to
-enum class HardEvent : uint8_t {
-  VT_EVENT(MTE2, V), VT_EVENT(V, MTE2), VT_EVENT(MTE3, V), VT_EVENT(V, MTE3), VT_EVENT(MTE2, MTE3), VT_EVENT(MTE3, MTE2),
-  VT_EVENT(S, V), VT_EVENT(V, S), VT_EVENT(S, MTE2), VT_EVENT(MTE2, S), VT_EVENT(S, MTE3), VT_EVENT(MTE3, S), VT_EVENT(V, V),
-};
-#undef VT_EVENT
-
-}  // namespace AscendC
+#include "options.h"
 
 namespace vt {
 
@@ -46,6 +33,19 @@ class EventPool {
 
  private:
   uint8_t taken_[32] = {};
+};
+
+// A flag that has been set, and that nothing has waited for yet.
+struct PendingFlag {
+  void wait(Line line) {
+    if (!pool) return;
+    flag(false, event, id, line);
+    std::exchange(pool, nullptr)->release(event, id);
+  }
+
+  EventPool* pool = nullptr;  // which the id goes back to
+  HardEvent event{};
+  int id = 0;
 };
 
 }  // namespace vt

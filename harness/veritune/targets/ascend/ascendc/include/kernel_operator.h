@@ -20,7 +20,6 @@
 #include "comparisons.h"
 #include "copies.h"
 #include "cores.h"
-#include "entry.h"
 #include "math_calls.h"
 #include "reductions.h"
 #include "row_calls.h"

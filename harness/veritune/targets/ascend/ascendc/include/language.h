@@ -42,6 +42,11 @@ template <class T> using Same = typename std::common_type<T>::type;
 constexpr int64_t divide_up(int64_t whole, int64_t piece) { return (whole + piece - 1) / piece; }
 constexpr int64_t round_up(int64_t whole, int64_t piece) { return divide_up(whole, piece) * piece; }
 
+// Of a vector instruction's output and its sources, in blocks.
+struct Strides {
+  int64_t dst_block, a_block, dst_repeat, a_repeat, b_block = 1, b_repeat = 8;
+};
+
 // `kind` must be a literal.
 [[noreturn]] inline void fail(const char* kind, const char* detail, Line line, int64_t address = -1) {
   vt_report(true, kind, detail, address, int(line));

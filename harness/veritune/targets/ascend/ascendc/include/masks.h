@@ -2,28 +2,6 @@
 #pragma once
 #include "queues.h"
 
-namespace AscendC {
-
-struct UnaryRepeatParams {
-  constexpr UnaryRepeatParams() = default;
-  constexpr UnaryRepeatParams(uint16_t dst_block, uint16_t src_block, uint8_t dst_repeat, uint8_t src_repeat, bool = false)
-      : dstBlkStride(dst_block), srcBlkStride(src_block), dstRepStride(dst_repeat), srcRepStride(src_repeat) {}
-  uint32_t blockNumber = 8;
-  uint16_t dstBlkStride = 1, srcBlkStride = 1;
-  uint8_t dstRepStride = 8, srcRepStride = 8;
-};
-
-struct BinaryRepeatParams {
-  constexpr BinaryRepeatParams() = default;
-  constexpr BinaryRepeatParams(uint8_t dst_block, uint8_t src0_block, uint8_t src1_block, uint8_t dst_repeat, uint8_t src0_repeat, uint8_t src1_repeat)
-      : dstBlkStride(dst_block), src0BlkStride(src0_block), src1BlkStride(src1_block),
-        dstRepStride(dst_repeat), src0RepStride(src0_repeat), src1RepStride(src1_repeat) {}
-  uint32_t blockNumber = 8;
-  uint8_t dstBlkStride = 1, src0BlkStride = 1, src1BlkStride = 1, dstRepStride = 8, src0RepStride = 8, src1RepStride = 8;
-};
-
-}  // namespace AscendC
-
 namespace vt {
 
 // A call's mask: the number of leading lanes, or two words of bits with the low one first.
@@ -40,29 +18,16 @@ struct Mask {
 };
 
 // While this lives, the mask is a number of elements, and the hardware works out the repeats.
-class CountingMask {
- public:
-  CountingMask(uint32_t count, Line line) : line_(line) {
-    vt_mask_mode(true, int(line));
-    vt_mask(0, count, int(line));
+struct CountingMask {
+  CountingMask(uint32_t count, Line line) : line(line) {
+    set_mask_count(line);
+    set_vector_mask(0, count, line);
   }
   ~CountingMask() {
-    vt_mask_mode(false, int(line_));
-    Mask(128).set(line_);
+    set_mask_norm(line);
+    Mask(128).set(line);
   }
-
- private:
-  Line line_;
-};
-
-struct Strides {
-  Strides(int64_t dst_block, int64_t a_block, int64_t dst_repeat, int64_t a_repeat)
-      : dst_block(dst_block), a_block(a_block), dst_repeat(dst_repeat), a_repeat(a_repeat) {}
-  Strides(const AscendC::UnaryRepeatParams& p) : Strides(p.dstBlkStride, p.srcBlkStride, p.dstRepStride, p.srcRepStride) {}
-  Strides(const AscendC::BinaryRepeatParams& p) : Strides(p.dstBlkStride, p.src0BlkStride, p.dstRepStride, p.src0RepStride) {
-    b_block = p.src1BlkStride, b_repeat = p.src1RepStride;
-  }
-  int64_t dst_block, a_block, dst_repeat, a_repeat, b_block = 1, b_repeat = 8;
+  const Line line;
 };
 
 // An instruction, with a bit for each type that the chip takes.
@@ -115,8 +80,6 @@ inline VectorCall fill(const View& dst, double value, Line line) { return {VT_OP
 
 namespace AscendC {
 
-enum class MaskMode : uint8_t { NORMAL, COUNTER };
-
 inline void SetMaskCount(VT_LINE) { set_mask_count(line); }
 inline void SetMaskNorm(VT_LINE) { set_mask_norm(line); }
 inline void ResetMask(VT_LINE) { vt::Mask(128).set(line); }
@@ -139,5 +102,9 @@ struct AscendCUtils {
 
 // The parameters that most calls share.
 #define VT_CALL template <class T, bool kSetsMask = true> void
+#define VT_MIXED_CALL template <class T, class U, bool kSetsMask = true> void
 #define VT_TENSOR const LocalTensor<T>&
+#define VT_ONE_SOURCE VT_TENSOR dst, VT_TENSOR src
+#define VT_TWO_SOURCES VT_TENSOR dst, VT_TENSOR src, VT_TENSOR other
+#define VT_SCALAR_SECOND VT_TENSOR dst, VT_TENSOR src, vt::Same<T> scalar
 #define VT_REPEATS const vt::Mask& mask, uint8_t repeats

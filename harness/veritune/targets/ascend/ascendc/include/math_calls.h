@@ -35,8 +35,13 @@ struct Formula {
   bool in_float;  // whether half is widened first
 };
 
+// A call that is given no count takes all of its source.
+constexpr int64_t kAll = INT64_MIN;
+inline uint32_t elements(const View& src, int64_t count) { return count == kAll ? src.bytes / src.size : count; }
+
 // Works in pieces, if the temporary tensor is too small for all at once.
 inline void evaluate(const Formula& formula, View dst, View src, const Scratch& scratch, int64_t count, double parameter, Line line) {
+  count = elements(src, count);
   const bool widens = formula.in_float && src.type == Type::float16;
   const int temporaries = formula.temporaries + 2 * widens;
   View room = temporaries ? scratch.view(line) : View();
@@ -76,6 +81,7 @@ VT_FORMULA(kGelu, 2, false,
 // `b` is null where `scalar` is the second operand. A half is widened, which doubles the passes.
 inline void emulate(double (*function)(double, double), int passes, View dst, View a, const View* b, double scalar, const Scratch& scratch,
                     int64_t count, Line line) {
+  count = elements(a, count);
   const HostValues values(a, count, 1, line), second(b ? *b : a, b ? count : 0, b != nullptr, line);
   for (int64_t i = 0; i < count; ++i) values[i] = function(values[i], b ? second[i] : scalar);
   scratch.spoil(count * a.size, line);
@@ -87,26 +93,17 @@ inline void emulate(double (*function)(double, double), int passes, View dst, Vi
 namespace AscendC {
 
 #define VT_SCRATCH const LocalTensor<uint8_t>& given
-// The four overloads of a call: with and without a temporary tensor, and with and without a count.
-#define VT_OVERLOADS(Name, PARAMETERS, size, ...)                                                                      \
-  template <class T, bool kOption = false, bool = false> void Name(PARAMETERS, VT_SCRATCH, uint32_t count, VT_LINE) {  \
-    const vt::Scratch scratch(given); __VA_ARGS__;                                                                     \
-  }                                                                                                                    \
-  template <class T, bool kOption = false, bool = false> void Name(PARAMETERS, uint32_t count, VT_LINE) {              \
-    const vt::Scratch scratch; __VA_ARGS__;                                                                            \
-  }                                                                                                                    \
-  template <class T, bool kOption = false, bool = false> void Name(PARAMETERS, VT_SCRATCH, VT_LINE) {                  \
-    const vt::Scratch scratch(given); const uint32_t count = size.GetSize(); __VA_ARGS__;                              \
-  }                                                                                                                    \
-  template <class T, bool kOption = false, bool = false> void Name(PARAMETERS, VT_LINE) {                              \
-    const vt::Scratch scratch; const uint32_t count = size.GetSize(); __VA_ARGS__;                                     \
+// A call's forms: with and without a temporary tensor, and with and without a count. The last argument is its work.
+#define VT_OVERLOADS(Name, OPERANDS, work)                                                                                        \
+  template <class T, bool kOption = false, bool = false> void Name(OPERANDS, VT_SCRATCH, int64_t count = vt::kAll, VT_LINE) {     \
+    const vt::Scratch scratch(given); work;                                                                                       \
+  }                                                                                                                               \
+  template <class T, bool kOption = false, bool = false> void Name(OPERANDS, int64_t count = vt::kAll, VT_LINE) {                 \
+    const vt::Scratch scratch; work;                                                                                              \
   }
-#define VT_ONE_SOURCE VT_TENSOR dst, VT_TENSOR src
-#define VT_TWO_SOURCES VT_TENSOR dst, VT_TENSOR src, VT_TENSOR other
-#define VT_SCALAR_SECOND VT_TENSOR dst, VT_TENSOR src, vt::Same<T> scalar
 #define VT_SCALAR_FIRST VT_TENSOR dst, vt::Same<T> scalar, VT_TENSOR src
 
-#define VT_BY_FORMULA(Name, formula) VT_OVERLOADS(Name, VT_ONE_SOURCE, src, vt::evaluate(formula, dst, src, scratch, count, 1, line))
+#define VT_BY_FORMULA(Name, formula) VT_OVERLOADS(Name, VT_ONE_SOURCE, vt::evaluate(formula, dst, src, scratch, count, 1, line))
 VT_BY_FORMULA(Sigmoid, vt::kSigmoid) VT_BY_FORMULA(Tanh, vt::kTanh) VT_BY_FORMULA(Silu, vt::kSwish)
 VT_BY_FORMULA(Log, vt::kLog) VT_BY_FORMULA(Log2, vt::kLog2) VT_BY_FORMULA(Log10, vt::kLog10)
 // Their option asks for high precision.
@@ -123,7 +120,7 @@ template <class T, bool = false> void Swish(VT_ONE_SOURCE, uint32_t count, vt::S
 VT_CLAMP(ClampMin, Maxs) VT_CLAMP(ClampMax, Mins)
 
 // The passes are estimates of the library's instructions, with 2 for an exponential and 4 for a division.
-#define VT_FUNCTION(Name, passes, value) VT_OVERLOADS(Name, VT_ONE_SOURCE, src, \
+#define VT_FUNCTION(Name, passes, value) VT_OVERLOADS(Name, VT_ONE_SOURCE, \
   vt::emulate([](double x, double) -> double { return value; }, passes, dst, src, nullptr, 0, scratch, count, line))
 VT_FUNCTION(Erf, 27, std::erf(x)) VT_FUNCTION(Erfc, 45, std::erfc(x)) VT_FUNCTION(Lgamma, 150, std::lgamma(x))
 VT_FUNCTION(Sin, 30, std::sin(x)) VT_FUNCTION(Cos, 30, std::cos(x)) VT_FUNCTION(Tan, 35, std::tan(x))
@@ -138,11 +135,11 @@ template <class T, uint8_t kTerms, bool = false> void Exp(VT_ONE_SOURCE, VT_SCRA
   vt::emulate([](double x, double) { return std::exp(x); }, 8 + 3 * kTerms, dst, src, nullptr, 0, vt::Scratch(given), count, line);
 }
 
-#define VT_FUNCTION_OF_TWO(Name, passes, value) VT_OVERLOADS(Name, VT_TWO_SOURCES, src, \
+#define VT_FUNCTION_OF_TWO(Name, passes, value) VT_OVERLOADS(Name, VT_TWO_SOURCES, \
   vt::emulate([](double x, double y) -> double { return value; }, passes, dst, src, &other.view, 0, scratch, count, line))
 VT_FUNCTION_OF_TWO(Power, 35, std::pow(x, y)) VT_FUNCTION_OF_TWO(Fmod, 20, std::fmod(x, y)) VT_FUNCTION_OF_TWO(Xor, 4, int(x) ^ int(y))
-VT_OVERLOADS(Power, VT_SCALAR_SECOND, src, vt::emulate(std::pow, 36, dst, src, nullptr, double(scalar), scratch, count, line))
-VT_OVERLOADS(Power, VT_SCALAR_FIRST, src,
+VT_OVERLOADS(Power, VT_SCALAR_SECOND, vt::emulate(std::pow, 36, dst, src, nullptr, double(scalar), scratch, count, line))
+VT_OVERLOADS(Power, VT_SCALAR_FIRST,
              vt::emulate([](double x, double y) { return std::pow(y, x); }, 36, dst, src, nullptr, double(scalar), scratch, count, line))
 
 }  // namespace AscendC

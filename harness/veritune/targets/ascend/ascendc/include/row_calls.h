@@ -2,37 +2,6 @@
 #pragma once
 #include "emulation.h"
 
-// The host fills these for Huawei's library. Here only the shape is read, and only if the call is given none.
-struct SoftMaxTiling {
-  uint32_t srcM, srcK, srcSize, outMaxM, outMaxK, outMaxSize, splitM, splitK, splitSize, reduceM, reduceK, reduceSize, rangeM, tailM,
-      tailSplitSize, tailReduceSize;
-};
-struct LogSoftMaxTiling : SoftMaxTiling {};
-
-namespace AscendC {
-
-namespace tiling {
-using ::LogSoftMaxTiling;
-using ::SoftMaxTiling;
-}  // namespace tiling
-using namespace tiling;
-
-struct SoftMaxShapeInfo {
-  uint32_t srcM = 0, srcK = 0, oriSrcM = 0, oriSrcK = 0;
-};
-
-struct SumParams {
-  uint32_t outter = 1, inner, n;
-};
-using MeanParams = SumParams;
-
-namespace Pattern::Reduce {
-struct AR {};
-struct RA {};
-}  // namespace Pattern::Reduce
-
-}  // namespace AscendC
-
 namespace vt {
 
 constexpr int kReductionPasses = 7;  // a repeat of vcadd takes this many cycles

@@ -5,23 +5,10 @@
 
 namespace AscendC {
 
-struct CopyRepeatParams {
-  constexpr CopyRepeatParams() = default;
-  constexpr CopyRepeatParams(uint16_t dst_block, uint16_t src_block, uint16_t dst_repeat, uint16_t src_repeat)
-      : dstStride(dst_block), srcStride(src_block), dstRepeatSize(dst_repeat), srcRepeatSize(src_repeat) {}
-  uint16_t dstStride = 0, srcStride = 0, dstRepeatSize = 8, srcRepeatSize = 8;
-};
-
 VT_CALL Copy(VT_TENSOR dst, VT_TENSOR src, VT_REPEATS, const CopyRepeatParams& p, VT_LINE) {
   const vt::VectorCall call{VT_OPCODE(vcopy), line, dst.view.as_bits(), src.view.as_bits()};
   call.masked(kSetsMask, mask, repeats, {p.dstStride, p.srcStride, p.dstRepeatSize, p.srcRepeatSize});
 }
-
-struct BrcbRepeatParams {
-  constexpr BrcbRepeatParams() = default;
-  constexpr BrcbRepeatParams(uint16_t block, uint16_t repeat) : dstBlkStride(block), dstRepStride(repeat) {}
-  uint16_t dstBlkStride = 1, dstRepStride = 8;
-};
 
 template <class T> void Brcb(VT_TENSOR dst, VT_TENSOR src, uint8_t repeats, const BrcbRepeatParams& p, VT_LINE) {
   ResetMask(line);
@@ -42,25 +29,14 @@ template <class T> void Gather(VT_TENSOR dst, VT_TENSOR src, const LocalTensor<u
   ResetMask(line);
 }
 
-struct GatherMaskParams {
-  constexpr GatherMaskParams() = default;
-  constexpr GatherMaskParams(uint8_t block, uint16_t repeats, uint16_t src_repeat, uint8_t pattern_repeat)
-      : src0BlockStride(block), repeatTimes(repeats), src0RepeatStride(src_repeat), src1RepeatStride(pattern_repeat) {}
-  uint8_t src0BlockStride = 1;
-  uint16_t repeatTimes = 0, src0RepeatStride = 8;
-  uint8_t src1RepeatStride = 8;
-};
-
 // The pattern is a tensor of bits, or the number of a fixed one.
 template <class T, class Pattern = uint8_t, class Given>
 void GatherMask(VT_TENSOR dst, VT_TENSOR src, const Given& pattern, bool counting, uint32_t count, const GatherMaskParams& p, uint64_t& picked, VT_LINE) {
   vt::VectorCall call{VT_OPCODE(vreducev2), line, dst.view.as_bits(), src.view.as_bits()};
   if constexpr (std::is_class_v<Given>) call.b = pattern.view;
   else call.mode = pattern;
-  vt::Strides strides(1, p.src0BlockStride, 8, p.src0RepeatStride);
-  strides.b_repeat = p.src1RepeatStride;
   vt_mask_mode(counting, int(line));
-  call.masked(true, vt::Mask(count, 0), p.repeatTimes, strides);
+  call.masked(true, vt::Mask(count, 0), p.repeatTimes, {1, p.src0BlockStride, 8, p.src0RepeatStride, 1, p.src1RepeatStride});
   picked = get_rsvd_cnt();
   set_mask_norm(line);
 }
@@ -68,15 +44,6 @@ void GatherMask(VT_TENSOR dst, VT_TENSOR src, const Given& pattern, bool countin
 template <class T> void Transpose(VT_TENSOR dst, VT_TENSOR src, VT_LINE) {
   vt::VectorCall{VT_OPCODE(vtranspose), line, dst.view.as_bits(), src.view.as_bits()}.repeat(1, {0, 0, 0, 0});
 }
-
-struct TransDataTo5HDParams {
-  constexpr TransDataTo5HDParams() = default;
-  constexpr TransDataTo5HDParams(bool dst_high, bool src_high, uint8_t repeats, uint16_t dst_stride, uint16_t src_stride)
-      : dstHighHalf(dst_high), srcHighHalf(src_high), repeatTimes(repeats), dstRepStride(dst_stride), srcRepStride(src_stride) {}
-  bool dstHighHalf = false, srcHighHalf = false;
-  uint8_t repeatTimes = 1;
-  uint16_t dstRepStride = 0, srcRepStride = 0;
-};
 
 template <class T> void TransDataTo5HD(const uint64_t* dst, const uint64_t* src, const TransDataTo5HDParams& p, VT_LINE) {
   if (sizeof(T) != 2 && sizeof(T) != 4) vt::fail("not simulated", "TransDataTo5HD of elements that have neither 16 nor 32 bits", line);

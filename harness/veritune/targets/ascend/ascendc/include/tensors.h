@@ -1,6 +1,6 @@
 // LocalTensor and GlobalTensor: typed views of UB and of global memory.
 #pragma once
-#include "language.h"
+#include "options.h"
 
 // For a function that reaches simulated memory with the runtime's knowledge, so the compiler must not report it again.
 #define VT_UNWATCHED __attribute__((no_sanitize_address))
@@ -48,26 +48,6 @@ template <class T> VT_UNWATCHED void store_scalar(bool global, int64_t address, 
 
 namespace AscendC {
 
-enum class TPosition : int32_t { GM, A1, A2, B1, B2, C1, C2, CO1, CO2, VECIN, VECOUT, VECCALC, LCM = VECCALC, SPM, TSCM, MAX };
-using QuePosition = TPosition;
-enum class Hardware : uint8_t { GM, UB, L1, L0A, L0B, L0C, BIAS, FIXBUF, MAX };
-enum class DataFormat : uint8_t { ND, NZ, NCHW, NC1HWC0, NHWC };
-enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL, CACHE_MODE_LAST, CACHE_MODE_PERSISTENT };
-enum class CacheRwMode { READ = 1, WRITE, RW };
-
-struct ShapeInfo {
-  ShapeInfo() = default;
-  ShapeInfo(uint8_t dims, const uint32_t* sizes, DataFormat format = DataFormat::ND) : ShapeInfo(dims, sizes, dims, sizes, format) {}
-  ShapeInfo(uint8_t dims, const uint32_t* sizes, uint8_t original_dims, const uint32_t* original_sizes, DataFormat format)
-      : shapeDim(dims), originalShapeDim(original_dims), dataFormat(format) {
-    std::copy_n(sizes, dims, shape);
-    std::copy_n(original_sizes, original_dims, originalShape);
-  }
-  uint8_t shapeDim = 0, originalShapeDim = 0;
-  uint32_t shape[8], originalShape[8];
-  DataFormat dataFormat;
-};
-
 template <class T> class LocalTensor {
  public:
   using PrimType = T;
@@ -76,7 +56,7 @@ template <class T> class LocalTensor {
   LocalTensor(int64_t address, int64_t bytes, vt::QueueSlot* slot) : view{address, bytes, vt::type_of<T>(), sizeof(T)}, slot(slot) {}
   operator const vt::View&() const { return view; }
 
-  LocalTensor operator[](uint32_t offset) const { return {view.address + offset * int64_t(sizeof(T)), view.bytes - offset * int64_t(sizeof(T)), slot}; }
+  LocalTensor operator[](uint32_t offset) const { return {view[offset].address, view[offset].bytes, slot}; }
   template <class U> LocalTensor<U> ReinterpretCast() const { return {view.address, view.bytes, slot}; }
 
   T GetValue(uint32_t index, VT_LINE) const { return vt::load_scalar<T>(false, view.address + index * sizeof(T), line); }
@@ -101,17 +81,10 @@ template <class T> class LocalTensor {
 template <class T> class GlobalTensor {
  public:
   using PrimType = T;
+  GlobalTensor() = default;
   void SetGlobalBuffer(T* buffer, uint64_t elements = 0) { data_ = buffer, elements_ = elements; }
-  GlobalTensor operator[](uint64_t offset) const {
-    GlobalTensor rest;
-    rest.SetGlobalBuffer(data_ + offset, elements_ > offset ? elements_ - offset : 0);
-    return rest;
-  }
-  template <class U> GlobalTensor<U> ReinterpretCast() const {
-    GlobalTensor<U> same;
-    same.SetGlobalBuffer(reinterpret_cast<U*>(data_), elements_ * sizeof(T) / sizeof(U));
-    return same;
-  }
+  GlobalTensor operator[](uint64_t offset) const { return {data_ + offset, elements_ > offset ? elements_ - offset : 0}; }
+  template <class U> GlobalTensor<U> ReinterpretCast() const { return {reinterpret_cast<U*>(data_), elements_ * sizeof(T) / sizeof(U)}; }
 
   T GetValue(uint64_t offset, VT_LINE) const { return vt::load_scalar<T>(true, vt::at(data_ + offset), line); }
   void SetValue(uint64_t offset, T value, VT_LINE) const { vt::store_scalar(true, vt::at(data_ + offset), value, line); }
@@ -121,6 +94,8 @@ template <class T> class GlobalTensor {
   template <CacheRwMode = CacheRwMode::RW> void SetL2CacheHint(CacheMode) {}
 
  private:
+  template <class> friend class GlobalTensor;
+  GlobalTensor(T* data, uint64_t elements) : data_(data), elements_(elements) {}
   T* data_ = nullptr;
   uint64_t elements_ = 0;
 };
