@@ -10,7 +10,8 @@ import numpy as np
 from benchmarks.common import RESULTS, inputs
 from benchmarks.cpu.race import Action, Maker
 from veritune import targets
-from veritune.checking.compare import compare_outputs
+from veritune.checking.compare import Comparison
+from veritune.checking.input_set import InputSet
 from veritune.kernels import loader
 from veritune.store.results import Results
 from veritune.support import native
@@ -167,7 +168,8 @@ def require_right(task: Task, result: Any) -> None:
     workload = Workload.create(task.op, shape=task.shape, dtype=task.dtype)
     rows = min(workload.rows, max(1, _CHECKED_ELEMENTS // workload.classes))
     got = np.asarray(result).reshape((workload.rows,) if task.op == "focal_loss" else (workload.rows, -1))
-    comparison = compare_outputs(workload.with_rows(rows), [array[-rows:] for array in _flat(task)], [got[-rows:]])
+    comparison = Comparison()
+    comparison.add_set(InputSet.of(workload.with_rows(rows), [array[-rows:] for array in _flat(task)]), [got[-rows:]])
     if comparison.mismatches:
         raise AssertionError(f"{task}: {comparison.mismatches} wrong values, such as {comparison.worst[0]}")
 

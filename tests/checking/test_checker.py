@@ -11,6 +11,7 @@ import veritune
 from faulty import FAULTS, SOUND, FaultyCpu
 from graph_check import first_failure, scratch  # noqa: F401
 from support import ROOT, brief_timing, focal_inputs, records, veritune_cli, write  # noqa: F401
+from veritune.checking.blind_spots import blind_spots
 from veritune.checking.input_file import for_saving, implied_options, read_inputs
 from veritune.checking.suite import Suite
 from veritune.checking.tolerance import Tolerance
@@ -74,10 +75,10 @@ def test_a_scale_that_is_not_finite_is_refused():
 
 def test_blind_spots_of_a_check_are_said_with_their_line():
     lines = {text.partition(" ")[0]: at for at, text in enumerate(WRONG_OPS.read_text().splitlines(), 1)}
-    assert suite_of("huge_scale").warnings() == [
+    assert blind_spots(suite_of("huge_scale")).warnings == [
         f"wide tolerance: zeros would pass for 100% of out (wrong_ops.py:{lines['huge_scale']})"
     ]
-    assert "zeros would pass" in suite_of("drops_small_grad", tolerance=Tolerance(atol=1e9)).warnings()[0]
+    assert "zeros would pass" in blind_spots(suite_of("drops_small_grad", tolerance=Tolerance(atol=1e9))).warnings[0]
     place = f"wrong_ops.py:{lines['has_a_dead_branch']}"
     assert verify("has_a_dead_branch").warnings == [
         f"untested branch: no input goes this way at {place}, where (x * x) < -1 is true"

@@ -1,15 +1,15 @@
-"""What a search over formulas relies on: the precheck, adversarial rows and blame."""
+"""What a search over formulas relies on: hard rows in NumPy, adversarial rows and blame."""
 
 import numpy as np
 import pytest
 
 from graph_check import first_failure, roots_of, scratch  # noqa: F401
-from support import ROOT, veritune_cli
-from veritune.checking.compare import compare_outputs
+from support import ROOT, compare_outputs, veritune_cli
+from veritune.checking.blind_spots import blind_spots
 from veritune.checking.domain import Domain
 from veritune.checking.input_set import InputSet
-from veritune.checking.precheck import Precheck
 from veritune.checking.suite import Suite
+from veritune.forms.judge import worst_share
 from veritune.workloads.workload import Workload
 
 IMPRECISE = ROOT / "tests/checking/imprecise_ops.py"
@@ -76,14 +76,16 @@ def test_a_rounded_total_is_allowed_at_a_minimum_where_p_is_within_a_rounding_of
 def test_the_adversarial_search_finds_rows_that_are_never_drawn():
     suites = (suite_of("cancels_off_the_diagonal", shape=(512, 3), seed=seed) for seed in range(4))
     suite = next(suite for suite in suites if first_failure(suite)[0] == "bred")  # most seeds do
-    precheck, roots = Precheck(suite), roots_of(suite)
-    assert precheck.share(roots) < 1 < precheck.with_rows(suite.bad_rows(roots)).share(roots)
+    roots = roots_of(suite)
+    drawn, found = (InputSet.of_rows(suite.workload, rows) for rows in (suite.hard_sample(), suite.bad_rows(roots)))
+    assert worst_share(drawn, roots) < 1 < worst_share(found, roots)
 
 
-def test_any_graph_is_prechecked_and_searched_against():
+def test_any_graph_is_judged_on_hard_rows_and_searched_against():
     suite = suite_of("two_pass_norm")
-    precheck, right, other = Precheck(suite), roots_of(suite), roots_of(suite_of("one_pass_norm"))
-    assert precheck.share(right) < 0.5 and precheck.share(other) > 1
+    data = InputSet.of_rows(suite.workload, suite.hard_sample())
+    right, other = roots_of(suite), roots_of(suite_of("one_pass_norm"))
+    assert worst_share(data, right) < 0.5 and worst_share(data, other) > 1
     assert len(suite.bad_rows(right)["x"]) == 0 < len(suite.bad_rows(other)["x"])
 
 
@@ -117,7 +119,7 @@ def test_a_right_formula_with_a_wrong_kernel_blames_its_maker(name):
     ],
 )
 def test_a_result_that_plain_data_can_overflow_is_warned_of(name, shape, words):
-    warnings = [text for text in suite_of(name, shape, "float16").warnings() if "overflow" in text]
+    warnings = [text for text in blind_spots(suite_of(name, shape, "float16")).warnings if "overflow" in text]
     assert [text[: len(words)] for text in warnings if "output_dtype" in text] == ([words] if words else [])
 
 

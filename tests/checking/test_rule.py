@@ -1,6 +1,7 @@
 """The inputs of a check and its rule, on results that need no compiler."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -8,8 +9,8 @@ import numpy as np
 import pytest
 
 from graph_check import scratch  # noqa: F401
-from support import ROOT, focal_inputs
-from veritune.checking.compare import Comparison, compare_outputs
+from support import ROOT, compare_outputs, focal_inputs
+from veritune.checking.compare import Comparison
 from veritune.checking.domain import Domain
 from veritune.checking.input_set import InputSet
 from veritune.checking.row_kinds import KINDS, kinds_of_rows
@@ -237,6 +238,13 @@ def test_the_place_of_wrong_elements_is_named(where, words):
     result = data.expected[0].astype(np.float32)
     result[where] = np.nan
     assert judged(data, [result]).shared == [words, "all are NaN, computed or never written"]
+
+
+def test_the_timed_set_does_not_depend_on_what_was_checked_before(tmp_path):
+    suite = Suite(Workload.create("focal_loss", shape=(64, 6)), 0)
+    replace(suite, more_rows=True).load("typical")
+    after, alone = (each.load("typical").inputs[0] for each in (suite, replace(suite, scratch=tmp_path / "alone")))
+    assert np.array_equal(after, alone)
 
 
 def test_input_files_of_one_name_and_time_are_kept_apart():

@@ -5,9 +5,9 @@ import pytest
 
 import veritune as vt
 from graph_check import first_failure, scratch  # noqa: F401
-from support import ROOT, write
+from support import ROOT, compare_outputs, write
 from veritune.checking.blame import raised_by_veritune
-from veritune.checking.compare import compare_outputs
+from veritune.checking.blind_spots import blind_spots
 from veritune.checking.domain import Domain
 from veritune.checking.input_set import InputSet
 from veritune.checking.interpreter import Interpreter
@@ -73,7 +73,7 @@ def test_logits_that_are_meant_for_a_range_are_drawn_and_taken_only_within_it(dt
     suite = suite_of("meant_for_a_range", dtype=dtype, domain=domain)
     workload, [logits] = suite.workload, suite.load("hard-0").inputs
     assert first_failure(suite) == (None, None, None) and 29.8 < float(np.abs(logits).max()) <= 29.99
-    assert domain.describe(workload) == "x: finite logits within +-29.99" and not suite.warnings()
+    assert domain.describe(workload) == "x: finite logits within +-29.99" and not blind_spots(suite).warnings
     assert domain.excludes(workload, [logits]) is None
     assert "is -30 " in domain.excludes(workload, [np.full_like(logits, -30)])
 
@@ -112,9 +112,10 @@ def test_nan_is_outside_the_domain_on_cpu_only_where_a_maximum_could_drop_it():
 
 def test_a_branch_that_any_set_takes_is_not_called_untested():
     suite = suite_of("policy", (19, 40000), **IDS)
-    [warning] = suite.warnings()
+    [warning] = blind_spots(suite).warnings
     assert warning.startswith("untested branch") and "sampled_ops.py:" in warning
-    assert "0.8" not in str(suite.untaken()) and ", -20) gives its second" in str(suite.untaken())
+    untaken = str(blind_spots(suite).untaken)
+    assert "0.8" not in untaken and ", -20) gives its second" in untaken
 
 
 def test_no_branch_inside_pytorch_is_called_untested():
@@ -124,7 +125,8 @@ import veritune as vt
 x = {"x": vt.per_element(lambda rng, shape: rng.random(shape))}
 op = vt.TorchOp(compute=lambda x: torch.nn.functional.softplus(x).tanh(), inputs=x)
 """
-    assert Suite(Workload.create(write("smooth.py", source), shape=(2000, 4), dtype="float32"), 0).warnings() == []
+    workload = Workload.create(write("smooth.py", source), shape=(2000, 4), dtype="float32")
+    assert blind_spots(Suite(workload, 0)).warnings == []
 
 
 def test_the_graph_is_run_no_more_often_for_having_more_branches(monkeypatch):

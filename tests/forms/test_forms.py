@@ -6,6 +6,7 @@ import pytest
 
 import veritune as vt
 from benchmarks.language.draw_program import op_file
+from graph_check import scratch  # noqa: F401
 from support import brief_timing, cli_json, records, veritune_cli, write  # noqa: F401
 from veritune.checking.suite import Suite
 from veritune.forms import search

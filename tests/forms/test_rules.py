@@ -10,7 +10,7 @@ from mpmath import mpf
 
 from veritune.forms.expansions import EXPANSIONS, expanded, named
 from veritune.forms.identities import FACTS, IDENTITIES
-from veritune.forms.polynomials import PRODUCT_SIZES, refactored
+from veritune.forms.polynomials import refactored
 from veritune.forms.saturation import sides
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.evaluate import evaluate
@@ -131,6 +131,6 @@ def test_naming_and_factoring_keep_a_graphs_meaning(op):
     [written], start = (resolve_gradients(roots(list(program.outputs.values()))) for roots in (list, named))
     assert ("sigmoid" in op) == any(value.op == "sigmoid" for value in topological_order(start))
     for seed in range(12):
-        [form] = refactored(start, program.one_hot, random.Random(seed), PRODUCT_SIZES[seed % len(PRODUCT_SIZES)])
+        [form] = refactored(start, program.one_hot, random.Random(seed), (3, 4, 6, 120)[seed % 4])
         values = evaluate([written, form], inputs)
         np.testing.assert_allclose(values[form], values[written], atol=1e-12)

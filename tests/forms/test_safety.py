@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.language.draw_program import op_file
+from graph_check import scratch  # noqa: F401
 from support import ROOT, write
 from veritune.checking.suite import Suite
 from veritune.forms import search

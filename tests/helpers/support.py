@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from veritune import cli
-from veritune.checking.compare import compare_outputs
+from veritune.checking.compare import Comparison
+from veritune.checking.input_set import InputSet
 from veritune.nightly import timing_verdict
 from veritune.tuning import finalists, slowdown
 
@@ -90,6 +91,12 @@ def focal_inputs(shape, dtype="float32", seed=0):
     rng = np.random.default_rng(seed)
     labels = np.eye(shape[-1])[rng.integers(shape[-1], size=shape[:-1])]
     return [array.astype(dtype) for array in (rng.normal(0, 3, shape), labels, rng.uniform(0.5, 2, shape[:-1]))]
+
+
+def compare_outputs(workload, inputs, outputs):
+    comparison = Comparison()
+    comparison.add_set(InputSet.of(workload, inputs), list(map(np.asarray, outputs)))
+    return comparison
 
 
 def assert_verified(workload, inputs, result):

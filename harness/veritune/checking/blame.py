@@ -4,6 +4,7 @@ import linecache
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +13,9 @@ from veritune.checking.compare import Comparison, row_shares
 from veritune.checking.input_set import InputSet
 from veritune.checking.interpreter import Interpreter, NodeValues
 from veritune.checking.rows import has_rows, take
+from veritune.lang.evaluate import apply
 from veritune.lang.graph import Value
-from veritune.lang.operations import NUMBER, OPERATIONS
+from veritune.lang.operations import NUMBER
 from veritune.support.files import PACKAGE
 
 Party = Literal["program", "precision", "compiler"]  # the last is Veritune, AKG or TVM, and the words say which
@@ -44,6 +46,7 @@ def raised_by_veritune(log: str) -> bool:
     return not known or known[-1].startswith(str(PACKAGE))
 
 
+@np.errstate(all="ignore")
 def blame(roots: Sequence[Value], data: InputSet, comparison: Comparison, maker: str) -> Blame:
     """Find the cause of the mismatches that `comparison` has in `data`, the last set that it was given."""
     return _Inquiry(roots, data, comparison).verdict(maker)
@@ -55,7 +58,7 @@ class _Inquiry:
     def __init__(self, roots: Sequence[Value], data: InputSet, comparison: Comparison) -> None:
         workload, name = data.workload, comparison.worst[0].output
         self.position = [tensor.name for tensor in workload.signature.outputs].index(name)
-        self.tensor, self.wrong = workload.signature.outputs[self.position], comparison.wrong_rows[name]
+        self.tensor, self.wrong = workload.signature.outputs[self.position], comparison.wrong_rows
         if has_rows(self.tensor) and not workload.couples_rows:
             rows = self.wrong[: max(1, _ELEMENTS // workload.classes)]
             data = InputSet.of_rows(workload, take(workload, data.batch, rows), data.tolerance)
@@ -73,42 +76,34 @@ class _Inquiry:
         if np.mean(shares.max(axis=0) > _NEARLY_WRONG) < 0.5:
             return of_maker(maker, "in NumPy the same formula is right on these rows, in float32 too")
         way = 0 if (shares[0] > 1).any() else int(shares.max(axis=1).argmax())
-        return Blame(
-            "precision", f"the formula's precision: {self._first_loss(way, np.where(differs, 1, shares[way]))}"
-        )
+        cause = self._first_loss(way, np.where(differs, 1, shares[way]))
+        return Blame("precision", f"the formula's precision: {cause}")
 
     def _result(self, dtype: type, way: int = 0) -> np.ndarray:
         parts = [self.interpreter.run(batch, dtype, self._rounded(way))[self.root] for batch in self.data.batches()]
-        with np.errstate(all="ignore"):
-            if has_rows(self.tensor):
-                return np.concatenate(parts)
-            return np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0)[:, None]
+        if has_rows(self.tensor):
+            return np.concatenate(parts)
+        return np.sum([part.sum(axis=0, dtype=np.float64) for part in parts], axis=0)[:, None]
 
     def _shares(self, result: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            rounded = result.astype(self.tensor.dtype)
-        return row_shares(self.data, self.position, rounded, _NEARLY_WRONG)[self.wrong]
+        return row_shares(self.data, self.position, result.astype(self.tensor.dtype), _NEARLY_WRONG)[self.wrong]
 
     def _rounded(self, way: int) -> dict[Value, Callable[..., Any]]:
         """Give each inexact operation a random error of up to one step of its type."""
 
-        def noisy(node: Value, seed: int) -> Callable[..., Any]:
-            def meaning(*args: np.ndarray) -> np.ndarray:
-                result = OPERATIONS[node.op].meaning(*args, *([] if node.detail is None else [node.detail]))
-                steps = np.random.default_rng([way, seed]).integers(-1, 2, result.shape)
-                return result * (1 + steps * np.finfo(result.dtype).eps).astype(result.dtype)
-
-            return meaning
+        def noisy(node: Value, seed: int, *args: np.ndarray) -> np.ndarray:
+            result = apply(node, args, self.data.workload.classes)
+            steps = np.random.default_rng([way, seed]).integers(-1, 2, result.shape)
+            return result * (1 + steps * np.finfo(result.dtype).eps).astype(result.dtype)
 
         nodes = enumerate(self.interpreter.nodes if way else ())
-        return {node: noisy(node, seed) for seed, node in nodes if node.op in _INEXACT}
+        return {node: partial(noisy, node, seed) for seed, node in nodes if node.op in _INEXACT}
 
     def _is_beyond_float64(self, exact: np.ndarray) -> np.ndarray:
         """Whether float64 itself ran out, of digits or of range. The formula may then still be right over the reals."""
         expected = self.data.expected[self.position].reshape(exact.shape)
-        with np.errstate(all="ignore"):
-            moved = np.max([np.abs(self._result(np.float64, way) - exact) for way in range(1, _ROUNDINGS)], axis=0)
-            beyond = (moved.max(axis=1) > np.abs(exact - expected).max(axis=1) / 4)[self.wrong]
+        moved = np.max([np.abs(self._result(np.float64, way) - exact) for way in range(1, _ROUNDINGS)], axis=0)
+        beyond = (moved.max(axis=1) > np.abs(exact - expected).max(axis=1) / 4)[self.wrong]
         if not has_rows(self.tensor):
             return beyond
         values = self.interpreter.run(self.data.batch, np.float64)
@@ -123,17 +118,14 @@ class _Inquiry:
         exact, values = self.interpreter.run(batch, np.float64), self.interpreter.run(batch, np.float32, overrides)
 
         def distances(found: NodeValues) -> np.ndarray:
-            with np.errstate(all="ignore"):
-                return np.nan_to_num(np.abs(found[self.root] - exact[self.root]), nan=np.inf, posinf=np.inf).max(axis=1)
+            return np.nan_to_num(np.abs(found[self.root] - exact[self.root]), nan=np.inf, posinf=np.inf).max(axis=1)
 
         row = int(np.argmax(shares if has_rows(self.tensor) else distances(values)))
         was, ours, right = distances(values)[row], _row(values, row), _row(exact, row)
         nodes = [node for node in self.interpreter.nodes if node.args]
         suspects = [node for node in nodes if _loses_digits(node, ours, right).any()]
         for node in suspects:
-            with np.errstate(all="ignore"):
-                mended = exact[node].astype(values[node].dtype)
-            overrides[node] = lambda *_, mended=mended: mended
+            overrides[node] = lambda *_, node=node: exact[node].astype(values[node].dtype)
             if distances(self.interpreter.run(batch, np.float32, overrides))[row] < was / 4:
                 return _account(node, "loses its digits", _loses_digits(node, ours, right), ours, right)
         for what, test in (("overflows", _overflows), ("underflows to 0", _vanishes)):
@@ -160,11 +152,13 @@ def _vanishes(node: Value, values: NodeValues) -> np.ndarray:
 def _from_ordinary_arguments(node: Value, values: NodeValues, found: np.ndarray) -> np.ndarray:
     """Keep of the `found` results those whose arguments are finite and not 0."""
     for arg in node.args:
-        is_ordinary = np.isfinite(values[arg]) & (values[arg] != 0)
-        found = found & (
-            is_ordinary.all(axis=1, keepdims=True) if is_ordinary.shape[1] > found.shape[1] else is_ordinary
-        )
+        found = found & ~_peak_for(found, ~np.isfinite(values[arg]) | (values[arg] == 0))
     return found
+
+
+def _peak_for(result: np.ndarray, of_argument: np.ndarray) -> np.ndarray:
+    """For each element of a result, the largest among those of an argument that it is computed from."""
+    return of_argument.max(axis=1, keepdims=True) if of_argument.shape[1] > result.shape[1] else of_argument
 
 
 def _loses_digits(node: Value, ours: NodeValues, right: NodeValues) -> np.ndarray:
@@ -174,13 +168,11 @@ def _loses_digits(node: Value, ours: NodeValues, right: NodeValues) -> np.ndarra
 
     def error(value: Value) -> np.ndarray:
         got, exact = ours[value].astype(np.float64), right[value].astype(np.float64)
-        with np.errstate(all="ignore"):
-            return np.where(got == exact, 0, np.abs(got - exact) / np.abs(exact))
+        return np.where(got == exact, 0, np.abs(got - exact) / np.abs(exact))
 
     found = np.isfinite(ours[node]) & ~_vanishes(node, ours) & (error(node) > _LOSS * np.finfo(np.float32).eps)
     for arg in node.args:
-        theirs = error(arg).max(axis=1, keepdims=True) if ours[arg].shape[1] > found.shape[1] else error(arg)
-        found = found & (error(node) > _LOSS * theirs)
+        found = found & (error(node) > _LOSS * _peak_for(found, error(arg)))
     return found
 
 

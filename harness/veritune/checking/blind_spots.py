@@ -2,16 +2,19 @@
 
 import linecache
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from veritune.checking.branches import Branch
+from veritune.checking.branches import Branch, untaken
 from veritune.checking.domain import HALF_MAX, Domain, largest
 from veritune.checking.expected import right_values
 from veritune.checking.input_set import InputSet
+from veritune.checking.interpreter import Interpreter
 from veritune.checking.rows import as_table, has_rows, rows_within, take
+from veritune.checking.suite import TIMED_SET, Suite
 from veritune.checking.tolerance import UNDERFLOW_FLOOR
 from veritune.errors import InputError
 from veritune.lang.graph import Value
@@ -28,27 +31,44 @@ _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "less": "<", "less_e
 _PYTORCH_CHOICE = re.compile(r"where|clamp|clip|maximum|minimum|relu|masked_fill|[<>]|[=!]=")
 
 
-def sample_rows(classes: int) -> int:
-    """How many typical rows the warnings are judged on."""
-    return rows_within(_SAMPLE_ELEMENTS, classes, fewest=2, most=256)
+@dataclass(frozen=True)
+class BlindSpots:
+    warnings: list[str]
+    untaken: list[str]  # every branch of a user's program that no input takes
 
 
-def of_results(typical: InputSet, summed_rows: int = 0) -> list[str]:
-    """Warn of results that are too small or too large to be judged. A sum will be over `summed_rows` such rows."""
-    _require_finite_scales(typical)
-    return [*_where_zeros_pass(typical), *_overflows(typical), *_overflowing_sums(typical, summed_rows)]
+def blind_spots(suite: Suite) -> BlindSpots:
+    def find() -> BlindSpots:
+        op, by_line = suite.workload.op, _untaken_by_line(suite)
+        warnings = [_located(op, warning) for warning in (*_of_narrowing(suite), *_of_results(suite))]
+        if by_line:
+            warnings.append(_untested_branches(by_line))
+        return BlindSpots(warnings, [f"{place}, {branch}" for place, each in by_line.items() for branch in each])
+
+    return suite.remembered("warnings", find)
 
 
-def of_narrowing(op: BaseOp, domain: Domain, skipped: Sequence[str]) -> Iterator[str]:
+def _of_narrowing(suite: Suite) -> Iterator[str]:
     """Warn of a kernel that a model's masks would break, and of rows that the check leaves out."""
-    logits = [argument for argument in op.arguments.values() if argument.role == "logits"]
-    if domain < Domain.MASKED and any(argument.within > HALF_MAX for argument in logits):
-        yield f"narrow domain: this kernel is only for {domain.words}, so not for masks of -1e9 or -inf"
-    if skipped:
-        yield f"narrowed check: these kinds of rows were skipped: {', '.join(skipped)}"
+    logits = [argument for argument in suite.workload.op.arguments.values() if argument.role == "logits"]
+    if suite.domain < Domain.MASKED and any(argument.within > HALF_MAX for argument in logits):
+        yield f"narrow domain: this kernel is only for {suite.domain.words}, so not for masks of -1e9 or -inf"
+    if suite.skip_rows:
+        yield f"narrowed check: these kinds of rows were skipped: {', '.join(suite.skip_rows)}"
 
 
-def located(op: BaseOp, warning: str) -> str:
+def _of_results(suite: Suite) -> Iterator[str]:
+    """Warn of results that are too small or too large to be judged."""
+    rows = rows_within(_SAMPLE_ELEMENTS, suite.workload.classes, fewest=2, most=256)
+    typical = suite.typical_sample(rows) if suite.is_drawn else suite.load(TIMED_SET)
+    _require_finite_scales(typical)
+    yield from _where_zeros_pass(typical, rows)
+    yield from _overflows(typical)
+    if suite.is_drawn and not suite.workload.couples_rows:  # the results of the last need not grow with the rows
+        yield from _overflowing_sums(typical, suite.workload.rows)
+
+
+def _located(op: BaseOp, warning: str) -> str:
     """Add to a warning the file and line that make a user's op."""
     variable = re.escape(op.spec.rpartition(":")[2].partition("+")[0])
     found = re.search(rf"^({variable} *[=:]|def compute\b)", op.source, re.MULTILINE)
@@ -56,10 +76,12 @@ def located(op: BaseOp, warning: str) -> str:
     return warning if op.is_built_in else f"{warning} ({op.path.name}:{line})"
 
 
-def of_branches(op: BaseOp, untaken: Sequence[Branch]) -> dict[str, list[str]]:
-    """Describe the branches that the user wrote, under the file and line of each."""
-    found: dict[str, list[str]] = {}
-    for branch in untaken:
+def _untaken_by_line(suite: Suite) -> dict[str, list[str]]:
+    """Describe the branches that the user wrote and no input takes, under the file and line of each."""
+    op, found = suite.workload.op, dict[str, list[str]]()
+    if op.is_built_in or not suite.is_drawn:  # the branches of a built-in op guard against what is not drawn
+        return {}
+    for branch in untaken(Interpreter(suite.workload), (batch for _, data in suite.sets() for batch in data.batches())):
         if (origin := branch.node.origin) is None or Path(origin.file) not in op.sources:
             continue
         code = linecache.getline(origin.file, origin.line).strip()
@@ -69,7 +91,7 @@ def of_branches(op: BaseOp, untaken: Sequence[Branch]) -> dict[str, list[str]]:
     return {place: list(dict.fromkeys(branches)) for place, branches in found.items()}
 
 
-def untested_branches(by_line: dict[str, list[str]]) -> list[str]:
+def _untested_branches(by_line: dict[str, list[str]]) -> str:
     """One warning for all, which names the first branch of each line."""
     parts = [
         f"{place}, {first}" + (f", or {len(others)} more there" if others else "")
@@ -77,7 +99,7 @@ def untested_branches(by_line: dict[str, list[str]]) -> list[str]:
     ]
     if len(parts) > _LINES_SHOWN:
         parts[_LINES_SHOWN:] = [f"{len(parts) - _LINES_SHOWN} more lines, which --json lists"]
-    return [f"untested branch: no input goes this way at {'; at '.join(parts)}"] if parts else []
+    return f"untested branch: no input goes this way at {'; at '.join(parts)}"
 
 
 def _in_words(branch: Branch) -> str:
@@ -103,7 +125,7 @@ def _require_finite_scales(data: InputSet) -> None:
     workload = data.workload
     if workload.op.scale is None or not data.tolerance.is_conditioned:
         return
-    batch = take(workload, data.batch, data.chunks[0])
+    batch = next(data.batches())
     values, scales = right_values(workload, batch), right_values(workload, batch, scales=True)
     for tensor, value, scale in zip(workload.signature.outputs, values, scales, strict=True):
         if (bad := ~np.isfinite(scale) & np.isfinite(value)).any():
@@ -125,14 +147,12 @@ def _overflows(data: InputSet) -> Iterator[str]:
 def _overflowing_sums(data: InputSet, rows: int) -> Iterator[str]:
     """Real rows may all pull one way, so a sum is taken to have terms of one sign."""
     workload = data.workload
-    sums = {at: tensor for at, tensor in enumerate(workload.signature.outputs) if not has_rows(tensor)}
-    if not rows or not sums or workload.couples_rows:  # the results of the last need not grow with the rows
-        return
-    terms = [right_values(workload, take(workload, data.batch, [row])) for row in range(workload.rows)[:_SUMMED_ROWS]]
-    for position, tensor in sums.items():
-        size = rows * np.nan_to_num(np.abs([results[position] for results in terms])).mean()
-        if size * _HEADROOM > largest(tensor.dtype):
-            yield _overflow(tensor, f"sums {rows:,} rows, whose terms come to {size:,.0f} on typical inputs")
+    for position, tensor in enumerate(workload.signature.outputs):
+        if not has_rows(tensor):
+            single_rows = [take(workload, data.batch, [row]) for row in range(workload.rows)[:_SUMMED_ROWS]]
+            size = rows * np.nan_to_num(np.abs([right_values(workload, row)[position] for row in single_rows])).mean()
+            if size * _HEADROOM > largest(tensor.dtype):
+                yield _overflow(tensor, f"sums {rows:,} rows, whose terms come to {size:,.0f} on typical inputs")
 
 
 def _overflow(tensor: Tensor, finding: str) -> str:
@@ -140,11 +160,11 @@ def _overflow(tensor: Tensor, finding: str) -> str:
     return f'{words}: give the op output_dtype="float32"' if tensor.dtype == "float16" else words
 
 
-def _where_zeros_pass(data: InputSet) -> Iterator[str]:
+def _where_zeros_pass(data: InputSet, most_rows: int) -> Iterator[str]:
     for position, tensor in enumerate(data.workload.signature.outputs):
-        rows = slice(0, sample_rows(data.workload.classes) if has_rows(tensor) else None)
+        rows = slice(0, most_rows if has_rows(tensor) else None)
         sizes = np.abs(as_table(data.expected[position], tensor)[rows])
-        data.refine_allowance(position, rows, sizes)
+        data.refine_allowance(position, rows, sizes, least=0.5)
         allowed = as_table(data.allowed[position], tensor)[rows]
         counted = sizes > 2 * UNDERFLOW_FLOOR.get(tensor.dtype, 0)
         if counted.any() and (share := (sizes <= allowed)[counted].mean()) > 0.5:

@@ -14,7 +14,6 @@ from veritune.checking.tolerance import Tolerance
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.workload import Workload
 
-_WORTH_REFINING = 0.5  # of the allowance that is known
 _WIDEST = 1e37  # float32 holds it
 _SUMS = -1  # the place in `effects_done` of the outputs that depend on every row
 
@@ -63,6 +62,7 @@ class InputSet:
     def batches(self) -> Iterator[Batch]:
         return (take(self.workload, self.batch, rows) for rows in self.chunks)
 
+    @np.errstate(invalid="ignore")
     def answer(self, results: Iterable[Results] | None = None) -> None:
         """Fill in `expected` and `allowed`, which start as zeros. `results` has each chunk's, if they are known."""
         outputs = self.workload.signature.outputs
@@ -73,13 +73,10 @@ class InputSet:
                     as_rows(expected, tensor)[rows] = value
                     as_rows(allowed, tensor)[rows] = self.tolerance.least(value, tensor.dtype)
                 else:
-                    with np.errstate(invalid="ignore"):
-                        expected += value
-        for tensor, expected, allowed in zip(outputs, self.expected, self.allowed, strict=True):
-            if not has_rows(tensor):
-                allowed[...] = self.tolerance.least(expected, tensor.dtype)
+                    expected += value
+                    allowed[...] = self.tolerance.least(expected, tensor.dtype)
 
-    def refine_allowance(self, position: int, rows: slice, errors: np.ndarray, least: float = _WORTH_REFINING) -> None:
+    def refine_allowance(self, position: int, rows: slice, errors: np.ndarray, least: float) -> None:
         """Work out the allowance for those `rows` of an output whose `errors` are over `least` of what is known."""
         tensor = self.workload.signature.outputs[position]
         if not self.tolerance.is_conditioned or tensor.dtype not in FLOATS:
@@ -91,13 +88,14 @@ class InputSet:
             with self.lock:
                 if has_rows(tensor):
                     self._allow_rows(rows.start + doubtful, effect)
-                else:
+                elif self.effects_done[_SUMS] == effect:
                     self._allow_sums(effect)
             doubtful = doubtful[(errors[doubtful] > least * allowed[doubtful]).any(axis=1)]
             if len(doubtful) == 0:
                 return
 
     def look_everywhere(self) -> None:
+        """Work out the whole allowance."""
         for position, tensor in enumerate(self.workload.signature.outputs):
             errors = np.ones(as_table(self.allowed[position], tensor).shape)
             self.refine_allowance(position, slice(0, len(errors)), errors, least=0)
@@ -115,8 +113,6 @@ class InputSet:
         self.effects_done[rows] = effect + 1
 
     def _allow_sums(self, effect: int) -> None:
-        if self.effects_done[_SUMS] != effect:
-            return
         workload, outputs = self.workload, self.workload.signature.outputs
         totals: dict[int, Any] = {position: 0 for position, tensor in enumerate(outputs) if not has_rows(tensor)}
         for rows in self.chunks:

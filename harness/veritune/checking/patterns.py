@@ -1,15 +1,15 @@
 """Say what the wrong elements of an output have in common, since that mostly points at the fault."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from veritune.checking.input_set import InputSet
 from veritune.checking.large_batch import HeldRows
 from veritune.checking.row_kinds import RowKind, kinds_of_rows
-from veritune.checking.rows import any_in_row, dense_labels, has_rows, take
+from veritune.checking.rows import dense_labels, has_rows, take
 from veritune.lang.operations import Extent
 from veritune.workloads.op import Tensor
 
@@ -17,10 +17,6 @@ _BY_CHANCE = 1e-4  # a pattern is named only if scattered errors would show it l
 _CLASSES_SHOWN = 8
 _MOST_KINDS = 4
 _SAMPLE = 2**16
-
-
-def for_json(number: float) -> float | str:
-    return number if np.isfinite(number) else str(number)
 
 
 @dataclass(frozen=True)
@@ -31,31 +27,25 @@ class ShownRow:
     classes: list[int]
     inputs: dict[str, list[float] | float]
 
-    def to_json(self) -> dict[str, Any]:
-        inputs = {
-            name: list(map(for_json, values)) if isinstance(values, list) else for_json(values)
-            for name, values in self.inputs.items()
-        }
-        return {"index": list(self.index), "classes": self.classes, "inputs": inputs}
 
-
+@np.errstate(all="ignore")
 def shared(data: InputSet, position: int, output: np.ndarray, wrong: np.ndarray, held: HeldRows | None) -> list[str]:
     outputs = data.workload.signature.outputs
     tensor = outputs[position]
     is_per_class = tensor.extent == Extent.CLASSES
     width = 1 if tensor.extent == Extent.ROWS or (len(tensor.shape) < 2 and not is_per_class) else tensor.shape[-1]
     wrong = wrong.reshape(-1, width)
-    places = np.flatnonzero(wrong)
-    places = places[:: -(-len(places) // _SAMPLE)]
+    places, wrong_rows = np.flatnonzero(wrong), wrong.any(axis=1)
+    places = places[:: math.ceil(len(places) / _SAMPLE)]
     found = ["every element is wrong"] if wrong.all() else []
     if has_rows(tensor):
-        found += _shared_kinds(data, any_in_row(wrong))
-    rows = np.flatnonzero(any_in_row(wrong))
-    if held and not wrong.all():
-        found.append(f"of the rows that were compared, all are in rows {held.rows[rows[0]]} to {held.rows[rows[-1]]}")
-    elif not held:
-        found += _places(any_in_row(wrong), "row", "rows")
-    found += _places(any_in_row(wrong.T), "class", "classes", tries=len(places))
+        found += _shared_kinds(data, wrong_rows)
+    if not held:
+        found += _places(wrong_rows, "row", "rows")
+    elif not wrong.all():
+        first, last = held.rows[wrong_rows][[0, -1]]
+        found.append(f"of the rows that were compared, all are in rows {first} to {last}")
+    found += _places(wrong.any(axis=0), "class", "classes", tries=len(places))
     if tensor.extent == Extent.FULL and data.workload.op.labels and width > 1:
         found += _labelled(data, places)
     found += _values(output.reshape(-1)[places].astype(np.float64), data.expected[position].reshape(-1)[places])
@@ -86,11 +76,8 @@ def _is_telling(share: float, hits: int) -> bool:
 
 
 def _shared_kinds(data: InputSet, wrong: np.ndarray) -> Iterator[str]:
-    parts = [kinds_of_rows(data.workload, take(data.workload, data.batch, rows)) for rows in data.chunks]
-    kinds = [
-        RowKind(same[0].name, same[0].input, np.concatenate([kind.rows for kind in same]))
-        for same in zip(*parts, strict=True)
-    ]
+    parts = [kinds_of_rows(data.workload, batch) for batch in data.batches()]
+    kinds = [replace(same[0], rows=np.concatenate([kind.rows for kind in same])) for same in zip(*parts, strict=True)]
     count = int(wrong.sum())
     kinds = sorted((kind for kind in kinds if (kind.rows & wrong).any()), key=lambda kind: kind.rows.sum())
     covers = [[kind] for kind in kinds if kind.rows[wrong].all()][:1]
@@ -167,8 +154,7 @@ def _labelled(data: InputSet, places: np.ndarray) -> Iterator[str]:
 
 
 def _values(got: np.ndarray, expected: np.ndarray) -> Iterator[str]:
-    with np.errstate(all="ignore"):
-        ratios = got / expected
+    ratios = got / expected
     if np.isnan(got).all():
         yield "all are NaN, computed or never written"
     elif np.isinf(got).all():

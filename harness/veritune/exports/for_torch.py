@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from veritune.checking.input_set import InputSet
 from veritune.checking.rows import rows_within
 from veritune.exports import parts
 from veritune.exports.backward import Backward
@@ -87,8 +86,7 @@ def _for_ascend(stem: str, result: VerifyResult) -> tuple[Files, dict[str, Any]]
 
 def _stored_case(result: VerifyResult, rows: int) -> bytes:
     """As float32: each input, and then each output's right values and the error that the check allows them."""
-    suite = result.suite
-    case = InputSet.of_rows(suite.workload, suite.typical_sample(rows), suite.tolerance)
+    case = result.suite.typical_sample(rows)
     case.look_everywhere()
     arrays = list(case.inputs)
     for expected, allowed in zip(case.expected, case.allowed, strict=True):

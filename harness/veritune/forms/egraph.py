@@ -1,6 +1,6 @@
 """An e-graph as egglog leaves it: classes of equal terms, and the extraction of the cheapest way to compute each."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -88,21 +88,13 @@ class Choice(NamedTuple):
         start, end = self.terms.starts[owner : owner + 2]
         return start + np.argsort(self.totals[start:end], kind="stable")
 
-    def builder(self, given: Mapping[int, Value]) -> Callable[[int], Value]:
-        """Return a function that builds the term at a place, from the cheapest terms of its arguments."""
-        built = {owner: given[owner] for owner in self.taken_as_given}
-
-        def build(place: int) -> Value:
-            waiting = [place]
-            while True:
-                term = self.terms.terms[waiting[-1]]
-                if missing := [arg for arg in term.args if arg not in built]:
-                    waiting.append(self.ranked(missing[0])[0])
-                    continue
-                value = term.made_of([built[arg] for arg in term.args])
-                waiting.pop()
-                if not waiting:
-                    return value
-                built[term.owner] = value
-
-        return build
+    def build(self, place: int, given: Mapping[int, Value]) -> Value:
+        """Build the term at a place, from the cheapest terms of its arguments."""
+        built, waiting = {owner: given[owner] for owner in self.taken_as_given}, [self.terms.terms[place]]
+        while waiting:
+            term = waiting[-1]
+            if missing := [arg for arg in term.args if arg not in built]:
+                waiting.append(self.terms.terms[self.ranked(missing[0])[0]])
+            else:
+                built[waiting.pop().owner] = term.made_of([built[arg] for arg in term.args])
+        return built[term.owner]

@@ -3,24 +3,18 @@
 import math
 import random
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from veritune.lang.graph import Value, as_value, topological_order
 
 RING = ("add", "sub", "mul", "neg", "constant")
-PRODUCT_SIZES = (3, 4, 4, 6, 9, 120)  # values of `most_terms` to draw from
 _NOISE = 1e-12  # what is left of terms that cancel, as a share of their size
 Monomial = tuple[int, ...]  # the sorted numbers of its atoms, each as often as it is a factor
 Polynomial = dict[Monomial, float]
 
 
-def refactored(
-    roots: Sequence[Value], binary: Value | None, rng: random.Random, most_terms: int, kept: Collection[Value] = ()
-) -> list[Value]:
-    """A product that would have over `most_terms` terms stays a product, and `kept` stay as they are.
-
-    `binary` is 0 or 1, and so its own square.
-    """
+def refactored(roots: Sequence[Value], binary: Value | None, rng: random.Random, most_terms: int) -> list[Value]:
+    """A product that would have over `most_terms` terms stays a product. `binary` is 0 or 1, and so its own square."""
     ring = _Ring(binary, rng)
     expanded: dict[Value, Polynomial] = {}
     new: dict[Value, Value] = {}
@@ -30,9 +24,9 @@ def refactored(
             new[value] = ring.factored(expanded[value])
         return new[value]
 
-    for value in topological_order(roots, stop=lambda value: value in kept):
-        if value.op not in RING or value in kept:
-            new[value] = value if value in kept else value.with_args([factored(arg) for arg in value.args])
+    for value in topological_order(roots):
+        if value.op not in RING:
+            new[value] = value.with_args([factored(arg) for arg in value.args])
             expanded[value] = ring.atom(new[value])
             continue
         # A value per row is cheap as it is, and would be dear if it were multiplied out with one per element.

@@ -4,7 +4,6 @@ import itertools
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,11 +11,10 @@ from veritune.errors import InputError
 from veritune.forms.egraph import EGraph
 from veritune.forms.expansions import EXPANSIONS, expanded, named
 from veritune.forms.judge import Judge, PricedForm
-from veritune.forms.polynomials import PRODUCT_SIZES, RING, refactored
+from veritune.forms.polynomials import RING, refactored
 from veritune.forms.saturation import Saturator
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.graph import Value, topological_order
-from veritune.lang.program import Program
 
 _MOST_TERMS = 2500
 # The functions that neither overflow nor cancel are cheap here, so that an extraction prefers them.
@@ -25,13 +23,12 @@ _SAFE_PRICES |= {"exp": 20, "log": 20}
 _SAFE_PRICE_OF_OTHERS = 3
 _BASES = 4  # the most that are drawn from one start
 _DRAWS_PER_BASIS = 8
-_SHARE_OF_FRESH_RESTARTS = 0.7
-_PARENTS = 3
+_PRODUCT_SIZES = (None, None, 3, 4, 4, 6, 9, 120)  # the most terms to multiply a product out to; None factors nothing
 
 
-def repairs(written: Program, saturator: Saturator) -> Iterator[list[Value]]:
+def repairs(written: Sequence[Value], saturator: Saturator) -> Iterator[list[Value]]:
     """The program with the language's safe functions, wherever it writes one out. That comes before any derivative."""
-    roots = named(list(written.outputs.values()))
+    roots = named(written)
     for _ in range(2):  # one idiom may show only once another has been found
         terms = saturator.saturate(roots, _MOST_TERMS)
         prices = np.array([_SAFE_PRICES.get(term.op, _SAFE_PRICE_OF_OTHERS) * bool(term.args) for term in terms.terms])
@@ -66,43 +63,20 @@ def _functions(roots: Sequence[Value]) -> list[Value]:
 
 def _extracted(terms: EGraph, roots: Sequence[Value], prices: np.ndarray) -> list[Value]:
     choice = terms.cheapest(prices, {})
-    build = choice.builder({})
-    return [build(choice.ranked(terms.class_of[root])[0]) for root in roots]
-
-
-@dataclass(frozen=True)
-class _Restart:
-    """`ways` says how each function is written out. With `most_terms` of None, nothing is factored anew."""
-
-    basis: int
-    ways: dict[str, int]
-    most_terms: int | None
-    seed: float
+    return [choice.build(choice.ranked(terms.class_of[root])[0], {}) for root in roots]
 
 
 def explore(bases: Sequence[Sequence[Value]], judge: Judge, rng: random.Random, count: int) -> list[PricedForm]:
-    """Return the best form that passes of each kind, cheapest first. The later restarts vary one of those."""
-    ways = [rng.sample(choices, len(choices)) for choices in map(_ways, bases)]
-    planned = [
-        _Restart(basis, choices[turn], most_terms, rng.random())
-        for turn in range(max(map(len, ways)))
-        for basis, choices in enumerate(ways)
-        if turn < len(choices)
-        for most_terms in (4, None if judge.written.one_hot is None else 120)
-    ]
-    best: dict[tuple[int, int | None], tuple[PricedForm, _Restart]] = {}
+    """Write the bases out in turn, in random ways. Return the best form that passes of each kind, cheapest first."""
+    ways = [itertools.cycle(rng.sample(choices, len(choices))) for choices in map(_ways, bases)]
+    best: dict[tuple[int, int | None], PricedForm] = {}
     for number in range(count):
-        attempt = planned[number % len(planned)]
-        if best and number >= min(len(planned), count * _SHARE_OF_FRESH_RESTARTS):
-            _, parent = rng.choice(sorted(best.values(), key=lambda entry: entry[0].cost)[:_PARENTS])
-            factored_anew = replace(parent, most_terms=rng.choice(PRODUCT_SIZES), seed=rng.random())
-            attempt = rng.choice([factored_anew, factored_anew, replace(parent, ways=rng.choice(ways[parent.basis]))])
+        basis, most_terms = kind = number % len(bases), rng.choice(_PRODUCT_SIZES)
         with suppress(InputError):
-            form = judge.price(_written_out(attempt, bases[attempt.basis], judge.written.one_hot))
-            kind = attempt.basis, attempt.most_terms
-            if (kind not in best or form.cost < best[kind][0].cost) and judge.passes(form):
-                best[kind] = form, attempt
-    return sorted((form for form, _ in best.values()), key=lambda form: form.cost)
+            form = judge.price(_written_out(bases[basis], next(ways[basis]), most_terms, judge.written.one_hot, rng))
+            if (kind not in best or form.cost < best[kind].cost) and judge.passes(form):
+                best[kind] = form
+    return sorted(dict.fromkeys(best.values()), key=lambda form: form.cost)
 
 
 def _ways(roots: Sequence[Value]) -> list[dict[str, int]]:
@@ -117,13 +91,11 @@ def _ways(roots: Sequence[Value]) -> list[dict[str, int]]:
     return choices
 
 
-def _written_out(attempt: _Restart, roots: Sequence[Value], binary: Value | None) -> list[Value]:
-    if attempt.most_terms is not None:
+def _written_out(
+    roots: Sequence[Value], ways: dict[str, int], most_terms: int | None, binary: Value | None, rng: random.Random
+) -> list[Value]:
+    if most_terms is not None:
         # Written with a sigmoid, these two bring a sum that may cancel with one around them.
-        roots = expanded(roots, {name: way for name, way in attempt.ways.items() if name in ("erf", "tanh")})
-        roots = refactored(roots, binary, random.Random(attempt.seed), attempt.most_terms)
-    return resolve_gradients(expanded(roots, attempt.ways))
-
-
-def as_the_language_has_it(roots: Sequence[Value]) -> list[Value]:
-    return resolve_gradients(expanded(roots, dict.fromkeys(EXPANSIONS, 0)))
+        roots = expanded(roots, {name: way for name, way in ways.items() if name in ("erf", "tanh")})
+        roots = refactored(roots, binary, rng, most_terms)
+    return resolve_gradients(expanded(roots, ways))

@@ -5,24 +5,24 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NoReturn, Self, TypeVar
+from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 
+from veritune.checking.domain import Domain
 from veritune.checking.suite import Suite
 from veritune.errors import InputError
 from veritune.kernels.verifier import VerifyResult
-from veritune.measure.evaluator import Evaluator
-from veritune.search.space import Config, Space
+from veritune.measure import verdict
+from veritune.measure.evaluator import Outcome
+from veritune.measure.trial import Trial
+from veritune.search.space import Config
 from veritune.targets.base import Built, Launcher, Target
-from veritune.workers.job import Failure, Job, own_scratch
-from veritune.workers.local import Workers
+from veritune.workloads.op import as_tuple
 from veritune.workloads.workload import Workload
-
-T = TypeVar("T")
 
 
 def verify_function(function: Callable[..., Any], suite: Suite, device: object, keep: Sequence[str]) -> VerifyResult:
@@ -32,10 +32,16 @@ def verify_function(function: Callable[..., Any], suite: Suite, device: object, 
     if suite.workload.kernel_file:
         raise InputError(f"give kernel or {suite.workload.kernel_file.language}, not both")
     name = getattr(function, "__name__", type(function).__name__)
-    suite = replace(suite, workload=replace(suite.workload, function=name))
     target = _FunctionTarget(str(device or ""), function)
-    with closing(_InThisProcess()) as workers:
-        outcome = Evaluator(target, suite, workers).examine({}, keep=keep)
+    suite = replace(suite, workload=replace(suite.workload, function=name), domain=Domain.HALF_RANGE)
+    nothing_built = Built(binaries=(), sources={}, plan=None, identity="")
+    with tempfile.TemporaryDirectory(prefix="veritune-") as scratch:
+        try:
+            found = verdict.check(target, replace(suite, scratch=Path(scratch)), {}, nothing_built, keep)
+            outcome = Outcome(found.trial({}), verdict=found)
+        except _FunctionError as error:
+            log = "".join(traceback.format_exception(error.__cause__ or error))
+            outcome = Outcome(Trial(config={}, status="crashed", cause=str(error), log=log))
     return _FunctionResult(suite, target, outcome, f"the function {name}")
 
 
@@ -53,31 +59,13 @@ class _FunctionTarget(Target):
 
     function: Callable[..., Any] = field(compare=False)
 
-    def require_support(self, workload: Workload) -> None:
-        """A function takes any workload."""
-
-    def space(self, workload: Workload, workers: Workers | None = None, file: object = None) -> Space:
-        return Space([], defaults=[{}])
-
-    def build_job(self, workload: Workload, config: Config) -> Job[Built]:
-        nothing_to_build = Built(binaries=(), sources={}, plan=None, identity="")
-        return Job(lambda: nothing_to_build, args=(), timeout=0)
-
     def launcher(self, workload: Workload, config: Config, built: Built) -> Launcher:
         return _FunctionLauncher(self.function, workload, self.device or ("cpu" if workload.op.from_pytorch else ""))
 
-    def toolchain_fingerprint(self) -> dict[str, str]:
-        return {"compiler": "Python"}
+    def _refuse(*_: Any, **__: Any) -> NoReturn:
+        raise TypeError("a function is only checked: it is not built, tuned or exported")
 
-    @classmethod
-    def locate(cls, device_ids: Sequence[int] = (), chip: str | None = None) -> Self:
-        raise TypeError("a function's target is made with the function")
-
-    def pricing(self, workload: Workload, config: Config) -> NoReturn:
-        raise TypeError("a function has no formula to search")
-
-    def export(self, workload: Workload, config: Config, built: Built) -> NoReturn:
-        raise TypeError("a function has nothing to export")
+    locate = require_support = space = pricing = build_job = export = toolchain_fingerprint = _refuse
 
 
 class _FunctionResult(VerifyResult):
@@ -89,70 +77,39 @@ class _FunctionResult(VerifyResult):
         return f"veritune.verify({workload.spec!r}, kernel={workload.function}{keywords}, seed={self.suite.seed})"
 
 
-class _InThisProcess(Workers):
-    """Runs each job as a plain call, since a function may not survive being sent to a worker."""
-
-    def __init__(self) -> None:
-        super().__init__(1)
-        self._scratch = tempfile.TemporaryDirectory(prefix="veritune-")
-
-    def run(self, job: Job[T]) -> T | Failure:
-        before = own_scratch.set(self._scratch.name)
-        try:
-            return job.function(*job.args)
-        except _FunctionError as error:
-            return Failure("raised", str(error), "".join(traceback.format_exception(error.__cause__ or error)))
-        finally:
-            own_scratch.reset(before)
-
-    def close(self) -> None:
-        self._scratch.cleanup()
-
-
 class _FunctionLauncher(Launcher):
     def __init__(self, function: Callable[..., Any], workload: Workload, device: str) -> None:
-        self._function, self._workload, self._device = _with_attributes(function, workload), workload, device
-        self._is_settled = bool(device)  # whether it is known that the function takes arrays, or tensors
+        self._function, self._workload = _with_attributes(function, workload), workload
+        # With no device it is tried on arrays, and then on CPU tensors if the program has imported PyTorch.
+        self._devices = [device] if device or "torch" not in sys.modules else ["", "cpu"]
 
+    @np.errstate(all="ignore")  # hard inputs overflow on purpose
     def call(self, rows: int, arrays: Sequence[np.ndarray], threads: int | None = None) -> None:
         signature = self._workload.signature
         inputs, outputs = arrays[: len(signature.inputs)], arrays[len(signature.inputs) :]
-        try:
-            with np.errstate(all="ignore"):  # hard inputs overflow on purpose
-                returned = self._results(inputs)
-        except _FunctionError:
-            raise
-        except Exception as error:
-            raise _FunctionError(f"the function raised {error!r}") from error
-        results = list(returned) if isinstance(returned, tuple | list) else [returned]
-        if returned is None or len(results) != len(outputs):
+        returned = self._results(inputs)
+        results = [] if returned is None else list(map(_as_array, as_tuple(returned)))
+        if len(results) != len(outputs):
             names = ", ".join(tensor.name for tensor in signature.outputs)
-            raise _FunctionError(
-                f"the function must return {names}, and returned {0 if returned is None else len(results)} values"
-            )
-        for tensor, output, result in zip(signature.outputs, outputs, map(_as_array, results), strict=True):
-            if np.squeeze(result).shape != np.squeeze(output).shape:
-                raise _FunctionError(
-                    f"the function returned {tensor.name} with shape {result.shape}, not {output.shape}"
-                )
-            with np.errstate(over="ignore"):
-                output[...] = result.reshape(output.shape)
+            raise _FunctionError(f"the function must return {names}, and returned {len(results)} values")
+        for tensor, output, got in zip(signature.outputs, outputs, results, strict=True):
+            if np.squeeze(got).shape != np.squeeze(output).shape:
+                raise _FunctionError(f"the function returned {tensor.name} with shape {got.shape}, not {output.shape}")
+            output[...] = got.reshape(output.shape)
 
     def _results(self, inputs: Sequence[np.ndarray]) -> Any:
-        """With no device, the first call tries arrays, and then CPU tensors if the program has imported PyTorch."""
-        if self._is_settled or "torch" not in sys.modules:
-            return self._function(*(_as_tensor(array, self._device) if self._device else array for array in inputs))
-        self._is_settled = True
-        try:
-            return self._function(*inputs)
-        except Exception as on_arrays:
-            self._device = "cpu"
+        """Call it with each kind of input that it may take, and from then on only with the one that worked."""
+        errors = {}
+        for device in self._devices:
             try:
-                return self._results(inputs)
-            except Exception as on_tensors:
-                raise _FunctionError(
-                    f"the function raised {on_arrays!r} on arrays, and {on_tensors!r} on tensors"
-                ) from on_tensors
+                returned = self._function(*(_as_tensor(array, device) if device else array for array in inputs))
+            except Exception as error:
+                errors["tensors" if device else "arrays"] = last = error
+            else:
+                self._devices = [device]
+                return returned
+        each = ", and ".join(f"{error!r} on {kind}" for kind, error in errors.items())
+        raise _FunctionError(f"the function raised {each}") from last
 
 
 def _with_attributes(function: Callable[..., Any], workload: Workload) -> Callable[..., Any]:

@@ -9,14 +9,12 @@ import numpy as np
 
 from veritune.checking.domain import Domain
 from veritune.errors import InputError
+from veritune.kernels.verifier import VerifyResult
 from veritune.lang.operations import Extent
-from veritune.measure.trial import Trial
-from veritune.search.space import Config
 from veritune.support.allocator import new_output
 from veritune.targets.base import Launcher
 from veritune.workloads.arrays import check_class_ids, conform
 from veritune.workloads.op import Tensor
-from veritune.workloads.workload import Workload
 
 _Input = tuple[Tensor, tuple[int, ...], np.dtype]
 
@@ -28,21 +26,12 @@ class Kernel:
     `domain` is the inputs that it is right for: it refuses others. `warnings` are the doubts that its check left.
     """
 
-    def __init__(
-        self,
-        workload: Workload,
-        target: str,
-        launcher: Launcher,
-        config: Config,
-        origin: str,
-        rejects: Sequence[Trial],
-        domain: Domain = Domain.ANY,
-        warnings: Sequence[str] = (),
-    ) -> None:
-        self.workload, self.target, self.launcher = workload, target, launcher
-        self.config, self.origin, self.rejects = config, origin, list(rejects)
-        self.domain, self.warnings = domain, list(warnings)
-        self._is_narrowed = domain.is_narrowed(workload)
+    def __init__(self, verified: VerifyResult, launcher: Launcher) -> None:
+        self.workload = workload = verified.suite.workload
+        self.target, self.launcher = verified.target.name, launcher
+        self.config, self.origin, self.rejects = verified.config, verified.origin, verified.rejects
+        self.domain, self.warnings = verified.domain, verified.warnings
+        self._is_narrowed = self.domain.is_narrowed(workload)
         self._inputs = [(tensor, tensor.shape, np.dtype(tensor.dtype)) for tensor in workload.signature.inputs]
         self._outputs = workload.signature.outputs
         self._rows = workload.rows

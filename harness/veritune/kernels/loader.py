@@ -80,17 +80,7 @@ def load(
     _log.log(logging.WARNING if is_surprising else logging.INFO, "%s: verified and using %s", workload, found.origin)
     for warning in found.warnings:
         _log.warning("%s: %s: %s", workload, found.origin, warning)
-    launcher = target.launcher(checked, found.config, found.outcome.built)
-    return Kernel(
-        checked,
-        target.name,
-        launcher,
-        found.config,
-        found.origin,
-        found.rejects,
-        domain=found.domain,
-        warnings=found.warnings,
-    )
+    return Kernel(found, target.launcher(checked, found.config, found.outcome.built))
 
 
 def _candidates(workload: Workload, target: Target, space: Space, results: Results) -> Iterator[Hint]:

@@ -1,16 +1,15 @@
 """Verify one kernel: a given config, the saved one, or the first default that works."""
 
+import json
 import math
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from json import dumps
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from veritune.checking.blame import Party
 from veritune.checking.compare import Mismatch
 from veritune.checking.domain import Domain
-from veritune.checking.patterns import for_json
 from veritune.checking.suite import Suite
 from veritune.errors import InputError
 from veritune.measure.evaluator import Evaluator, Outcome
@@ -88,7 +87,19 @@ class VerifyResult:
     @property
     def command(self) -> str:
         """A command line that repeats this check."""
-        return repeat_command(self.suite, self.target, self.config)
+        suite = self.suite
+        flags = {
+            "--target": self.target.name,
+            "--seed": suite.seed,
+            "--config": json.dumps(self.config, separators=(",", ":")),
+            "--chip": self.target.chip_option,
+            "--inputs": suite.inputs_file,
+            "--skip-rows": ",".join(suite.skip_rows) or None,
+            "--rtol": suite.tolerance.rtol,
+            "--atol": suite.tolerance.atol,
+        }
+        words = [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
+        return f"veritune verify {suite.workload.flags()} {shlex.join(words)}"
 
     def to_json(self) -> dict[str, Any]:
         own = ["passed", "mismatches", "max_abs_error", "faults", "warnings", "config", "origin", "command"]
@@ -110,27 +121,17 @@ class VerifyResult:
             "cause": self.outcome.trial.cause,
             "blame_words": self.outcome.trial.blame_words,
             "log": self.outcome.trial.log,
-            "max_share": None if self.max_share is None else for_json(self.max_share),
-            "worst_row": row and row.to_json(),
-            "worst": [mismatch.to_json() for mismatch in self.worst],
+            "max_share": _for_json(self.max_share),
+            "worst_row": row and _for_json(asdict(row)),
+            "worst": [_for_json(asdict(mismatch) | {"share": mismatch.share}) for mismatch in self.worst],
             "rejects": [reject.model_dump(include={"config", "status", "cause", "blame"}) for reject in self.rejects],
             "estimate": verdict.estimate,
         }
 
 
-def repeat_command(suite: Suite, target: Target, config: Config) -> str:
-    """A command line that checks this config again."""
-    words = ["--target", target.name, "--seed", str(suite.seed)]
-    words += ["--config", dumps(config, separators=(",", ":"))]
-    extras = {
-        "--chip": target.chip_option,
-        "--inputs": suite.inputs_file,
-        "--skip-rows": ",".join(suite.skip_rows) or None,
-        "--rtol": suite.tolerance.rtol,
-        "--atol": suite.tolerance.atol,
-    }
-    words += [word for flag, value in extras.items() if value is not None for word in (flag, str(value))]
-    return f"veritune verify {suite.workload.flags()} {shlex.join(words)}"
+def _for_json(data: object) -> Any:
+    """JSON has no numbers for these, so they become the texts "nan", "inf" and "-inf"."""
+    return json.loads(json.dumps(data), parse_constant=lambda name: str(float(name)))
 
 
 def choices(evaluator: Evaluator, given: Mapping[str, object] | None, saved: Record | None) -> list[Hint]:
@@ -154,9 +155,8 @@ def first_that_verifies(evaluator: Evaluator, hints: Iterable[Hint], keep: Seque
     tried: list[VerifyResult] = []
     for hint in hints:
         if tried:
-            evaluator.on_step(
-                f"trying default {len(tried) + 1}, after {tried[-1].outcome.trial.cause.partition(':')[0]}"
-            )
+            cause = tried[-1].outcome.trial.cause.partition(":")[0]
+            evaluator.on_step(f"trying default {len(tried) + 1}, after {cause}")
         outcome = evaluator.examine(hint.config, keep=keep)
         tried.append(VerifyResult(evaluator.suite, evaluator.target, outcome, hint.origin, note=hint.note))
         if tried[-1].passed:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from veritune.aten.ops import import_pytorch
-from veritune.checking.blame import Blame, of_maker, raised_by_veritune
+from veritune.checking.blame import of_maker, raised_by_veritune
 from veritune.checking.suite import Suite
 from veritune.errors import InputError, InternalError
 from veritune.measure import timing, verdict
-from veritune.measure.trial import Status, Trial
+from veritune.measure.trial import Trial
 from veritune.measure.verdict import Verdict
 from veritune.search.space import Config
 from veritune.targets.base import Built, Target
@@ -86,27 +86,17 @@ class Evaluator:
         self.on_step("building the kernel")
         built = self._once(("build", repr(job.args)), lambda: self.workers.run(job))
         if isinstance(built, Failure):
-            trial = Trial(config=config, status="build_failed", seconds=_since(start))
-            return Outcome(self._failed(trial, built, "build_failed"))
+            return Outcome(self._failed(Trial(config=config, status="build_failed", seconds=_since(start)), built))
         code = self.target.code(config, built)
         self.on_step("drawing inputs and computing their references")
         self._once(("references", suite), lambda: self._prepare(suite))
         check = self._job(verdict.check, suite, config, built, keep, timed=self.target.checks_alone)
         self.on_step(f"running and comparing the input sets ({len(suite.names())})")
         result = self._once(("check", code, suite), lambda: self._run(check))
-        trial = Trial(config=config, status="ok", code=code, seconds=_since(start))
+        known: dict[str, Any] = {"code": code, "seconds": _since(start)}
         if isinstance(result, Failure):
-            return Outcome(self._failed(trial, result), built)
-        trial.max_abs_error = result.comparison.max_abs_error
-        trial.warnings = list(result.warnings)
-        if result.outside_domain:
-            trial.warnings.append(result.outside_domain)
-        if not result.passed:
-            trial.status, trial.cause = "wrong", result.cause
-            _note(trial, result.blame)
-        elif result.estimate:
-            trial.time_us, trial.estimate = result.estimate["time_us"], result.estimate
-        return Outcome(trial, built, result)
+            return Outcome(self._failed(Trial(config=config, status="crashed", **known), result), built)
+        return Outcome(result.trial(config).model_copy(update=known), built, result)
 
     def time_in_turns(self, outcomes: Sequence[Outcome], seconds: float) -> list[timing.Timing] | Failure:
         kernels = [(outcome.trial.config, outcome.built) for outcome in outcomes]
@@ -129,15 +119,15 @@ class Evaluator:
         self._best_us = min(result, self._best_us or math.inf)
         return trial
 
-    def _failed(self, trial: Trial, failure: Failure, status: Status = "crashed") -> Trial:
-        trial.status, trial.cause = "timed_out" if failure.kind == "timed_out" else status, failure.cause
-        trial.log = failure.log
-        is_build = status == "build_failed"
+    def _failed(self, trial: Trial, failure: Failure) -> Trial:
+        is_build = trial.status == "build_failed"
+        trial.status = "timed_out" if failure.kind == "timed_out" else "build_failed" if is_build else "crashed"
+        trial.cause, trial.log = failure.cause, failure.log
         if failure.is_unforeseen and (not is_build or raised_by_veritune(failure.log)):
-            _note(trial, of_maker("Veritune", "its own code raised an exception"))
+            trial.note(of_maker("Veritune", "its own code raised an exception"))
         elif failure.is_a_bug and self.workload.source == Source.GRAPH:  # a compiler raised, or something crashed
             maker = self.target.compiler if is_build else self.target.maker(self.workload, trial.config)
-            _note(trial, of_maker(maker, "it broke on a valid program" if is_build else "its kernel crashed"))
+            trial.note(of_maker(maker, "it broke on a valid program" if is_build else "its kernel crashed"))
         return trial
 
     def _prepare(self, suite: Suite) -> None:
@@ -170,11 +160,6 @@ class _Once:
             if key not in self._results:
                 self._results[key] = work()
             return self._results[key]
-
-
-def _note(trial: Trial, blame: Blame | None) -> None:
-    if blame:
-        trial.blame, trial.blame_words = blame.party, blame.words
 
 
 def _since(start: float) -> float:

@@ -8,11 +8,8 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import psutil
-
-_TASKS = Path("/proc/self/task")
 
 
 @contextmanager
@@ -40,7 +37,7 @@ def threads_apart() -> Iterator[None]:
 def _places() -> dict[int, int]:
     """The core of each thread. The caller comes last, so that it is the one to move back if it has strayed."""
     places, caller = {}, threading.get_native_id()
-    for thread in sorted((int(path.name) for path in _TASKS.glob("*")), key=lambda thread: thread == caller):
+    for thread in sorted((each.id for each in psutil.Process().threads()), key=lambda thread: thread == caller):
         with suppress(psutil.Error):
             places[thread] = psutil.Process(thread).cpu_num()
     return places

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from veritune.measure.pinning import threads_apart
 from veritune.measure.trial import Trial, first_launch_us
 from veritune.search.space import Config
 from veritune.targets.base import Built, Stopwatch, Target
+from veritune.workers.job import at_end
 
 _SAMPLE_US = 1000  # short, so that some samples fall between a neighbour's time slices
 _WARM_UP_SECONDS = 0.02  # a new process's threads take this long to settle on their cores
@@ -54,10 +55,9 @@ class Timing:
 
 def time_candidate(target: Target, suite: Suite, config: Config, built: Built, best_us: float | None) -> float:
     """A quick reading for the search, cut short for a kernel that is clearly slower than the best so far."""
-    with ExitStack() as stack:
-        [watch] = _stopwatches(stack, target, suite, [(config, built)])
-        calls = _warm_up(target, watch)
-        stack.enter_context(_steadied(target, watch))
+    [watch] = _stopwatches(target, suite, [(config, built)])
+    calls = _warm_up(target, watch)
+    with _steadied(target, watch):
         samples = [watch(calls) for _ in range(3)]
         deadline = time.perf_counter() + _TRIAL_SECONDS
         while not (best_us and min(samples) > _CLEAR_LOSER * best_us) and time.perf_counter() < deadline:
@@ -69,18 +69,17 @@ def time_in_turns(
     target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]], seconds: float
 ) -> list[Timing]:
     """Time the kernels and the yardstick in rotation, so that the machine's drift falls on all alike."""
-    with ExitStack() as stack:
-        watches = _stopwatches(stack, target, suite, kernels)
-        yardsticks = [target.reference_stopwatch(suite.workload, config) for config, _ in kernels]
-        everything = list(dict.fromkeys([*watches, *filter(None, yardsticks)]))
-        calls = {watch: _warm_up(target, watch) for watch in everything}
-        samples: dict[Stopwatch, list[float]] = {watch: [] for watch in everything}
-        deadline = time.perf_counter() + seconds
-        while len(samples[watches[0]]) < 7 or time.perf_counter() < deadline:
-            for watch in everything:
-                with _steadied(target, watch):
-                    samples[watch].append(watch(calls[watch]))
-            everything.append(everything.pop(0))
+    watches = _stopwatches(target, suite, kernels)
+    yardsticks = [target.reference_stopwatch(suite.workload, config) for config, _ in kernels]
+    everything = list(dict.fromkeys([*watches, *filter(None, yardsticks)]))
+    calls = {watch: _warm_up(target, watch) for watch in everything}
+    samples: dict[Stopwatch, list[float]] = {watch: [] for watch in everything}
+    deadline = time.perf_counter() + seconds
+    while len(samples[watches[0]]) < 7 or time.perf_counter() < deadline:
+        for watch in everything:
+            with _steadied(target, watch):
+                samples[watch].append(watch(calls[watch]))
+        everything.append(everything.pop(0))
     timings = []
     medians = medians_by_round([samples[watch] for watch in watches])
     for watch, yardstick, median in zip(watches, yardsticks, medians, strict=True):
@@ -107,15 +106,14 @@ def time_serially(target: Target, suite: Suite, config: Config, built: Built) ->
     One thread waits for nobody, and two samples that follow each other meet the same neighbours.
     """
     config = config | {"threads": 1}
-    with ExitStack() as stack:
-        watches = [*_stopwatches(stack, target, suite, [(config, built)])]
-        watches += filter(None, [target.reference_stopwatch(suite.workload, config)])
-        calls = [max(1, round(_SERIAL_SAMPLE_US / min(watch(1) for _ in range(3)))) for watch in watches]
-        ratios: list[float] = []
-        deadline = time.thread_time() + _SERIAL_SECONDS
-        while len(ratios) < 5 or time.thread_time() < deadline:
-            kernel, yardstick = map(_processor_time, watches, calls)
-            ratios.append(kernel / yardstick)
+    watches = _stopwatches(target, suite, [(config, built)])
+    watches += filter(None, [target.reference_stopwatch(suite.workload, config)])
+    calls = [max(1, round(_SERIAL_SAMPLE_US / min(watch(1) for _ in range(3)))) for watch in watches]
+    ratios: list[float] = []
+    deadline = time.thread_time() + _SERIAL_SECONDS
+    while len(ratios) < 5 or time.thread_time() < deadline:
+        kernel, yardstick = map(_processor_time, watches, calls)
+        ratios.append(kernel / yardstick)
     return round(statistics.median(ratios), 5)
 
 
@@ -131,12 +129,10 @@ def _undisturbed(samples: list[float]) -> float:
     return float(np.quantile(samples, 0.1))
 
 
-def _stopwatches(
-    stack: ExitStack, target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]]
-) -> list[Stopwatch]:
+def _stopwatches(target: Target, suite: Suite, kernels: Sequence[tuple[Config, Built]]) -> list[Stopwatch]:
     pairs = zip(suite.load(TIMED_SET).inputs, suite.workload.signature.inputs, strict=True)
     inputs = [np.resize(array, tensor.shape) for array, tensor in pairs]  # a large batch repeats the rows that are held
-    launchers = [stack.enter_context(closing(target.launcher(suite.workload, *kernel))) for kernel in kernels]
+    launchers = [at_end.enter_context(closing(target.launcher(suite.workload, *kernel))) for kernel in kernels]
     return [launcher.stopwatch(inputs) for launcher in launchers]
 
 

@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import BaseModel, Field
 
-from veritune.checking.blame import Party
+from veritune.checking.blame import Blame, Party
 from veritune.search.space import Config
 from veritune.targets.base import Estimate
 
 Status = Literal["ok", "wrong", "build_failed", "crashed", "timed_out"]
-STATUSES: tuple[Status, ...] = ("ok", "wrong", "build_failed", "crashed", "timed_out")
+STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 class Trial(BaseModel):
@@ -30,6 +30,10 @@ class Trial(BaseModel):
     max_abs_error: float | None = None
     seconds: float = 0.0
     budgeted: bool = True  # false for a baseline that was measured beyond a small budget
+
+    def note(self, blame: Blame | None) -> None:
+        if blame:
+            self.blame, self.blame_words = blame.party, blame.words
 
     @property
     def latency_us(self) -> float | None:

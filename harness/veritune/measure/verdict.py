@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from veritune.checking.blame import Blame, blame, of_maker
+from veritune.checking.blind_spots import blind_spots
 from veritune.checking.buffers import Guarded
 from veritune.checking.compare import Comparison
 from veritune.checking.suite import TIMED_SET, Suite
+from veritune.measure.trial import Trial
 from veritune.search.space import Config
 from veritune.targets.base import Built, Estimate, Target
 from veritune.targets.graphs import graph_of
@@ -47,18 +49,28 @@ class Verdict:
         count = f"wrong values: {self.comparison.mismatches:,} outside the tolerance on input set {self.sets[-1]}"
         return "; ".join([count, *self.comparison.shared])
 
+    def trial(self, config: Config) -> Trial:
+        trial = Trial(config=config, status="ok", cause=self.cause, max_abs_error=self.comparison.max_abs_error)
+        trial.warnings = [*self.warnings, *filter(None, [self.outside_domain])]
+        if not self.passed:
+            trial.status = "wrong"
+            trial.note(self.blame)
+        elif self.estimate:
+            trial.time_us, trial.estimate = self.estimate["time_us"], self.estimate
+        return trial
+
 
 def prepare(suite: Suite) -> None:
     """Compute the references ahead of the first candidate, so that a slow or broken one is not blamed on it."""
     for name in suite.names():
         suite.load(name)
-    suite.warnings()
+    blind_spots(suite)
 
 
 def check(target: Target, suite: Suite, config: Config, built: Built, keep: Collection[str] = ()) -> Verdict:
     """Stop at the first set that fails. `keep` may name the "timeline", and the last set's "tensors"."""
-    untaken = [f"{place}, {branch}" for place, branches in suite.untaken().items() for branch in branches]
-    verdict, maker = Verdict(warnings=suite.warnings(), untaken=untaken), target.maker(suite.workload, config)
+    doubts, maker = blind_spots(suite), target.maker(suite.workload, config)
+    verdict = Verdict(warnings=doubts.warnings, untaken=doubts.untaken)
     roots = list(graph_of(suite.workload, config).outputs.values()) if suite.workload.source == Source.GRAPH else []
     with closing(target.launcher(suite.workload, config, built)) as launcher:
         large = launcher.rows_to_hold(suite.workload) if suite.held != suite.workload else None
