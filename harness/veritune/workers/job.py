@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
@@ -15,8 +14,6 @@ _OWN_SIGNALS = ("SEGV", "BUS", "ILL", "FPE", "ABRT")
 Preload = tuple[Callable[..., object], tuple[Any, ...]]
 # Inside a job: what to undo once its result is written, since a job runs no `atexit` handlers.
 at_end = ExitStack()
-# For a job that runs in its caller's process: what stands in for the workers' shared folder.
-own_scratch: ContextVar[str] = ContextVar("own_scratch", default="")
 
 
 @dataclass(frozen=True)
@@ -56,4 +53,4 @@ def was_stopped(cause: str) -> bool:
 
 def shared_scratch() -> Path:
     """Inside a job: a folder that the jobs of one run share on this machine, and that goes when the run ends."""
-    return Path(own_scratch.get() or os.environ[SCRATCH_VARIABLE])
+    return Path(os.environ[SCRATCH_VARIABLE])
