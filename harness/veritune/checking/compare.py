@@ -60,7 +60,7 @@ class Comparison:
         If the set is only the `held` rows of a batch, what is wrong is named by its place in the whole batch.
         """
         for position, (tensor, output) in enumerate(zip(data.workload.signature.outputs, outputs, strict=True)):
-            wrong = np.zeros(as_table(output, tensor).shape, bool)
+            wrong: np.ndarray = np.zeros(as_table(output, tensor).shape, bool)
             for rows in chunks(*wrong.shape):
                 errors, shares = _judged(data, position, output, rows, _WORTH_REFINING, saturates)
                 wrong[rows] = shares > 1

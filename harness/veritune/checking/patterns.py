@@ -9,7 +9,7 @@ import numpy as np
 from veritune.checking.input_set import InputSet
 from veritune.checking.large_batch import HeldRows
 from veritune.checking.row_kinds import RowKind, kinds_of_rows
-from veritune.checking.rows import dense_labels, has_rows, take
+from veritune.checking.rows import any_in_row, dense_labels, has_rows, take
 from veritune.lang.operations import Extent
 from veritune.workloads.op import Tensor
 
@@ -35,7 +35,7 @@ def shared(data: InputSet, position: int, output: np.ndarray, wrong: np.ndarray,
     is_per_class = tensor.extent == Extent.CLASSES
     width = 1 if tensor.extent == Extent.ROWS or (len(tensor.shape) < 2 and not is_per_class) else tensor.shape[-1]
     wrong = wrong.reshape(-1, width)
-    places, wrong_rows = np.flatnonzero(wrong), wrong.any(axis=1)
+    places, wrong_rows = np.flatnonzero(wrong), any_in_row(wrong)
     places = places[:: math.ceil(len(places) / _SAMPLE)]
     found = ["every element is wrong"] if wrong.all() else []
     if has_rows(tensor):
@@ -45,7 +45,7 @@ def shared(data: InputSet, position: int, output: np.ndarray, wrong: np.ndarray,
     elif not wrong.all():
         first, last = held.rows[wrong_rows][[0, -1]]
         found.append(f"of the rows that were compared, all are in rows {first} to {last}")
-    found += _places(wrong.any(axis=0), "class", "classes", tries=len(places))
+    found += _places(any_in_row(wrong.T), "class", "classes", tries=len(places))
     if tensor.extent == Extent.FULL and data.workload.op.labels and width > 1:
         found += _labelled(data, places)
     found += _values(output.reshape(-1)[places].astype(np.float64), data.expected[position].reshape(-1)[places])
