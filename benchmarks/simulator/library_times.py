@@ -1,4 +1,4 @@
-"""Score the cycle model on Huawei's own RMS norm, add with RMS norm and SwiGLU, whose source and times are both public.
+"""Score the cycle model on Huawei's own norms, SwiGLU and quantisation, whose source and times are both public.
 
 `library_times.csv` has the measured times, and the `total_us` that version 4 of the model gave for the kernels of
 github.com/hicann/ops-nn (e5c3fa9), with their own tiling and auto-sync setting. Their code may not be shipped, so after
@@ -8,6 +8,10 @@ SwiGLU on any axis but the last, where a second kernel runs.
 
 The cases were split before the fit: cann-bench's odd ones, and every second profile by size, are marked `fit`.
 The fused cross entropy of ops-nn is `unmeasured`: cann-bench timed three or four other kernels in its place.
+
+The three quantising ops are `fresh`: no case of theirs was fitted. They ran with the parts for int4, float8 and other
+chips taken out. Left out are nine profiles whose blockDim this source's tiling does not give, since they timed another
+version. Any case of over 10^8 elements may be extrapolated from two blocks.
 """
 
 import csv
@@ -56,9 +60,9 @@ def main() -> None:
     for time in times():
         if time.use == "unmeasured":
             continue
-        kind = "elementwise" if time.op == "swi_glu" else "reductions"
+        kind = "elementwise" if time.op in ("swi_glu", "ascend_quant_v2") else "reductions"
         size = "small" if time.elements < SMALL_ELEMENTS else "large"
-        for key in ((time.use, kind, size), (time.use, kind, "all")):
+        for key in ((time.use, kind, size), (time.use, kind, "all"), (time.use, "all", "all")):
             ratios[key].append(time.model_us / time.measured_us)
     table_header("Use", "Kind", "Shapes", "Cases", "Model / measured", "Median error", "Within 25%")
     for key, found in sorted(ratios.items()):
