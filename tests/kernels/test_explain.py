@@ -83,3 +83,10 @@ def test_the_html_report_draws_a_records_pipes():
 
 def test_only_an_estimate_can_be_explained():
     assert "needs a simulated target" in veritune_cli("explain", "kl_div", "--target", "cpu", status=2).stderr
+
+
+def test_a_kernel_that_the_batch_skips_does_not_lend_its_lines_to_the_next():
+    op = SLOW_LINE.replace("column_sum", "row_sum").replace(".sum(0)", ".sum(1)")
+    found = vt.explain(write("op.py", op), shape=(64, 8192), dtype="float32", any_rows=True)
+    assert found.checked.outcome.built.plan.for_rows(64).steps[0].block_dim == 0
+    assert {each.source[:8] for each in found.instructions if each.name == "vexp"} == {"op.py:5:"}

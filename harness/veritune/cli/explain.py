@@ -1,7 +1,7 @@
 """`veritune explain`."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import click
 from rich.text import Text
@@ -14,7 +14,6 @@ from veritune.search.space import describe
 from veritune.support import formatting
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.sim.estimate import PIPE_WORDS
-from veritune.targets.base import Estimate
 
 _BARS = str.maketrans("0123456789", " ▁▂▃▄▄▅▆▇█")
 _ROWS = 12
@@ -102,10 +101,9 @@ def _compare(first: Explanation, second: Explanation) -> None:
 
 
 def _summary(found: Explanation) -> dict[str, str]:
-    checked, estimate = found.checked, found.estimate
+    checked, estimate, working = found.checked, found.estimate, found.words
     config = checked.target.space(checked.suite.workload).applying(checked.config)
     ub_bytes = find(estimate["chip"]).constants["ub_bytes"]
-    working = checked.target.explain(cast(Estimate, estimate))
     return {
         "main cost": working["main cost"],
         "config": describe(config),

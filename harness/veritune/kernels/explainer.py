@@ -1,18 +1,20 @@
 """Say where a kernel's estimated cycles go, and what makes the difference between two kernels."""
 
 import linecache
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from veritune.errors import VerificationError
 from veritune.kernels.verifier import VerifyResult
 from veritune.targets.ascend.base import AscendTarget
-from veritune.targets.ascend.sim.estimate import PIPE_WORDS
-from veritune.targets.ascend.sim.profile import Profile
+from veritune.targets.ascend.sim.estimate import PIPE_WORDS, kernel_cycles, starts
+from veritune.targets.ascend.sim.faults import PIPES
+from veritune.targets.ascend.sim.simulator import Report
 from veritune.targets.base import Estimate
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
@@ -32,7 +34,7 @@ _HOW = {
 
 @dataclass(frozen=True)
 class Instruction:
-    """`source` is the line of the user's program or of the CCE source that it is there for."""
+    """`source` is the line that it is there for. `cycles` include any latency that shows, and `conflict_cycles`."""
 
     name: str
     pipe: str
@@ -81,6 +83,10 @@ class Explanation:
         return dict(self.checked.outcome.verdict.estimate or {})
 
     @property
+    def words(self) -> dict[str, str]:
+        return self.checked.target.explain(cast(Estimate, self.estimate))
+
+    @property
     def bank_conflict_cycles(self) -> float:
         return sum(each.conflict_cycles for each in self.instructions)
 
@@ -101,16 +107,15 @@ class Explanation:
 
     def to_json(self) -> dict[str, Any]:
         checked = self.checked.to_json()
-        found = {
-            name: checked[name] for name in ("workload", "target", "device", "config", "origin", "passed", "cause")
-        }
-        found |= {
+        shared = ("workload", "target", "device", "config", "origin", "passed", "cause")
+        found = {name: checked[name] for name in shared} | {
             "estimate": self.estimate,
-            "largest_cost": self.checked.target.explain(cast(Estimate, self.estimate))["main cost"],
+            "largest_cost": self.words["main cost"],
             "ub_bytes": self.ub_bytes,
             "bank_conflict_cycles": self.bank_conflict_cycles,
+            "instructions": list(map(asdict, self.instructions)),
+            "idle": list(map(asdict, self.idle)),
         }
-        found |= {"instructions": list(map(asdict, self.instructions)), "idle": list(map(asdict, self.idle))}
         if self.against:
             found |= {"against": self.against.to_json(), "differences": list(map(asdict, self.differences))}
         return found
@@ -127,51 +132,67 @@ class Explanation:
         return {what: round(total, 2) for what, total in cycles.items() if total}
 
 
-_Item = TypeVar("_Item")
+_Item = TypeVar("_Item", bound=Instruction | Wait)
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], Hashable]) -> list[list[_Item]]:
     """The groups with the most cycles come first, and so do the members of each."""
-    groups = defaultdict[Hashable, list[Any]](list)
-    for item in sorted(items, key=lambda item: -item.cycles):  # type: ignore[attr-defined]
+    groups = defaultdict[Hashable, list[_Item]](list)
+    for item in sorted(items, key=lambda item: -item.cycles):
         groups[key(item)].append(item)
     return sorted(groups.values(), key=lambda group: -sum(item.cycles for item in group))
 
 
 def explanation(checked: VerifyResult) -> Explanation:
     """`checked` has kept its timeline."""
-    profile: Profile | None = checked.outcome.verdict.profile
-    if profile is None:
+    reports: dict[int, Report] | None = checked.outcome.verdict.profile
+    if reports is None:
         raise VerificationError(
             f"the kernel does not run to its end: {checked.outcome.trial.cause}\n  {checked.command}"
         )
-    sources = _sources(checked)
+    assert isinstance(checked.target, AscendTarget)
+    chip, sources = checked.target.chip, _sources(checked, checked.target)
+    work, idle, ended = list[Instruction](), list[Wait](), 0.0
+    for (step, report), start in zip(reports.items(), starts(list(reports.values()), chip), strict=True):
+        core, lines = report.slowest_core, dict(enumerate(map(_with_its_text, sources[step]), 1))
+        for (pipe, line, name), figures in core["work"]:
+            work.append(Instruction(name, PIPES[pipe], lines.get(line, ""), *figures))
+        for (pipe, on, how, line), (cycles, first, last) in core["idle"]:
+            idle.append(Wait(PIPES[pipe], PIPES[on], how, lines.get(line, ""), cycles, start + first, start + last))
+        # Every pipe waits for a kernel's launch, and after it for the memory, if that needs longer than the cores.
+        end = start + kernel_cycles(report, chip)
+        for what, first, last in (("launch", ended, start), ("memory", start + core["cycles"], end)):
+            if not math.isclose(first, last, rel_tol=1e-5):
+                idle += [Wait(pipe, what, what, "", last - first, first, last) for pipe in PIPES]
+        ended = end
+    return Explanation(
+        checked,
+        list(map(_one_instruction, grouped(work, lambda each: (each.pipe, each.name, each.source)))),
+        list(map(_one_wait, grouped(idle, lambda each: (each.pipe, each.waits_for, each.how)))),
+        max(report.ub_bytes for report in reports.values()),
+    )
 
-    def source(item: Any) -> str:
-        return sources[item.kernel][item.line - 1] if 0 < item.line <= len(sources[item.kernel]) else ""
 
-    instructions = []
-    for group in grouped(profile.work, lambda work: (work.pipe, work.name, source(work))):
-        cycles, conflicts = (round(sum(getattr(work, name) for work in group), 2) for name in ("cycles", "conflicts"))
-        first, count = group[0], sum(work.count for work in group)
-        instructions.append(Instruction(first.name, first.pipe, source(first), count, cycles, conflicts))
-    waits = []
-    for idle in grouped(profile.idle, lambda each: (each.pipe, each.waits_for, each.how)):
-        span = round(min(each.first for each in idle), 2), round(max(each.last for each in idle), 2)
-        cycles = round(sum(each.cycles for each in idle), 2)
-        waits.append(Wait(idle[0].pipe, idle[0].waits_for, idle[0].how, source(idle[0]), cycles, *span))
-    return Explanation(checked, instructions, waits, profile.ub_bytes)
+def _one_instruction(group: list[Instruction]) -> Instruction:
+    cycles, conflicts = sum(each.cycles for each in group), sum(each.conflict_cycles for each in group)
+    count = sum(each.count for each in group)
+    return replace(group[0], count=count, cycles=round(cycles, 2), conflict_cycles=round(conflicts, 2))
 
 
-def _sources(checked: VerifyResult) -> list[list[str]]:
-    """For each kernel, what each line of its CCE source is there for."""
-    target, built = checked.target, checked.outcome.built
-    assert isinstance(target, AscendTarget) and built
-    source = target.source(checked.suite.workload)
+def _one_wait(group: list[Wait]) -> Wait:
+    first, last = min(each.first for each in group), max(each.last for each in group)
+    cycles = sum(each.cycles for each in group)
+    return replace(group[0], cycles=round(cycles, 2), first=round(first, 2), last=round(last, 2))
+
+
+def _sources(checked: VerifyResult, target: AscendTarget) -> list[list[str]]:
+    """For each kernel of the plan, what each line of its CCE source is there for."""
+    source, built = target.source(checked.suite.workload), checked.outcome.built
+    assert built
     found = Workers().run(Job(source.line_sources, (checked.config, built.plan), _SECONDS, source.preload))
     if isinstance(found, Failure):
         raise VerificationError(f"cannot trace the kernel's lines to their source: {found.cause}")
-    return [list(map(_with_its_text, lines)) for lines in found]
+    return found
 
 
 def _with_its_text(source: str) -> str:

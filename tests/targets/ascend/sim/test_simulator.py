@@ -64,6 +64,7 @@ def sync(first, second):
         ("vadd(y, x,", "vadd(y, x + 1,", "misaligned: line 9, x + 4 bytes"),
         ("2.0f, 2,", "2.0f, 274,", "repeat too large: line 7, x + 0 bytes"),
         ("(512)", "(261888)", "out of range: line 5, y + 0 bytes"),
+        ("(512)", "(1ll << 60)", "out of range: line 5"),
         ("b + block_idx * 128", "b + block_idx * 144", "out of range: line 5, b + 0 bytes, block 1"),
         ("copy_ubuf_to_gm(out", "copy_ubuf_to_gm(a", "input changed: line 11, a + 0 bytes"),
         ("pipe_barrier(PIPE_V);", "out[0] = 1;", "scalar access to global memory: line 8"),
@@ -241,5 +242,5 @@ def test_ascend_c_is_told_from_cce():
 def test_every_constant_has_a_source_or_is_marked_as_assumed():
     for path in (ROOT / "harness/veritune/targets/ascend/chips").glob("*.yaml"):
         chip = yaml.safe_load(path.read_text())
-        for entry in (*chip["constants"].values(), *chip["rules"].values(), *chip["per_repeat"]):
+        for entry in (*chip["constants"].values(), *chip["rules"].values(), *chip.get("per_repeat", ())):
             assert entry.get("source") in chip["sources"] or entry.get("assumed"), entry

@@ -1,6 +1,5 @@
 # The vector cores of the Ascend 910B1 to 910B4 (Atlas A2) and of the Atlas A3. Nothing here was measured by this project.
 # Every constant has a `source`, or says what is `assumed`.
-version: 4
 generation: Atlas A2 and A3
 arch: dav-c220-vec
 saturates: false

@@ -48,8 +48,14 @@ class Chip:
 def chips() -> dict[str, Chip]:
     """Every chip, by its key."""
     paths = sorted(Path(__file__).parent.glob("*.yaml"))
-    generations = [yaml.load(path.read_text(), yaml.CSafeLoader) for path in paths]  # each job reads them anew
-    found = [_part(generation, part) for generation in generations for part in generation["parts"]]
+    files = {path.stem: yaml.load(path.read_text(), yaml.CSafeLoader) for path in paths}  # each job reads them anew
+    for generation in files.values():
+        if lender := files.get(generation.get("borrows")):
+            generation |= {
+                "constants": lender["constants"] | generation["constants"],
+                "per_repeat": lender["per_repeat"],
+            }
+    found = [_part(generation, part) for generation in files.values() for part in generation["parts"]]
     return {chip.key: chip for chip in found}
 
 

@@ -54,7 +54,7 @@ class Report:
     bytes_fetched: int  # from the memory, for loads
     bytes_found: int  # by loads, in the L2 cache
     ub_bytes: int
-    slowest_core: dict[str, Any]  # as runtime/profile.h writes it
+    slowest_core: dict[str, Any]  # the `CoreAccount` of runtime/profile.h
     start: float  # the cycles before a block's first instruction
 
 

@@ -1,7 +1,7 @@
 """The `ascend-sim` target as the tuner sees it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, cast
 
@@ -17,7 +17,7 @@ from veritune.targets.ascend.ascendc.compile import compile_kernel as compile_as
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.chips.chip import Chip, find
 from veritune.targets.ascend.launcher import AscendLauncher
-from veritune.targets.ascend.sim import estimate, profile, sampling, simulator, source, trace
+from veritune.targets.ascend.sim import estimate, sampling, simulator, source, trace
 from veritune.targets.ascend.sim.eager import eager_estimate
 from veritune.targets.base import Built, Estimate, Launcher, Run
 from veritune.workloads.workload import Workload
@@ -97,29 +97,31 @@ class _SimulatedProgram(AscendLauncher):
         held: HeldRows | None = None,
     ) -> Run:
         buffers = program.bind(self.workload, plan, arrays)
-        run, reports, touched = Run(), [], set[str]()
+        run, touched = Run(), set[str]()
+        reports: dict[int, simulator.Report] = {}  # by step
         for number, step in enumerate(plan.steps):
             if not step.block_dim:
                 continue
             all_fit = sum(buffers[name].nbytes for name in touched) <= self._chip.constants["l2_mib"] * 2**20
             launch = partial(self._launch(plan, number, buffers), analyse, timeline, touched if all_fit else ())
-            reports.append(self._sampled[number].run(launch, held) if held else launch())
-            if step.listing and reports[-1].stopped and reports[-1].faults[0].kind in _BEYOND_THE_SIMULATOR:
-                raise InputError(f"the simulator cannot judge this kernel: {reports[-1].faults[0]}")
+            report = reports[number] = self._sampled[number].run(launch, held) if held else launch()
+            if step.listing and report.stopped and report.faults[0].kind in _BEYOND_THE_SIMULATOR:
+                raise InputError(f"the simulator cannot judge this kernel: {report.faults[0]}")
             touched |= buffers.keys() & step.arguments
             which = f", in kernel {number}" if len(self._kernels) > 1 else ""
-            run.faults += [fault.text + which for fault in reports[-1].faults]
-            for warning in reports[-1].warnings:
+            run.faults += [fault.text + which for fault in report.faults]
+            for warning in report.warnings:
                 is_fault = step.stays_inside and warning.kind in _SANITIZER_RULES
                 (run.faults if is_fault else run.warnings).append(warning.text + which)
-            if reports[-1].stopped:
+            if report.stopped:
                 break
         if analyse and timeline:
-            run.timeline = trace.events(reports, self._chip, plan.steps[0].listing)
-        if analyse and not reports[-1].stopped:
+            run.timeline = trace.events(list(reports.values()), self._chip, plan.steps[0].listing)
+        if analyse and not report.stopped:
             argument_bytes = sum(buffers[tensor.name].nbytes for tensor in self.workload.signature.tensors)
-            run.estimate = summary = estimate.summarise(reports, self._chip, argument_bytes)
+            run.estimate = summary = estimate.summarise(list(reports.values()), self._chip, argument_bytes)
             if eager := eager_estimate(self.workload, self._chip):
                 summary["eager"] = dict(eager)
-            run.profile = profile.of(reports, self._chip) if timeline else None
+            if timeline:
+                run.profile = {number: replace(each, timeline=[]) for number, each in reports.items()}
         return run

@@ -12,7 +12,7 @@ class AddressSpace {
   // UB and the arguments move here, until this ends. Pages that are never touched take no memory.
   explicit AddressSpace(Machine& m) : m(m), size_((m.launch.buffer_count + 2) * kSlot) {
     reserved_ = mmap(nullptr, size_ + kSlot, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (reserved_ == MAP_FAILED) throw Fault{"not simulated", "the host refuses the address space for it; raise ulimit -v"};
+    if (reserved_ == MAP_FAILED) stop("not simulated", {}, "the host refuses the address space for it; raise ulimit -v");
     base = reinterpret_cast<uint8_t*>((uintptr_t(reserved_) + kSlot - 1) / kSlot * kSlot);
     std::copy_n(m.ub, m.ub_bytes, open(0, m.ub_bytes));
     m.ub = base;
@@ -30,7 +30,7 @@ class AddressSpace {
 
   // A wide access, as the copy of a struct, counts as several. Its line is that of the kernel's latest call or loop.
   void access(uintptr_t pointer, int64_t size, bool write) const {
-    if (pointer < uintptr_t(m.ub_bytes)) throw Fault{"out of range", "a scalar access through a null pointer", m.latest_line};
+    if (pointer < uintptr_t(m.ub_bytes)) stop("out of range", {m.latest_line}, "a scalar access through a null pointer");
     const int64_t address = pointer - uintptr_t(base);
     if (uint64_t(address) >= uint64_t(size_)) return;
     const int step = 1 << __builtin_ctzll(size | (size > 8 ? address : 0) | 8);

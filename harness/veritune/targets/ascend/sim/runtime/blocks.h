@@ -20,9 +20,9 @@ class Blocks {
       const auto next = is_stuck ? paused_.begin() : ready;
       running_ = std::move(*next);
       paused_.erase(next);
-      m.faults.block = m.warnings.block = running_->number;
+      m.findings.block = running_->number;
       if (is_stuck)
-        throw Fault{"never ends", text("it waits for all ", m.launch.blocks, " blocks, and only ", running_->awaited->blocks, " get there"), running_->line};
+        stop("never ends", {running_->line}, "it waits for all ", m.launch.blocks, " blocks, and only ", running_->awaited->blocks, " get there");
       resume();
     }
   }
@@ -38,11 +38,11 @@ class Blocks {
   // Returns once every block has signalled `flag`, with the core as it was.
   void wait(int flag, int line) {
     if (m.launch.blocks > m.chip.cores)
-      throw Fault{"never ends", text("it waits for all ", m.launch.blocks, " blocks, and only ", int(m.chip.cores), " run at once"), line};
+      stop("never ends", {line}, "it waits for all ", m.launch.blocks, " blocks, and only ", int(m.chip.cores), " run at once");
     const Arrivals& arrivals = arrivals_[{flag, running_->waits[flag]++}];
     running_->awaited = &arrivals;
     running_->line = line;
-    auto core = std::tie(m.hazards, m.cycles, m.registers, m.flags, m.global.phase);
+    auto core = std::tie(m.hazards, m.cycles, m.registers, m.global.phase);
     const auto saved = std::apply([](auto&... parts) { return std::tuple(parts...); }, core);
     const std::vector<uint8_t> ub(m.ub, m.ub + m.ub_bytes);
     swapcontext(&running_->context, &scheduler_);

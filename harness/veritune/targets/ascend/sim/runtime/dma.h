@@ -19,11 +19,11 @@ void require_fields(const Copy& copy) {
   if (copy.op != Op::copy_ubuf_to_gm) require_ub_address(copy.to);
   if (copy.op != Op::copy_gm_to_ubuf) require_ub_address(copy.from);
   if (copy.unit && copy.length % copy.unit)
-    throw Fault{"misaligned", text("a burst of ", copy.length, " bytes is no whole number of elements"), copy.line, copy.to};
+    stop("misaligned", {copy.line, copy.to}, "a burst of ", copy.length, " bytes is no whole number of elements");
   const int64_t most = copy.op == Op::copy_gm_to_ubuf ? kBlockBytes : 0;
   for (int64_t padding : {copy.left_padding, copy.right_padding})
     if (padding < 0 || padding * copy.unit > most)
-      throw Fault{"padding too large", text("each side may have 0 to ", most, " bytes"), copy.line, copy.to};
+      stop("padding too large", {copy.line, copy.to}, "each side may have 0 to ", most, " bytes");
 }
 
 void within_ub(const Copy& copy) {
@@ -75,7 +75,7 @@ double burst_cycles(bool load, int64_t address, int64_t size, int line) {
   Machine& m = *machine;
   const Chip& chip = m.chip;
   m.global.locate(address, size, line);
-  const auto [fetched, found, shared] = m.cache.access(m.faults.block, address, size, load);
+  const auto [fetched, found, shared] = m.cache.access(m.findings.block, address, size, load);
   if (!load) return chip.dma_burst + whole_blocks(size) / chip.store_bytes_per_cycle;
   return chip.dma_burst + fetched / chip.load_bytes_per_cycle + (found - shared) / chip.l2_load_bytes_per_cycle +
          shared / chip.shared_load_bytes_per_cycle;

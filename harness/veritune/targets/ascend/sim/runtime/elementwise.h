@@ -2,7 +2,8 @@
 #pragma once
 #include <optional>
 
-#include "vector.h"
+#include "banks.h"
+#include "overlap.h"
 
 namespace vt {
 namespace {
@@ -14,6 +15,8 @@ struct Repeat {
   bool saturates;
   Lanes a = {}, b = {}, dst = {};
 };
+
+[[noreturn]] void not_simulated(const Instruction& in, const char* form) { stop("not simulated", {in.line}, in.op, " ", form); }
 
 bool reads_output(Op op) { return op == Op::vmadd || op == Op::vmaddrelu || op == Op::vmla || op == Op::vaxpy; }
 

@@ -21,9 +21,8 @@ constexpr int64_t kDataCacheLine = 64;  // of the scalar unit
 class GlobalMemory {
  public:
   // `hazards` is null in a run without analysis.
-  GlobalMemory(const Buffer* given, int count, bool stays_inside, Sampling* sampling, Hazards* hazards, Faults& faults, Faults& warnings)
-      : buffers(given, given + count), samples(sampling, count), history_(count), stays_inside_(stays_inside), hazards_(hazards),
-        faults_(faults), warnings_(warnings) {
+  GlobalMemory(const Buffer* given, int count, bool stays_inside, Sampling* sampling, Hazards* hazards, Findings& findings)
+      : buffers(given, given + count), samples(sampling, count), history_(count), stays_inside_(stays_inside), hazards_(hazards), findings_(findings) {
     for (int i = 0; i < count; ++i)
       if (buffers[i].is_output && !samples.is_partial(i)) history_[i].whole.resize((buffers[i].size + kBlockBytes - 1) / kBlockBytes);
   }
@@ -33,16 +32,16 @@ class GlobalMemory {
   void read(int pipe, int64_t address, uint8_t* to, int64_t size, int line) {
     const auto [argument, offset] = locate(address, size, line);
     const int64_t inside = std::min(size, buffers[argument].size - offset);
-    samples.note_work(faults_.block, line, size);
+    samples.note_work(findings_.block, line, size);
     std::memcpy(to, buffers[argument].data + offset, inside);
     std::memset(to + inside, 0xFF, size - inside);
     if (!hazards_ || !buffers[argument].is_output) return;
     each_piece(argument, offset, inside, [&](History& past, int64_t start, uint32_t bytes) {
       if ((past.own & bytes) && past.number > hazards_->finished(PIPE_MTE3, pipe))
-        report_hazard(pipe, " reads", past, start + __builtin_ctz(past.own & bytes), line);
-      if (past.others & bytes) report_race(pipe, text("reads what block ", past.earlier_block, " writes"), start + __builtin_ctz(past.others & bytes), line);
-      if ((past.in_cache & bytes) && (pipe != PIPE_S || past.cached_by != faults_.block) && faults_.is_new("stale read", line, 0))
-        faults_.add({"stale read", text("a scalar store of block ", past.cached_by, " may still be in its data cache"), line, start, 0, pipe});
+        report_hazard({line, start + __builtin_ctz(past.own & bytes), pipe}, " reads", past);
+      if (past.others & bytes) report_race({line, start + __builtin_ctz(past.others & bytes), pipe}, "reads what", past, "writes");
+      if ((past.in_cache & bytes) && (pipe != PIPE_S || past.cached_by != findings_.block))
+        findings_.fault("stale read", {line, start, pipe}, "a scalar store of block ", past.cached_by, " may still be in its data cache");
       past.own_reads |= bytes;
     });
   }
@@ -51,10 +50,10 @@ class GlobalMemory {
   std::pair<uint8_t*, int64_t> write(int pipe, int64_t address, const uint8_t* values, int64_t size, bool atomic, int line) {
     const auto [argument, offset] = locate(address, size, line);
     const Buffer& buffer = buffers[argument];
-    if (!buffer.is_output) throw Fault{"input changed", "the kernel writes to an input", line, address};
+    if (!buffer.is_output) stop("input changed", {line, address}, "the kernel writes to an input");
     const int64_t inside = std::min(size, buffer.size - offset);
-    samples.note_work(faults_.block, line, size);
-    samples.note_store(faults_.block, argument, offset, inside);
+    samples.note_work(findings_.block, line, size);
+    samples.note_store(findings_.block, argument, offset, inside);
     if (!samples.holds_any(argument, offset, inside)) {
       discarded_.resize(size);
       return {discarded_.data(), inside};
@@ -63,19 +62,19 @@ class GlobalMemory {
     const uint32_t number = hazards_ && pipe == PIPE_MTE3 ? hazards_->latest(PIPE_MTE3) : 0;
     each_piece(argument, offset, inside, [&](History& past, int64_t start, uint32_t bytes) {
       if (!past.own || !hazards_ || past.number <= hazards_->finished(PIPE_MTE3, pipe)) past.unfinished = 0;
-      if (atomic && (bytes & ~past.written) && !buffer.is_preset && faults_.is_new("uncleared output", line, 0))
-        faults_.add({"uncleared output", "an atomic store combines with bytes that nothing has written", line, start, 0, pipe});
+      if (atomic && (bytes & ~past.written) && !buffer.is_preset)
+        findings_.fault("uncleared output", {line, start, pipe}, "an atomic store combines with bytes that nothing has written");
       const uint32_t concurrent = past.others | past.others_reads | (past.number != number ? past.unfinished : 0);
       const uint32_t contested = bytes & (atomic ? past.others_reads | (concurrent & past.not_atomic) : concurrent);
       for (int i = 0; contested && i < kBlockBytes; ++i) {
         const int64_t at = start + i - address;
         // Two stores of the same value leave it there, whichever comes last.
-        if (contested >> i & 1) report_conflict(pipe, past, i, values && !atomic && values[at] == to[at], start + i, line);
+        if (contested >> i & 1) report_conflict({line, start + i, pipe}, past, i, values && !atomic && values[at] == to[at]);
       }
       past.written |= bytes;
       past.own |= bytes;
       past.in_cache = pipe == PIPE_S ? past.in_cache | bytes : past.in_cache & ~bytes;
-      if (pipe == PIPE_S) past.cached_by = faults_.block;
+      if (pipe == PIPE_S) past.cached_by = findings_.block;
       past.not_atomic |= atomic ? 0 : bytes;
       if (number) past.unfinished |= bytes, past.number = number;
     });
@@ -89,7 +88,7 @@ class GlobalMemory {
     if (uint64_t(argument) >= buffers.size()) return;
     auto& pieces = history_[argument];
     for (int64_t piece = first; piece < first + kDataCacheLine / kBlockBytes && piece * kBlockBytes < buffers[argument].size; ++piece)
-      if (buffers[argument].is_output && samples.holds_any(argument, piece * kBlockBytes, kBlockBytes) && pieces[piece].cached_by == faults_.block)
+      if (buffers[argument].is_output && samples.holds_any(argument, piece * kBlockBytes, kBlockBytes) && pieces[piece].cached_by == findings_.block)
         pieces[piece].in_cache = 0;
   }
 
@@ -104,7 +103,7 @@ class GlobalMemory {
         if (missed && !count) first = start + __builtin_ctz(missed);
         count += __builtin_popcount(missed);
       });
-      if (count) faults_.add({"unwritten output", text(count, " bytes are never written"), 0, first});
+      if (count) findings_.faults.push_back(findings_.located({"unwritten output", text(count, " bytes are never written"), {0, first}}));
     }
   }
 
@@ -112,11 +111,11 @@ class GlobalMemory {
   std::pair<int, int64_t> locate(int64_t address, int64_t size, int line) const {
     const int64_t argument = ((address + (int64_t(1) << (kArgumentShift - 1))) >> kArgumentShift) - 1;
     if (argument < 0 || argument >= int64_t(buffers.size()))
-      throw Fault{"out of range", "a global address outside every argument", line};
+      stop("out of range", {line}, "a global address outside every argument");
     const int64_t offset = address - address_of(argument), limit = buffers[argument].size;
     const int64_t slack = stays_inside_ && limit >= kBlockBytes ? 0 : kBlockBytes;
     if (offset < 0 || offset > limit || offset + size > limit + slack)
-      throw Fault{"out of range", text(size, " bytes at offset ", offset, " of ", limit), line, address_of(argument)};
+      stop("out of range", {line, address_of(argument)}, size, " bytes at offset ", offset, " of ", limit);
     return {argument, offset};
   }
 
@@ -153,11 +152,11 @@ class GlobalMemory {
       const int64_t first = std::max<int64_t>(offset - start, 0), end = std::min<int64_t>(offset + size - start, kBlockBytes);
       History& past = history_[argument][start / kBlockBytes];
       if (past.signals < phase.waits) past = {past.written, past.in_cache, past.cached_by};
-      if (past.block != faults_.block) {
+      if (past.block != findings_.block) {
         if (past.own | past.own_reads) past.earlier_block = past.block;
         past.others |= std::exchange(past.own, 0);
         past.others_reads |= std::exchange(past.own_reads, 0);
-        past.block = faults_.block;
+        past.block = findings_.block;
         past.number = 0;
       }
       past.signals = std::max(past.signals, phase.signals);
@@ -165,47 +164,39 @@ class GlobalMemory {
     }
   }
 
-  void report_conflict(int pipe, const History& past, int byte, bool same_value, int64_t address, int line) {
+  void report_conflict(Place place, const History& past, int byte, bool same_value) {
     const bool overlaps = past.others >> byte & 1;
-    if (same_value) {
-      if (overlaps && hazards_ && warnings_.is_first("overlapping cores"))
-        warnings_.add({"overlapping cores", text("blocks ", past.earlier_block, " and ", faults_.block, " write the same bytes, with equal values"),
-                       line, address, 0, pipe});
-    } else if (overlaps) {
-      if (faults_.is_new("race", line, 0))
-        faults_.add({"race", text("blocks ", past.earlier_block, " and ", faults_.block, " write different values"), line, address, 0, pipe});
-    } else if (past.others_reads >> byte & 1) {
-      report_race(pipe, text("changes what block ", past.earlier_block, " reads"), address, line);
-    } else {
-      report_hazard(pipe, " changes", past, address, line);
-    }
+    if (same_value && overlaps && hazards_)
+      findings_.warn("overlapping cores", place, "blocks ", past.earlier_block, " and ", findings_.block, " write the same bytes, with equal values");
+    if (same_value) return;
+    if (overlaps) findings_.fault("race", place, "blocks ", past.earlier_block, " and ", findings_.block, " write different values");
+    else if (past.others_reads >> byte & 1) report_race(place, "changes what", past, "reads");
+    else report_hazard(place, " changes", past);
   }
 
   // The data cache writes a scalar store back as a whole line, over whatever another core has put there.
   void check_cache_line(int argument, int64_t offset, int line) {
     const int64_t first = offset / kDataCacheLine * kDataCacheLine;
     each_piece(argument, first, std::min(kDataCacheLine, buffers[argument].size - first), [&](History& past, int64_t, uint32_t) {
-      if (past.others) report_race(PIPE_S, text("stores a scalar in a 64-byte cache line that block ", past.earlier_block, " writes"),
-                                   address_of(argument) + offset, line);
+      if (past.others) report_race({line, address_of(argument) + offset}, "stores a scalar in a 64-byte cache line that", past, "writes");
     });
   }
 
-  void report_race(int pipe, const std::string& does, int64_t address, int line) {
-    if (faults_.is_new("race", line, 0)) faults_.add({"race", text("it ", does, ", and nothing orders them"), line, address, 0, pipe});
+  void report_race(Place place, const char* does, const History& past, const char* other_does) {
+    findings_.fault("race", place, "it ", does, " block ", past.earlier_block, " ", other_does, ", and nothing orders them");
   }
 
-  void report_hazard(int pipe, const char* does, const History& past, int64_t address, int line) {
-    const int other_line = hazards_->line_of(PIPE_MTE3, past.number);
-    if (hazards_->adds_sync(pipe, PIPE_MTE3) || !faults_.is_new("hazard", line, other_line)) return;
-    faults_.add({"hazard", text(kPipeNames[pipe], does, " what MTE3 writes on line ", other_line, ", and no flag or barrier orders them"),
-                 line, address, other_line, pipe});
+  void report_hazard(Place place, const char* does, const History& past) {
+    if (hazards_->adds_sync(place.pipe, PIPE_MTE3)) return;
+    place.other_line = hazards_->line_of(PIPE_MTE3, past.number);
+    findings_.fault("hazard", place, kPipeNames[place.pipe], does, " what MTE3 writes on line ", place.other_line, ", and no flag or barrier orders them");
   }
 
   std::vector<Histories> history_;
   std::vector<uint8_t> discarded_;  // where a store goes if none of its rows is held
   bool stays_inside_;
   Hazards* hazards_;
-  Faults &faults_, &warnings_;
+  Findings& findings_;
 };
 
 }  // namespace vt

@@ -3,12 +3,13 @@
 // A pipe starts its instructions in order but may overlap them, so even two on one pipe need a barrier; only the
 // scalar unit finishes each access before its next. What the scalar unit has waited for holds for all it issues later.
 // Two pipes conflict anywhere in a 32-byte block. Two vector instructions conflict only on the bytes that they touch.
+// Huawei's sanitizer also has a rule that no instruction reads a byte that nothing wrote.
 // With `auto_sync`, a conflict that Huawei's compiler would order gets its flag or barrier, and is not reported.
 #pragma once
 #include <algorithm>
 #include <array>
 
-#include "written.h"
+#include "report.h"
 
 namespace vt {
 
@@ -17,19 +18,19 @@ using Clock = std::array<uint32_t, kPipes>;
 
 class Hazards {
  public:
-  Hazards(int64_t ub_bytes, Faults& faults, Faults& warnings)
-      : latest_(ub_bytes / kBlockBytes), partial_(latest_.size()), written_(latest_.size()), faults_(&faults), warnings_(&warnings) {}
+  Hazards(int64_t ub_bytes, Findings& findings)
+      : latest_(ub_bytes / kBlockBytes), partial_(latest_.size()), written_(latest_.size()), findings_(&findings) {}
 
   // Numbers go on rising from block to block, so there is nothing to clear.
   void start_block() {
     barrier(PIPE_ALL);
     for (auto& lines : lines_) lines.clear();
-    written_.clear();
+    std::fill(written_.begin(), written_.end(), Written{});
   }
 
   void issue(int pipe, int line) {
     works_in_place = false;
-    written_.next_instruction();
+    ++instruction_;
     if (pipe == PIPE_S && line == scalar_line_) return;
     // An instruction cannot issue before its scalar operand has been read, which the line that they share shows.
     if (line == scalar_line_) scalar_reads_done_ = issued_[PIPE_S];
@@ -65,15 +66,7 @@ class Hazards {
   }
 
   // The bytes of UB that any block has touched, in whole blocks of 32.
-  int64_t bytes_touched() const {
-    int64_t blocks = 0;
-    for (const Slots& slots : latest_) {
-      uint32_t any = 0;
-      for (int i = 0; i < 2 * kPipes; ++i) any |= slots[i];
-      blocks += any != 0;
-    }
-    return blocks * kBlockBytes;
-  }
+  int64_t bytes_touched() const { return kBlockBytes * std::count_if(latest_.begin(), latest_.end(), any_of); }
 
   uint32_t latest(int pipe) const { return issued_[pipe]; }
   uint32_t finished(int pipe, int seen_from) const { return finished_[seen_from][pipe]; }
@@ -91,18 +84,16 @@ class Hazards {
     own[slot(pipe, false)] = own[slot(pipe, true)] = issued_[pipe];
     const Slots* latest = latest_.data();
     each_block([&](int64_t block) { unordered |= Slots((latest[block] > limit) & (latest[block] != own)); });
-    uint32_t any = 0;
-    for (int i = 0; i < 2 * kPipes; ++i) any |= unordered[i];
-    if (any) each_block([&](int64_t block) { examine(pipe, write, block, kWhole); });
+    if (any_of(unordered)) each_block([&](int64_t block) { examine(pipe, write, block, kWhole); });
     uint32_t* numbers = reinterpret_cast<uint32_t*>(latest_.data()) + slot(pipe, write);
     each_block([numbers, number = issued_[pipe]](int64_t block) { numbers[block * 2 * kPipes] = number; });
-    each_block([&](int64_t block) { check_written(pipe, write, block, kWhole); });
+    check_written(pipe, write, kWhole, each_block);
   }
 
   // The same for the `bytes`, a bit each, of one block.
   void touch_bytes(int pipe, bool write, int64_t block, uint32_t bytes) {
     examine(pipe, write, block, bytes);
-    check_written(pipe, write, block, bytes);
+    check_written(pipe, write, bytes, [&](auto f) { f(block); });
     if (pipe == PIPE_V && bytes != kWhole) note_partial(write, block, bytes);
     latest_[block][slot(pipe, write)] = issued_[pipe];
   }
@@ -122,6 +113,17 @@ class Hazards {
     uint32_t bytes, number;
     bool write;
   };
+
+  // An instruction records its writes before its reads, which must see only the bytes from `before_writer`.
+  struct Written {
+    uint32_t bytes, before_writer, writer;
+  };
+
+  static bool any_of(const Slots& slots) {
+    uint32_t any = 0;
+    for (int i = 0; i < 2 * kPipes; ++i) any |= slots[i];
+    return any;
+  }
 
   static void join(Clock& into, const Clock& other) {
     for (int pipe = 0; pipe < kPipes; ++pipe) into[pipe] = std::max(into[pipe], other[pipe]);
@@ -173,32 +175,36 @@ class Hazards {
     accesses.push_back({bytes, issued_[PIPE_V], write});
   }
 
-  void check_written(int pipe, bool write, int64_t block, uint32_t bytes) {
-    const uint32_t unwritten = written_.touch(write, block, bytes);
-    if (unwritten && warnings_->is_first("unwritten read"))
-      warnings_->add({"unwritten read", text(kPipeNames[pipe], " reads UB that nothing has written"), lines_[pipe].back().second,
-                      block * kBlockBytes + __builtin_ctz(unwritten), 0, pipe});
+  template <class Blocks> void check_written(int pipe, bool write, uint32_t bytes, Blocks each_block) {
+    const auto earlier = [now = instruction_](const Written& known) { return known.writer == now ? known.before_writer : known.bytes; };
+    Written* written = written_.data();
+    if (write) return each_block([=, now = instruction_](int64_t block) { written[block] = {written[block].bytes | bytes, earlier(written[block]), now}; });
+    each_block([&](int64_t block) {
+      if (const uint32_t missing = bytes & ~earlier(written[block]))
+        findings_->warn("unwritten read", place(pipe, block, missing), kPipeNames[pipe], " reads UB that nothing has written");
+    });
   }
 
   void report(int pipe, bool write, int other, bool wrote, uint32_t number, int64_t block, uint32_t bytes) {
     if (adds_sync(pipe, other)) return;
-    const int line = lines_[pipe].back().second, other_line = line_of(other, number);
-    if (!faults_->is_new("hazard", line, other_line)) return;
-    faults_->add({"hazard",
-                 text(kPipeNames[pipe], write && !(wrote && works_in_place) ? " writes" : " reads", " what ", kPipeNames[other],
-                      wrote ? " writes" : " reads", " on line ", other_line, ", and no flag or barrier orders them"),
-                 line, block * kBlockBytes + __builtin_ctz(bytes), other_line, pipe});
+    const int other_line = line_of(other, number);
+    findings_->fault("hazard", place(pipe, block, bytes, other_line), kPipeNames[pipe], write && !(wrote && works_in_place) ? " writes" : " reads",
+                     " what ", kPipeNames[other], wrote ? " writes" : " reads", " on line ", other_line, ", and no flag or barrier orders them");
+  }
+
+  Place place(int pipe, int64_t block, uint32_t bytes, int other_line = 0) const {
+    return {lines_[pipe].back().second, block * kBlockBytes + __builtin_ctz(bytes), pipe, other_line};
   }
 
   std::vector<Slots> latest_;
   std::vector<std::vector<Partial>> partial_;                       // vector accesses to part of a block, until they finish
-  WrittenBytes written_;
+  std::vector<Written> written_;
   std::array<std::vector<std::pair<uint32_t, int>>, kPipes> lines_;  // the first number of each run of one line
   std::array<Clock, kPipes> finished_ = {};
   Clock issued_ = {};
   int scalar_line_ = -1;  // scalar accesses in a row on one line share a number
-  uint32_t scalar_reads_done_ = 0;
-  Faults *faults_, *warnings_;
+  uint32_t scalar_reads_done_ = 0, instruction_ = 0;
+  Findings* findings_;
 };
 
 }  // namespace vt

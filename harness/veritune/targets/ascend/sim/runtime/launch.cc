@@ -1,6 +1,4 @@
 // Launching a kernel, and what its scalar unit does: loops, registers, flags, barriers and issuing vector instructions.
-#include <iomanip>
-#include <sstream>
 #include <utility>
 
 // The runtime is one unit, which compiles in half the time of several.
@@ -8,6 +6,7 @@
 #include "blocks.h"
 #include "dma.h"
 #include "elementwise.h"
+#include "json.h"
 #include "rearrange.h"
 #include "reduce.h"
 
@@ -18,30 +17,15 @@ thread_local Machine* machine;
 namespace {
 
 void require_pipe(int pipe, int line) {
-  if (pipe >= kPipes) throw Fault{"cube unit", "PIPE_M and PIPE_MTE1 serve the cube unit, which is not simulated", line};
+  if (pipe >= kPipes) stop("cube unit", {line}, "PIPE_M and PIPE_MTE1 serve the cube unit, which is not simulated");
 }
 
 // Huawei's sanitizer warns of a pipe that sets or waits for one flag twice running. Barriers do not come between.
 // Ascend C's own calls do so too, which their user cannot help.
 void check_redundant(Machine& m, bool set, const std::array<int, 3>& key, int line, bool by_library) {
   const int pipe = key[!set], code = 1 + set + 2 * (key[set] + kPipes * key[2]);
-  if (std::exchange(m.registers.latest_flag[pipe], code) == code && !by_library && m.warnings.is_first("redundant flag"))
-    m.warnings.add({"redundant flag", text(kPipeNames[pipe], set ? " sets " : " waits for ", flag_name(key), " again, with no work between"),
-                    line, -1, 0, pipe});
-}
-
-void write_faults(std::ostream& json, const char* name, const Faults& faults) {
-  json << ", \"" << name << "\": [";
-  const char* comma = "";
-  for (const Fault& f : faults.list) {
-    json << std::exchange(comma, ",") << "[\"" << f.kind << "\"," << std::quoted(f.detail) << "," << f.line << "," << f.address << ","
-         << f.other_line << "," << f.pipe << "," << f.block << "," << f.time << ",[";
-    for (const Allocation& a : f.allocations)
-      json << (&a == f.allocations.data() ? "[" : ",[") << a.address << "," << a.bytes << "," << a.count << "," << a.producer << ","
-           << a.consumer << "," << a.line << "]";
-    json << "]]";
-  }
-  json << "]";
+  if (std::exchange(m.registers.latest_flag[pipe], code) == code && !by_library)
+    m.findings.warn("redundant flag", {line, -1, pipe}, kPipeNames[pipe], set ? " sets " : " waits for ", flag_name(key), " again, with no work between");
 }
 
 std::string run(Machine& m) {
@@ -53,37 +37,23 @@ std::string run(Machine& m) {
     m.global.report_unwritten();
   } catch (const Fault& fatal) {
     stopped = true;
-    m.faults.started[PIPE_S] = m.cycles.scalar_time();
-    m.faults.add(fatal);
-    std::rotate(m.faults.list.begin(), m.faults.list.end() - 1, m.faults.list.end());
+    m.findings.started[PIPE_S] = m.cycles.scalar_time();
+    m.findings.faults.insert(m.findings.faults.begin(), m.findings.located(fatal));
   }
   m.space.reset();
-  std::ostringstream json;
-  json.imbue(std::locale::classic());
-  json.precision(15);
-  json << "{\"blocks\": [";
-  for (const auto& times : blocks.times) {
-    for (size_t i = 0; i < times.size(); ++i) json << (i ? "," : &times == blocks.times.data() ? "[" : ",[") << times[i];
-    json << "]";
-  }
+  const CoreAccount& core = m.cycles.profile.slowest_core();
   const Counts& c = m.counts;
-  json << "], \"counts\": {\"vector_instructions\": " << c.vector_instructions << ", \"repeats\": " << c.repeats
-       << ", \"dmas\": " << c.dmas << ", \"bursts\": " << c.bursts << ", \"bytes_loaded\": " << c.bytes_loaded
-       << ", \"bytes_stored\": " << c.bytes_stored << ", \"scalar_accesses\": " << c.scalar_accesses
-       << ", \"loop_turns\": " << c.loop_turns << ", \"syncs\": " << c.syncs << "}, \"stopped\": " << (stopped ? "true" : "false");
-  json << ", \"bytes_fetched\": " << m.cache.loads.fetched << ", \"bytes_found\": " << m.cache.loads.found;
-  json << ", \"start\": " << m.chip.start << ", \"ub_bytes\": " << m.hazards.bytes_touched() << ", \"slowest_core\": ";
-  if (m.launch.analyse) m.cycles.profile.write_slowest_core(json);
-  else json << "{}";
-  write_faults(json, "faults", m.faults);
-  write_faults(json, "warnings", m.warnings);
-  json << ", \"timeline\": [";
-  const char* comma = "";
-  for (const Span& s : *m.cycles.spans)
-    json << std::exchange(comma, ",") << "[" << s.block << "," << s.pipe << "," << s.line << ",\"" << s.name << "\"," << s.start
-         << "," << s.end << "]";
-  json << "]}";
-  return json.str();
+  return object({
+      {"faults", json(m.findings.faults)}, {"warnings", json(m.findings.warnings)}, {"stopped", stopped ? "true" : "false"},
+      {"blocks", json(blocks.times)}, {"timeline", json(*m.cycles.spans)},
+      {"counts", object({{"vector_instructions", json(c.vector_instructions)}, {"repeats", json(c.repeats)}, {"dmas", json(c.dmas)},
+                         {"bursts", json(c.bursts)}, {"bytes_loaded", json(c.bytes_loaded)}, {"bytes_stored", json(c.bytes_stored)},
+                         {"scalar_accesses", json(c.scalar_accesses)}, {"loop_turns", json(c.loop_turns)}, {"syncs", json(c.syncs)}})},
+      {"bytes_fetched", json(m.cache.loads.fetched)}, {"bytes_found", json(m.cache.loads.found)},
+      {"ub_bytes", json(m.hazards.bytes_touched())}, {"start", json(m.chip.start)},
+      {"slowest_core", object({{"cycles", json(core.end)}, {"bin_cycles", json(core.activity.width)}, {"bins", json(core.activity.busy)},
+                               {"work", json(core.work)}, {"idle", json(core.idle)}})},
+  });
 }
 
 }  // namespace
@@ -106,24 +76,24 @@ extern "C" const char* vt_launch(const Launch* launch) {
 extern "C" const char* vt_fact_names() { return VT_CHIP_FACTS(VT_WORD); }
 extern "C" const char* vt_op_names() { return VT_OPCODES(VT_WORD); }
 
-int64_t vt_block(bool count) { return count ? machine->launch.blocks : machine->faults.block; }
+int64_t vt_block(bool count) { return count ? machine->launch.blocks : machine->findings.block; }
 
 const void* vt_scalar_argument(int number) { return &machine->launch.buffers[number].data; }
 
 void vt_loop(int line) {
   Machine& m = *machine;
   if (++m.counts.loop_turns > m.launch.max_turns)
-    throw Fault{"never ends", text("stopped after ", m.launch.max_turns, " turns of its loops"), line};
+    stop("never ends", {line}, "stopped after ", m.launch.max_turns, " turns of its loops");
   m.scalar_work(m.chip.loop, line, "loop turn");
 }
 
 void* vt_scalar(bool global, int64_t address, int size, bool write, int line) {
   Machine& m = *machine;
-  if (global && !m.chip.scalar_reads_global) throw Fault{"scalar access to global memory", "only DMA reaches it on this chip", line, address};
-  if (address & (size - 1)) throw Fault{"misaligned", text("a scalar access of ", size, " bytes"), line, address};
+  if (global && !m.chip.scalar_reads_global) stop("scalar access to global memory", {line, address}, "only DMA reaches it on this chip");
+  if (address & (size - 1)) stop("misaligned", {line, address}, "a scalar access of ", size, " bytes");
   ++m.counts.scalar_accesses;
   m.registers.latest_flag[PIPE_S] = 0;
-  m.faults.started[PIPE_S] = m.cycles.scalar_time();
+  m.findings.started[PIPE_S] = m.cycles.scalar_time();
   if (m.launch.analyse) m.hazards.issue(PIPE_S, line);
   static thread_local uint64_t outside;  // what is read, or written past an argument's end
   void* place = global ? &outside : static_cast<void*>(m.access(PIPE_S, address, size, write, line));
@@ -142,7 +112,7 @@ void vt_vector(const Instruction& in) {
   machine->enter_library(in.line);
   if (Samples& samples = machine->global.samples; samples.is_dry()) {
     ++machine->counts.vector_instructions;
-    return samples.note_work(machine->faults.block, in.line, in.repeat);
+    return samples.note_work(machine->findings.block, in.line, in.repeat);
   }
   if (in.op >= Op::vcgadd && in.op <= Op::vcmin) run_reduction(in);
   else if (in.op >= Op::vcmp && in.op <= Op::vcmpvs) run_comparison(in);
@@ -164,7 +134,7 @@ void vt_mask(uint64_t high, uint64_t low, int line) {
   Machine& m = *machine;
   m.registers.mask = Bits(high) << 64 | low;
   m.registers.mask_is_set = true;
-  m.global.samples.note_work(m.faults.block, line, high ^ low);
+  m.global.samples.note_work(m.findings.block, line, high ^ low);
   m.scalar_work(m.chip.mask_write, line, "mask write");
   if (!m.launch.analyse || !m.chip.mask_is_barrier) return;
   m.hazards.barrier(PIPE_V);
@@ -178,7 +148,7 @@ void vt_mask_mode(bool counting, int line) {
 }
 
 void vt_address_list(int number, const uint64_t* addresses, int line) {
-  if (number < 0 || number > 7) throw Fault{"not on this chip", "its address registers are VA0 to VA7", line};
+  if (number < 0 || number > 7) stop("not on this chip", {line}, "its address registers are VA0 to VA7");
   std::copy_n(addresses, 8, machine->registers.addresses[number]);
   machine->registers.addresses_set |= 1u << number;
   machine->scalar_work(8 * machine->chip.sync, line);
@@ -193,28 +163,28 @@ void vt_flag(bool set, int from, int to, int64_t event, int line, bool by_librar
   Machine& m = *machine;
   require_pipe(std::max(from, to), line);
   const int events = m.chip.events + m.chip.reserved_events;
-  if (event < 0 || event >= events) throw Fault{"not on this chip", text("event ", event, "; it has events 0 to ", events - 1), line};
+  if (event < 0 || event >= events) stop("not on this chip", {line}, "event ", event, "; it has events 0 to ", events - 1);
   // Ascend C's own queues do take them.
-  if (event >= m.chip.events && !m.space && m.warnings.is_first("reserved event"))
-    m.warnings.add({"reserved event", text("Huawei keeps event ", event, " for itself; use 0 to ", int(m.chip.events) - 1), line});
+  if (event >= m.chip.events && !m.space)
+    m.findings.warn("reserved event", {line}, "Huawei keeps event ", event, " for itself; use 0 to ", int(m.chip.events) - 1);
   const std::array<int, 3> key{from, to, int(event)};
-  const auto found = m.flags.find(key);
+  auto& flags = m.registers.flags;
+  const auto found = flags.find(key);
   ++m.counts.syncs;
   if (by_library) m.enter_library(line);
   if (m.launch.analyse) check_redundant(m, set, key, line, by_library);
   if (set) {
     // A flag is one bit, so the second of two signals can be lost.
-    if (found != m.flags.end() && m.faults.is_new("flag set twice", line, 0))
-      m.faults.add({"flag set twice", text(flag_name(key), " is still set from line ", found->second.line), line});
-    m.flags[key] = m.launch.analyse ? Flag{m.hazards.signal(from), m.cycles.signal(from, line), line} : Flag{{}, 0, line};
+    if (found != flags.end()) m.findings.fault("flag set twice", {line}, flag_name(key), " is still set from line ", found->second.line);
+    flags[key] = m.launch.analyse ? Flag{m.hazards.signal(from), m.cycles.signal(from, line), line} : Flag{{}, 0, line};
     return;
   }
-  if (found == m.flags.end()) throw Fault{"wait with no set", text("nothing has set ", flag_name(key), ", so the core would hang"), line};
+  if (found == flags.end()) stop("wait with no set", {line}, "nothing has set ", flag_name(key), ", so the core would hang");
   if (m.launch.analyse) {
     m.hazards.receive(to, found->second.clock);
     m.cycles.wait(to, {found->second.time, from, "flag", line});
   }
-  m.flags.erase(found);
+  flags.erase(found);
 }
 
 void vt_barrier(int pipe, int line) {
@@ -233,7 +203,7 @@ void vt_atomic(int operation, int type, int line) {
 }
 
 void vt_cross_core(bool set, int pipe, int64_t mode, int64_t flag, int line) {
-  if (mode) throw Fault{"not simulated", "a flag between cores in any mode but 0, which is for all vector cores", line};
+  if (mode) stop("not simulated", {line}, "a flag between cores in any mode but 0, which is for all vector cores");
   require_pipe(pipe, line);
   ++machine->counts.syncs;
   machine->registers.latest_flag[pipe] = 0;
@@ -267,6 +237,6 @@ void vt_allocation(const Allocation& allocation) {
 }
 
 void vt_report(bool fatal, const char* kind, const char* detail, int64_t address, int line) {
-  if (fatal) throw Fault{kind, detail, line, address};
-  if (machine->warnings.is_first(kind)) machine->warnings.add({kind, detail, line, address});
+  if (fatal) stop(kind, {line, address}, detail);
+  machine->findings.warn(kind, {line, address}, detail);
 }

@@ -41,6 +41,7 @@ struct Registers {
   int64_t results[2] = {};                      // by `Result`
   std::array<int, kPipes> latest_flag = {};     // each pipe's set or wait, if it has done nothing since
   std::unordered_set<int64_t> data_cache;       // the lines of global memory that the scalar unit holds
+  std::map<std::array<int, 3>, Flag> flags;     // that are set, by their two pipes and their event
   std::vector<Allocation> allocations;
 };
 
@@ -55,8 +56,8 @@ struct Machine {
   explicit Machine(const Launch& launch)
       : launch(launch),
         chip(*launch.chip),
-        hazards(chip.ub_bytes, faults, warnings),
-        global(launch.buffers, launch.buffer_count, launch.stays_inside, launch.sampling, launch.analyse ? &hazards : nullptr, faults, warnings),
+        hazards(chip.ub_bytes, findings),
+        global(launch.buffers, launch.buffer_count, launch.stays_inside, launch.sampling, launch.analyse ? &hazards : nullptr, findings),
         cache(chip, launch.buffers, launch.analyse ? launch.buffer_count : 0),
         cycles(chip, launch.analyse ? std::min<int64_t>(chip.cores, launch.blocks) : 1, launch.timeline),
         overlap_marks(ub_bytes / kBlockBytes) {
@@ -64,13 +65,12 @@ struct Machine {
   }
 
   void start_block(int block) {
-    faults.block = warnings.block = block;
-    std::fill_n(faults.started, kPipes, 0);
+    findings.block = block;
+    std::fill_n(findings.started, kPipes, 0);
     // NaN, so that a lane which was never written spoils what uses it.
     std::memset(ub, 0xFF, std::exchange(ub_used, 0));
     registers = {};
     global.phase = {};
-    flags.clear();
     if (launch.analyse) hazards.start_block();
     cycles.start_block(block);
     if (chip.start) scalar_work(chip.start, 0, "start");
@@ -78,8 +78,7 @@ struct Machine {
 
   void end_block() {
     cycles.end_block();
-    for (const auto& [key, flag] : flags)
-      if (faults.is_new("flag left set", flag.line, 0)) faults.add({"flag left set", text("nothing waits for ", flag_name(key)), flag.line});
+    for (const auto& [key, flag] : registers.flags) findings.fault("flag left set", {flag.line}, "nothing waits for ", flag_name(key));
   }
 
   // Returns `size` bytes of UB, after checking their bounds and noting the access.
@@ -91,7 +90,7 @@ struct Machine {
 
   void require_in_ub(int64_t address, int64_t size, int line, int64_t operand) {
     if (address < 0 || address > ub_bytes - size)
-      throw Fault{"out of range", text(size, " bytes at ", address, " of UB, which has ", ub_bytes), line, operand};
+      stop("out of range", {line, operand}, size, " bytes at ", address, " of UB, which has ", ub_bytes);
     ub_used = std::max(ub_used, address + size);
   }
 
@@ -100,15 +99,15 @@ struct Machine {
     if (!launch.analyse) return;
     hazards.issue(pipe, line);
     registers.latest_flag[pipe] = 0;
-    issued_ = {pipe, line, op, held, latency, conflicts, faults.list.size()};
+    issued_ = {pipe, line, op, held, latency, conflicts, findings.faults.size()};
   }
 
   void retire() {
     const Issued in = std::exchange(issued_, {});
     if (in.pipe == PIPE_S) return;
     charge_auto_sync(in.pipe, in.line);
-    faults.started[in.pipe] = cycles.instruction(in.pipe, in.held, in.latency, in.conflicts, kOpNames[int(in.op)], in.line);
-    for (size_t i = in.earlier_faults; i < faults.list.size(); ++i) faults.list[i].time = faults.started[in.pipe];
+    findings.started[in.pipe] = cycles.instruction(in.pipe, in.held, in.latency, in.conflicts, kOpNames[int(in.op)], in.line);
+    for (size_t i = in.earlier_faults; i < findings.faults.size(); ++i) findings.faults[i].time = findings.started[in.pipe];
   }
 
   void charge_auto_sync(int pipe, int line) {
@@ -133,7 +132,7 @@ struct Machine {
   void scalar_work(double cost, int line, const char* name = "scalar") {
     latest_line = line;
     if (!launch.analyse) return;
-    faults.started[PIPE_S] = cycles.scalar_time();
+    findings.started[PIPE_S] = cycles.scalar_time();
     cycles.scalar(cost, line, name);
   }
 
@@ -145,7 +144,7 @@ struct Machine {
   const Launch& launch;
   const Chip& chip;
   Registers registers;
-  Faults faults{registers.allocations}, warnings{registers.allocations};
+  Findings findings{registers.allocations};
   Hazards hazards;
   GlobalMemory global;
   Cache cache;
@@ -159,7 +158,6 @@ struct Machine {
   Blocks* blocks = nullptr;
   std::shared_ptr<AddressSpace> space;  // only for a kernel with plain pointers
   int latest_line = 0;
-  std::map<std::array<int, 3>, Flag> flags;
   std::vector<int64_t> overlap_marks;  // for each block of UB, the `overlap_clock` of the last repeat that wrote it
   int64_t overlap_clock = 0;
 
@@ -187,19 +185,18 @@ extern thread_local Machine* machine;
 
 inline void require_aligned(int64_t address, int64_t alignment, Op op, int line) {
   if (address % alignment)
-    throw Fault{"misaligned", text("an operand of ", kOpNames[int(op)], " is not ", alignment, "-byte aligned"), line, address};
+    stop("misaligned", {line, address}, "an operand of ", op, " is not ", alignment, "-byte aligned");
 }
 
 inline void require_field(const char* field, int64_t value, int bits, Op op, int line, int64_t address) {
   if (value < 0 || value >> bits)
-    throw Fault{text(field, " too large"),
-                text(kOpNames[int(op)], " has ", field, " ", value, "; the field holds 0 to ", (int64_t(1) << bits) - 1), line, address};
+    stop(text(field, " too large").c_str(), {line, address}, op, " has ", field, " ", value, "; the field holds 0 to ", (int64_t(1) << bits) - 1);
 }
 
 // Returns whether there is anything to do.
 inline bool has_work(const char* field, int64_t value, Op op, int line, int64_t address) {
   if (!value && !machine->chip.skips_empty)
-    throw Fault{"empty instruction", text(kOpNames[int(op)], " has ", field, " 0, which only later chips skip"), line, address};
+    stop("empty instruction", {line, address}, op, " has ", field, " 0, which only later chips skip");
   return value;
 }
 

@@ -47,6 +47,9 @@ template <class F> inline void each_lane(int count, F f) {
     for (int i = first; i < first + kGroup; ++i) f(i);
 }
 
+inline float larger(float a, float b) { return a < b || b != b ? b : a; }
+inline float smaller(float a, float b) { return b < a || b != b ? b : a; }
+
 // Returns the lanes as floats, in `spare` if they must be converted.
 inline const float* as_floats(Type type, const Lanes& lanes, int count, Floats& spare) {
   if (type == Type::float32) return lanes.f32;

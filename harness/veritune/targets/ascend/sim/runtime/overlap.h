@@ -6,12 +6,12 @@
 namespace vt {
 
 inline void report_overlap(const Instruction& in, const char* what, int64_t address) {
-  if (machine->faults.is_new("overlap", in.line, 0))
-    machine->faults.add({"overlap", text(kOpNames[int(in.op)], " ", what), in.line, address, 0, PIPE_V});
+  machine->findings.fault("overlap", {in.line, address, PIPE_V}, in.op, " ", what);
 }
 
 constexpr const char* kReadsEarlierOutput = "reads in one repeat what it wrote in an earlier one";
 constexpr const char* kPartlyOverlaps = "has a source and an output that overlap without coinciding";
+constexpr const char* kOverItsSource = " over its own source, which the manual does not allow";
 
 // Follows the blocks of one instruction, repeat by repeat.
 class OverlapMarks {
@@ -49,10 +49,9 @@ inline void check_overlap(const Sweep& sweep, const Port& dst, const Port& sourc
       if (written_at < 0 || (written_at == position && dst.size == source.size)) return;
       if (dst.size == source.size) return report_overlap(in, kPartlyOverlaps, block * kBlockBytes);
       // AKG's storage planner does this in kernels that have shipped, so it is in doubt rather than surely wrong.
-      if (machine->warnings.is_new("in-place conversion", dst.size > source.size, 0))
-        machine->warnings.add({"in-place conversion",
-                               text("vconv ", dst.size > source.size ? "widens" : "narrows", " over its own source, which the manual does not allow"),
-                               in.line, to.address, 0, PIPE_V});
+      const Place place{in.line, to.address, PIPE_V};
+      if (dst.size > source.size) machine->findings.warn<1>("in-place conversion", place, "vconv widens", kOverItsSource);
+      else machine->findings.warn("in-place conversion", place, "vconv narrows", kOverItsSource);
     });
   }
 }
@@ -74,8 +73,7 @@ inline void check_packed_overlap(const Sweep& sweep, const Port& source, int64_t
 
 inline void require_output_stride(const Sweep& sweep, const Port& dst) {
   if (!dst.operand.block_stride && dst.blocks() > 1)
-    throw Fault{"zero stride", text(kOpNames[int(sweep.in.op)], " has an output block stride of 0, which is undefined"), sweep.in.line,
-                dst.operand.address};
+    stop("zero stride", {sweep.in.line, dst.operand.address}, sweep.in.op, " has an output block stride of 0, which is undefined");
 }
 
 }  // namespace vt

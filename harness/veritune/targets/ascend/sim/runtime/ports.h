@@ -1,13 +1,14 @@
 // The operands of a vector instruction, and the blocks of UB that each touches.
 #pragma once
-#include <initializer_list>
-
 #include "machine.h"
 #include "numbers.h"
 
 namespace vt {
 
 inline Bits low_bits(int count) { return count >= 128 ? ~Bits(0) : (Bits(1) << count) - 1; }
+
+// A repeat covers 256 bytes of its widest operand, and reads before it writes.
+inline int lanes_of(const Instruction& in) { return kRepeatBytes / std::max({size_of(in.to), size_of(in.from), 2}); }
 
 // The repeats and the active lanes of one instruction. Only under a counting mask does the last repeat differ.
 struct Sweep {
@@ -29,9 +30,8 @@ struct Sweep {
     if (repeats == 1) mask = last_mask;
     if (!has_work("repeat", repeats, in.op, in.line, place) || !mask) repeats = 0;
     const bool mask_is_known = m.chip.mask_starts_full || (registers.mask_is_set && registers.mask_mode_is_set);
-    if (masking == kMasked && !mask_is_known && m.warnings.is_first("mask not set"))
-      m.warnings.add({"mask not set", "this chip keeps the mask of the kernel before, so begin with set_mask_norm() and set_vector_mask()",
-                      in.line, -1, 0, PIPE_V});
+    if (masking == kMasked && !mask_is_known)
+      m.findings.warn("mask not set", {in.line, -1, PIPE_V}, "this chip keeps the mask of the kernel before, so begin with set_mask_norm() and set_vector_mask()");
   }
 
   Bits mask_of(int64_t repeat) const { return repeat == repeats - 1 ? last_mask : mask; }

@@ -1,6 +1,7 @@
 // The vector instructions that move bits without changing them.
 #pragma once
-#include "vector.h"
+#include "banks.h"
+#include "overlap.h"
 
 namespace vt {
 namespace {
@@ -41,7 +42,7 @@ struct AddressList {
   AddressList(const Instruction& in, const Operand& operand) : step(operand.repeat_stride * kBlockBytes), repeats(in.repeat) {
     const Registers& registers = machine->registers;
     if (operand.address % 2 || (registers.addresses_set >> operand.address & 3) != 3)
-      throw Fault{"addresses not set", text("vnchwconv takes an even register and the next, both set; it was given VA", operand.address), in.line};
+      stop("addresses not set", {in.line}, "vnchwconv takes an even register and the next, both set; it was given VA", operand.address);
     require_field("repeat stride", operand.repeat_stride, 16, in.op, in.line, -1);
     for (int i = 0; i < kSide; ++i) {
       // As the manual says, a single repeat adds the stride once.

@@ -1,6 +1,7 @@
 // The vector instructions that give less than they take: reductions and comparisons.
 #pragma once
-#include "vector.h"
+#include "banks.h"
+#include "overlap.h"
 
 namespace vt {
 namespace {
@@ -65,7 +66,7 @@ inline void run_reduction(const Instruction& in) {
   require_aligned(in.dst.address, std::min<int64_t>(bytes, kBlockBytes), in.op, in.line);
   require_field("output stride", in.dst.repeat_stride, 16, in.op, in.line, in.dst.address);
   if (!step && sweep.repeats > 1 && !m.chip.zero_reduction_stride)  // AKG gives a single repeat that stride
-    throw Fault{"zero stride", text(kOpNames[int(in.op)], " has an output stride of 0, which this chip does not take"), in.line, in.dst.address};
+    stop("zero stride", {in.line, in.dst.address}, in.op, " has an output stride of 0, which this chip does not take");
   const Port a(sweep, in.a, in.to, kReduction);
   const Port* read = &a;
   sweep.issue(bank_cycles(sweep, nullptr, &read, 1));
