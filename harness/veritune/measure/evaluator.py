@@ -82,7 +82,7 @@ class Evaluator:
         job = self.target.build_job(self.workload, config)
         job = replace(job, timeout=self._timeout or job.timeout)
         if self.workload.op.traced_by_pytorch:
-            job = replace(job, preload=(import_pytorch, (True, *(job.preload or ()))))
+            job = replace(job, second_preload=self._preload)
         self.on_step("building the kernel")
         built = self._once(("build", repr(job.args)), lambda: self.workers.run(job))
         if isinstance(built, Failure):

@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 T = TypeVar("T")
 SCRATCH_VARIABLE = "VERITUNE_SCRATCH"
 _OWN_SIGNALS = ("SEGV", "BUS", "ILL", "FPE", "ABRT")
-# A function that imports a compiler, with its arguments. It runs once, in a server that then forks for each job.
+# A function that imports a compiler or PyTorch, with its arguments. It runs once, in the server that forks the jobs.
 Preload = tuple[Callable[..., object], tuple[Any, ...]]
 # Inside a job: what to undo once its result is written, since a job runs no `atexit` handlers.
 at_end = ExitStack()
@@ -25,6 +25,11 @@ class Job(Generic[T]):
     timeout: float
     preload: Preload | None = None
     timed: bool = False
+    second_preload: Preload | None = None
+
+    @property
+    def preloads(self) -> list[Preload]:
+        return list(filter(None, (self.preload, self.second_preload)))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Run jobs on this machine. Idle fork servers are kept for the life of the process, since they are slow to start."""
+"""Run jobs on this machine. Fork servers are kept for the life of the process, since they are slow to start."""
 
 import atexit
 import os
@@ -12,15 +12,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import psutil
 
 from veritune.errors import VerituneError
 from veritune.support.files import PACKAGE, cache_folder, cache_root, is_read_only, writing
-from veritune.workers.job import SCRATCH_VARIABLE, Failure, Job
+from veritune.workers.job import SCRATCH_VARIABLE, Failure, Job, Preload
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -43,33 +43,28 @@ class Workers:
     def __init__(self, width: int | None = None, memory: int | None = None) -> None:
         self.width, self.machines = width or usable_cores(), 1
         self._memory = memory or psutil.virtual_memory().total // 2
-        self._busy: set[_Server] = set()
+        self._busy: set[socket.socket] = set()
         self._cancelled = threading.Event()
         self._slots = threading.Semaphore(self.width)
 
     def run(self, job: Job[T]) -> T | Failure:
         """Return the job's result or its failure. An error that is the user's to mend is raised."""
-        with self._slots:
-            return self._run(job)
-
-    def _run(self, job: Job[T]) -> T | Failure:
-        server = _servers.take(pickle.dumps(job.preload) if job.preload else None)
-        self._busy.add(server)
-        try:
-            if self._cancelled.is_set():
-                raise CancelledError
-            result = server.call(job, self._memory)
-        except BaseException as error:
-            server.stop()
-            if isinstance(error, EOFError | OSError) and not self._cancelled.is_set():
+        with self._slots, _servers.connection(job.preloads) as (connection, environment):
+            self._busy.add(connection)
+            try:
+                if self._cancelled.is_set():
+                    raise CancelledError
+                connection.sendall(pickle.dumps((job, self._memory, environment)))
+                with connection.makefile("rb") as reply:
+                    result = pickle.load(reply)
+            except (EOFError, OSError, pickle.UnpicklingError):
+                if self._cancelled.is_set():
+                    raise CancelledError from None
                 return Failure("crashed", "its worker was killed")
-            raise
-        finally:
-            self._busy.discard(server)
+            finally:
+                self._busy.discard(connection)
         if isinstance(result, VerituneError):
-            server.stop()
             raise result
-        _servers.give_back(server)
         return result
 
     def map(self, function: Callable[[Item], T], items: Iterable[Item], timed: bool = False) -> Iterator[T]:
@@ -97,87 +92,98 @@ class Workers:
                     self._cancelled.clear()
 
     def _cancel_jobs(self) -> None:
-        for server in list(self._busy):
-            server.stop()
+        for connection in list(self._busy):
+            _hang_up(connection)
 
 
+def _hang_up(connection: socket.socket) -> None:
+    """Closing it would not do, since a fork of this process may hold it too."""
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+@dataclass
 class _Server:
-    def __init__(self, scratch: Path) -> None:
-        self.preload: bytes | None = None
-        self._socket, theirs = socket.socketpair()
-        self._connection = Connection(os.dup(self._socket.fileno()))
-        search_path = os.pathsep.join([str(PACKAGE.parent), *filter(None, sys.path)])
-        self._own = {SCRATCH_VARIABLE: str(scratch), "PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"}
+    process: subprocess.Popen[bytes]
+    inbox: socket.socket  # takes one connection for each job
+    preloads: list[Preload]
+
+    @staticmethod
+    def start(environment: dict[str, str]) -> "_Server":
+        inbox, theirs = socket.socketpair()
         with theirs:
-            self.process = subprocess.Popen(
+            process = subprocess.Popen(
                 [sys.executable, "-m", "veritune.workers.server", str(theirs.fileno()), str(os.getpid())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                cwd=scratch,
-                env=self._environment(),
+                cwd=environment[SCRATCH_VARIABLE],
+                env=environment,
                 start_new_session=True,  # Ctrl-C goes to the parent alone, which decides what to save
             )
-
-    def call(self, job: Job[T], memory: int) -> Any:
-        preload = pickle.dumps(job.preload) if job.preload else None
-        self.preload = self.preload or preload
-        request = {
-            "module": job.function.__module__,
-            "call": pickle.dumps((job.function, job.args)),
-            "preload": preload,
-        }
-        self._connection.send(request | {"timeout": job.timeout, "memory": memory, "environment": self._environment()})
-        return self._connection.recv()
+        return _Server(process, inbox, [])
 
     def stop(self) -> None:
-        """Hang up, which makes the server kill its job and leave."""
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        try:
+        _hang_up(self.inbox)
+        with self.inbox, suppress(subprocess.TimeoutExpired):
             self.process.wait(1)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-        self._socket.close()
-
-    def _environment(self) -> dict[str, str]:
-        return {**os.environ, "VERITUNE_CACHE": str(cache_root()), **self._own}
+        self.process.kill()  # if it is still importing
+        self.process.wait()
 
 
 class _Servers:
-    """The idle servers of this process, and the scratch folder that they share."""
+    """The servers of this process, and the scratch folder that they share."""
 
     def __init__(self) -> None:
         self.forget()
 
     def forget(self) -> None:
         self._lock = threading.Lock()
-        self._idle: list[_Server] = []
+        self._running: list[_Server] = []
         self._scratch: Path | None = None
 
-    def take(self, preload: bytes | None) -> _Server:
-        with self._lock:
-            self._idle = [server for server in self._idle if server.process.poll() is None]
-            suitable = [server for server in self._idle if preload is None or server.preload in (None, preload)]
-            if not suitable:
-                return _Server(self._scratch_folder())
-            chosen = max(suitable, key=lambda server: server.preload == preload)
-            self._idle.remove(chosen)
-            return chosen
-
-    def give_back(self, server: _Server) -> None:
-        with self._lock:
-            self._idle.append(server)
+    @contextmanager
+    def connection(self, preloads: list[Preload]) -> Iterator[tuple[socket.socket, dict[str, str]]]:
+        """Yield a connection for one job, and the job's environment. Leaving kills the job if it still runs."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            try:
+                with theirs, self._lock:
+                    environment = self._environment()
+                    server = self._server_for(preloads, environment)
+                    with suppress(OSError):  # if it has just died, the caller finds the connection closed
+                        socket.send_fds(server.inbox, [b"j"], [theirs.fileno()])
+                yield ours, environment
+            finally:
+                _hang_up(ours)
 
     def close(self) -> None:
         with self._lock:
-            while self._idle:
-                self._idle.pop().stop()
+            while self._running:
+                self._running.pop().stop()
             if self._scratch:
                 shutil.rmtree(self._scratch, ignore_errors=True)
-                self._scratch = None
+
+    def _server_for(self, preloads: list[Preload], environment: dict[str, str]) -> _Server:
+        """The smallest one that has the preloads forks fastest. Failing that, one that has none yet takes them."""
+        self._running = [server for server in self._running if server.process.poll() is None]
+        self._running.sort(key=lambda server: len(server.preloads))
+        for server in self._running:
+            if all(preload in server.preloads for preload in preloads):
+                return server
+        if not self._running or self._running[0].preloads:
+            self._running.insert(0, _Server.start(environment))
+        self._running[0].preloads = preloads
+        return self._running[0]
+
+    def _environment(self) -> dict[str, str]:
+        return os.environ | {
+            SCRATCH_VARIABLE: str(self._scratch_folder()),
+            "VERITUNE_CACHE": str(cache_root()),
+            "PYTHONPATH": os.pathsep.join([str(PACKAGE.parent), *filter(None, sys.path)]),
+            "OPENBLAS_NUM_THREADS": "1",
+        }
 
     def _scratch_folder(self) -> Path:
         if self._scratch is None or not self._scratch.exists():

@@ -1,4 +1,4 @@
-"""A fork server. It imports a compiler once, then runs each job in a child that it watches and cleans up after."""
+"""A fork server. It imports a compiler once, then runs jobs side by side in children that it watches."""
 
 import ctypes
 import gc
@@ -6,16 +6,16 @@ import importlib
 import os
 import pickle
 import resource
-import select
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import time
 import traceback
 from contextlib import suppress
 from dataclasses import replace
-from multiprocessing.connection import Connection
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
@@ -23,7 +23,7 @@ import psutil
 
 from veritune.errors import StoreError, ToolchainError, VerituneError
 from veritune.support.files import require_space, writing
-from veritune.workers.job import CandidateError, Failure, at_end, shared_scratch
+from veritune.workers.job import CandidateError, Failure, Job, Preload, at_end, shared_scratch
 from veritune.workloads import registry
 
 _POLL_SECONDS = 0.05
@@ -32,107 +32,135 @@ _LOG_BYTES = 16 * 2**10
 _RETURNED, _FAILED = 86, 87  # a child's exit status once its result is written; no other code is likely to use them
 
 
-def serve(connection: Connection, parent: int) -> None:
-    preloaded, inherited = False, set(os.environ)
-    with suppress(EOFError, OSError):
-        while os.getppid() == parent:
-            if not connection.poll(1):
-                continue
-            request = connection.recv()
-            for name in inherited - request["environment"].keys():
+class _ForkServer:
+    def __init__(self, inbox: socket.socket, parent: int) -> None:
+        self._inbox, self._parent = inbox, parent
+        self._children: list[_Child] = []
+        self._loaded: list[Preload] = []
+        self._inherited = set(os.environ)
+
+    def serve(self) -> None:
+        """Run jobs until the parent hangs up or dies."""
+        child_ended, alarm = socket.socketpair()
+        alarm.setblocking(False)
+        signal.set_wakeup_fd(alarm.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.siginterrupt(signal.SIGCHLD, False)
+        while os.getppid() == self._parent:
+            ready = wait([child_ended, *self._sockets()], _POLL_SECONDS if self._children else 1)
+            if child_ended in ready:
+                child_ended.recv(4096)
+            self._children = [child for child in self._children if not child.settle(child.connection in ready)]
+            if self._inbox in ready:
+                _, descriptors, *_ = socket.recv_fds(self._inbox, 1, 1)
+                if not descriptors:
+                    break
+                self._start(socket.socket(fileno=descriptors[0]))
+        for child in self._children:
+            child.settle(is_abandoned=True)
+        if os.getppid() != self._parent:
+            shutil.rmtree(shared_scratch(), ignore_errors=True)
+
+    def _sockets(self) -> list[socket.socket]:
+        return [self._inbox, *(child.connection for child in self._children)]
+
+    def _start(self, connection: socket.socket) -> None:
+        try:
+            job, memory = self._receive(connection)
+            self._children.append(_Child(job, memory, connection, self._sockets()))
+        except VerituneError as error:
+            _reply(connection, pickle.dumps(error))
+
+    def _receive(self, connection: socket.socket) -> tuple[Job[Any], int]:
+        """Import here all that the job is known to need, or each child would import it anew."""
+        gc.disable()  # imports make much to scan and little garbage
+        try:
+            with connection.makefile("rb") as request:
+                job, memory, environment = pickle.load(request)
+            for name in self._inherited - environment.keys():
                 os.environ.pop(name, None)
-            os.environ.update(request["environment"])
-            inherited = set(request["environment"])
-            gc.disable()  # imports make much to scan and little garbage
-            try:
-                importlib.import_module(request["module"])
-                _load_what_most_jobs_need()
-                if request["preload"] and not preloaded:
-                    function, args = pickle.loads(request["preload"])
+            os.environ.update(environment)
+            self._inherited = set(environment)
+            registry.built_in()
+            importlib.import_module("numpy.ma")  # `np.unique` imports it
+            for function, args in job.preloads:
+                if (function, args) not in self._loaded:
                     function(*args)
-                    preloaded = True
-            except Exception as error:
-                connection.send(ToolchainError(f"a worker cannot load its compiler: {type(error).__name__}: {error}"))
-                break
+                    self._loaded.append((function, args))
+        except Exception as error:
+            raise ToolchainError(f"a worker cannot load its compiler: {type(error).__name__}: {error}") from None
+        finally:
             gc.freeze()  # a child's collections would touch, and so copy, every page of the imports
             gc.enable()
-            connection.send_bytes(_answer(request, connection, parent))
-    if os.getppid() != parent:
-        shutil.rmtree(shared_scratch(), ignore_errors=True)
+        return job, memory
 
 
-def _load_what_most_jobs_need() -> None:
-    """Or each child would load it anew, which takes a tenth of a small job's time."""
-    registry.built_in()
-    importlib.import_module("numpy.ma")  # `np.unique` imports it
+class _Child:
+    """A job in a process group of its own."""
 
-
-def _answer(request: dict[str, Any], connection: Connection, parent: int) -> bytes:
-    """Return the job's result, its failure, or the error of a cache that has no room for it, pickled."""
-    try:
+    def __init__(self, job: Job[Any], memory: int, connection: socket.socket, others: list[socket.socket]) -> None:
+        self.connection, self._memory, self._timeout = connection, memory, job.timeout
         with writing(shared_scratch()):
-            folder = tempfile.TemporaryDirectory(dir=shared_scratch(), ignore_cleanup_errors=True)
+            self._folder = Path(tempfile.mkdtemp(dir=shared_scratch()))
         # The result comes back through memory, so that a full disk cannot swallow the news of itself.
-        with folder as name, os.fdopen(os.memfd_create("result"), "w+b") as result:
-            failure = _supervise(request, Path(name), result, connection, parent)
-            if failure is None:
-                result.seek(0)
-                return result.read()
-            require_space(shared_scratch())
-            return pickle.dumps(failure)
-    except StoreError as error:
-        return pickle.dumps(error)
-
-
-def _supervise(
-    request: dict[str, Any], scratch: Path, result: BinaryIO, connection: Connection, parent: int
-) -> Failure | None:
-    alive, held = os.pipe()
-    child = os.fork()
-    if child == 0:
-        connection.close()
-        _run(request, scratch, result)
-    os.close(held)
-    try:
+        self._result = os.fdopen(os.memfd_create("result"), "w+b")
+        self._pid = os.fork()
+        if self._pid == 0:
+            _run(job, self._folder, self._result, [connection, *others])
         with suppress(OSError):
-            os.setpgid(child, child)
-        failure = _watch(child, alive, request, connection, parent)
-    finally:
-        os.close(alive)
+            os.setpgid(self._pid, self._pid)
+        self._deadline = time.monotonic() + job.timeout
+
+    def settle(self, is_abandoned: bool) -> bool:
+        """If the job is over, or must be, then clean up, reply and return True."""
+        has_ended = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        failure = None if has_ended else self._past_its_limits()
+        if not (has_ended or failure or is_abandoned):
+            return False
         with suppress(OSError):
-            os.killpg(child, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    if failure is None and status == _RETURNED:
-        return None
-    if failure is None and status == _FAILED:
-        result.seek(0)
-        failure = pickle.load(result)
-    log = _log(scratch / "output")
-    ending = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exited early with status {status}"
-    return replace(failure or Failure("crashed", f"{ending}{_last_words(log)}"), log=log)
+            os.killpg(self._pid, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        with self._result:
+            self._result.seek(0)
+            is_fine = failure is None and status == _RETURNED
+            reply = self._result.read() if is_fine else pickle.dumps(self._explained(failure, status))
+        shutil.rmtree(self._folder, ignore_errors=True)
+        _reply(self.connection, reply)
+        return True
 
-
-def _watch(child: int, alive: int, request: dict[str, Any], connection: Connection, parent: int) -> Failure | None:
-    deadline = time.monotonic() + request["timeout"]
-    process = psutil.Process(child)
-    while not os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-        ready = select.select([alive, connection.fileno()], [], [], _POLL_SECONDS)[0]
-        if connection.fileno() in ready or os.getppid() != parent:
-            raise EOFError("the parent has gone")
-        if time.monotonic() > deadline:
-            return Failure("timed_out", f"stopped after {round(request['timeout'], 3):g} s")
-        if ready:
-            time.sleep(0.001)  # the pipe closes a moment before the child can be waited for
+    def _past_its_limits(self) -> Failure | None:
+        if time.monotonic() > self._deadline:
+            return Failure("timed_out", f"stopped after {round(self._timeout, 3):g} s")
         with suppress(psutil.Error):
-            memory = process.memory_info()
-            if memory.rss - getattr(memory, "shared", 0) > request["memory"]:
-                return Failure("crashed", f"out of memory: stopped at {request['memory'] / 2**30:.1f} GiB")
-    return None
+            memory = psutil.Process(self._pid).memory_info()
+            if memory.rss - getattr(memory, "shared", 0) > self._memory:
+                return Failure("crashed", f"out of memory: stopped at {self._memory / 2**30:.1f} GiB")
+        return None
+
+    def _explained(self, failure: Failure | None, status: int) -> Failure | StoreError:
+        try:
+            require_space(shared_scratch())
+        except StoreError as error:
+            return error
+        if failure is None and status == _FAILED:
+            failure = pickle.load(self._result)
+        log = _log(self._folder / "output")
+        ending = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exited early with status {status}"
+        return replace(failure or Failure("crashed", f"{ending}{_last_words(log)}"), log=log)
 
 
-def _run(request: dict[str, Any], scratch: Path, result: BinaryIO) -> NoReturn:
+def _reply(connection: socket.socket, pickled: bytes) -> None:
+    with connection, suppress(OSError):  # the caller may have hung up
+        connection.sendall(pickled)
+
+
+def _run(job: Job[Any], scratch: Path, result: BinaryIO, inherited: list[socket.socket]) -> NoReturn:
     status = 1
     try:
+        for connection in inherited:
+            connection.close()
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.setpgid(0, 0)
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -141,7 +169,7 @@ def _run(request: dict[str, Any], scratch: Path, result: BinaryIO) -> NoReturn:
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
-        returned = _call(request["call"])
+        returned = _call(job)
         pickle.dump(returned, result)
         result.flush()
         status = _FAILED if isinstance(returned, Failure) else _RETURNED
@@ -152,10 +180,9 @@ def _run(request: dict[str, Any], scratch: Path, result: BinaryIO) -> NoReturn:
         os._exit(status)
 
 
-def _call(pickled: bytes) -> object:
+def _call(job: Job[Any]) -> object:
     try:
-        function, args = pickle.loads(pickled)
-        return function(*args)
+        return job.function(*job.args)
     except VerituneError as error:
         return type(error)(str(error))
     except MemoryError:
@@ -185,5 +212,5 @@ def _last_words(log: str) -> str:
 
 
 if __name__ == "__main__":
-    serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
+    _ForkServer(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2])).serve()
     os._exit(0)

@@ -1,0 +1,53 @@
+"""One fork server runs jobs side by side, and outlives whatever they do."""
+
+import os
+import signal
+import time
+from importlib import import_module
+
+import psutil
+import pytest
+
+from support import wait_for
+from veritune import InputError, ToolchainError
+from veritune.support import parsing
+from veritune.workers.job import Failure, Job
+from veritune.workers.local import Workers
+
+
+@pytest.fixture
+def server():
+    """A server that no other test uses, and the preload that selects it."""
+    preload = import_module, ("colorsys",)
+    process = psutil.Process(Workers().run(Job(os.getppid, (), 60, preload)))
+    return process, preload
+
+
+def test_a_job_that_hangs_crashes_or_raises_costs_neither_its_neighbours_nor_the_server(server):
+    process, preload = server
+    calls = [(time.sleep, (60,), 1), (os.abort, (), 60), (os.getppid, (), 60)]
+    workers = Workers(3)
+    hung, crashed, parent = workers.map(workers.run, [Job(*call, preload) for call in calls])
+    assert (hung.kind, crashed.cause, parent) == ("timed_out", "killed by SIGABRT", process.pid)
+    with pytest.raises(InputError, match="malformed shape"):
+        workers.run(Job(parsing.shape, ("?",), 60, preload))
+    assert workers.run(Job(os.getppid, (), 60, preload)) == process.pid
+
+
+def test_leaving_early_kills_the_jobs_under_way(server):
+    process, preload = server
+    workers = Workers(2)
+    with workers.started(workers.run, [Job(time.sleep, (60,), 60, preload)] * 3, 2):
+        wait_for(lambda: len(process.children()) == 2)
+    wait_for(lambda: not process.children(), 20)
+    assert workers.run(Job(os.getppid, (), 60, preload)) == process.pid
+
+
+def test_a_killed_server_is_replaced_and_one_that_cannot_load_says_so(server):
+    process, preload = server
+    killed = Workers().run(Job(os.kill, (process.pid, signal.SIGKILL), 60, preload))
+    assert killed == Failure("crashed", "its worker was killed")
+    wait_for(lambda: process.status() == psutil.STATUS_ZOMBIE)
+    with pytest.raises(ToolchainError, match="cannot load its compiler: ModuleNotFoundError"):
+        Workers().run(Job(os.getpid, (), 60, preload, second_preload=(import_module, ("no_such_compiler",))))
+    assert Workers().run(Job(os.getppid, (), 60, preload)) != process.pid
