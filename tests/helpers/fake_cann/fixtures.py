@@ -17,7 +17,8 @@ _START = f"""#!{sys.executable}
 import sys
 if sys.argv[1:] == ["--version"]:
     sys.exit(print("stand-in compiler in", sys.argv[0].rpartition("/")[0]))
-exec(compile(open({str(HERE / "compiler.py")!r}).read(), "compiler.py", "exec"))
+__file__ = {str(HERE / "compiler.py")!r}
+exec(compile(open(__file__).read(), __file__, "exec"))
 """
 
 

@@ -12,6 +12,8 @@ from fake_cann.fixtures import card, toolkit  # noqa: F401
 from support import ROOT, cli_json, veritune_cli, write
 from veritune.targets.ascend import knobs
 from veritune.targets.ascend.ascendc.host import Host
+from veritune.targets.ascend.ascendc.project import Project
+from veritune.targets.ascend.chips.chip import find
 from veritune.workers.local import Workers
 from veritune.workloads.source_files import read_ascendc
 from veritune.workloads.workload import Workload
@@ -188,6 +190,23 @@ def test_a_knob_follows_a_field_to_its_variable_and_leaves_comments_alone():
     )
 
 
+def test_a_tiling_gets_each_kind_of_attribute_and_an_output_its_exact_start():
+    attributes = (
+        'Attr("axes").ListInt({1}); Attr("weights").ListFloat({0.5, 2}); Attr("full").Bool(); Attr("n").Int(7);'
+    )
+    edit(SUM_HOST, "// The cores add", f"{attributes} //")
+    edit(SUM_HOST, "InitValue(0);", 'InitValue(-INFINITY); Output("tiny").ParamType(OPTIONAL).InitValue(1e-9);')
+    read = "a->GetListInt(0)->GetData()[1] + 10 * a->GetListFloat(1)->GetSize() + 100 * *a->GetBool(2) + *a->GetInt(3)"
+    key = f"auto a = context->GetAttrs(); context->SetTilingKey(GET_TPL_TILING_KEY(ge::DT_BF16, {read}));"
+    edit(SUM_HOST, "context->SetBlockDim", f"{key} context->SetBlockDim")
+    parts = "ASCENDC_TPL_DATATYPE_DECL(T), ASCENDC_TPL_UINT_DECL(n, 8, ASCENDC_TPL_UI_RANGE, 1, 100, 200)"
+    edit(SUM_HOST, "namespace optiling {", f"ASCENDC_TPL_ARGS_DECL(Op, {parts}); namespace optiling {{")
+    workload = Workload.create(SUM[0], shape=(4, 8), dtype="float32", ascendc=SUM[2], opdef_attrs="axes=0 3,full=1")
+    project = Project(workload, workload.kernel_file, Host(workload.kernel_file.sources))
+    assert [output.initial for output in project.definition.outputs] == [-np.inf, 1e-9]
+    assert project.tile(find("910B2")).template_arguments == ["bfloat16_t", "130"]
+
+
 def test_a_host_of_several_files_may_name_functions_for_other_chips():
     write("squared_error_sum/op_host/other_arch35.cpp", "#error for the 950")
     write("squared_error_sum/op_host/more.cpp", "void For950(); void Unused() { For950(); }")
@@ -195,9 +214,9 @@ def test_a_host_of_several_files_may_name_functions_for_other_chips():
 
 
 @pytest.mark.usefixtures("card")
-def test_a_card_compiles_the_same_source_with_or_without_auto_sync():
+def test_a_card_compiles_the_same_source_with_or_without_auto_sync(monkeypatch):
     on_card = [*SUM, "--target", "ascend"]
-    environment = {"FAKE_ACL_SOC": "Ascend910B2"}
-    assert cli_json("verify", *on_card, "--no-auto-sync", env=environment)["passed"]
-    failed = cli_json("verify", *on_card, env=environment | {"FAKE_BISHENG_FAILS": "1"}, status=1)
-    assert failed["cause"].startswith("bisheng failed")
+    monkeypatch.setenv("FAKE_ACL_SOC", "Ascend910B2")
+    assert cli_json("verify", *on_card, "--no-auto-sync")["passed"]
+    monkeypatch.setenv("FAKE_BISHENG_FAILS", "1")
+    assert cli_json("verify", *on_card, status=1)["cause"].startswith("bisheng failed")

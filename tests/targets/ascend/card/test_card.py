@@ -14,9 +14,10 @@ import veritune
 from fake_cann.fixtures import COMPILERS, acl_calls, card, toolkit  # noqa: F401
 from fake_cann.steps import run_step
 from scaled_kernel import check
-from support import cli_json, records, veritune_cli
+from support import brief_timing, cli_json, records, veritune_cli  # noqa: F401
 from veritune import targets
 from veritune.kernels import card_check
+from veritune.measure import evaluator
 from veritune.targets.ascend.card import questions, session
 from veritune.targets.ascend.card import toolkit as cann
 from veritune.targets.ascend.card.cann import find_compilers
@@ -33,8 +34,9 @@ WORKLOAD = {"target": "ascend", "shape": (64, 6)}
 EMPTY = 'extern "C" __global__ __aicore__ void k(__gm__ float* x) { __ubuf__ float* u = (__ubuf__ float*)0; BODY }'
 
 
-def test_tuning_takes_the_simulators_shortlist_to_the_chosen_card():
-    result = cli_json("tune", "kl_div_grad", "--shape", "64,6", "--trials", "2", env={"DEVICE_ID": "1"})
+def test_tuning_takes_the_simulators_shortlist_to_the_chosen_card(monkeypatch):
+    monkeypatch.setenv("DEVICE_ID", "1")
+    result = cli_json("tune", "kl_div_grad", "--shape", "64,6", "--trials", "2")
     assert (result["target"], result["device"], result["time_kind"]) == ("ascend", "Ascend910A", "measured")
     assert result["trials"]["ok"] == 2 and result["time_us"] > 500 and result["estimate"] is None
     assert {path.parts[2] for path in records()} == {"ascend", "ascend-sim"}
@@ -191,9 +193,9 @@ def test_a_lock_is_on_the_physical_card(monkeypatch):
 )
 def test_an_injected_error_rejects_the_kernel(monkeypatch, variable, value, status, cause):
     monkeypatch.setenv(variable, value)
-    trial = veritune.verify(
-        "kl_div_grad", config={}, timeout=15 if value == "hangs" else None, device=0, **WORKLOAD
-    ).outcome.trial
+    if value == "hangs":
+        monkeypatch.setattr(evaluator, "_RUN_SECONDS", 4)
+    trial = veritune.verify("kl_div_grad", config={}, device=0, **WORKLOAD).outcome.trial
     assert (trial.status, cause in trial.cause) == (status, True), trial.cause
 
 
@@ -206,8 +208,9 @@ def test_auto_detects_the_chip(monkeypatch):
         targets.select("ascend", chip="910b2")
 
 
-def test_a_chip_that_akg_cannot_serve_is_refused_even_by_auto():
-    message = veritune_cli("verify", "focal_loss", status=3, env={"FAKE_ACL_SOC": "Ascend310P3"}).stderr
+def test_a_chip_that_akg_cannot_serve_is_refused_even_by_auto(monkeypatch):
+    monkeypatch.setenv("FAKE_ACL_SOC", "Ascend310P3")
+    message = veritune_cli("verify", "focal_loss", status=3).stderr
     assert "Ascend310P3, which this AKG cannot serve" in message
 
 

@@ -53,10 +53,6 @@ def propose(
     return [Knob(name, tuple(dict.fromkeys(listed))) for name, listed in values.items()]
 
 
-def as_yaml(proposed: list[Knob]) -> str:
-    return "knobs:" + "".join(f"\n  {knob.name}: {list(knob.values)}" for knob in proposed)
-
-
 def _buffer_names(code: str) -> tuple[list[str], list[str]]:
     """Return the names in InitBuffer's counts of buffers, and those in its lengths."""
     counts, sizes = [], []

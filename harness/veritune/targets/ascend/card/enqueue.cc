@@ -8,10 +8,8 @@ struct Launch {
   void** arguments;
 };
 
-// Goes round the `count` launches, from the one at `first`, until it has queued `total`.
-extern "C" void vt_enqueue(const Launch* launches, int count, int first, int total, void* stream) {
-  for (int done = 0; done < total; ++done) {
-    const Launch& launch = launches[(first + done) % count];
-    launch.entry(launch.blocks, nullptr, stream, launch.arguments);
-  }
+// Goes round the `count` launches until it has queued `total`. The next call goes on from where it left `next`.
+extern "C" void vt_enqueue(const Launch* launches, int count, int* next, int total, void* stream) {
+  for (int done = 0; done < total; ++done, *next = (*next + 1) % count)
+    launches[*next].entry(launches[*next].blocks, nullptr, stream, launches[*next].arguments);
 }

@@ -43,15 +43,12 @@ class Kernels:
         Each time is on the next of the `copies` of the buffers.
         """
         loop = ctypes.CDLL(str(native.cached_library("enqueuer", [Path(__file__).with_name("enqueue.cc")], ["-O2"])))
-        loop.vt_enqueue.argtypes, loop.vt_enqueue.restype = (POINTER(_Launch), c_int, c_int, c_int, c_void_p), None
         each = [launch for addresses in copies for launch in self._launches(steps, addresses)]
-        launches, first = (_Launch * len(each))(*each), 0
+        launches, turn = (_Launch * len(each))(*each), ctypes.pointer(c_int())
 
         def repeat(times: int) -> None:
-            nonlocal first
             with acl.checked_launches():
-                loop.vt_enqueue(launches, len(launches), first, times * len(each) // len(copies), stream)
-            first = (first + times * len(each) // len(copies)) % len(launches)
+                loop.vt_enqueue(launches, len(each), turn, times * len(each) // len(copies), c_void_p(stream))
 
         return repeat
 

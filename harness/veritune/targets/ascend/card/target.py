@@ -41,11 +41,12 @@ class Ascend(AscendTarget):
 
     @classmethod
     def why_absent(cls) -> str | None:
-        has_card = any(Path("/dev").glob("davinci[0-9]*"))
+        if any(Path("/dev").glob("davinci[0-9]*")):
+            return None
         if cann.find_library() is None:
-            return None if has_card else "no card, and no ACL library"
+            return "no card, and no ACL library"
         found = Workers().run(Job(_probe, ((),), _PROBE_SECONDS))
-        return None if has_card or (not isinstance(found, Failure) and found[0]) else "ACL finds no card"
+        return "ACL finds no card" if isinstance(found, Failure) or not found[0] else None
 
     @classmethod
     def locate(cls, device_ids: Sequence[int] = (), chip: str | None = None) -> Self:
@@ -55,13 +56,11 @@ class Ascend(AscendTarget):
         try:
             found = find(soc)
         except InputError:
-            raise ToolchainError(
-                f"this card is an {soc}, which this AKG cannot serve. It serves {known_names()}"
-            ) from None
+            cause = f"this card is an {soc}, which this AKG cannot serve. It serves {known_names()}"
+            raise ToolchainError(cause) from None
         if wanted is not None and wanted.key != found.key:
-            raise ToolchainError(
-                f"this card is an {soc}, not an {wanted.soc_names[0]}. Leave out --chip, or use --target ascend-sim"
-            )
+            remedy = "Leave out --chip, or use --target ascend-sim"
+            raise ToolchainError(f"this card is an {soc}, not an {wanted.soc_names[0]}. {remedy}")
         return replace(cls.without_card(found), device=soc, device_ids=ids)
 
     @classmethod

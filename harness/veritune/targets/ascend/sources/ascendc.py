@@ -77,8 +77,8 @@ class AscendCSource(UserKernelSource):
         proposed = proposal.propose(self.file.sources, self.chip, self.own_values)
         if not proposed:
             raise InputError(f"no constant of {self.file.path.name} sizes a buffer, so give its knobs with --space")
-        words = f"no --space was given, so this one is searched:\n{proposal.as_yaml(proposed)}"
-        return self.around(Space(proposed, proposal=words))
+        listed = "".join(f"\n  {knob.name}: {list(knob.values)}" for knob in proposed)
+        return self.around(Space(proposed, proposal=f"no --space was given, so this one is searched:\nknobs:{listed}"))
 
     def build(self, config: Config) -> tuple[AscendPlan, dict[str, str]]:
         prologue, sources = self._with(config)

@@ -2,7 +2,7 @@
 #pragma once
 #include "types.h"
 
-enum class NpuArch { DAV_1001 = 1001, DAV_2002 = 2002, DAV_2201 = 2201, DAV_3002 = 3002, DAV_3510 = 3510, DAV_5102 = 5102 };
+enum class NpuArch { DAV_1001 = 1001, DAV_2002 = 2002, DAV_2201 = 2201, DAV_3002 = 3002, DAV_3003 = 3003, DAV_3510 = 3510, DAV_5102 = 5102 };
 
 namespace fe {
 enum class LocalMemType { L0_A, L0_B, L0_C, L1, L2, UB, HBM };
