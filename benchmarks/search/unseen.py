@@ -19,6 +19,7 @@ from benchmarks.common import ROOT, table_header, table_row
 from benchmarks.search.unseen_job import simulate
 from veritune import targets
 from veritune.lang.formula import FORMULA
+from veritune.search.space import describe
 from veritune.store.results import Results
 from veritune.targets.base import Target
 from veritune.tuning import formulas
@@ -86,7 +87,7 @@ def main() -> None:
     for name, default in (("--seed", 1), ("--first", 0), ("--cases", len(OPS)), ("--trials", 48), ("--random", 200)):
         parser.add_argument(name, type=int, default=default)
     args = parser.parse_args()
-    table_header("Workload", "Chip", "Default", "Tuned", "Gain", "By the formula", f"Random, {args.random} trials")
+    table_header("Workload", "Chip", "Default", "Tuned", "Gain", "By the formula", f"Random, {args.random}", "Changed")
     workers, gains, leads = Workers(), [], []
     with tempfile.TemporaryDirectory() as folder:
         results, settings = Results(Path(folder)), Settings(trials=args.trials, baseline=False)
@@ -100,8 +101,10 @@ def main() -> None:
             forms = [str(trial.config[FORMULA]) for trial in result.history if trial.time_us]
             random_us = min([default_us, *at_random(target, workload, forms, args.random, workers)])
             leads.append(random_us / record.latency_us)
+            default = target.space(workload).defaults[0]
+            changed = {knob: value for knob, value in record.config.items() if value != default[knob]}
             figures = default_us, record.latency_us, gains[-1], record.gains.formula, random_us
-            table_row(workload, chip, *(f"{figure:.2f}" for figure in figures))
+            table_row(workload, chip, *(f"{figure:.2f}" for figure in figures), describe(changed))
     print(f"\nGain: a median of {statistics.median(gains):.2f}, from {min(gains):.2f} to {max(gains):.2f}")
     reached = sum(lead * TIE >= 1 for lead in leads)
     print(f"Random search's time over ours: a median of {statistics.median(leads):.2f}, and at least {min(leads):.2f}")

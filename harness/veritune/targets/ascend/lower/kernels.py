@@ -270,12 +270,16 @@ def _long_tile(spec: KernelSpec, chip: Chip) -> int:
 
 
 def _row_cost(spec: KernelSpec, chip: Chip) -> float:
-    """Estimate a row's cycles, in the vector pipe or in its loads, over those that launching one more core takes."""
+    """Estimate a row's cycles over those that launching one more core takes. In a small batch no pipes overlap."""
     constants, classes = chip.constants, spec.classes
     full = [value for value in spec.values if Extent.FULL in (value.extent, *(arg.extent for arg in value.args))]
     repeats = sum(chip.per_repeat.get(value.op, [_USUAL_CYCLES])[0] for value in full) + len(spec.written)
-    loaded = sum(size_of(tensor.dtype) for tensor in spec.read if tensor.extent == Extent.FULL)
-    cycles = classes * max(repeats / LANES, loaded / constants["load_bytes_per_cycle"])
+    moved = sum(
+        size_of(tensor.dtype) / constants[f"{'load' if tensor in spec.read else 'store'}_bytes_per_cycle"]
+        for tensor in spec.read + spec.written
+        if tensor.extent == Extent.FULL
+    )
+    cycles = classes * (repeats / LANES + moved)
     return round(cycles / (constants["launch_us_per_core"] * constants["clock_mhz"]), 6)
 
 
