@@ -3,6 +3,7 @@
 import akg
 import numpy as np
 from akg import topi, tvm
+from akg.ops.math.ascend import floordiv
 
 import veritune as vt
 from veritune import reference as ref
@@ -85,7 +86,8 @@ def _decayed(x):
 
 
 def _quotients(x, divisor):
-    return tvm.compute(x.shape, lambda r, c: tvm.floor(x[r, c] / divisor[r]).astype("int32"))
+    """AKG's own, by a value per row, whose reciprocal would be cheaper but not exact."""
+    return floordiv.floor_div(x, topi.reshape(divisor, (divisor.shape[0], 1)))
 
 
 def _multiples(rng, shape):

@@ -1,5 +1,6 @@
 """An op file's own modules: neighbours, packages, and those that import AKG."""
 
+import operator
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 import veritune as vt
 from veritune.workloads import registry
+from veritune.workloads.workload import Workload
 
 OP = """
 import veritune as vt
@@ -97,3 +99,14 @@ def test_a_mistake_in_a_neighbour_is_named(helper, cause):
     lay_out({"op.py": FROM_HELPER, "helper.py": helper})
     with pytest.raises(vt.InputError, match=cause):
         registry.find("op.py")
+
+
+def test_an_op_spells_its_types_as_a_workload_does():
+    def declared(output_dtype):
+        inputs = {"x": vt.per_element(), "w": vt.per_row(dtype="fp32")}
+        return vt.Op(program=operator.mul, reference=np.multiply, inputs=inputs, output_dtype=output_dtype)
+
+    signature = declared(np.float32).signature(Workload.create("softmax_xent"))
+    assert [tensor.dtype for tensor in signature.tensors] == ["float16", "float32", "float32"]
+    with pytest.raises(vt.InputError, match="2 types for the outputs out"):
+        declared(["float32", "float32"])

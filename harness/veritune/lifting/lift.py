@@ -7,7 +7,6 @@ import os
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from veritune.errors import InputError
@@ -21,18 +20,15 @@ from veritune.lifting.positions import IndexGrid
 from veritune.lifting.reader import Reader, Unliftable, shape_of
 from veritune.lifting.watch import Watch
 from veritune.support import parsing
-from veritune.targets.ascend.akg import compiler
+from veritune.targets.ascend.akg.polyhedral import Graph
 from veritune.targets.ascend.akg.users import function
 from veritune.targets.ascend.chips import chip
-from veritune.workers.job import Failure, Job
-from veritune.workers.local import Workers
 from veritune.workloads import registry
 from veritune.workloads.akg_op import AkgOp
 from veritune.workloads.lifted import Header, Lifted
 from veritune.workloads.op import BaseOp, Signature, Source, Tensor
 from veritune.workloads.workload import Workload
 
-_SECONDS = 120
 _DEEPEST_CALL = 100_000  # the reader follows a chain of tensors by calls, which Python keeps on the heap
 
 
@@ -45,30 +41,13 @@ def workload_for(op: "str | os.PathLike[str] | BaseOp", lift: object = None, **o
 def lifted(workload: Workload) -> Workload:
     if workload.source != Source.AKG_FUNCTION:
         raise InputError(f"--lift is for an AKG function, and this kernel comes from {workload.source.value}")
-    found = _ask(workload, workload.op.digest)
-    if isinstance(found, Unliftable):
-        raise type(found)(f"cannot lift {workload.op.name}: {found}")
-    return replace(workload, lifted=found)
-
-
-@lru_cache(maxsize=256)
-def _ask(workload: Workload, _op_digest: str) -> Lifted | Unliftable:
-    preload = compiler.import_akg, (chip.find(chip.DEFAULT).akg_section,)
-    found = Workers().run(Job(_in_a_job, (workload,), _SECONDS, preload))
-    if isinstance(found, Failure):
-        raise InputError(f"{workload.op.path}: the AKG function of {workload.op.name} failed: {found.cause}")
-    return found[0]
-
-
-def _in_a_job(workload: Workload) -> tuple[Lifted | Unliftable]:
-    """A refusal comes back as data: an error would cost the worker, which has loaded AKG."""
     try:
-        return (read(workload),)
+        return replace(workload, lifted=function.ask(_read, workload, chip.find(chip.DEFAULT)))
     except Unliftable as refusal:
-        return (refusal,)
+        raise type(refusal)(f"cannot lift {workload.op.name}: {refusal}") from None
 
 
-def read(workload: Workload) -> Lifted:
+def _read(workload: Workload) -> Lifted:
     """Inside a job that has loaded AKG."""
     sys.setrecursionlimit(_DEEPEST_CALL)
     watch = Watch({str(file) for file in workload.op.sources})
@@ -138,7 +117,7 @@ def _as_weighted(value: Value, labels: Value) -> Value | None:
     return None
 
 
-def _header(op: AkgOp, workload: Workload, built: compiler.Graph) -> Header:
+def _header(op: AkgOp, workload: Workload, built: Graph) -> Header:
     """Parameters after the tensors are kept if their values can be written down."""
     parameters = inspect.signature(op.compute).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]

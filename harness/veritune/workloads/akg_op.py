@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from veritune.errors import InputError
 from veritune.lang.operations import Extent
-from veritune.workloads.op import Argument, BaseOp, Signature, Tensor, as_tuple, blaming, call_by_name, tensor_of
+from veritune.workloads.op import (
+    Argument,
+    BaseOp,
+    Signature,
+    Tensor,
+    as_tuple,
+    blaming,
+    cached,
+    call_by_name,
+    tensor_of,
+)
 from veritune.workloads.parameters import Parameters
 
 
@@ -37,10 +46,6 @@ class AkgOp(BaseOp):
             raise InputError("`inputs` is a dict such as {'x': logits(), 'y': labels()}, or a function that draws them")
 
     @property
-    def arguments(self) -> Mapping[str, Argument]:
-        return self.inputs if isinstance(self.inputs, Mapping) else {}
-
-    @property
     def argument_names(self) -> list[str]:
         parameters = inspect.signature(self.reference).parameters.values()
         return [p.name for p in parameters if p.default is p.empty and p.name not in self.attributes]
@@ -52,42 +57,36 @@ class AkgOp(BaseOp):
             arrays = as_tuple(call_by_name(self.inputs, {"rng": rng, "shape": workload.shape, "dtype": workload.dtype}))
             return [_narrowed(array, workload) for _, array in zip(self.argument_names, arrays, strict=True)]
 
+    @cached
     def signature(self, workload: Parameters) -> Signature:
-        return _declared_signature(self, workload) if self.arguments else _sampled_signature(self, workload)
+        if self.arguments:
+            return Signature(self.declared_inputs(workload), tuple(self._declared_outputs(workload)))
+        arrays = self.sample(workload, np.random.default_rng(0))
+        results = [_narrowed(value, workload) for value in self.expected(workload, arrays)]
+        return Signature(_tensors(self.argument_names, arrays), _tensors(_output_names(len(results)), results))
 
-
-@lru_cache(maxsize=64)
-def _sampled_signature(op: AkgOp, workload: Parameters) -> Signature:
-    arrays = op.sample(workload, np.random.default_rng(0))
-    results = [_narrowed(value, workload) for value in op.expected(workload, arrays)]
-    return Signature(_tensors(op.argument_names, arrays), _tensors(_output_names(len(results)), results))
-
-
-@lru_cache(maxsize=64)
-def _declared_signature(op: AkgOp, workload: Parameters) -> Signature:
-    """The outputs are found by trying the reference on a few rows, whose count cannot be taken for the classes'."""
-    rows, classes = 3 if workload.classes == 2 else 2, workload.classes
-    shapes = {Extent.FULL: (rows, classes), Extent.ROWS: (rows,), Extent.CLASSES: (classes,)}
-    extents = {(rows, 1): Extent.ROWS} | {shape: extent for extent, shape in shapes.items()}
-    arrays = {name: np.ones(shapes[argument.extent]) for name, argument in op.arguments.items()}
-    ids = {op.labels: np.zeros(rows, int)} if op.labels and workload.labels == "index" else {}
-    for name, argument in op.arguments.items():
-        if argument.sample:
-            likes = {"logits_like": np.ones((rows, classes)), "values_like": arrays[name]}
-            offered = {**arrays, **ids, **likes, "rng": np.random.default_rng(0), "hard": False}
-            arrays[name] = op.run_sampler(name, arrays[name].shape, offered).astype(np.float64)
-    results = op.apply_reference(workload, list(arrays.values()))
-    outputs = []
-    for name, value in zip(_output_names(len(results)), results, strict=True):
-        if value.shape not in extents:
-            raise InputError(
-                f"{op.path}: the reference of {op.name} gives shape {value.shape} for {rows} rows of {classes}. With "
-                "declared inputs, a result is (rows, classes), (rows,) or a sum over the rows; for any other, give "
-                "`inputs` a function that draws them"
-            )
-        dtype = None if value.dtype == np.float64 else _narrowed(value, workload).dtype.name
-        outputs.append(tensor_of(workload, name, extents[value.shape], dtype))
-    return Signature(op.declared_inputs(workload), tuple(outputs))
+    def _declared_outputs(self, workload: Parameters) -> Iterator[Tensor]:
+        """They are found by trying the reference on a few rows, whose count cannot be taken for the classes'."""
+        rows, classes = 3 if workload.classes == 2 else 2, workload.classes
+        shapes = {Extent.FULL: (rows, classes), Extent.ROWS: (rows,), Extent.CLASSES: (classes,)}
+        extents = {(rows, 1): Extent.ROWS} | {shape: extent for extent, shape in shapes.items()}
+        arrays = {name: np.ones(shapes[argument.extent]) for name, argument in self.arguments.items()}
+        ids = {self.labels: np.zeros(rows, int)} if self.labels and workload.labels == "index" else {}
+        for name, argument in self.arguments.items():
+            if argument.sample:
+                likes = {"logits_like": np.ones((rows, classes)), "values_like": arrays[name]}
+                offered = {**arrays, **ids, **likes, "rng": np.random.default_rng(0), "hard": False}
+                arrays[name] = self.run_sampler(name, arrays[name].shape, offered).astype(np.float64)
+        results = self.apply_reference(workload, list(arrays.values()))
+        for name, value in zip(_output_names(len(results)), results, strict=True):
+            if value.shape not in extents:
+                raise InputError(
+                    f"{self.path}: the reference of {self.name} gives shape {value.shape} for {rows} rows of "
+                    f"{classes}. With declared inputs, a result is (rows, classes), (rows,) or a sum over the rows; "
+                    "for any other, give `inputs` a function that draws them"
+                )
+            dtype = None if value.dtype == np.float64 else _narrowed(value, workload).dtype.name
+            yield tensor_of(workload, name, extents[value.shape], dtype)
 
 
 def _output_names(count: int) -> list[str]:

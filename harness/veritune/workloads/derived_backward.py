@@ -39,7 +39,7 @@ def derived_backward(op: BaseOp, chosen: tuple[str, ...] = ()) -> BaseOp:
     if chosen and varied == usual:  # one op has one name, under which it is tuned
         return derived_backward(op, ())
     derived = _of_program(op, varied) if isinstance(op, Op) else cast(Any, op).backward(varied, _some_signature(op))
-    return _named_after(op, "+".join([SUFFIX, *varied * bool(chosen)]), derived)
+    return derived.named_after(op, "+".join([SUFFIX, *varied * bool(chosen)]))
 
 
 @cache
@@ -47,12 +47,7 @@ def without_gradients(op: BaseOp) -> BaseOp:
     """Return a `TorchOp` less the gradients that it gives after its results. Any other op is returned as it is."""
     if not getattr(op, "gradients", ()):
         return op
-    return _named_after(op, FORWARD_SUFFIX, cast(Any, op).forward())
-
-
-def _named_after(op: BaseOp, suffix: str, derived: BaseOp) -> BaseOp:
-    derived.name, derived.spec, derived.path, derived.sources = op.name + suffix, op.spec + suffix, op.path, op.sources
-    return derived
+    return cast(Any, op).forward().named_after(op, FORWARD_SUFFIX)
 
 
 def gradients(results: Sequence[Value], upstreams: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
@@ -103,11 +98,9 @@ def _of_program(op: Op, varied: Sequence[str]) -> Op:
     def reference(*arrays: np.ndarray, **attributes: float) -> list[np.ndarray]:
         classes = next(array.shape[1] for array in arrays if array.ndim == 2)
         roots = resolved(_dense(classes, attributes))
-        values = evaluate(roots, dict(zip(derived.inputs, arrays, strict=True)), arrays[0].dtype.type)
-        shapes = {name: array.shape for name, array in zip(derived.inputs, arrays, strict=True)}
-        return [
-            _as_input(values[root], op.inputs[name], shapes[name]) for name, root in zip(varied, roots, strict=True)
-        ]
+        given = dict(zip(derived.inputs, arrays, strict=True))
+        values = evaluate(roots, given, arrays[0].dtype.type)
+        return [_shaped_as(given[name], values[root]) for name, root in zip(varied, roots, strict=True)]
 
     derived = Op(
         program=program,
@@ -124,5 +117,5 @@ def _dense(classes: int, attributes: dict[str, Any], dtype: str = "float32") -> 
     return Parameters((1, classes), dtype, dtype, dtype, "dense", None, tuple(sorted(attributes.items())))
 
 
-def _as_input(values: np.ndarray, argument: Argument, shape: tuple[int, ...]) -> np.ndarray:
-    return np.broadcast_to(values if argument.extent == Extent.FULL else values.reshape(-1), shape)
+def _shaped_as(array: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(values if array.ndim == 2 else values.reshape(-1), array.shape)

@@ -1,6 +1,6 @@
 """An AKG function that has been lifted into a graph. From here on it is an op like any other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -11,7 +11,7 @@ from veritune.lang.graph import Value
 from veritune.lang.operations import Extent
 from veritune.lang.program import Program
 from veritune.lang.tracing import Origin
-from veritune.workloads.op import Argument, BaseOp, Signature, Source, Tensor, program_of, tensor_of
+from veritune.workloads.op import BaseOp, Signature, Source, Tensor, cached, program_of, tensor_of
 from veritune.workloads.parameters import Parameters
 
 
@@ -47,14 +47,13 @@ class LiftedOp(BaseOp):
 
     function: BaseOp
     lifted: Lifted
-    declared: Mapping[str, Argument] = field(default_factory=dict)
 
-    @property
-    def arguments(self) -> Mapping[str, Argument]:
-        return self.declared
-
-    def trace(self, workload: Parameters) -> Program:
-        return _trace(self, workload).with_own_origins()
+    @cached
+    def _traced(self, workload: Parameters) -> Program:
+        for value, origin in self.lifted.origins:
+            value.origin = origin
+        names = [tensor.name for tensor in self.lifted.signature.outputs]
+        return program_of(self, workload, dict(zip(names, self.lifted.results, strict=True)), self.lifted.class_ids)
 
     def signature(self, workload: Parameters) -> Signature:
         own = self.lifted.signature
@@ -111,14 +110,4 @@ def lifted_op(function: BaseOp, lifted: Lifted) -> LiftedOp:
     # The function was never promised to take -inf, and the graph does what the function does.
     declared = {name: replace(argument, maskable=False) for name, argument in function.arguments.items()}
     same = {name: getattr(function, name) for name in ("reference", "scale", "attributes")}
-    op = LiftedOp(function=function, lifted=lifted, declared=declared, **same)
-    op.name, op.spec, op.path, op.sources = function.name, function.spec, function.path, function.sources
-    return op
-
-
-@lru_cache(maxsize=256)
-def _trace(op: LiftedOp, workload: Parameters) -> Program:
-    for value, origin in op.lifted.origins:
-        value.origin = origin
-    names = [tensor.name for tensor in op.lifted.signature.outputs]
-    return program_of(op, workload, dict(zip(names, op.lifted.results, strict=True)), op.lifted.class_ids)
+    return LiftedOp(function=function, lifted=lifted, inputs=declared, **same).named_after(function)

@@ -1,7 +1,5 @@
 """What an op file declares: a program, its arguments, and an independent reference."""
 
-from __future__ import annotations
-
 import enum
 import inspect
 import keyword
@@ -16,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from traceback import extract_tb
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
@@ -31,11 +29,17 @@ from veritune.lang.program import Program
 from veritune.lang.text import listing
 from veritune.lang.tracing import tracing
 from veritune.support.files import PACKAGE, digest
-from veritune.workloads.dtypes import FLOATS
+from veritune.workloads.dtypes import FLOATS, name_of
 from veritune.workloads.parameters import Parameters
 
+Method = TypeVar("Method", bound=Callable[..., Any])
 Sampler = Callable[..., np.ndarray]
 _TRACING_CODE = (f"{PACKAGE}/lang/", f"{PACKAGE}/aten/")
+
+
+def cached(method: Method) -> Method:
+    """Keep a method's results for the latest ops and workloads."""
+    return cast(Method, lru_cache(maxsize=256)(method))
 
 
 class Source(enum.Enum):
@@ -102,11 +106,11 @@ def per_element(sample: Sampler | None = None) -> Argument:
 
 
 def per_row(sample: Sampler | None = None, dtype: str | None = None) -> Argument:
-    return Argument(Extent.ROWS, "value", sample, dtype)
+    return Argument(Extent.ROWS, "value", sample, None if dtype is None else name_of(dtype))
 
 
 def per_class(sample: Sampler | None = None, dtype: str | None = None) -> Argument:
-    return Argument(Extent.CLASSES, "value", sample, dtype)
+    return Argument(Extent.CLASSES, "value", sample, None if dtype is None else name_of(dtype))
 
 
 @dataclass(frozen=True)
@@ -144,6 +148,7 @@ class BaseOp(ABC):
     from_pytorch: ClassVar[bool] = False  # then it has `rounding_effects`, and `load` mends its formula if need be
     traced_by_pytorch: ClassVar[bool] = False  # whether even a build needs PyTorch
 
+    inputs: Any
     reference: Callable[..., Any]
     scale: Callable[..., Any] | None = None
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
@@ -182,14 +187,19 @@ class BaseOp(ABC):
         # The graph also follows what the program takes from installed packages, data files and the environment.
         return digest(self.digest, listing(self.trace(workload).outputs))
 
+    def named_after(self, op: "BaseOp", suffix: str = "") -> Self:
+        """Make this op one that is derived from `op`, and so belongs to its file."""
+        self.name, self.spec, self.path, self.sources = op.name + suffix, op.spec + suffix, op.path, op.sources
+        return self
+
     def origin(self, base: Path) -> str | None:
         """What tells a user's op from another of its name: the way to its file from `base`. A built-in has none."""
         return None if self.is_built_in else Path(os.path.relpath(self.path, base.resolve())).as_posix()
 
     @property
-    @abstractmethod
     def arguments(self) -> Mapping[str, Argument]:
         """What the op says that its inputs are. It is empty for an op that samples them itself."""
+        return self.inputs if isinstance(self.inputs, Mapping) else {}
 
     @property
     def labels(self) -> str | None:
@@ -207,6 +217,9 @@ class BaseOp(ABC):
 
     def trace(self, workload: Parameters) -> Program:
         """The op's graph. It has no outputs where Veritune does not look inside the op."""
+        return self._traced(workload).with_own_origins()
+
+    def _traced(self, workload: Parameters) -> Program:
         return Program({}, None, None, frozenset())
 
     @abstractmethod
@@ -285,26 +298,36 @@ class Op(BaseOp):
 
     def __post_init__(self) -> None:
         self.outputs = (self.outputs,) if isinstance(self.outputs, str) else tuple(self.outputs)
-        names = [*self.inputs, *self.outputs, *self.attributes]
+        names, count = [*self.inputs, *self.outputs, *self.attributes], len(self.outputs)
         if len(set(names)) < len(names) or not all(name.isidentifier() and name.isascii() for name in names):
             raise InputError(f"inputs, outputs and attributes need different names that are identifiers, not {names}")
+        chosen = self.output_dtype if isinstance(self.output_dtype, list | tuple) else [self.output_dtype] * count
+        if len(chosen) != count:
+            raise InputError(f"`output_dtype` has {len(chosen)} types for the outputs {', '.join(self.outputs)}")
+        self.output_dtypes = [None if dtype is None else name_of(dtype) for dtype in chosen]
         if not any(argument.extent == Extent.FULL for argument in self.inputs.values()):
             raise InputError("an op needs an input of shape (rows, classes)")
 
-    @property
-    def arguments(self) -> Mapping[str, Argument]:
-        return self.inputs
-
-    @property
-    def output_dtypes(self) -> Sequence[str | None]:
-        chosen = self.output_dtype
-        return [chosen] * len(self.outputs) if chosen is None or isinstance(chosen, str) else chosen
-
-    def trace(self, workload: Parameters) -> Program:
-        return _trace(self, workload).with_own_origins()
-
+    @cached
     def signature(self, workload: Parameters) -> Signature:
-        return _signature(self, workload)
+        pairs = zip(self.trace(workload).outputs.items(), self.output_dtypes, strict=True)
+        outputs = tuple(tensor_of(workload, name, value.extent, dtype) for (name, value), dtype in pairs)
+        return Signature(self.declared_inputs(workload), outputs)
+
+    @cached
+    def _traced(self, workload: Parameters) -> Program:
+        values = {name: leaf("input", name, argument.extent) for name, argument in self.inputs.items()}
+        class_ids = self.labels if workload.labels == "index" else None
+        if class_ids:
+            values[class_ids] = node("one_hot", leaf("input", class_ids, Extent.ROWS), detail=float(workload.classes))
+        with blaming(self.path, f"the program of {self.name}"), tracing(workload.classes):
+            results = as_tuple(self.program(*values.values(), **workload.op_attributes))
+            if len(results) != len(self.outputs):
+                raise InputError(f"it returns {len(results)} values for the outputs {', '.join(self.outputs)}")
+            for result in results:
+                _require_result(result, workload.classes)
+        outputs = dict(zip(self.outputs, without_parts(recognised(results), workload.classes), strict=True))
+        return program_of(self, workload, outputs, class_ids)
 
 
 def shape_of(extent: Extent | None, rows: int, classes: int) -> tuple[int, ...]:
@@ -318,29 +341,6 @@ def tensor_of(workload: Parameters, name: str, extent: Extent, dtype: str | None
     shapes = {Extent.FULL: workload.shape, Extent.ROWS: workload.shape[:-1], Extent.CLASSES: workload.shape[-1:]}
     usual = workload.row_dtype if extent == Extent.ROWS else workload.dtype
     return Tensor(name, shapes[extent], dtype or usual, extent)
-
-
-@lru_cache(maxsize=256)
-def _signature(op: Op, workload: Parameters) -> Signature:
-    pairs = zip(op.trace(workload).outputs.items(), op.output_dtypes, strict=True)
-    outputs = tuple(tensor_of(workload, name, value.extent, dtype) for (name, value), dtype in pairs)
-    return Signature(op.declared_inputs(workload), outputs)
-
-
-@lru_cache(maxsize=256)
-def _trace(op: Op, workload: Parameters) -> Program:
-    values = {name: leaf("input", name, argument.extent) for name, argument in op.inputs.items()}
-    class_ids = op.labels if workload.labels == "index" else None
-    if class_ids:
-        values[class_ids] = node("one_hot", leaf("input", class_ids, Extent.ROWS), detail=float(workload.classes))
-    with blaming(op.path, f"the program of {op.name}"), tracing(workload.classes):
-        results = as_tuple(op.program(*values.values(), **workload.op_attributes))
-        if len(results) != len(op.outputs):
-            raise InputError(f"it returns {len(results)} values for the outputs {', '.join(op.outputs)}")
-        for result in results:
-            _require_result(result, workload.classes)
-    outputs = dict(zip(op.outputs, without_parts(recognised(results), workload.classes), strict=True))
-    return program_of(op, workload, outputs, class_ids)
 
 
 def program_of(op: BaseOp, workload: Parameters, outputs: dict[str, Value], class_ids: str | None) -> Program:

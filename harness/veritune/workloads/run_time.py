@@ -43,9 +43,7 @@ def with_attributes_as_inputs(op: Op, names: tuple[str, ...]) -> Op:
         inputs={**op.inputs, **{name: per_row(_across(*spans[name]), "float32") for name in names}},
         attributes={name: each for name, each in op.attributes.items() if name not in names},
     )
-    derived.name = derived.spec = "+".join([op.name, *names])
-    derived.path, derived.sources = op.path, op.sources
-    return derived
+    return derived.named_after(op, "+" + "+".join(names))
 
 
 def _across(low: float, high: float) -> Sampler:

@@ -67,14 +67,9 @@ class Workload(Parameters):
             for name, attribute in sorted(found.attributes.items())
         )
         label_dtype, labels, ignored = _read_label_options(given, dtype) if found.labels else (None, None, None)
-        workload = Workload(
-            shape, dtype, row_dtype, label_dtype, labels, ignored, attributes, found.spec, any_rows=any_rows
-        )
-        return (
-            replace(workload, kernel_file=kernel_file.read(workload, workload.signature, **of_file))
-            if of_file
-            else workload
-        )
+        fields = shape, dtype, row_dtype, label_dtype, labels, ignored, attributes
+        made = Workload(*fields, found.spec, any_rows=any_rows)
+        return replace(made, kernel_file=kernel_file.read(made, made.signature, **of_file)) if of_file else made
 
     @cached_property
     def op(self) -> BaseOp:

@@ -6,9 +6,8 @@ from functools import cache, partial, reduce
 
 from tvm import tirx
 
-from veritune.lang import graph
 from veritune.lang.class_passes import ClassPass, class_passes, per_row_operands
-from veritune.lang.graph import Value, as_value
+from veritune.lang.graph import Value, as_value, columns_of
 from veritune.lang.operations import Extent
 from veritune.targets.cpu import machine, transpose
 from veritune.targets.cpu.block import RowBlock
@@ -128,7 +127,7 @@ class _RowsBlock(RowBlock):
         if (found := self._handed_on(numbers, value)) is not None:
             return found
         if value.op == "placed":
-            columns, zero = dict(zip(graph.places(value), value.args, strict=True)), as_value(0.0)
+            columns, zero = columns_of(value), as_value(0.0)
             return kernel.join([self.rows[columns.get(number, zero)] for number in numbers])
         if value.op != "input":
             return None

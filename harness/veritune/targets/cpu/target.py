@@ -68,7 +68,7 @@ class Cpu(Target):
             raise InputError(f"only the Ascend targets can build {workload.source.value}: {remedy} another --target")
         for tensor in workload.signature.tensors:
             if tensor.dtype not in DTYPES:
-                raise InputError(f"{tensor.name} is {tensor.dtype}, which only the Ascend targets take")
+                raise InputError(f"{tensor.name} is {tensor.dtype}, and cpu takes only {', '.join(DTYPES)}")
         if len(workload.signature.tensors) > launcher.MAX_ARRAYS:
             raise InputError(f"an op on cpu has at most {launcher.MAX_ARRAYS} inputs and outputs")
 

@@ -14,9 +14,11 @@ from support import cli_json, veritune_cli, write
 from veritune.targets.ascend.akg import toolchain
 from veritune.targets.ascend.akg.users import guesses, space, tiles
 from veritune.workers.job import Failure
+from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 DSL = """
+import akg.lang.ascend
 import akg.tvm
 import akg.utils as utils
 from akg.utils import custom_tiling
@@ -40,6 +42,9 @@ def twice_set_dim_func(x, y, factor):
 def twice(x, y, factor):
     return scale(x, y, 2 * factor)[0]
 
+def grown(x):
+    return akg.lang.ascend.vexp(x)
+
 def unstable(x):
     return akg.tvm.compute(x.shape, lambda *i: akg.tvm.log(akg.tvm.exp(x(*i))), name="out")
 
@@ -47,13 +52,15 @@ def mistyped(x):
     return akg.tvm.compute(x.shape, lambda *i: x(*i) * x(*i).astype("float16"), name="out")
 """
 DECLARATIONS = """
-import veritune as vt
+import numpy, veritune as vt
 from team import dsl
 from veritune import AkgOp, logits
+from veritune.reference import log_probabilities
 
 BOTH = {"inputs": {"x": logits(), "y": vt.labels()}, "attributes": {"factor": vt.Attribute(0.5)}}
 scale = AkgOp(compute=dsl.scale, reference=lambda x, y, factor: x * y * factor, **BOTH)
 twice = AkgOp(compute=dsl.twice, reference=lambda x, y, factor: x * y * factor * 2, **BOTH)
+grown = AkgOp(compute=dsl.grown, reference=lambda x: numpy.exp(x))
 unstable = AkgOp(compute=dsl.unstable, reference=lambda x: x, inputs={"x": logits()})
 mistyped = AkgOp(compute=dsl.mistyped, reference=lambda x: x * x, inputs={"x": logits()})
 total = AkgOp(compute=dsl.unstable, reference=lambda x: x.sum(), inputs={"x": logits()})
@@ -87,20 +94,37 @@ def test_tuning_starts_from_the_ops_own_tile_and_beats_it():
     assert vt.verify("ops.py:scale", target="ascend-sim", **WORKLOAD).config.items() <= result.config.items()
 
 
-def test_the_export_has_the_given_dim_under_the_ops_key_and_builds_without_veritune(tmp_path):
+def test_the_export_has_the_given_dim_under_the_ops_key_and_builds_without_veritune():
     result = cli_json("export", "ops.py:scale", *FLAGS, "--dim", "0 0 1 1  0 1 7 7 0 2 32 32", "--chip", "910B2")
     assert result["config"]["tiling"] == "chosen"
     assert constants("export/op_ops_scale.py") == {
         "dim": "0 0 1 1 0 1 7 7 0 2 32 32",
         "set_dim_map": {"([4, 48, 32], 'float32')": ((1, 1), (7, 7), (32, 32))},
     }
+    assert_builds_without_veritune("op_ops_scale")
+
+
+def test_an_exported_script_keeps_float32_in_a_mode_that_would_not():
+    veritune_cli("export", "ops.py:grown", *FLAGS)
+    assert_builds_without_veritune("op_ops_grown", RUNTIME_MODE="csim")
+
+
+def assert_builds_without_veritune(name, **variables):
     Path("team").rename("gone")
     root = toolchain.require_root()
-    paths = {"PYTHONPATH": str(root / "_akg"), "TVM_LIBRARY_PATH": str((root / toolchain.LIBRARY).parent)}
+    variables |= {"PYTHONPATH": str(root / "_akg"), "TVM_LIBRARY_PATH": str((root / toolchain.LIBRARY).parent)}
     run = "import runpy, sys; sys.modules['veritune'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
-    command = [sys.executable, "-c", run, tmp_path / "export/op_ops_scale.py"]
-    done = subprocess.run(command, env=os.environ | paths, capture_output=True, text=True)
-    assert done.stdout.endswith(Path("export/op_ops_scale.cce").read_text()), done.stderr
+    command = [sys.executable, "-c", run, f"export/{name}.py"]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    assert done.stdout.endswith(Path(f"export/{name}.cce").read_text()), done.stderr
+
+
+def test_a_number_that_differs_in_its_seventh_digit_is_not_served_from_the_cache(sim):
+    def code(factor):
+        workload = Workload.create("ops.py:scale", factor=factor, **WORKLOAD)
+        return Workers().run(sim.build_job(workload, sim.space(workload).defaults[0])).identity
+
+    assert code(1 - 1e-7) != code(1 - 4e-7)
 
 
 def test_a_registered_table_is_the_ops_own_and_not_that_of_an_op_that_it_calls():

@@ -89,16 +89,16 @@ def test_a_kernel_that_akg_miscompiles_is_rejected_and_never_saved():
     wrong = veritune.verify("focalloss_grad", config=MISCOMPILED, **workload)
     assert wrong.outcome.built and wrong.outcome.trial.status == "wrong" and wrong.mismatches > 0
     assert all(mismatch.index[0] >= 112 for mismatch in wrong.worst)
-    knobs = {name: [value] for name, value in wrong.config.items()}
+    knobs = {name: [value] for name, value in wrong.config.items()} | {"tile": [56, 64]}
     space = write("space.yaml", json.dumps({"knobs": knobs}))
-    result = veritune.tune("focalloss_grad", space=space, trials=1, warm_start=False, **workload)
+    result = veritune.tune("focalloss_grad", space=space, trials=2, warm_start=False, baseline=False, **workload)
     assert [trial.status for trial in result.history if trial.config == wrong.config] == ["wrong"]
     assert json.loads(records()[0].read_text())["config"] == result.config != wrong.config
 
 
 def test_one_seed_gives_one_search_on_any_number_of_cores():
     options = {"target": "ascend-sim", "shape": (600, 6), "trials": 14, "seed": 3, "warm_start": False}
-    first, second = (veritune.tune("kl_div_grad", results=f"results{jobs}", jobs=jobs, **options) for jobs in (1, 3))
+    first, second = (veritune.tune("prob_xent", results=f"results{jobs}", jobs=jobs, **options) for jobs in (1, 3))
     assert [(t.config, t.time_us, t.code) for t in first.history] == [
         (t.config, t.time_us, t.code) for t in second.history
     ]

@@ -5,7 +5,6 @@ from typing import Any
 
 from veritune.lang.operations import Extent
 from veritune.search.space import Config
-from veritune.targets.ascend.akg.attrs import scheduling_attrs
 from veritune.targets.ascend.akg.printer import AkgPrinter
 from veritune.targets.ascend.akg.scheduled import dsl, stages
 from veritune.targets.ascend.akg.scheduled.machine import legalised
@@ -17,6 +16,12 @@ from veritune.targets.graphs import graph_of
 from veritune.workloads.workload import Workload
 
 _JOINING_TILE = 16  # rows; the fewest whose float16 results fill a 32-byte block
+# The first two keep the graph in one loop nest. isl handles tail tiles better, but stalls on many classes.
+_SCHEDULERS: dict[str, dict[str, Any]] = {
+    "isl": {"pragma_disable_whole_component": False, "pragma_disable_schedule_shift": True},
+    "polytops": {"enable_polytops": "always"},
+    "default": {},
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,13 @@ def device_dtypes(workload: Workload) -> dict[str, str]:
     return {tensor.name: tensor.dtype.replace("int64", "int32") for tensor in workload.signature.tensors}
 
 
+def scheduling_attrs(config: Config) -> dict[str, Any]:
+    """AKG's attrs for the knobs that every scheduled kernel has."""
+    attrs = {"enable_multicore": int(config["cores"]) or True, "enable_double_buffer": config["buffers"] != 1}
+    quadruple = {"enable_quadruple_buffer": True} if config["buffers"] == 4 else {}
+    return _SCHEDULERS[str(config["scheduler"])] | attrs | quadruple
+
+
 def recipes(workload: Workload, config: Config, chip: Chip) -> list[Recipe]:
     if not explicit.is_explicit(config):
         return _scheduled(workload, config)
@@ -47,17 +59,9 @@ def recipes(workload: Workload, config: Config, chip: Chip) -> list[Recipe]:
 
 
 def _scheduled(workload: Workload, config: Config) -> list[Recipe]:
-    program, signature = graph_of(workload, config), workload.signature
-    attrs = scheduling_attrs(config)
-    attrs |= {"enable_auto_inline": False, "enable_bisect_optimize": bool(config["bisect"])}
-    layout, dtypes = str(config["layout"]), device_dtypes(workload)
+    program, signature, layout = graph_of(workload, config), workload.signature, str(config["layout"])
     outputs = legalised(program, config)
-    if layout == "chunked":
-        parts = stages.chunked(outputs, workload.rows, workload.classes, int(config["chunk"]))
-        tiles_of = [_JOINING_TILE if part.joins_chunks else int(config["chunk_tile"]) for part in parts]
-        return [
-            _recipe(dsl.write(part, "plain", dtypes), attrs, tile) for part, tile in zip(parts, tiles_of, strict=True)
-        ]
+    attrs = scheduling_attrs(config) | {"enable_auto_inline": False, "enable_bisect_optimize": bool(config["bisect"])}
     # Per-row values are few, so they cross in scalar loops: AKG's build time grows fast with the number of steps.
     wide = [tensor.name for tensor in signature.tensors if tensor.extent == Extent.FULL and config["pieces"]]
     methods = dict.fromkeys(program.logits, "sum")
@@ -65,22 +69,23 @@ def _scheduled(workload: Workload, config: Config) -> list[Recipe]:
         methods[workload.op.labels] = "exact"
     pieces = {name: methods.get(name, "scaled") for name in wide}
 
-    def kernel(rows: int, layout: str, tile: int) -> Recipe:
-        stage = stages.whole(outputs, signature.inputs, rows, workload.classes)
-        return _recipe(dsl.write(stage, layout, dtypes, pieces), attrs, tile)
+    def recipe(stage: stages.Stage, layout: str, tile: int, rows: range | None = None) -> Recipe:
+        function = dsl.DslWriter(stage, layout, device_dtypes(workload), pieces).function()
+        # Band 0, axis 0, then the tile twice. The class axis is left whole: AKG cannot split it. No `dim` is automatic.
+        return Recipe(function, attrs | ({"dim": f"0 0 {tile} {tile}"} if tile else {}), rows)
 
+    if layout == "chunked":
+        parts = stages.chunked(outputs, workload.rows, workload.classes, int(config["chunk"]))
+        tile = int(config["chunk_tile"])
+        return [recipe(part, "plain", _JOINING_TILE if part.joins_chunks else tile) for part in parts]
+    whole = stages.whole(outputs, signature.inputs, workload.rows, workload.classes)
     tile, tail = int(config["packs" if layout == "packed" else "tile"]), int(config["tail"])
     left = workload.rows % (dsl.PACK * tile * int(config["round"])) if tail else 0
     if not left:
-        return [kernel(workload.rows, layout, tile)]
+        return [recipe(whole, layout, tile)]
     # AKG transposes a short last tile in scalar loops, and a short last round leaves cores idle.
-    whole = workload.rows - left
+    cut = workload.rows - left
     return [
-        replace(kernel(whole, layout, tile), rows=range(whole)),
-        replace(kernel(left, "plain", min(tail, left)), rows=range(whole, workload.rows)),
+        recipe(replace(whole, rows=cut), layout, tile, range(cut)),
+        recipe(replace(whole, rows=left), "plain", min(tail, left), range(cut, workload.rows)),
     ]
-
-
-def _recipe(function: dsl.Function, attrs: dict[str, Any], tile: int) -> Recipe:
-    # Band 0, axis 0, then the tile twice. The class axis is left whole: AKG cannot split it. No `dim` is automatic.
-    return Recipe(function, attrs | ({"dim": f"0 0 {tile} {tile}"} if tile else {}))

@@ -57,13 +57,11 @@ class _Tensor:
         return f"{self.name}[{', '.join('0' if broadcast and axis == 'j' else axis for axis in self.axes)}]"
 
 
-def write(stage: Stage, layout: str, dtypes: Mapping[str, str], pieces: Mapping[str, str] | None = None) -> Function:
-    """`layout` is plain, transposed or packed. `pieces` says how 32-bit buffers cross a transpose as float16 pieces."""
-    return _Writer(stage, layout, dtypes, pieces or {}).function()
+class DslWriter:
+    """`layout` is plain, transposed or packed. `pieces` says how 32-bit buffers cross a transpose as float16 pieces.
 
-
-class _Writer:
-    """The axes are i for rows and j for classes. Packed, i counts packs of 16 rows, and a is the row in its pack."""
+    The axes are i for rows and j for classes. Packed, i counts packs of 16 rows, and a is the row in its pack.
+    """
 
     def __init__(self, stage: Stage, layout: str, dtypes: Mapping[str, str], pieces: Mapping[str, str]) -> None:
         self.stage, self.layout, self.dtypes, self.pieces = stage, layout, dtypes, pieces
@@ -99,11 +97,9 @@ class _Writer:
         sizes = self._sizes(extent)
         if extent == Extent.CLASSES:
             return (sizes["j"],)
-        return (
-            (1, sizes["i"])
-            if (self.layout, extent) == ("transposed", Extent.ROWS)
-            else (sizes["i"], self.pack * sizes["j"])
-        )
+        if (self.layout, extent) == ("transposed", Extent.ROWS):
+            return 1, sizes["i"]
+        return sizes["i"], self.pack * sizes["j"]
 
     def _compute(self, hint: str, like: _Tensor, body: str, dtype: str = "float32") -> _Tensor:
         name = f"{hint}_{len(self.lines)}"
@@ -119,11 +115,9 @@ class _Writer:
         return self._compute(hint, args[0], template.format(*(arg.element for arg in args)))
 
     def _cast(self, tensor: _Tensor, dtype: str) -> _Tensor:
-        return (
-            tensor
-            if tensor.dtype == dtype
-            else self._compute("cast", tensor, f'{tensor.element}.astype("{dtype}")', dtype)
-        )
+        if tensor.dtype == dtype:
+            return tensor
+        return self._compute("cast", tensor, f'{tensor.element}.astype("{dtype}")', dtype)
 
     def _operand(self, value: Value, within: Extent) -> str:
         if value.op == "constant":

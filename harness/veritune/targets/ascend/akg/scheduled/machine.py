@@ -1,30 +1,26 @@
 """The operations that AKG compiles from tensor expressions to vector instructions."""
 
-from veritune.lang import graph
-from veritune.lang.graph import Value, leaf, substitute, topological_order
+from veritune.lang.graph import Value, topological_order
 from veritune.lang.legalise import legalise
-from veritune.lang.operations import REDUCTIONS, Extent
+from veritune.lang.operations import REDUCTIONS
 from veritune.lang.passes import SPLITTERS
 from veritune.lang.program import Program
 from veritune.lang.rules.rule import Machine
 from veritune.search.space import Config
 from veritune.targets.ascend.akg.scheduled.dsl import EXPRESSIONS
-from veritune.targets.ascend.program import CLASS_NUMBERS
 
 _ONLY_EXPLICIT = ("floor", "sin", "cos", "atan", "class_numbers", "pick", "placed", "column_sum", *SPLITTERS)
 
 
 def legalised(program: Program, config: Config) -> dict[str, Value]:
-    """AKG chooses the instructions, so no costs are known. The class numbers are an input, which the host supplies."""
+    """AKG chooses the instructions, so no costs are known."""
     ops = {*EXPRESSIONS, *REDUCTIONS, "gradient", "with_slope", "frozen"}
     if not config["vsel"]:
         ops.remove("where")
     if config["layout"] == "chunked":  # akg.differentiate cannot see across kernels
         ops.remove("gradient")
     options = frozenset({"share_exp", "hoist"} if config["share_exp"] else ())
-    outputs = legalise(program, Machine(dict.fromkeys(ops, 1), options))
-    numbers = {graph.CLASS_NUMBERS: leaf("input", CLASS_NUMBERS, Extent.CLASSES)}
-    return {name: substitute(value, numbers) for name, value in outputs.items()}
+    return legalise(program, Machine(dict.fromkeys(ops, 1), options))
 
 
 def has_select(program: Program) -> bool:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from veritune.lang.class_passes import class_passes, per_class
-from veritune.lang.graph import Value, leaf, node, substitute, topological_order
+from veritune.lang.graph import CLASS_NUMBERS, Value, leaf, node, substitute, topological_order
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.program import CLASS_NUMBERS
+from veritune.targets.ascend import program
 from veritune.workloads.op import Tensor
 
 
@@ -27,13 +27,13 @@ class Stage:
         return {tensor.name: tensor.extent or Extent.FULL for tensor in self.declared} | used
 
 
-def numbers_name(count: int, step: int) -> str:
-    """Name the constant buffer that holds 0, step, 2 * step..."""
-    return f"{CLASS_NUMBERS} {count} {step}"
+def _numbers(count: int, step: int) -> Value:
+    """The input that holds 0, step, 2 * step..., which the host supplies."""
+    return leaf("input", f"{program.CLASS_NUMBERS} {count} {step}", Extent.CLASSES)
 
 
 def whole(outputs: dict[str, Value], inputs: tuple[Tensor, ...], rows: int, classes: int) -> Stage:
-    numbers = {leaf("input", CLASS_NUMBERS, Extent.CLASSES): leaf("input", numbers_name(classes, 1), Extent.CLASSES)}
+    numbers = {CLASS_NUMBERS: _numbers(classes, 1)}
     return Stage(rows, classes, {name: substitute(value, numbers) for name, value in outputs.items()}, declared=inputs)
 
 
@@ -44,18 +44,16 @@ def chunked(outputs: dict[str, Value], rows: int, classes: int, chunk: int) -> l
     and copies each per-row value that the walk needs to every chunk.
     """
     chunks = classes // chunk
-    numbers = leaf("input", CLASS_NUMBERS, Extent.CLASSES)
-    starts = leaf("input", numbers_name(chunks, chunk), Extent.CLASSES)
     stages: list[Stage] = []
     joined: dict[Value, Value] = {}
     local: dict[Value, Value] = {}
     for class_pass in class_passes(outputs):
         copies: dict[str, Value] = {}
         for value in per_class(class_pass.roots):
-            if numbers in value.args and value not in local:  # a class id becomes relative to its chunk
+            if CLASS_NUMBERS in value.args and value not in local:  # a class id becomes relative to its chunk
                 name = f"chunk ids {len(local)}"
-                copies[name] = value.args[1] - starts
-                local[value] = leaf("input", numbers_name(chunk, 1), Extent.CLASSES) - leaf("input", name, Extent.ROWS)
+                copies[name] = value.args[1] - _numbers(chunks, chunk)
+                local[value] = _numbers(chunk, 1) - leaf("input", name, Extent.ROWS)
             for arg in () if value in local else value.args:
                 if arg.extent == Extent.ROWS and arg not in local:
                     name = f"copies {len(local)}"

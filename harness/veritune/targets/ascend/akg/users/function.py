@@ -1,26 +1,32 @@
-"""Call a user's AKG function as AKG's own `op_build` would. All of this runs inside jobs that have loaded AKG."""
+"""Call a user's AKG function as AKG's own `op_build` would, which only a job that has loaded AKG can do."""
 
 import inspect
 import math
 import sys
 import traceback
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 from veritune.errors import InputError
 from veritune.search.space import Config
 from veritune.targets.ascend.akg import compiler
-from veritune.targets.ascend.akg.attrs import scheduling_attrs
-from veritune.targets.ascend.akg.compiler import Graph
+from veritune.targets.ascend.akg.polyhedral import Graph, traced
+from veritune.targets.ascend.akg.recipe import device_dtypes, scheduling_attrs
 from veritune.targets.ascend.akg.users import tiles
+from veritune.targets.ascend.chips.chip import Chip
+from veritune.workers.job import Failure, Job
+from veritune.workers.local import Workers
 from veritune.workloads import registry
 from veritune.workloads.akg_op import AkgOp
 from veritune.workloads.op import as_tuple, blaming
 from veritune.workloads.workload import Workload
 
+T = TypeVar("T")
+_CALL_SECONDS = 120
 
-@dataclass(frozen=True)
-class OwnTiling:
+
+class OwnTiling(NamedTuple):
     """The `dim` that the function chooses for itself, and the `key` that it looks for in which `table`, if any."""
 
     dim: str
@@ -28,16 +34,25 @@ class OwnTiling:
     key: Any = None
 
 
-@dataclass(frozen=True)
-class _Lookup:
-    table: str
-    key: Any
-    stack_depth: int
+def ask(question: Callable[[Workload], T], workload: Workload, chip: Chip) -> T:
+    """From outside a job: run `question` in one, once for each text of the op's files."""
+    return _ask(question, workload, chip.akg_section, workload.op.digest)
+
+
+@lru_cache(maxsize=256)
+def _ask(question: Callable[[Workload], Any], workload: Workload, section: str, _op_digest: str) -> Any:
+    found = Workers().run(Job(question, (workload,), _CALL_SECONDS, (compiler.import_akg, (section,))))
+    if isinstance(found, Failure):
+        raise InputError(f"{workload.op.path}: the AKG function of {workload.op.name} failed: {found.cause}")
+    return found
+
+
+def own_tiling(workload: Workload, chip: Chip) -> OwnTiling:
+    return ask(_watch_tables, workload, chip)
 
 
 def device_inputs(workload: Workload) -> list[tuple[str, tuple[int, ...], str]]:
-    """Class ids are narrowed on the host, since the vector unit has no 64-bit integers."""
-    return [(t.name, t.shape, t.dtype.replace("int64", "int32")) for t in workload.signature.inputs]
+    return [(tensor.name, tensor.shape, device_dtypes(workload)[tensor.name]) for tensor in workload.signature.inputs]
 
 
 def attrs_of(config: Config, own_dim: str) -> dict[str, Any]:
@@ -50,61 +65,58 @@ def attrs_of(config: Config, own_dim: str) -> dict[str, Any]:
 
 def graph(workload: Workload, config: Config) -> Graph:
     own = call(workload, registry.with_akg(workload.op))
-    attrs = own.attrs | attrs_of(config, own.attrs.get("dim", ""))
-    return replace(own, attrs={name: value for name, value in attrs.items() if name != "dim" or value})
+    return own.with_attrs(attrs_of(config, own.attrs.get("dim", "")))
 
 
-def list_tilings(workload: Workload, config: Config) -> tuple[list[list[int]], list[list[int]]]:
-    return compiler.list_tilings(graph(workload, config))
+def list_tilings(workload: Workload, config: Config, chip: Chip) -> compiler.Tilings:
+    return compiler.list_tilings(graph(workload, config), chip.akg_section)
 
 
-def own_tiling(workload: Workload) -> OwnTiling:
-    op, lookups = registry.with_akg(workload.op), list[_Lookup]()
-    # Each op builds its key in its own way, so the only way to learn it is to watch it being looked up.
+def call(workload: Workload, op: AkgOp, before_registered: Callable[[], None] = lambda: None) -> Graph:
+    """Return the function's outputs, checked against its reference's, and its own attrs with any registered `dim`."""
+    from akg.utils import custom_tiling
+
+    with blaming(op.path, f"the AKG function of {workload.op.name}"), compiler.refusals():
+        own = traced(partial(op.compute, **workload.op_attributes), device_inputs(workload))
+        registered = custom_tiling.set_dim_func_map.get(getattr(op.compute, "__name__", None))
+        if inspect.isfunction(registered):
+            before_registered()
+            arguments = inspect.signature(op.compute).bind(*own.inputs, **workload.op_attributes)
+            arguments.apply_defaults()
+            wanted = len(inspect.signature(registered).parameters)
+            own.attrs["dim"] = as_tuple(registered(*arguments.args[:wanted]))[0] or own.attrs.get("dim", "")
+    if "dim" in own.attrs:
+        own.attrs["dim"] = str(own.attrs["dim"] or "")
+    found = [(math.prod(map(int, output.shape)), output.dtype) for output in own.outputs]
+    expected = [(math.prod(tensor.shape), tensor.dtype) for tensor in workload.signature.outputs]
+    if found != expected:
+        raise InputError(f"{op.path}: the AKG function gives (elements, dtype) {found}, but its reference {expected}")
+    return own
+
+
+def _watch_tables(workload: Workload) -> OwnTiling:
+    """Each op builds its key in its own way, so the only way to learn it is to watch it being looked up."""
+    op = registry.with_akg(workload.op)
+    lookups: dict[int, tuple[str, Any]] = {}
     for module in list(sys.modules.values()):
         for name, value in list(getattr(module, "__dict__", {}).items()):
             if "dim_map" in name.lower() and type(value) is dict:
                 setattr(module, name, _WatchedTable(value, name, lookups))
-    attrs = call(workload, op, lookups).attrs
+    attrs = call(workload, op, lookups.clear).attrs
     if "dim" not in attrs or not lookups:
         return OwnTiling(attrs.get("dim", ""))
-    outermost = min(lookups, key=lambda lookup: lookup.stack_depth)  # the ops that it calls have tables too
-    return OwnTiling(attrs["dim"], outermost.table, outermost.key)
-
-
-def call(workload: Workload, op: AkgOp, lookups: list[_Lookup] | None = None) -> Graph:
-    """Return the function's outputs, checked against its reference's, and its own attrs."""
-    from akg.utils import custom_tiling
-
-    inputs, attributes = compiler.placeholders(device_inputs(workload)), workload.op_attributes
-    with blaming(op.path, f"the AKG function of {workload.op.name}"), compiler.refusals():
-        returned = [part for item in as_tuple(op.compute(*inputs, **attributes)) for part in as_tuple(item)]
-        attrs = {key: value for part in returned if isinstance(part, dict) for key, value in part.items()}
-        registered = custom_tiling.set_dim_func_map.get(getattr(op.compute, "__name__", None))
-        if inspect.isfunction(registered):
-            if lookups:
-                lookups.clear()
-            arguments = inspect.signature(op.compute).bind(*inputs, **attributes)
-            arguments.apply_defaults()
-            wanted = len(inspect.signature(registered).parameters)
-            attrs["dim"] = as_tuple(registered(*arguments.args[:wanted]))[0] or attrs.get("dim", "")
-    if "dim" in attrs:
-        attrs["dim"] = str(attrs["dim"] or "")
-    outputs = [part for part in returned if hasattr(part, "op")]
-    found = [(math.prod(map(int, output.shape)), output.dtype) for output in outputs]
-    expected = [(math.prod(tensor.shape), tensor.dtype) for tensor in workload.signature.outputs]
-    if found != expected:
-        raise InputError(f"{op.path}: the AKG function gives (elements, dtype) {found}, but its reference {expected}")
-    return Graph(inputs, outputs, attrs)
+    return OwnTiling(attrs["dim"], *lookups[min(lookups)])  # the outermost: the ops that it calls have tables too
 
 
 class _WatchedTable(dict[Any, Any]):
-    def __init__(self, entries: dict[Any, Any], name: str, lookups: list[_Lookup]) -> None:
+    """`lookups` gets the table's name and the key, for the first lookup at each depth of the stack."""
+
+    def __init__(self, entries: dict[Any, Any], name: str, lookups: dict[int, tuple[str, Any]]) -> None:
         super().__init__(entries)
         self._name, self._lookups = name, lookups
 
     def __contains__(self, key: object) -> bool:
-        self._lookups.append(_Lookup(self._name, key, len(traceback.extract_stack())))
+        self._lookups.setdefault(len(traceback.extract_stack()), (self._name, key))
         return super().__contains__(key)
 
     def __getitem__(self, key: object) -> Any:

@@ -12,13 +12,11 @@ import numpy as np
 from veritune.errors import InputError
 from veritune.search.space import Config, Knob, Point, Space
 from veritune.support import parsing
+from veritune.targets.ascend.akg.compiler import Tilings
 from veritune.targets.ascend.akg.users import guesses, tiles
 from veritune.targets.ascend.akg.users.tiles import Axis, Tiles
 from veritune.workers.job import Failure
 from veritune.workloads.workload import Workload
-
-# Asks AKG for its axes and candidate tiles under a config's scheduler.
-Listing = Callable[[Config], tuple[list[list[int]], list[list[int]]] | Failure]
 
 # The default scheduler comes last: it splits a graph into bands, and multiplies their tiles out for minutes.
 _LISTING_SCHEDULERS = ("polytops", "isl", "default")
@@ -126,8 +124,10 @@ def build(
     return replace(space, defaults=defaults, baselines=baselines, suggestions=list(filter(space.contains, suggestions)))
 
 
-def candidates(workload: Workload, attributes: Space, listing: Listing, ub_bytes: int) -> list[Tiles]:
-    """AKG's own candidates, or where it lists none, some that follow from the shapes."""
+def candidates(
+    workload: Workload, attributes: Space, listing: Callable[[Config], Tilings | Failure], ub_bytes: int
+) -> list[Tiles]:
+    """AKG's own candidates, which `listing` asks for, or where it lists none, some that follow from the shapes."""
     causes = []
     for scheduler in _LISTING_SCHEDULERS:
         listed = listing(attributes.baselines[0] | {"scheduler": scheduler})

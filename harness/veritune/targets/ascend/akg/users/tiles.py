@@ -46,8 +46,9 @@ def to_dim(tiles: Tiles) -> str:
     return " ".join(f"{band} {axis} {tile} {tile}" for (band, axis), tile in tiles.items())
 
 
-def to_table_entry(tiles: Tiles) -> tuple[tuple[int, ...], ...]:
+def to_table_entry(dim: str) -> tuple[tuple[int, ...], ...]:
     """As `custom_tiling.set_dims` takes it. The short form serves the first axes of band 0."""
+    tiles = from_dim(dim)
     if list(tiles) == [(0, axis) for axis in range(len(tiles))]:
         return tuple((tile, tile) for tile in tiles.values())
     return tuple((*axis, tile, tile) for axis, tile in tiles.items())
