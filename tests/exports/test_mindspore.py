@@ -60,24 +60,23 @@ def test_the_cpu_entry_points_serve_any_rows_and_refuse_a_stray_class_id(capfd):
     flags = ["--target", "cpu", "--shape", "8,4", "--dtype", "float32", "--labels", "index"]
     assert cli_json("export", "softmax_xent", "--for", "mindspore", *flags)["backward"]["passed"]
     ast.parse(Path("export/softmax_xent.py").read_text())
-    library = ctypes.CDLL(str(Path("export").rename("moved").absolute() / "softmax_xent_aot.so"))
+    folder = Path("export").rename("moved").absolute()
+    forward, gradient_of = (ctypes.CDLL(folder / f"libsoftmax_xent_{x}.so").Launch for x in ("forward", "backward"))
     logits, ids = np.zeros((3, 2, 4), np.float32), np.array([[0, 1], [2, 3], [-100, 0]], np.int32)
     loss, gradient = np.empty((3, 2), np.float32), np.empty_like(logits)
-    assert call_as_mindspore_does(library.Forward, [logits, ids, loss]) == 0
-    assert call_as_mindspore_does(library.Backward, [logits, ids, np.full_like(loss, 2), gradient]) == 0
+    assert call_as_mindspore_does(forward, [logits, ids, loss]) == 0
+    assert call_as_mindspore_does(gradient_of, [logits, ids, np.full_like(loss, 2), gradient]) == 0
     np.testing.assert_allclose(loss, np.log(4) * (ids >= 0), rtol=1e-6)
     np.testing.assert_allclose(gradient, (0.5 - 2 * (ids[..., None] == range(4))) * (ids >= 0)[..., None], rtol=1e-6)
-    assert call_as_mindspore_does(library.Forward, [logits, ids + 4, loss]) != 0
+    assert call_as_mindspore_does(forward, [logits, ids + 4, loss]) != 0
     assert "class id 4 in row 0 is out of range" in capfd.readouterr().err
 
 
-def test_the_ascend_module_and_its_build_script_name_the_exported_kernels():
+def test_the_ascend_module_names_the_exported_kernels():
     cli_json("export", "softmax_xent", "--for", "mindspore", "--target", "ascend-sim", "--shape", "64,16")
-    module, script = (Path("export", name).read_text() for name in ("softmax_xent.py", "softmax_xent_build.sh"))
-    keywords = [
-        node for node in ast.walk(ast.parse(module)) if isinstance(node, ast.keyword) and node.arg == "launches"
-    ]
-    launches = [launch for keyword in keywords for launch in ast.literal_eval(keyword.value)]
-    assert len(launches) >= 2 and "UNTRIED" in module
-    for stem, entry, _, _ in launches:
-        assert re.search(rf"void\s+{entry}\s*\(", Path(f"export/{stem}.cce").read_text()) and stem in script
+    module = Path("export/softmax_xent.py").read_text()
+    assigned = {ast.unparse(x.targets[0]): x.value for x in ast.parse(module).body if isinstance(x, ast.Assign)}
+    kernels = [each for name in ("_FORWARD", "_BACKWARD") for each in ast.literal_eval(assigned[name])["kernels"]]
+    assert len(kernels) >= 2 and "UNTRIED" in module
+    for kernel in kernels:
+        assert re.search(rf"void\s+{kernel['launcher']}\s*\(", Path("export", kernel["file"]).read_text())

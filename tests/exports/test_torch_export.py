@@ -1,15 +1,14 @@
 """`export --for torch`: for real on the CPU, and against the stand-in CANN and torch_npu for Ascend."""
 
-import ast
 import sys
 from pathlib import Path
 
 import pytest
 
+import unchecked
 from fake_cann.fixtures import acl_calls, card, toolkit  # noqa: F401
 from support import ROOT, veritune_cli, write
-from veritune.errors import InputError
-from veritune.exports.pruning import without_unused
+from veritune.measure.evaluator import Evaluator
 
 SCALED = """import numpy as np, veritune as vt
 scaled = vt.Op(program=lambda x, weight: vt.tanh(x) * weight, reference=lambda x, weight: np.tanh(x) * weight,
@@ -24,9 +23,15 @@ for rows in (1, 3, 100):
 print("matched")"""
 
 
-def exported(op, *flags):
+@pytest.fixture
+def without_the_check(monkeypatch):
+    """The module tests itself, and is then held to PyTorch."""
+    monkeypatch.setattr(Evaluator, "examine", unchecked.examine)
+
+
+def exported(op, *flags, status=0):
     arguments = [str(op), "--for", "torch", "--out", "out", "--shape", "1500,6", "--dtype", "float32", *flags]
-    veritune_cli("export", *arguments)
+    return veritune_cli("export", *arguments, status=status)
 
 
 def python(*arguments):
@@ -51,7 +56,7 @@ def test_a_users_op_gets_a_derived_backward_and_trains_on_a_card():
     assert len({stream for name, stream in acl_calls() if name == "launch"}) == 1
 
 
-@pytest.mark.usefixtures("card")
+@pytest.mark.usefixtures("card", "without_the_check")
 def test_an_export_that_was_built_ahead_of_time_runs_no_compiler(monkeypatch):
     exported("softmax_xent", "--target", "ascend-sim", "--chip", "910B2", "--labels", "index", "--label-dtype", "int64")
     python("out/softmax_xent.py")
@@ -61,7 +66,7 @@ def test_an_export_that_was_built_ahead_of_time_runs_no_compiler(monkeypatch):
     assert not Path("built").exists()
 
 
-@pytest.mark.usefixtures("card")
+@pytest.mark.usefixtures("card", "without_the_check")
 def test_an_export_whose_kernels_depend_on_the_batch_runs_those_that_suit_it(monkeypatch):
     flags = ["--target", "ascend-sim", "--chip", "910B2", "--labels", "index", "--label-dtype", "int64"]
     exported("softmax_xent", *flags, "--shape", "any,16384", "--config", '{"layout": "wide", "split": true}')
@@ -70,16 +75,6 @@ def test_an_export_whose_kernels_depend_on_the_batch_runs_those_that_suit_it(mon
     assert python(write("wide.py", FEW_AND_MANY_WIDE_ROWS)) == "matched\n"
 
 
-def test_what_a_module_does_not_use_is_dropped():
-    source = '"""Doc."""\nimport os\nA, B = 1, 2\nC = 3\nimport re\n# So.\ndef f(): return g(A)\ndef g(): return re\n'
-    pruned = without_unused(source + "def h(): return os, C\nprint(f)\n", "f")
-    assert ast.dump(ast.parse(pruned)) == ast.dump(
-        ast.parse('"""Doc."""\nimport re\nA, B = 1, 2\ndef f(): return g(A)\ndef g(): return re\nprint(f)')
-    )
-    assert "# So." in pruned
-
-
 def test_a_derived_backward_must_be_the_slope_of_the_reference():
     wrong = write("scaled.py", SCALED.replace("vt.tanh(x)", "vt.with_slope(vt.tanh(x), x, x)"))
-    with pytest.raises(InputError, match="its output d_x is not the gradient of any input"):
-        exported(wrong, "--target", "cpu")
+    assert "its output d_x is not the gradient of any input" in exported(wrong, "--target", "cpu", status=2).stderr

@@ -153,10 +153,10 @@ def test_what_cannot_be_followed_names_keep_logits():
         vt.patch(model)(**batch).logits.transpose_(0, 1)
     with pytest.raises(veritune.InputError, match="keep_logits=True"):
         model(**batch).logits.data = torch.ones(1)
-    other = torch.ones(1)
-    other.data = model(**batch).logits  # no op is called, so the error can only be PyTorch's
-    with pytest.raises(NotImplementedError):
-        other.sum()
+    with pytest.raises(veritune.InputError, match="keep_logits=True"):
+        torch.ones(1).data = model(**batch).logits
+    with pytest.raises(RuntimeError, match="keep_logits=True"):
+        torch.nn.Parameter(model(**batch).logits)
     vt.patch(model, keep_logits=True)(**batch).logits.transpose_(0, 1)
     with pytest.raises(veritune.InputError, match="Hugging Face"):
         vt.patch(torch.nn.Linear(2, 2))

@@ -134,9 +134,9 @@ def test_sigmoid_focal_loss_takes_the_background_id_and_any_shape(monkeypatch, r
         assert_same(vt.sigmoid_focal_loss(x, y, reduction=reduction), reduce(plain_sigmoid(x, y)), x)
 
 
-@pytest.mark.parametrize(("kind", "reduction"), [("sigmoid_terms", "none"), ("sigmoid", "element_mean")])
-def test_opcheck(kind, reduction):
-    loss = LossSpec(kind, [0.25, 2.0], -1, reduction, torch.float32, -100, "cpu", None, "sigmoid_focal_loss")
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_opcheck(reduction):
+    loss = LossSpec("sigmoid", [0.25, 2.0], -1, reduction, torch.float32, -100, "cpu", None, "sigmoid_focal_loss")
     report = torch.library.opcheck(torch.ops.veritune.loss, (list(batch(9, 6)), [False, False], *loss))
     assert set(report.values()) == {"SUCCESS"}
 
@@ -242,6 +242,14 @@ def test_what_the_first_910_cannot_hold_goes_to_pytorch(value, report):
     assert loss.isnan() and torch.autograd.grad(loss, x)[0][3].isnan().all()
     [entry] = report()
     assert "outside the kernel's domain" in entry["why"]
+
+
+def test_a_launch_that_moves_the_classes_last_still_fills_its_out():
+    x, ids = batch(2, 3, 10)
+    x = x.movedim(-1, 1)
+    out, backend = torch.zeros(x.shape), kernels.Backend("ascend-sim")
+    kernels.run_built_in("focal_step", [x, ids, 1.0], backend, {"gamma": 0.0}, class_axis=1, out=out)
+    torch.testing.assert_close(out, torch.autograd.grad(F.cross_entropy(x, ids, reduction="sum"), x)[0])
 
 
 @pytest.mark.parametrize("target", ["cpu", "ascend-sim"])

@@ -12,7 +12,7 @@ from veritune.cli.output import Reply
 from veritune.cli.verify import report, verify_with_flags
 from veritune.errors import InputError
 from veritune.exports import backward as backwards
-from veritune.exports import for_ascendc, for_mindspore, for_torch
+from veritune.exports import for_ascendc, for_frameworks
 from veritune.kernels.verifier import VerifyResult
 from veritune.lifting.lift import workload_for
 from veritune.support import parsing
@@ -52,7 +52,7 @@ def export(
                 "--for packages our own kernels. Leave it out to export your Ascend C with its tuned values"
             )
     if framework in ("torch", "mindspore"):
-        results, summary, files = _module(op, given, framework == "torch", backward, gradients)
+        results, summary, files = _module(op, given, framework, backward, gradients)
     elif backward or gradients:
         flag = "--backward" if backward else "--gradients"
         raise InputError(f"{flag} applies only with --for torch or --for mindspore")
@@ -79,18 +79,18 @@ def _kernel(op: str, given: dict[str, Any]) -> Checked:
     )
 
 
-def _module(op: str, given: dict[str, Any], is_torch: bool, backward: str | None, gradients: str | None) -> Checked:
-    if is_torch:  # a training job's batch changes
+def _module(op: str, given: dict[str, Any], framework: str, backward: str | None, gradients: str | None) -> Checked:
+    if framework == "torch":  # a training job's batch changes
         given["any_rows"] = True
     op = without_gradients(registry.find(op)).spec
     names = [name.strip() for name in gradients.split(",")] if gradients is not None else []
-    pairing = backwards.find(workload_for(op, **flags.of_workload(given)), backward, is_torch, names)
+    pairing = backwards.find(workload_for(op, **flags.of_workload(given)), backward, framework == "torch", names)
     forward = verify_with_flags(op, given)
     if not forward.passed:
         return [forward], forward.to_json(), {}
     same_target = {"target": forward.target.name, "config": None, "dim": None}
     gradient = verify_with_flags(pairing.workload.spec, given | same_target)
-    files = (for_torch if is_torch else for_mindspore).files(forward, gradient, pairing) if gradient.passed else {}
+    files = for_frameworks.files(framework, forward, gradient, pairing) if gradient.passed else {}
     return [forward, gradient], forward.to_json() | {"backward": gradient.to_json()}, files
 
 

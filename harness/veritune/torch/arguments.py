@@ -16,54 +16,37 @@ class ClassIdError(InputError, IndexError):
     """A class id is out of range. It is an IndexError too, as PyTorch's is."""
 
 
-def result_type(first: Tensor, *others: Tensor | None) -> torch.dtype:
+def result_type(logits: Tensor, target: Tensor | None = None, weight: Tensor | None = None) -> torch.dtype:
     """The type of PyTorch's loss of these tensors. Autocast makes it float32, unless it is float64."""
-    dtype, device = first.dtype, first.device.type
-    for other in others:
+    dtype, device = logits.dtype, logits.device.type
+    for other in (target, weight):
         dtype = dtype if other is None else torch.promote_types(dtype, other.dtype)
-    casts = dtype != torch.float64 and torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    return torch.float32 if casts else dtype
+    if torch.jit.is_scripting():  # TorchScript cannot ask about autocast, and does not compile what follows
+        return dtype
+    return torch.promote_types(dtype, torch.float32) if autocast_type(device) is not None else dtype
 
 
-def check(logits: Tensor, target: Tensor | None, backend: str = "cpu") -> None:
-    """Refuse what a kernel could not read safely."""
+def autocast_type(device: str) -> torch.dtype | None:
+    """The type that autocast narrows to on this type of device, or None if it is off."""
+    is_on = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_on else None
+
+
+def is_dense(logits: Tensor, target: Tensor) -> bool:
+    """The axes are counted first, or a compiler would compare sizes that change, and specialise on them."""
+    return target.dim() == logits.dim() and target.shape == logits.shape
+
+
+def check_logits(logits: Tensor) -> None:
     if logits.dtype not in FLOATS:
         raise InputError(f"the logits must be float16, bfloat16 or float32, not {logits.dtype}")
-    if logits.dim() < 1 or logits.shape[-1] == 0:
-        raise InputError(f"the logits need a last axis with at least one class, but have shape {tuple(logits.shape)}")
-    check_device(logits, backend)
-    if target is None:
-        return
-    if target.device != logits.device:
-        raise InputError(f"the logits are on {logits.device}, but the target is on {target.device}")
-    if target.dim() == logits.dim() and target.shape == logits.shape:
-        return
-    if target.shape != logits.shape[:-1]:
-        raise InputError(
-            f"the target has shape {tuple(target.shape)}, but with the classes on the last axis it must be "
-            f"{tuple(logits.shape[:-1])} (class ids) or {tuple(logits.shape)} (dense)"
-        )
-    check_id_type(target)
-
-
-def check_device(tensor: Tensor, backend: str) -> None:
-    if not tensor.is_cpu and (tensor.device.type, backend) != ("npu", "ascend"):
-        raise InputError(f'the tensors must be on the CPU, or on an npu with backend="ascend", not on {tensor.device}')
-
-
-def check_id_type(ids: Tensor) -> None:
-    if ids.dtype not in (torch.int32, torch.int64):
-        raise InputError(f"class ids must be integers, not {ids.dtype}")
+    if logits.dim() == 0:
+        raise InputError("the logits need a last axis, for the classes, but are a scalar")
 
 
 def check_reduction(reduction: str) -> None:
     if reduction not in REDUCTIONS:
         raise InputError(f"reduction must be 'none', 'sum' or 'mean', not {reduction!r}")
-
-
-def check_alpha(alpha: Tensor | None, logits: Tensor) -> None:
-    if alpha is not None and alpha.shape != logits.shape[-1:]:
-        raise InputError(f"alpha must have one value per class, {logits.shape[-1]}, not shape {tuple(alpha.shape)}")
 
 
 def refuse_binary_labels(logits: Tensor, target: Tensor, class_axis: int = -1) -> None:
@@ -77,19 +60,28 @@ def refuse_binary_labels(logits: Tensor, target: Tensor, class_axis: int = -1) -
 
 
 def wide_ids(ids: Tensor) -> Tensor:
-    """Widen ids whose type would wrap the `ignore_index` that it is compared with: -100 is 156 in uint8."""
+    """Return class ids as int32 or int64. A narrower type would wrap `ignore_index`: -100 is 156 in uint8."""
+    if ids.dtype not in (*_NARROW_IDS, torch.int32, torch.int64):
+        raise InputError(f"class ids must be integers, not {ids.dtype}")
     return ids.int() if ids.dtype in _NARROW_IDS else ids
 
 
-def prepare(logits: Tensor, target: Tensor, reduction: str, backend: str) -> Tensor:
-    """Check a call, and return its target in a type that a kernel reads. Most pass through as they are."""
+def prepare(logits: Tensor, target: Tensor, reduction: str) -> Tensor:
+    """Check a call with the classes last, and return its target in a type that a kernel reads, as most already are."""
     check_reduction(reduction)
-    if target.dim() != logits.dim():
-        target = wide_ids(target)
-    elif target.dtype not in (*FLOATS, torch.int32):
-        target = target.float()
-    check(logits, target, backend)
-    return target
+    check_logits(logits)
+    if logits.shape[-1] == 0:
+        raise InputError(f"the logits need a last axis with at least one class, but have shape {tuple(logits.shape)}")
+    if target.device != logits.device:
+        raise InputError(f"the logits are on {logits.device}, but the target is on {target.device}")
+    if is_dense(logits, target):
+        return target if target.dtype in (*FLOATS, torch.int32) else target.float()
+    if target.shape != logits.shape[:-1]:
+        raise InputError(
+            f"the target has shape {tuple(target.shape)}, but with the classes on the last axis it must be "
+            f"{tuple(logits.shape[:-1])} (class ids) or {tuple(logits.shape)} (dense)"
+        )
+    return wide_ids(target)
 
 
 def count_ids(ids: Tensor, classes: int, ignore_index: int, background: bool, weight: Tensor | None = None) -> float:
@@ -97,8 +89,7 @@ def count_ids(ids: Tensor, classes: int, ignore_index: int, background: bool, we
 
     With `background`, the class count is an id too.
     """
-    check_id_type(ids)
-    ids = ids.resolve_neg().contiguous()
+    ids = wide_ids(ids).resolve_neg().contiguous()
     weight = None if weight is None else weight.float().reshape(classes).resolve_neg().contiguous()
     limit, weights = classes + background, None if weight is None else weight.data_ptr()
     total = class_ids.tally(ids.data_ptr(), ids.element_size(), ids.numel(), limit, ignore_index, weights)

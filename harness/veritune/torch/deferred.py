@@ -110,6 +110,8 @@ def on_meta_device(tensor: Tensor) -> Tensor:
     return memory.set_(memory.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
 
 
+# PyTorch's own errors name the type, as when `Parameter` refuses one.
+Deferred.__name__ = "Deferred (for plain logits, use keep_logits=True)"
 # These take a tensor's memory without an op.
 _RAW_READERS = "tolist numpy data_ptr untyped_storage apply_ __dlpack__ __reduce_ex__ __deepcopy__ __repr__"
 for _name in _RAW_READERS.split():

@@ -5,12 +5,12 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from veritune.torch.arguments import result_type
 from veritune.torch.loss import KINDS, LossSpec
 
 _stock_kl_div = F.kl_div  # taken now, since a user may put ours in its place
@@ -33,14 +33,14 @@ def evaluate(loss: LossSpec, logits: Tensor, target: Tensor, weight: Tensor | No
         losses = _softmax_losses(x, y, weight, numbers["gamma"], numbers.get("smoothing", 0.0), loss.ignore_index)
     else:
         labels = dense_labels(y.masked_fill(ignored[:, 0], 0), x, loss.has_background) if has_ids else y
-        terms = _TERMS[loss.kind.removesuffix("_terms")](x, labels, *([] if weight is None else [weight]), **numbers)
+        terms = _TERMS[loss.kind](x, labels, *([] if weight is None else [weight]), **numbers)
         terms = terms.masked_fill(ignored, 0) if has_ids else terms
-        losses = terms.view(classes_last.shape).movedim(-1, axis or -1) if KINDS[loss.kind].summed else terms.sum(1)
+        losses = terms.view(classes_last.shape).movedim(-1, axis or -1) if loss.gives_terms else terms.sum(1)
     if loss.reduction == "none":
         return losses.reshape(loss.shape(logits)).to(loss.dtype)
     weights = weight if loss.reduction == "weighted_mean" else None
     counted = count(y, loss.ignore_index, weights) if has_ids else len(x)
-    return (losses.sum() / divisor(loss.reduction, counted, classes, logits)).to(loss.dtype)
+    return (losses.sum() / loss.divisor(counted, logits)).to(loss.dtype)
 
 
 def count(ids: Tensor, ignore_index: int, weight: Tensor | None) -> Tensor:
@@ -49,12 +49,6 @@ def count(ids: Tensor, ignore_index: int, weight: Tensor | None) -> Tensor:
     if weight is None:
         return counted.sum()
     return (_widened(weight)[ids.long().clamp(0, weight.shape[0] - 1)] * counted).sum()
-
-
-def divisor(reduction: str, counted: Any, classes: int, logits: Tensor) -> Any:
-    if reduction in ("none", "sum"):
-        return 1
-    return len(logits) if reduction == "batchmean" else counted * classes if reduction == "element_mean" else counted
 
 
 def focal_loss(
@@ -72,10 +66,7 @@ def focal_loss(
     losses = _softmax_losses(_widened(input), target, weight, gamma, label_smoothing, ignore_index)
     if reduction == "mean" and target.dim() < input.dim():
         losses = losses.sum() / count(target, ignore_index, weight)
-    dtype = torch.promote_types(input.dtype, target.dtype)
-    if weight is not None:
-        dtype = torch.promote_types(dtype, weight.dtype)
-    return reduced(losses, reduction).to(dtype)
+    return reduced(losses, reduction).to(result_type(input, target, weight))
 
 
 def sigmoid_focal_loss(
@@ -83,7 +74,7 @@ def sigmoid_focal_loss(
 ) -> Tensor:
     x = _widened(inputs)
     y = targets.to(x.dtype) if targets.dim() == x.dim() else dense_labels(targets, x, True)
-    return reduced(_sigmoid_terms(x, y, alpha, gamma), reduction).to(torch.promote_types(inputs.dtype, targets.dtype))
+    return reduced(_sigmoid_terms(x, y, alpha, gamma), reduction).to(result_type(inputs, targets))
 
 
 def kl_div(
@@ -95,7 +86,7 @@ def kl_div(
     log_target: bool = False,
 ) -> Tensor:
     """PyTorch's, once the infinities of masked classes have been replaced."""
-    is_masked = target == (-torch.inf if log_target else 0.0)
+    is_masked = (_widened(target).exp() if log_target else target) == 0
     if log_target:
         target = target.masked_fill(is_masked, -1e4)  # its exp is 0, and float16 holds it
     log_q = torch.where(is_masked & input.isinf(), torch.zeros_like(input), input)
@@ -158,8 +149,7 @@ def _binary_terms(logits: Tensor, labels: Tensor, pos_weight: Tensor | None) -> 
 
 
 def _kl_terms(log_q: Tensor, target: Tensor, log_target: float = 0.0) -> Tensor:
-    p = target.exp() if log_target else target
-    return (p * _unless_masked(target, p) if log_target else p.xlogy(p)) - p * _unless_masked(log_q, p)
+    return kl_div(log_q, target, reduction="none", log_target=bool(log_target))
 
 
 def _unless_masked(log_p: Tensor, labels: Tensor) -> Tensor:

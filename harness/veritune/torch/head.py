@@ -26,7 +26,7 @@ class Layer(NamedTuple):
 
     features: Tensor
     matrix: Tensor
-    bias: Tensor | None
+    bias: Tensor | None = None
     scale: float = 1.0
     cap: float | None = None
 
@@ -36,22 +36,14 @@ class Layer(NamedTuple):
         logits = logits if self.scale == 1 else logits * self.scale
         return logits if self.cap is None else logits.tanh() * self.cap
 
-    def fits(self) -> bool:
-        """Whether PyTorch's `linear_cross_entropy` would take these shapes and types."""
-        features, matrix, bias = self[:3]
-        has_right_axes = (features.dim(), min(matrix.dim(), 3)) in ((1, 2), (2, 2), (2, 3))
-        is_of_one_kind = len({(x.dtype, x.device) for x in (features, matrix, bias) if x is not None}) == 1
-        bias_fits = bias is None or bias.shape == matrix.shape[:-1]
-        return has_right_axes and is_of_one_kind and bias_fits and features.shape[-1] == matrix.shape[-1]
-
     def like_logits(self) -> Tensor:
         return self.features.new_empty(()).expand(self.features.shape[0], *self.matrix.shape[:-1])
 
 
 def apply(loss: LossSpec, layer: Layer, target: Tensor, weight: Tensor | None) -> Tensor:
-    """Return the loss, which has the classes last. The caller has checked the tensors."""
+    """Return the loss, of logits and a target that have the classes last. The caller has checked the tensors."""
     inputs = [x for x in (layer.features, layer.matrix, layer.bias, target, weight) if x is not None]
-    return _run(inputs, layer.bias is not None, layer.scale, layer.cap, *loss)[0]
+    return _run(inputs, layer.bias is not None, layer.scale, layer.cap, *loss._replace(class_axis=-1))[0]
 
 
 class HeadKernels(LossKernels):

@@ -6,6 +6,7 @@ the end of that code are swapped, so no table of models is needed.
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial, update_wrapper
 from typing import Any, TypeVar
 
@@ -15,10 +16,10 @@ from torch.nn.utils import parametrize
 from torch.overrides import TorchFunctionMode
 
 from veritune.errors import InputError
-from veritune.torch import calls, lazy_logits, private
+from veritune.torch import calls, lazy_logits
 from veritune.torch.deferred import Deferred
 from veritune.torch.nn import functional as ours
-from veritune.torch.nn.serving import why_not
+from veritune.torch.path import NoKernelError
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 _LOSSES = ("cross_entropy", "binary_cross_entropy_with_logits", "kl_div")
@@ -64,9 +65,8 @@ def _replicate(model: Any, keep_logits: bool) -> Any:
 
 def _renewed_in_a_copy(model: Any) -> list[str]:
     """Name what `patch` has set. A `forward` that someone else has wrapped too is copied as without the patch."""
-    is_only_ours = getattr(model.forward, "func", None) is _forward and model.forward.args[1] == type(
-        model
-    ).forward.__get__(model)
+    own_forward = type(model).forward.__get__(model)
+    is_only_ours = getattr(model.forward, "func", None) is _forward and model.forward.args[1] == own_forward
     return ["__reduce_ex__", "_replicate_for_data_parallel", *(["forward"] if is_only_ours else [])]
 
 
@@ -97,20 +97,16 @@ class _OurLosses(TorchFunctionMode):
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, getattr(function, "__name__", "")
-        if function is F.linear and not kwargs and self._is_head(*args):
-            self.has_put_off = True
-            return lazy_logits.linear(*args)
+        # The weight is looked up only now, since FSDP and ZeRO put it in place just before the layer runs.
+        can_wait = function is F.linear and not kwargs and not torch.compiler.is_compiling()
+        if can_wait and args[1] is getattr(self._head, "weight", None):
+            with suppress(NoKernelError):
+                logits, self.has_put_off = lazy_logits.linear(*args), True
+                return logits
         if name not in _LOSSES or function is not getattr(F, name):
             return function(*args, **kwargs)
         self.has_met_a_loss = True
         if name == "cross_entropy" and isinstance(args[0], Deferred):
-            loss = lazy_logits.cross_entropy(*args, **kwargs)
-            if loss is not None:
-                return loss
+            with suppress(NoKernelError):
+                return lazy_logits.cross_entropy(*args, **kwargs)
         return getattr(ours, name)(*(x.read() if isinstance(x, Deferred) else x for x in args), **kwargs)
-
-    def _is_head(self, *tensors: Any) -> bool:
-        """The weight is looked up only now, since FSDP and ZeRO put it in place just before the layer runs."""
-        if torch.compiler.is_compiling() or tensors[1] is not getattr(self._head, "weight", None):
-            return False
-        return not private.saves_through_hooks() and not any(why_not(x) for x in tensors if x is not None)

@@ -15,16 +15,18 @@ from torch import Tensor
 
 from veritune import targets
 from veritune.errors import InputError
+from veritune.exports.npu import flag_saturation
 from veritune.kernels import loader
 from veritune.kernels.kernel import Kernel
 from veritune.lang.operations import Extent
 from veritune.store.results import Results
 from veritune.support.allocator import new_output
+from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.sharing import SMALLEST_PLANE
 from veritune.targets.base import Target
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.targets.cpu.planes import CpuPlanes, is_worth_streaming
-from veritune.torch import arguments, ascend
+from veritune.torch import ascend
 from veritune.torch.loss import row_shape
 from veritune.workloads import registry
 from veritune.workloads.workload import Workload
@@ -59,7 +61,7 @@ class Request(NamedTuple):
         if self.label_dtype is not None:
             labels = "dense" if self.ignore_index is None else "index"
             options |= {"labels": labels, "label_dtype": self.label_dtype, "ignore_index": self.ignore_index}
-        workload = Workload.create(self.op, shape=(max(1, rows), self.classes), **options)
+        workload = Workload.create(self.op, shape=(max(1, rows), max(1, self.classes)), **options)
         return replace(workload, in_place=self.in_place, planar=self.planar)
 
 
@@ -95,7 +97,8 @@ def run(
     the first input, which a CPU kernel then overwrites.
     """
     first = cast(Tensor, inputs[0])
-    arguments.check_device(first, backend.name)
+    if not first.is_cpu and (first.device.type, backend.name) != ("npu", "ascend"):
+        raise InputError(f'the tensors must be on the CPU, or on an npu with backend="ascend", not on {first.device}')
     card = None if first.is_cpu else first.device.index
     plane = math.prod(first.shape[2:]) if class_axis == 1 else 0
     target = target_of(backend, card, class_axis == 1, class_axis == 1 and is_worth_streaming(first.nbytes, plane))
@@ -113,14 +116,17 @@ def run(
     out = None if out is first and not request.in_place else out
 
     # Fit the request to the chip, which may lack bfloat16, or need the classes moved last.
-    asked, request = request, _supported(request, target)
+    asked = request
+    if torch.bfloat16 in request and torch.bfloat16 not in float_types(backend, card):
+        request = Request._make(torch.float32 if field is torch.bfloat16 else field for field in request)
     if class_axis == 1 and not target.on_host_cores:
         planar = request._replace(planar=True)
         if plane < SMALLEST_PLANE or not _serves(planar, target):
             moved = [_move_classes(value, first, 1, -1) if isinstance(value, Tensor) else value for value in inputs]
             options: dict[str, Any] = {"attributes": attributes, "ignore_index": ignore_index, "row_dtype": row_dtype}
             results = run(op, moved, backend, summed=summed, **options)
-            return [_move_classes(result, first, -1, 1).contiguous() for result in results]
+            results = [_move_classes(result, first, -1, 1).contiguous() for result in results]
+            return results if out is None else [*results[:-1], out.copy_(results[-1])]
         request = planar
 
     # Lay out the inputs, and find memory for the results.
@@ -141,12 +147,14 @@ def run(
         outputs.append(cast(Tensor, out) if reuses else empty(first, shapes[extent], dtype))
 
     # Launch, and give the results the shapes and types that were asked for.
-    if not rows:
+    if not first.numel():
         outputs = [output.zero_() for output in outputs]
     elif target.on_host_cores:
         _launch_on_cpu(_load(request, rows, target), rows, plane, given, outputs, summed)
     else:
-        ascend.launch(_load(request, rows, target, card), rows, plane, given, outputs, target.saturates)
+        ascend.launch(_load(request, rows, target, card), rows, plane, given, outputs)
+        if target.saturates and not first.is_cpu:
+            flag_saturation(outputs)
     if summed and not target.on_host_cores:
         outputs = [output.sum() if summed >> number & 1 else output for number, output in enumerate(outputs)]
     if request.dtype != asked.dtype or request.row_dtype != asked.row_dtype:
@@ -173,10 +181,11 @@ def _is_input(op: str, name: str, value: float) -> bool:
     return span is not None and span[0] <= value <= span[1] and value not in _COMPILED_IN.get(name, ())
 
 
-def float_types(backend: Backend) -> tuple[torch.dtype, ...]:
+def float_types(backend: Backend, card: int | None = None) -> tuple[torch.dtype, ...]:
     """Return the types that the backend's kernels read and write."""
-    request = Request("focal_loss", (), 2, torch.bfloat16, torch.float32, torch.float32, None, False)
-    return torch.float32, torch.float16, _supported(request, target_of(backend)).dtype
+    target = target_of(backend, card)
+    has_bfloat16 = not isinstance(target, AscendTarget) or target.chip.has("vconv_bf162f32")
+    return (torch.float32, torch.float16, torch.bfloat16) if has_bfloat16 else (torch.float32, torch.float16)
 
 
 def empty(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
@@ -200,7 +209,6 @@ def _as_kernel_input(value: Any, extent: Extent, dtype: torch.dtype, shapes: Any
         raise InputError(f"a kernel needs a tensor of shape {shapes[extent]}, not {tuple(value.shape)}")
     if value.device != first.device:
         raise InputError(f"the tensors must be on one device, not on {first.device} and {value.device}")
-    value = value if value.is_cpu else ascend.in_plain_format(value)
     return (value if value.dtype == dtype else value.to(dtype)).resolve_neg().contiguous()
 
 
@@ -249,13 +257,6 @@ def _types(request: Request) -> tuple[list[tuple[Extent, torch.dtype]], ...]:
         [(cast(Extent, tensor.extent), getattr(torch, tensor.dtype)) for tensor in tensors]
         for tensors in (signature.inputs, signature.outputs)
     )
-
-
-def _supported(request: Request, target: Target) -> Request:
-    """Turn bfloat16 into float32 for a chip that lacks it."""
-    if target.on_host_cores or torch.bfloat16 not in request or _serves(request, target):
-        return request
-    return Request._make(torch.float32 if field is torch.bfloat16 else field for field in request)
 
 
 @lru_cache(maxsize=_MOST_LOADED)

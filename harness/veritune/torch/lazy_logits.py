@@ -18,7 +18,7 @@ from veritune.torch import head, loss_kernels, path, private
 from veritune.torch.deferred import Deferred, PendingOps, is_unread, on_meta_device
 from veritune.torch.loss import LossSpec
 from veritune.torch.nn import entropy
-from veritune.torch.nn.serving import why_not
+from veritune.torch.path import NoKernelError
 
 aten = torch.ops.aten
 _COPIES = (aten.clone.default, aten.detach.default, aten.alias.default)
@@ -82,36 +82,24 @@ class _FusedGradients(NamedTuple):
 
 def linear(features: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, put off. It keeps copies, since an optimiser may change the weights, and FSDP may free them."""
-    device = features.device.type
-    narrow = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-    copies: Any = [x if x is None else x.to(narrow or x.dtype, copy=True) for x in (features, matrix, bias)]
-    is_layer = features.dim() > 1 and head.Layer(copies[0].flatten(0, -2), *copies[1:]).fits()
-    return _Linear.apply(*copies) if is_layer else F.linear(features, matrix, bias)
+    if features.dim() < 2 or private.saves_through_hooks():
+        raise NoKernelError("the layer cannot be put off")
+    layer = entropy.linear_layer(features.flatten(0, -2), matrix, bias, copy=True)
+    return _Linear.apply(layer.features.view(features.shape), layer.matrix, layer.bias)
 
 
 def cross_entropy(
-    logits: Deferred,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: bool | None = None,
-    ignore_index: int = -100,
-    reduce: bool | None = None,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-) -> Tensor | None:
-    """Return the loss from the fused head, or None if that cannot give it."""
-    like = torch.empty(1, dtype=logits.dtype, device=logits.device)
+    logits: Deferred, target: Tensor, weight: Tensor | None, size_average: Any, reduce: Any, **options: Any
+) -> Tensor:
+    """Return the loss from the fused head. The arguments are as `F.cross_entropy` passes them on to a mode."""
     is_plain_call = logits.dim() == 2 and target.dim() == 1 and size_average is None and reduce is None
-    can_fuse = is_unread(logits) and logits.numel() and is_plain_call and not private.saves_through_hooks()
-    if not can_fuse or why_not(like, target, weight):
-        return None
-    options = 0.0, ignore_index, reduction, label_smoothing
-    found = entropy.describe("linear_cross_entropy", like, logits.shape, target, weight, *options)
-    if isinstance(found, str):
-        return None
+    if not (is_unread(logits) and logits.numel() and is_plain_call) or private.saves_through_hooks():
+        raise NoKernelError("the fused head cannot give this loss")
+    like = torch.empty(1, dtype=logits.dtype, device=logits.device)
+    loss, weight = entropy.describe("linear_cross_entropy", like, logits.shape, target, weight, 0.0, **options)
     # The backward pass may read these later, so it gets copies that nobody else can write to.
-    labels = [x.clone() for x in (target, found[1]) if x is not None]
-    return _CrossEntropy.apply(logits.clone(), found[0]._replace(class_axis=-1), *labels)
+    labels = [x.clone() for x in (target, weight) if x is not None]
+    return _CrossEntropy.apply(logits.clone(), loss._replace(class_axis=-1), *labels)
 
 
 class _Linear(torch.autograd.Function):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from veritune.exports.npu import spoiled_if
 from veritune.torch import arguments, calls, formulas, kernels, path
 from veritune.torch.loss import KINDS, SCHEMA, LossSpec, row_shape
 from veritune.torch.path import Gradients, Inputs
@@ -16,6 +17,7 @@ Number = float | Tensor  # a 0-d tensor if it lies on a card, since reading it w
 
 def apply(loss: LossSpec, logits: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
     """Return the loss. The caller has checked the tensors' shapes, types and device."""
+    logits = logits.to(loss.dtype) if loss.gives_terms else logits  # a kernel's terms have the type of its logits
     inputs = [logits, target] if weight is None else [logits, target, weight]
     learns_weight = weight is not None and weight.requires_grad
     learns_target = target.requires_grad and loss.kind not in ("focal", "focal_alpha")
@@ -30,7 +32,7 @@ class LossKernels(path.Computation):
 
     def __init__(self, *fields: Any) -> None:
         self.loss = LossSpec(*fields)
-        self.name = self.loss.caller
+        self.name, self.backend = self.loss.caller, kernels.Backend(self.loss.backend, self.loss.chip)
         self.multiplier: Any = None  # a `Number` for the sum of the losses: 1, or one over a mean's divisor
         self._has_stray_id: Tensor | None = None
         self._is_counted = False
@@ -51,7 +53,7 @@ class LossKernels(path.Computation):
         if wanted[1]:
             gradients[1] = self._target_gradient(upstream, *inputs)
         if upstream.numel() and not any(upstream.stride()):  # one value for all, as the backward pass of a sum gives
-            loss, upstream = loss.summed(), upstream[(0,) * upstream.dim()].float()
+            loss, upstream = loss._replace(reduction="sum"), upstream[(0,) * upstream.dim()].float()
             upstream = upstream.item() if upstream.is_cpu else upstream
         if wanted[0]:
             gradients[0] = self.launch(loss, inputs, self.row_scale(upstream))[-1]
@@ -74,10 +76,11 @@ class LossKernels(path.Computation):
     ) -> list[Tensor]:
         """Run the kernel of the loss, or with `scale`, each row's upstream gradient, that of its gradient."""
         kind, is_reduced = KINDS[loss.kind], loss.reduction != "none"
+        value_op, gradient_op = (str(kind.terms), f"{kind.terms}_grad") if loss.gives_terms else kind[:2]
         return kernels.run_built_in(
-            kind.value if scale is None else kind.gradient,
+            value_op if scale is None else gradient_op,
             inputs if scale is None else [*inputs, scale],
-            kernels.Backend(loss.backend, loss.chip),
+            self.backend,
             dict(zip(kind.attributes, loss.attributes, strict=True)),
             ignore_index=loss.ignore_index,
             class_axis=loss.class_axis,
@@ -99,14 +102,10 @@ class LossKernels(path.Computation):
         if not self._is_counted:  # `step` may run again in the backward pass
             calls.record(self.name)
         self._is_counted = True
-        loss, has_stray_id = self.loss, self._has_stray_id
-        value = losses if loss.reduction == "none" else (losses * self.multiplier).to(loss.dtype)
-        if has_stray_id is None:
+        value = losses if self.loss.reduction == "none" else (losses * self.multiplier).to(self.loss.dtype)
+        if self._has_stray_id is None:
             return value
-        if not kernels.target_of(kernels.Backend(loss.backend, loss.chip), value.device.index).saturates:
-            return value.masked_fill_(has_stray_id, math.nan)
-        # Such a chip has no NaN. An overflow gives its largest number, and raises the flag that a loss scaler reads.
-        return value.masked_fill_(has_stray_id, torch.finfo(value.dtype).max).mul_(1 + has_stray_id.to(value.dtype))
+        return spoiled_if(self._has_stray_id, value, kernels.target_of(self.backend, value.device.index).saturates)
 
     def count_ids(self, logits: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
         """Check the class ids and find the multiplier, once."""
@@ -120,18 +119,17 @@ class LossKernels(path.Computation):
         elif target.dim() < logits.dim():
             self._has_stray_id = arguments.is_stray(target, classes + loss.has_background, loss.ignore_index).any()
             counted = formulas.count(target, loss.ignore_index, weight)
-        divisor = formulas.divisor(loss.reduction, counted, classes, logits)
-        if self._has_stray_id is None:
-            self.multiplier = 1 / divisor if divisor else math.inf
+        divisor = loss.divisor(counted, logits)
+        if self._has_stray_id is not None:
+            multiplier = logits.new_ones((), dtype=torch.float32) / divisor
+            self.multiplier = spoiled_if(self._has_stray_id, multiplier, False)
         else:
-            self.multiplier = (logits.new_ones((), dtype=torch.float32) / divisor).masked_fill(
-                self._has_stray_id, math.nan
-            )
+            self.multiplier = 1 / divisor if divisor else math.inf
 
     def _target_gradient(self, upstream: Tensor, logits: Tensor, target: Tensor, weight: Any = None) -> Tensor:
         inputs = logits, target, self.row_scale(upstream.float().expand(row_shape(logits, -1)))
-        backend = kernels.Backend(self.loss.backend, self.loss.chip)
-        [gradient] = kernels.run_built_in("focalloss_labels_grad", inputs, backend, {"gamma": self.loss.attributes[0]})
+        [gamma] = self.loss.attributes
+        [gradient] = kernels.run_built_in("focalloss_labels_grad", inputs, self.backend, {"gamma": gamma})
         return (gradient if weight is None else gradient * weight).to(target.dtype)
 
 

@@ -73,9 +73,8 @@ def compare(
     chosen = targets.select(target)
     if model == "loss-scale" and not chosen.non_finite:
         raise InputError(f"loss-scale feeds the loss infinite logits, which lie outside the domain of {chosen.name}")
-    run = training.TrainingRun(
-        loss, chosen.name, steps or (5 if model.endswith("head") else 100), seed, wrong_gradient, results, **size
-    )
+    steps = steps or (5 if model.endswith("head") else 100)
+    run = training.TrainingRun(loss, chosen.name, steps, seed, wrong_gradient, results, **size)
     train = _TRAINERS[model]
     return CurveComparison(model, loss, chosen.name, train(run), train(replace(run, backend=None)))
 

@@ -7,7 +7,7 @@ and a fall-back to PyTorch for whatever a kernel cannot do.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from veritune.errors import InputError
-from veritune.torch import calls, guess, private
+from veritune.torch import arguments, calls, guess, private
 
 Inputs = Sequence[Any]  # tensors and numbers, of which the first is a tensor
 Gradients = Sequence[Tensor | None]
@@ -104,13 +104,9 @@ def _wanted(inputs: Inputs) -> list[bool]:
     return [isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled() for x in inputs]
 
 
-def without_autocast(*inputs: Any) -> AbstractContextManager[Any]:
-    """Turn autocast off on the devices of these tensors. Each type of device has its own."""
-    stack = ExitStack()
-    for device in {x.device.type for x in inputs if isinstance(x, Tensor)}:
-        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
-            stack.enter_context(torch.autocast(device, enabled=False))
-    return stack
+def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
+    device = tensor.device.type
+    return nullcontext() if arguments.autocast_type(device) is None else torch.autocast(device, enabled=False)
 
 
 class _Eager(torch.autograd.Function):

@@ -4,15 +4,20 @@ The rest is its tracing, in `aten/` and `fusing/dynamo.py`.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from veritune.errors import InputError
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 WeightedLoss = torch.nn.modules.loss._WeightedLoss
 no_torch_function: Any = torch._C._disabled_torch_function_impl
+_SPARE_KEY = "TESTING_ONLY_GenericWrapper"  # it comes before autograd's
+_libraries = {namespace: torch.library.Library(namespace, "IMPL", _SPARE_KEY) for namespace in ("_", "aten")}
 
 
 def is_transformed() -> bool:
@@ -40,13 +45,24 @@ def is_recorded(tensor: Tensor) -> bool:
 
 def without_memory(subclass: type[Tensor], like: Tensor, device: torch.device) -> Any:
     """Return a tensor that is laid out as `like`. Code that takes its memory without an op raises, and cannot crash."""
-    no_kernels: Any = torch._C._parse_dispatch_key("CustomRNGKeyId")  # `other.data = tensor` takes this key along
-    layout = like.shape, like.stride(), like.storage_offset()
+    layout, keys = (like.shape, like.stride(), like.storage_offset()), torch._C.DispatchKeySet(_memoryless_key())
     tensor = Tensor._make_wrapper_subclass(
-        subclass, *layout, dtype=like.dtype, device=device, _extra_dispatch_keys=torch._C.DispatchKeySet(no_kernels)
+        subclass, *layout, dtype=like.dtype, device=device, _extra_dispatch_keys=keys
     )
     torch._C._set_throw_on_mutable_data_ptr(tensor)
     return tensor
+
+
+@cache
+def _memoryless_key() -> Any:
+    """A spare dispatch key, which passes on every op but the one that `other.data = tensor` starts with."""
+
+    def refuse(*_: Tensor) -> NoReturn:
+        raise InputError("these logits have no memory to give to `data`: use patch(model, keep_logits=True)")
+
+    _libraries["_"].fallback(torch.library.fallthrough_kernel)
+    _libraries["aten"].impl("_has_compatible_shallow_copy_type", refuse)
+    return torch._C._parse_dispatch_key(_SPARE_KEY)
 
 
 def saves_through_hooks() -> bool:

@@ -19,7 +19,7 @@ Group = dist.ProcessGroup | None
 
 def log_softmax(logits: Tensor, group: Group = None, *, backend: str = "cpu", chip: str | None = None) -> Tensor:
     """Return this rank's slice of the log-softmax."""
-    _refuse_transforms()
+    _check(logits)
     calls.record("sharded.log_softmax")
     return _LogSoftmax.apply(logits, group, Backend(backend, chip))
 
@@ -41,18 +41,18 @@ def focal_loss(
     chip: str | None = None,
 ) -> Tensor:
     """Focal loss, of class ids or this rank's slice of dense labels. A sum or mean covers all of `row_group`."""
-    _refuse_transforms()
-    x = logits
-    y = arguments.prepare(x, target, reduction, backend) if x.shape[-1] else arguments.wide_ids(target)
-    if y.requires_grad:
+    _check(logits)
+    labels = arguments.prepare(logits, target, reduction) if logits.shape[-1] else target
+    if labels.requires_grad:
         raise InputError("a sharded loss has no gradient with respect to the target; detach it")
-    is_dense = y.dim() == x.dim()
-    labels = y if is_dense else _local_ids(x, y, group, ignore_index)
+    if labels.dim() < logits.dim():
+        labels = _local_ids(logits, labels, group, ignore_index)
     calls.record("sharded.focal_loss" if gamma else "sharded.cross_entropy")
-    losses = _Focal.apply(x, labels, group, float(gamma), Backend(backend, chip))
+    losses = _Focal.apply(logits, labels, group, float(gamma), Backend(backend, chip))
     if reduction == "none":
         return losses.to(arguments.result_type(logits))
-    own, rows = losses.sum(), losses.numel() if is_dense else int((y != ignore_index).sum())
+    own = losses.sum()
+    rows = losses.numel() if labels.dim() == logits.dim() else int((target.long() != ignore_index).sum())
     if row_group is None:
         return own if reduction == "sum" else own / rows
     total, count = _reduced(torch.tensor([own.item(), float(rows)], dtype=torch.float64), row_group).float()
@@ -74,14 +74,13 @@ def top_k_correct(
     """Count the rows in which fewer than `k` classes score higher than the labelled one, which must not be NaN."""
     if k < 1 or target.shape != logits.shape[:-1] or target.is_floating_point():
         raise InputError("top_k_correct takes k >= 1 and one class id per row")
+    _check(logits)
     calls.record("sharded.top_k_correct")
     x, target = logits.detach(), arguments.wide_ids(target)
-    ids, labelled, higher = _local_ids(x, target, group, ignore_index), _zeros(x), _zeros(x)
+    ids, labelled = _local_ids(x, target, group, ignore_index), torch.zeros(target.shape, dtype=torch.float32)
     if x.shape[-1]:
         labelled = torch.where(ids >= 0, x.gather(-1, ids.clamp(min=0)[..., None])[..., 0].float(), 0)
-    _reduced(labelled, group)
-    if x.shape[-1]:
-        [higher] = _run("shard_count_above", Backend(backend, chip), x, labelled)
+    [higher] = _run("shard_count_above", Backend(backend, chip), x, _reduced(labelled, group))
     correct = ((_reduced(higher, group) < k) & ~labelled.isnan() & (target != ignore_index)).sum()
     return int(correct if row_group is None else _reduced(correct, row_group))
 
@@ -92,14 +91,12 @@ class _LogSoftmax(torch.autograd.Function):
         row = _statistics(logits, group, backend)
         ctx.save_for_backward(logits, *row)
         ctx.group, ctx.backend = group, backend
-        return _run("shard_log_softmax", backend, logits, *row)[0] if logits.shape[-1] else logits.clone()
+        return _run("shard_log_softmax", backend, logits, *row)[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _refuse_second_derivative()
-        total = _reduced(_run("shard_row_sum", ctx.backend, grad)[0] if grad.shape[-1] else _zeros(grad), ctx.group)
-        if not grad.shape[-1]:
-            return grad, None, None
+        total = _reduced(_run("shard_row_sum", ctx.backend, grad)[0], ctx.group)
         return _run("shard_log_softmax_grad", ctx.backend, *ctx.saved_tensors, grad, total)[0], None, None
 
 
@@ -107,11 +104,7 @@ class _Focal(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor, group: Group, gamma: float, backend: Backend) -> Tensor:
         row = _statistics(logits, group, backend)
-        partial = (
-            _run("shard_focal", backend, logits, labels, *row, gamma=gamma)
-            if logits.shape[-1]
-            else [_zeros(logits)] * 2
-        )
+        partial = _run("shard_focal", backend, logits, labels, *row, gamma=gamma)
         losses, w_sum = _reduced(torch.stack(partial), group)
         ctx.save_for_backward(logits, labels, *row, w_sum)
         ctx.gamma, ctx.backend = gamma, backend
@@ -120,14 +113,14 @@ class _Focal(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _refuse_second_derivative()
-        logits = ctx.saved_tensors[0]
-        d_logits = logits  # if the slice is empty
-        if logits.shape[-1]:
-            [d_logits] = _run("shard_focal_grad", ctx.backend, *ctx.saved_tensors, grad, gamma=ctx.gamma)
+        [d_logits] = _run("shard_focal_grad", ctx.backend, *ctx.saved_tensors, grad, gamma=ctx.gamma)
         return d_logits, None, None, None, None
 
 
-def _refuse_transforms() -> None:
+def _check(logits: Tensor) -> None:
+    arguments.check_logits(logits)
+    if not logits.is_cpu:
+        raise InputError(f"a sharded loss takes tensors on the CPU, not on {logits.device}")
     if private.is_transformed():
         raise InputError("a sharded loss cannot run under torch.func or forward-mode autodiff")
 
@@ -138,14 +131,8 @@ def _refuse_second_derivative() -> None:
 
 
 def _run(op: str, backend: Backend, *tensors: Tensor, **attributes: float) -> list[Tensor]:
-    if not tensors[0].is_cpu:
-        raise InputError(f"a sharded loss takes tensors on the CPU, not on {tensors[0].device}")
-    arguments.check(tensors[0], None)
+    """An empty slice gives zeros."""
     return kernels.run_built_in(op, tensors, backend, attributes)
-
-
-def _zeros(logits: Tensor) -> Tensor:
-    return torch.zeros(logits.shape[:-1], dtype=torch.float32)
 
 
 def _reduced(values: Tensor, group: Group, op: Any = dist.ReduceOp.SUM) -> Tensor:
@@ -155,8 +142,9 @@ def _reduced(values: Tensor, group: Group, op: Any = dist.ReduceOp.SUM) -> Tenso
 
 def _statistics(logits: Tensor, group: Group, backend: Backend) -> tuple[Tensor, Tensor]:
     """Return each whole row's largest logit, and the log of its sum of exponentials below that."""
-    lowest = _zeros(logits) + torch.finfo(torch.float32).min
-    own_top, own_total = _run("shard_statistics", backend, logits) if logits.shape[-1] else (lowest, _zeros(logits))
+    own_top, own_total = _run("shard_statistics", backend, logits)
+    if not logits.shape[-1]:
+        own_top.fill_(torch.finfo(torch.float32).min)
     top = _reduced(own_top.clone(), group, dist.ReduceOp.MAX)
     return top, _reduced(own_total * (own_top - top).exp(), group).log()
 
@@ -165,9 +153,7 @@ def _local_ids(logits: Tensor, ids: Tensor, group: Group, ignore_index: int) -> 
     """Number the classes from this rank's first, with -1 for a class elsewhere. All ranks refuse a bad id together."""
     widths, rank = torch.zeros(dist.get_world_size(group), dtype=torch.int64), dist.get_rank(group)
     widths[rank] = logits.shape[-1]
-    classes = int(_reduced(widths, group).sum())
-    stray = ids[arguments.is_stray(ids, classes, ignore_index)]
-    if stray.numel():
-        raise InputError(f"class id {int(stray[0])} is out of range: there are {classes} classes in all")
-    local = ids.long() - widths[:rank].sum()
+    arguments.count_ids(ids, int(_reduced(widths, group).sum()), ignore_index, background=False)
+    ids = ids.long()
+    local = ids - widths[:rank].sum()
     return torch.where((local >= 0) & (local < widths[rank]) & (ids != ignore_index), local, -1)

@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -15,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from veritune import torch as ours
-from veritune.torch import sharded
+from veritune.torch import formulas, sharded
 
 _LEARNING_RATE = 0.01
 _OVERFLOW_EVERY = 25
@@ -36,37 +38,22 @@ class TrainingRun:
     results: Path | None = None
     head: tuple[int, int, int] = (256, 2048, 65536)
 
-    def criterion(self, logits: Tensor, ids: Tensor) -> Tensor:
+    def criterion(self, logits: Tensor, ids: Tensor, losses: ModuleType = ours) -> Tensor:
         hot = F.one_hot(ids, logits.shape[-1]).float() if self.loss in ("sigmoid_focal_loss", "kl_div") else ids
         if self.loss == "kl_div":
             logits, hot = logits.log_softmax(-1), 0.9 * hot + 0.1 / logits.shape[-1]
         if self.backend is None:
             return _PYTORCH_LOSSES[self.loss](logits, hot)
-        return getattr(ours, self.loss)(self.spoiled(logits), hot, reduction="mean", backend=self.backend)
-
-    def spoiled(self, logits: Tensor) -> Tensor:
-        """If asked, give the logits the gradient of a kernel which drops its last rows."""
-        if self.wrong_gradient:
+        if self.wrong_gradient:  # that of a kernel which drops its last rows
             logits.register_hook(lambda grad: grad * (torch.arange(len(grad)) < int(len(grad) * _RIGHT_SHARE))[:, None])
-        return logits
-
-
-def _focal(logits: Tensor, ids: Tensor) -> Tensor:
-    entropy = F.cross_entropy(logits, ids, reduction="none")
-    return (torch.expm1(-entropy) ** 2 * entropy).mean()
-
-
-def _sigmoid_focal(logits: Tensor, hot: Tensor) -> Tensor:
-    miss = torch.where(hot > 0, -logits, logits).sigmoid()
-    entropy = F.binary_cross_entropy_with_logits(logits, hot, reduction="none")
-    return (torch.where(hot > 0, 0.25, 0.75) * miss**2 * entropy).mean()
+        return getattr(losses, self.loss)(logits, hot, reduction="mean", backend=self.backend)
 
 
 _PYTORCH_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "focal_loss": _focal,
-    "sigmoid_focal_loss": _sigmoid_focal,
+    "focal_loss": formulas.focal_loss,
+    "sigmoid_focal_loss": partial(formulas.sigmoid_focal_loss, reduction="mean"),
     "cross_entropy": F.cross_entropy,
-    "kl_div": lambda log_probs, target: F.kl_div(log_probs, target, reduction="batchmean"),
+    "kl_div": partial(F.kl_div, reduction="batchmean"),
 }
 
 
@@ -75,16 +62,9 @@ def convnet(run: TrainingRun, scaled: bool = False, load: Path | None = None, sa
     ours.use_results(run.results)
     with torch.random.fork_rng():
         torch.manual_seed(run.seed)
-        layers = (
-            nn.Conv2d(3, 8, 3),
-            nn.Tanh(),
-            nn.Conv2d(8, 8, 3),
-            nn.Tanh(),
-            nn.AvgPool2d(2),
-            nn.Flatten(),
-            nn.Linear(72, 10),
-        )
-        model, images, ids = nn.Sequential(*layers), torch.randn(32, 3, 10, 10), torch.randint(10, (32,))
+        convolutions = nn.Conv2d(3, 8, 3), nn.Tanh(), nn.Conv2d(8, 8, 3), nn.Tanh()
+        model = nn.Sequential(*convolutions, nn.AvgPool2d(2), nn.Flatten(), nn.Linear(72, 10))
+        images, ids = torch.randn(32, 3, 10, 10), torch.randint(10, (32,))
     optimiser = torch.optim.Adam(model.parameters(), _LEARNING_RATE)
     scaler = torch.amp.GradScaler("cpu", init_scale=32, growth_interval=10, enabled=scaled)
     if load:
@@ -133,12 +113,7 @@ def head(run: TrainingRun, rank: int = 0, ranks: int = 1) -> list[float]:
     curve = []
     for _ in range(run.steps):
         optimiser.zero_grad()
-        logits = F.linear(inputs, weights)
-        loss = (
-            run.criterion(logits, ids)
-            if ranks == 1
-            else getattr(sharded, run.loss)(run.spoiled(logits), ids, backend=run.backend)
-        )
+        loss = run.criterion(F.linear(inputs, weights), ids, ours if ranks == 1 else sharded)
         loss.backward()
         optimiser.step()
         curve.append(loss.item())

@@ -18,7 +18,8 @@ _C_TYPES = {"float32": "float", "float16": "uint16_t", "bfloat16": "uint16_t", "
 _AXES = {Extent.FULL: "(rows, {})", Extent.ROWS: "(rows,)", Extent.CLASSES: "({},)", Extent.SCALAR: "()"}
 
 
-def files(workload: Workload, config: Config, built: Built, device: str) -> dict[str, str | bytes]:
+def files(workload: Workload, config: Config, built: Built, device: str, extra: str = "") -> dict[str, str | bytes]:
+    """`extra` is more C++ to compile into the library, after its function."""
     name, signature = workload.op.symbol, workload.signature
     arrays = [
         {
@@ -38,7 +39,7 @@ def files(workload: Workload, config: Config, built: Built, device: str) -> dict
         parts.wrapper(ENTRY, plan_numbers(workload, config, built.plan), config["threads"]),
     )
     driver = native.cached_library("driver-object", [DRIVER], [*DRIVER_FLAGS, "-c"]).read_bytes()
-    sources = {"main.cc": wrapper, "kernel.h": header, "kernel.o": built.binaries[1], "driver.o": driver}
+    sources = {"main.cc": wrapper + extra, "kernel.h": header, "kernel.o": built.binaries[1], "driver.o": driver}
     library = native.compile_shared(sources, ["main.cc", "kernel.o", "driver.o", *DRIVER_FLAGS])
     if isinstance(library, str):
         raise ToolchainError(f"cannot link the exported library:\n{library[:800]}")

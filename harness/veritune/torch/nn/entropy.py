@@ -1,6 +1,7 @@
 """Read the arguments of cross entropy as PyTorch does. The logits are given by their shape, since a head makes none."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,8 +9,10 @@ from torch import Tensor
 
 from veritune.errors import InputError
 from veritune.torch import arguments
-from veritune.torch.loss import LossSpec, softmax_kind
-from veritune.torch.nn.serving import REFUSED, backend_of, number
+from veritune.torch.head import Layer
+from veritune.torch.loss import LossSpec
+from veritune.torch.nn.serving import REFUSED, backend_of, number, require_kernel
+from veritune.torch.path import NoKernelError
 
 
 def describe(
@@ -22,23 +25,37 @@ def describe(
     ignore_index: int,
     reduction: str,
     label_smoothing: float,
-) -> tuple[LossSpec, Tensor | None] | str:
-    """Return the loss and its weight per class, or why no kernel serves. `like` has the logits' type and device."""
-    power, smoothing = number(gamma), number(label_smoothing)
-    if power is None or smoothing is None:
-        return "gamma or label_smoothing is not a constant number"
+) -> tuple[LossSpec, Tensor | None]:
+    """Return the loss and its weight per class, or raise `NoKernelError`. `like` has the logits' type and device."""
+    require_kernel(like, target, weight)
+    gamma, smoothing = number(gamma, "gamma"), number(label_smoothing, "label_smoothing")
     if not isinstance(ignore_index, (int, np.integer)) or abs(ignore_index) >= 2**31:
-        return "ignore_index is not a 32-bit integer"
+        raise NoKernelError("ignore_index is not a 32-bit integer")
     fits = len(shape) > 0 and _fit_together(like, shape, target, weight, ignore_index)
     if not (fits and 0 <= smoothing <= 1 and reduction in arguments.REDUCTIONS):
-        return REFUSED
+        raise NoKernelError(REFUSED)
     dtype = arguments.result_type(like, target, weight)
     if weight is not None and reduction == "mean":
         reduction = "weighted_mean"
-    if smoothing and weight is None:
+    if smoothing and weight is None:  # its kernel always takes one
         weight = like.new_ones(_classes(shape), dtype=torch.float32)
-    kind, attributes = softmax_kind(weight is not None, power, smoothing)
+    kind = "smoothed" if smoothing else "focal" if weight is None else "focal_alpha"
+    attributes = (gamma, smoothing) if smoothing else (gamma,)
     return LossSpec(kind, attributes, 1, reduction, dtype, int(ignore_index), *backend_of(like), caller), weight
+
+
+def linear_layer(features: Tensor, matrix: Tensor, bias: Tensor | None, copy: bool = False) -> Layer:
+    """Return the layer of PyTorch's `linear_cross_entropy`, in the type that autocast gives it."""
+    given: list[Any] = [features, matrix] if bias is None else [features, matrix, bias]
+    for tensor in given:
+        require_kernel(tensor)
+    narrow = arguments.autocast_type(features.device.type)
+    is_of_one_kind = len({(x.dtype if narrow is None else narrow, x.device) for x in given}) == 1
+    has_right_axes = (features.dim(), min(matrix.dim(), 3)) in ((1, 2), (2, 2), (2, 3))
+    bias_fits = bias is None or bias.shape == matrix.shape[:-1]
+    if not (is_of_one_kind and has_right_axes and bias_fits and features.shape[-1] == matrix.shape[-1]):
+        raise NoKernelError(REFUSED)
+    return Layer(*(x.to(x.dtype if narrow is None else narrow, copy=copy) for x in given))
 
 
 def check_focal(

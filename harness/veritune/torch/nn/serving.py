@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, ParamSpec
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from veritune.errors import ToolchainError
-from veritune.torch import arguments, calls, kernels, path, private
+from veritune.torch import arguments, calls, kernels, private
 from veritune.torch.kernels import Backend
+from veritune.torch.path import TRANSFORMED, NoKernelError
+from veritune.torch.private import Function
 from veritune.torch.tracing import fx_leaf
 
-Arguments = ParamSpec("Arguments")
 REFUSED = "PyTorch refuses these arguments"
 _for_cpu_tensors = Backend()
 
@@ -30,62 +31,63 @@ def backend_of(tensor: Tensor) -> Backend:
     return _for_cpu_tensors if tensor.is_cpu else Backend("ascend")
 
 
-def drop_in(
-    fallback: Callable[..., Tensor], scripted: Callable[..., Tensor] | None = None
-) -> Callable[[Callable[Arguments, Tensor | str]], Callable[Arguments, Tensor]]:
-    """Decorate a loss that returns its result, or why no kernel serves the call, which then goes to `fallback`.
+def drop_in(fallback: Callable[..., Tensor]) -> Callable[[Function], Function]:
+    """Decorate a loss, so that a call for which it raises `NoKernelError` goes to `fallback`, as TorchScript does.
 
-    That is taken now, since a user may later put our function in its place. TorchScript gets it too, or `scripted`.
+    That is taken now, since a user may later put our function in its place.
     """
 
-    def decorate(function: Callable[Arguments, Tensor | str]) -> Callable[Arguments, Tensor]:
+    def decorate(function: Function) -> Function:
         name = function.__name__
 
         @fx_leaf
         @wraps(function)
-        def loss(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Tensor:
-            result = function(*args, **kwargs)
-            if not isinstance(result, str):
-                return result
-            calls.record(name, result)
+        def loss(*args: Any, **kwargs: Any) -> Tensor:
+            try:
+                return function(*args, **kwargs)
+            except NoKernelError as error:
+                calls.record(name, error.args[0])
             return fallback(*args, **kwargs)
 
-        private.script_as(loss, scripted or fallback)
-        return loss
+        private.script_as(loss, fallback)
+        return cast(Function, loss)
 
     return decorate
 
 
-def why_not(logits: Tensor, *constants: Tensor | None) -> str | None:
-    """Say why no kernel serves these tensors, or return None. Only the first may need a gradient."""
+def require_kernel(logits: Tensor, *constants: Tensor | None) -> None:
+    """Raise `NoKernelError` unless kernels take these tensors. Only the first may need a gradient."""
     if private.is_transformed():
-        return path.TRANSFORMED
+        raise NoKernelError(TRANSFORMED)
     if torch.jit.is_tracing():
-        return "torch.jit.trace is at work"
+        raise NoKernelError("torch.jit.trace is at work")
     for tensor in (logits, *constants):
         if tensor is None:
             continue
         if not private.is_plain(tensor):
-            return f"a tensor is a {type(tensor).__name__}"
+            raise NoKernelError(f"a tensor is a {type(tensor).__name__}")
         if tensor.layout != torch.strided or tensor.is_nested:
-            return "a tensor is sparse or nested"
+            raise NoKernelError("a tensor is sparse or nested")
         if tensor.device != logits.device:
-            return "the tensors are on different devices"
+            raise NoKernelError("the tensors are on different devices")
         if tensor.dtype not in arguments.FLOATS and (tensor is logits or tensor.dtype != torch.int64):
-            return f"no kernel reads {tensor.dtype}"
+            raise NoKernelError(f"no kernel reads {tensor.dtype}")
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in constants):
-        return arguments.LEARNED
+        raise NoKernelError(arguments.LEARNED)
     if logits.numel() == 0:
-        return "the batch is empty"
-    return None if logits.is_cpu else _why_not_on(logits.device.type, logits.device.index)
+        raise NoKernelError("the batch is empty")
+    if not logits.is_cpu and (why := _why_not_on(logits.device.type, logits.device.index)):
+        raise NoKernelError(why)
 
 
-def number(value: Any) -> float | None:
+def number(value: Any, name: str) -> float:
     """Return a Python or NumPy number, or a 0-d tensor that is not being learned, as a float."""
+    is_constant = isinstance(value, (int, float, np.integer, np.floating))
     if isinstance(value, Tensor):
         is_constant = value.dim() == 0 and not value.requires_grad and not private.is_recorded(value)
-        return float(value) if is_constant and not private.is_transformed() else None
-    return float(value) if isinstance(value, (int, float, np.integer, np.floating)) else None
+    if not is_constant:
+        raise NoKernelError(f"{name} is not a constant number")
+    return float(value)
 
 
 @private.run_while_compiling
