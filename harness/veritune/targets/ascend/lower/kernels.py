@@ -186,7 +186,7 @@ class _Planner:
     def _options(self, spec: KernelSpec, sharing: Sharing) -> LayoutOptions:
         config = self.config
         if not config["core_divisor"]:
-            sharing = replace(sharing, row_cost=_row_cost(spec, self.chip))
+            sharing = replace(sharing, row_cost=_row_cost(spec, self.layout, self.chip))
         ends = Ends(int(config["first_tile"]), int(config["last_tile"]), _long_tile(spec, self.chip))
         return LayoutOptions(self.chip, sharing, ends, int(config["depth"]), str(config["order"]))
 
@@ -269,17 +269,17 @@ def _long_tile(spec: KernelSpec, chip: Chip) -> int:
     return math.ceil(cycles * rate / (sizes[0] * spec.classes)) if sizes else 0
 
 
-def _row_cost(spec: KernelSpec, chip: Chip) -> float:
+def _row_cost(spec: KernelSpec, layout: str, chip: Chip) -> float:
     """Estimate a row's cycles over those that launching one more core takes. In a small batch no pipes overlap."""
     constants, classes = chip.constants, spec.classes
     full = [value for value in spec.values if Extent.FULL in (value.extent, *(arg.extent for arg in value.args))]
     repeats = sum(chip.per_repeat.get(value.op, [_USUAL_CYCLES])[0] for value in full) + len(spec.written)
-    moved = sum(
-        size_of(tensor.dtype) / constants[f"{'load' if tensor in spec.read else 'store'}_bytes_per_cycle"]
-        for tensor in spec.read + spec.written
-        if tensor.extent == Extent.FULL
-    )
-    cycles = classes * (repeats / LANES + moved)
+    cycles = classes * repeats / LANES
+    for tensor in (tensor for tensor in spec.read + spec.written if tensor.extent == Extent.FULL):
+        rate = constants["load_bytes_per_cycle" if tensor in spec.read else "store_bytes_per_cycle"]
+        cycles += classes * size_of(tensor.dtype) / rate
+        if layout == "over_classes" and classes % dma.fewest(chip, [tensor.dtype]):  # each row takes two DMAs
+            cycles += 2 * (constants["dma_issue"] + constants["issue"])
     return round(cycles / (constants["launch_us_per_core"] * constants["clock_mhz"]), 6)
 
 
