@@ -39,7 +39,8 @@ class GraphSource(KernelSource):
     def space(self, workers: Workers | None, file: Path | None) -> Space:
         """With `workers`, the scheduled lowering's tiles include a spread of AKG's own candidates."""
         space = self._read_space([], file)
-        plain = next((config for config in space.baselines if config["scheduler"] == "polytops"), None)
+        scheduled = (config for config in space.baselines if not is_explicit(config))
+        plain = next((config for config in scheduled if config["scheduler"] == "polytops"), None)
         if workers is None or plain is None or self.workload.classes > _MOST_LISTED_CLASSES:
             return space
         recipe = recipes(self.workload, plain, self.chip)[0]
