@@ -1,5 +1,6 @@
 """The passes over a kernel's records, on kernels that are small enough to read."""
 
+import pickle
 from collections import Counter
 
 import pytest
@@ -150,6 +151,11 @@ def test_folding_keeps_a_numbers_value_and_its_limit_holds(op, a, b, x):
     assert substituted(number, {X: x}) == expected
     assert substituted(less(less(a, b), 1), {X: x}) == (substituted(a, {X: x}) >= substituted(b, {X: x}))
     assert isinstance(number, int) or number.limit is None or expected <= number.limit
+
+
+def test_a_finished_kernel_can_be_sent_to_another_process():
+    kernel = finished(streaming)
+    assert work(pickle.loads(pickle.dumps(kernel))) == work(kernel)
 
 
 def test_the_largest_gains_for_banks_are_taken():

@@ -37,6 +37,9 @@ class Expr:
         """It is kept, since expressions share their parts, and the passes look up each many times."""
         return self._hash
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Expr, (self.op, self.args, self.name, self.limit)  # a kept hash holds only in this process
+
     def __add__(self, other: "Number") -> "Number":
         return compute("+", self, other)
 

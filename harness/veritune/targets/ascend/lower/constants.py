@@ -2,12 +2,7 @@
 
 from functools import partial
 
-from veritune.targets.ascend.kernel.records import (
-    BLOCK,
-    LANES,
-    REPEAT_BYTES,
-    Address,
-)
+from veritune.targets.ascend.kernel.records import BLOCK, LANES, REPEAT_BYTES, Address
 from veritune.targets.ascend.lower import dma, vector
 from veritune.targets.ascend.lower.writer import RecordWriter
 

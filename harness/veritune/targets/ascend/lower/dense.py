@@ -8,11 +8,7 @@ from collections.abc import Sequence
 from veritune.lang.graph import Value, node
 from veritune.lang.operations import Extent
 from veritune.targets.ascend.kernel.numbers import Number, ceil_div
-from veritune.targets.ascend.kernel.records import (
-    LANES,
-    REPEAT,
-    Address,
-)
+from veritune.targets.ascend.kernel.records import LANES, REPEAT, Address
 from veritune.targets.ascend.lower import vector
 from veritune.targets.ascend.lower.over_rows import OverRows, Planes
 from veritune.targets.ascend.lower.spec import KernelSpec

@@ -15,11 +15,7 @@ from veritune.lang.rules.rule import Machine, Pricing
 from veritune.search.space import Config
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.kernel.numbers import Number, argument, most
-from veritune.targets.ascend.kernel.records import (
-    LANES,
-    KernelIR,
-    size_of,
-)
+from veritune.targets.ascend.kernel.records import LANES, KernelIR, size_of
 from veritune.targets.ascend.lower import columns, dma, running
 from veritune.targets.ascend.lower.dense import Dense
 from veritune.targets.ascend.lower.machine import machine

@@ -2,11 +2,7 @@
 
 from veritune.lang.operations import Extent
 from veritune.targets.ascend.kernel.numbers import Number, most, rounded_up
-from veritune.targets.ascend.kernel.records import (
-    LANES,
-    Address,
-    size_of,
-)
+from veritune.targets.ascend.kernel.records import LANES, Address, size_of
 from veritune.targets.ascend.lower import dma, vector
 from veritune.targets.ascend.lower.spec import KernelSpec, address, words
 from veritune.targets.ascend.lower.tiling import Span

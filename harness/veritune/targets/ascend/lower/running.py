@@ -6,10 +6,7 @@ from functools import partial
 
 from veritune.lang.graph import Value, instruction, leaf, node, rewrite
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.kernel.records import (
-    LANES,
-    Address,
-)
+from veritune.targets.ascend.kernel.records import LANES, Address
 from veritune.targets.ascend.lower import vector
 from veritune.targets.ascend.lower.strip import Strip
 from veritune.targets.ascend.lower.tile import Sink

@@ -11,10 +11,7 @@ from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.features import features
 from veritune.targets.ascend.kernel import memory
 from veritune.targets.ascend.kernel.numbers import ceil_div, rounded_up
-from veritune.targets.ascend.kernel.records import (
-    LANES,
-    size_of,
-)
+from veritune.targets.ascend.kernel.records import LANES, size_of
 from veritune.targets.ascend.lower import kernels
 from veritune.targets.graphs import graph_of
 from veritune.workloads.op import Program

@@ -10,11 +10,7 @@ from dataclasses import dataclass
 from veritune.lang.graph import Value, as_value, instruction
 from veritune.lang.operations import Extent
 from veritune.targets.ascend.kernel.numbers import Number, ceil_div, compute, less, most, rounded_up
-from veritune.targets.ascend.kernel.records import (
-    LANES,
-    REPEAT_BYTES,
-    Address,
-)
+from veritune.targets.ascend.kernel.records import LANES, REPEAT_BYTES, Address
 from veritune.targets.ascend.lower import constants, dma, vector
 from veritune.targets.ascend.lower.tile import COMBINES, VectorTile
 from veritune.targets.ascend.lower.transpose import Transposer

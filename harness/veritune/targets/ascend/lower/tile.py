@@ -7,10 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from veritune.lang.graph import Value
 from veritune.lang.operations import Extent
 from veritune.targets.ascend.kernel.numbers import Number, most
-from veritune.targets.ascend.kernel.records import (
-    REPEAT,
-    Address,
-)
+from veritune.targets.ascend.kernel.records import REPEAT, Address
 from veritune.targets.ascend.lower import constants, vector
 from veritune.targets.ascend.lower.order import in_order
 from veritune.targets.ascend.lower.vector import RepeatGrid, View

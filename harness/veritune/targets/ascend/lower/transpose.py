@@ -10,14 +10,7 @@ halves of a 32-bit value.
 from dataclasses import dataclass, replace
 
 from veritune.targets.ascend.kernel.numbers import Number, compute, most, named
-from veritune.targets.ascend.kernel.records import (
-    LANES,
-    MAX_REPEATS,
-    Address,
-    Operand,
-    Transpose,
-    size_of,
-)
+from veritune.targets.ascend.kernel.records import LANES, MAX_REPEATS, Address, Operand, Transpose, size_of
 from veritune.targets.ascend.lower import vector
 from veritune.targets.ascend.lower.vector import RepeatGrid, View
 from veritune.targets.ascend.lower.writer import RecordWriter

@@ -6,15 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from veritune.targets.ascend.kernel.numbers import Number, ceil_div, most, rounded_up
-from veritune.targets.ascend.kernel.records import (
-    LANES,
-    MAX_REPEATS,
-    REPEAT,
-    Address,
-    Operand,
-    Vector,
-    size_of,
-)
+from veritune.targets.ascend.kernel.records import LANES, MAX_REPEATS, REPEAT, Address, Operand, Vector, size_of
 from veritune.targets.ascend.lower.writer import RecordWriter
 
 _WHOLE_BLOCKS = 248  # the most repeats whose sums fill whole blocks
