@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import veritune
+from fake_target import SMALL_FAKE, wrong
 from faulty import FAULTS, SOUND, FaultyCpu
 from graph_check import first_failure, scratch  # noqa: F401
 from support import ROOT, brief_timing, focal_inputs, records, veritune_cli, write  # noqa: F401
@@ -134,9 +135,9 @@ def test_a_miscompiled_kernel_is_blamed_even_when_another_config_passes(capsys):
     assert "blame Veritune, and not the op" in capsys.readouterr().out
 
 
-def test_when_nothing_verifies_nothing_is_saved():
-    arguments = "focal_loss", "--target", "cpu", "--shape", "9,6", "--rtol", "0", "--atol", "0"
-    assert "Nothing verified" in veritune_cli("tune", *arguments, "--trials", "2", status=1).stdout
+def test_when_nothing_verifies_nothing_is_saved(fake):
+    fake.on_check = lambda config, seed: wrong()
+    assert "Nothing verified" in veritune_cli("tune", "focal_loss", *SMALL_FAKE, "--trials", "2", status=1).stdout
     assert records() == []
 
 

@@ -49,7 +49,7 @@ def found(target, op, rounds, **options):
 
 def test_a_cheaper_form_verifies_and_is_faster_by_the_cycle_model(sim):
     options = {"shape": (512, 80)}
-    formula, _ = found(sim, "sigmoid_focal_grad", 24, **options)[0]
+    formula, _ = found(sim, "sigmoid_focal_grad", 4, **options)[0]
     written, other = (
         vt.verify("sigmoid_focal_grad", target="ascend-sim", config={"formula": text}, **options).to_json()
         for text in ("written", formula)

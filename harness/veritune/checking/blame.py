@@ -123,17 +123,16 @@ class _Inquiry:
         row = int(np.argmax(shares if has_rows(self.tensor) else distances(values)))
         was, ours, right = distances(values)[row], _row(values, row), _row(exact, row)
         nodes = [node for node in self.interpreter.nodes if node.args]
-        suspects = [node for node in nodes if _loses_digits(node, ours, right).any()]
-        for node in suspects:
-            overrides[node] = lambda *_, node=node: exact[node].astype(values[node].dtype)
-            if distances(self.interpreter.run(batch, np.float32, overrides))[row] < was / 4:
-                return _account(node, "loses its digits", _loses_digits(node, ours, right), ours, right)
-        for what, test in (("overflows", _overflows), ("underflows to 0", _vanishes)):
+        for node in nodes:
+            if (hit := _loses_digits(node, ours, right)).any():
+                overrides[node] = lambda *_, node=node: exact[node].astype(values[node].dtype)
+                if distances(self.interpreter.run(batch, np.float32, overrides))[row] < was / 4:
+                    return _account(node, "loses its digits", hit, ours, right)
+        loses_digits = partial(_loses_digits, right=right)
+        for what, test in ("overflows", _overflows), ("underflows to 0", _vanishes), ("loses its digits", loses_digits):
             for node in nodes:
                 if (hit := test(node, ours)).any():
                     return _account(node, what, hit, ours, right)
-        if suspects:
-            return _account(suspects[0], "loses its digits", _loses_digits(suspects[0], ours, right), ours, right)
         return "in float32 its roundings add up, with no one operation to blame"
 
 

@@ -100,11 +100,10 @@ def _function_of(value: Value) -> str | None:
 
 def expanded(roots: Sequence[Value], ways: Mapping[str, int]) -> list[Value]:
     """Write out the functions that `ways` names, each in the way of that number."""
-    for name in (name for name in EXPANSIONS if name in ways):
-        write = EXPANSIONS[name][ways[name]].write
-        roots = rewrite(roots, partial(_written_out, name=name, write=write))
+
+    def written_out(name: str, value: Value) -> Value | None:
+        return EXPANSIONS[name][ways[name]].write(value.args[0]) if value.op == name else None
+
+    for name in filter(ways.__contains__, EXPANSIONS):
+        roots = rewrite(roots, partial(written_out, name))
     return list(roots)
-
-
-def _written_out(value: Value, name: str, write: Callable[[Value], Value]) -> Value | None:
-    return write(value.args[0]) if value.op == name else None

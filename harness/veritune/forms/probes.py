@@ -14,6 +14,7 @@ from veritune.workloads.workload import Workload
 
 Rows = dict[str, np.ndarray]  # each input, as float32 of the shape (rows, width) or (rows, 1)
 Values = dict[Value, np.ndarray]
+Disturb = Callable[[Value, np.ndarray], np.ndarray]  # may add an error to a node's result
 _WIDTH, _DRAWN_ELEMENTS, _FEWEST_ROWS = 6, 2**13, 64
 _PAIRS_PER_NODE, _MOST_PAIRS, _HALVINGS, _KEPT_EVERY = 6, 192, 32, 3
 _EXPONENT_SPREADS = (3, 10, 64)  # magnitudes are drawn around 1 with one of these deviations, in powers of two
@@ -45,28 +46,24 @@ class Probes:
         self._one_hot = workload.op.labels if workload.labels == "onehot" else None
         self._tensors = {tensor.name: tensor for tensor in workload.signature.inputs}
 
-    def run(
-        self, roots: Sequence[Value], rows: Rows, dtype: type, disturb: Callable[..., np.ndarray] = lambda _, x: x
-    ) -> Values:
-        """Compute every node. `disturb(node, result)` may add an error to a result."""
+    @np.errstate(all="ignore")
+    def run(self, roots: Sequence[Value], rows: Rows, dtype: type, disturb: Disturb = lambda _, x: x) -> Values:
+        """Compute every node."""
         values: Values = {}
-        with np.errstate(all="ignore"):
-            for value in topological_order(roots):
-                args = [values[arg] for arg in value.args]
-                match value.op:
-                    case "input":
-                        result = rows[str(value.detail)]
-                    case "constant":
-                        result = np.full((1, 1), value.number)
-                    case "class_numbers" | "one_hot":
-                        result = args[0] == np.arange(self._width) if args else np.arange(self._width)[None]
-                    case "sum" | "class_sum" | "total" if Extent.CLASSES in value.args[0].extent:
-                        result = disturb(value, args[0] * self._repeats).sum(axis=1, keepdims=True)
-                    case "column_sum" | "total":
-                        result = args[0]
-                    case _:
-                        result = apply(value, args, self._width)
-                values[value] = disturb(value, np.asarray(result, dtype if value.type == NUMBER else bool))
+        for value in topological_order(roots):
+            args = [values[arg] for arg in value.args]
+            match value.op:
+                case "input":
+                    result = rows[str(value.detail)]
+                case "one_hot":
+                    result = args[0] == np.arange(self._width)
+                case "sum" | "class_sum" | "total" if Extent.CLASSES in value.args[0].extent:
+                    result = disturb(value, args[0] * self._repeats).sum(axis=1, keepdims=True)
+                case "column_sum" | "total":
+                    result = args[0]
+                case _:
+                    result = np.atleast_2d(apply(value, args, self._width))
+            values[value] = disturb(value, np.asarray(result, dtype if value.type == NUMBER else bool))
         return values
 
     def draw(self, roots: Sequence[Value]) -> Rows:

@@ -30,7 +30,7 @@ def repairs(written: Sequence[Value], saturator: Saturator) -> Iterator[list[Val
     """The program with the language's safe functions, wherever it writes one out. That comes before any derivative."""
     roots = named(written)
     for _ in range(2):  # one idiom may show only once another has been found
-        terms = saturator.saturate(roots, _MOST_TERMS)
+        terms = saturator.saturate(tuple(roots), _MOST_TERMS)
         prices = np.array([_SAFE_PRICES.get(term.op, _SAFE_PRICE_OF_OTHERS) * bool(term.args) for term in terms.terms])
         with suppress(InputError):
             roots = _extracted(terms, roots, prices)
@@ -39,7 +39,7 @@ def repairs(written: Sequence[Value], saturator: Saturator) -> Iterator[list[Val
 
 def bases(roots: Sequence[Value], saturator: Saturator, binary: Value | None, rng: random.Random) -> list[list[Value]]:
     """Return `roots`, and the same in terms of other functions. Those that need the fewest functions come first."""
-    terms = saturator.saturate(roots, _MOST_TERMS)
+    terms = saturator.saturate(tuple(roots), _MOST_TERMS)
     found = {frozenset(_functions(roots)): list(roots)}
     for _ in range(_BASES * _DRAWS_PER_BASIS):
         # Where sums are cheap and functions have very unlike prices, a few functions come to stand for the others.

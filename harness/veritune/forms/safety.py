@@ -1,14 +1,15 @@
 """Hold a form to the written graph over the whole range of its inputs' types. No function of the user's is called."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from veritune.checking.tolerance import Tolerance
 from veritune.errors import InputError
 from veritune.forms.intervals import Interval, largest_values
-from veritune.forms.probes import Probes, Rows, Values, limits
+from veritune.forms.probes import Disturb, Probes, Rows, Values, limits
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.graph import Value
 from veritune.workloads.workload import Workload
@@ -28,6 +29,15 @@ class UnsafeFormError(InputError):
     """A form is equal to its program over the reals, and fails in float32 where the program does not."""
 
 
+class _Answers(NamedTuple):
+    """What the written graph gives on some rows. An error that is `allowed` is infinite where that is itself wrong."""
+
+    rows: Rows
+    is_finite: np.ndarray
+    exact: list[np.ndarray]
+    allowed: list[np.ndarray]
+
+
 class RangeTest:
     """A form must stay finite wherever the written graph does, and be right wherever that is right."""
 
@@ -37,17 +47,18 @@ class RangeTest:
         self._probes, self._boxes = Probes(workload, self._roots), _boxes(workload)
         self._is_proved = largest_values(self._roots, self._boxes, workload.classes) <= _PROOF_LIMIT
 
+    @np.errstate(all="ignore")
     def fault(self, roots: Sequence[Value], thorough: bool = True) -> str | None:
         """Say where a form fails, if it does. To be `thorough` is to probe the form's own boundaries too."""
         roots = resolve_gradients(list(roots))
-        found = self._first_error(roots, *self._usual_probes) or self._unproved(roots)
+        found = self._first_error(roots, self._usual_answers) or self._unproved(roots)
         if found or not thorough:
             return found
-        return self._first_error(roots, *self._with_answers(self._probes.draw(roots)))
+        return self._first_error(roots, self._answers(self._probes.draw(roots)))
 
     @cached_property
-    def _usual_probes(self) -> tuple[Rows, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        return self._with_answers(self._probes.draw(self._roots))
+    def _usual_answers(self) -> _Answers:
+        return self._answers(self._probes.draw(self._roots))
 
     def _unproved(self, roots: Sequence[Value]) -> str | None:
         failing = self._is_proved & np.isinf(largest_values(roots, self._boxes, self._workload.classes))
@@ -57,52 +68,43 @@ class RangeTest:
         ranges = ", ".join(f"{name} in [{low[at]:.3g}, {high[at]:.3g}]" for name, (low, high) in self._boxes.items())
         return f"it may overflow for {ranges}, where the written one cannot"
 
-    def _first_error(
-        self, roots: Sequence[Value], rows: Rows, is_finite: np.ndarray, answers: list[tuple[np.ndarray, np.ndarray]]
-    ) -> str | None:
-        values = self._probes.run(roots, rows, np.float32)
-        for root, (exact, allowed) in zip(roots, answers, strict=True):
-            with np.errstate(invalid="ignore"):
-                wrong = ~(np.abs(values[root] - exact) <= allowed) & np.isfinite(allowed)
-            if wrong.any():
+    def _first_error(self, roots: Sequence[Value], answers: _Answers) -> str | None:
+        values = self._probes.run(roots, answers.rows, np.float32)
+        for root, exact, allowed in zip(roots, answers.exact, answers.allowed, strict=True):
+            if (wrong := ~(np.abs(values[root] - exact) <= allowed) & np.isfinite(allowed)).any():
                 row, column = np.argwhere(wrong)[0]
                 got = np.broadcast_to(values[root], wrong.shape)[row, column]
-                return f"it gives {got:.6g}, not {exact[row, column]:.6g}, for {_describe(rows, row)}"
-        if (overflows := is_finite & ~_rows_within(values, _LARGEST)).any():
-            return f"it overflows for {_describe(rows, overflows.argmax())}"
+                return f"it gives {got:.6g}, not {exact[row, column]:.6g}, for {_describe(answers.rows, row)}"
+        if (overflows := answers.is_finite & ~_rows_within(values, _LARGEST)).any():
+            return f"it overflows for {_describe(answers.rows, overflows.argmax())}"
         return None
 
-    def _with_answers(self, rows: Rows) -> tuple[Rows, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        """Add which rows the written graph computes without overflow, and each result with the error that it allows.
-
-        That is the check's tolerance, plus what rounding does to the written graph. It is infinite where that is wrong.
-        """
-        rng = np.random.default_rng(0)
+    def _answers(self, rows: Rows) -> _Answers:
+        """A result is allowed the check's tolerance, plus what rounding does to the written graph."""
+        run, rng = partial(self._probes.run, self._roots), np.random.default_rng(0)
 
         def disturb(value: Value, result: np.ndarray) -> np.ndarray:
-            is_exact = value.op in _EXACT or (
-                value.op == "constant" and value.number == float(np.float32(value.number))
-            )
-            return result if is_exact else result * (1 + _ROUNDING * rng.uniform(-2, 2, result.shape[::-1]).T)
+            if value.op in _EXACT or (value.op == "constant" and value.number == float(np.float32(value.number))):
+                return result
+            return result * (1 + _ROUNDING * rng.uniform(-2, 2, result.shape[::-1]).T)
 
-        in_float32, exact = self._probes.run(self._roots, rows, np.float32), self._results(rows)
-        noisy = [self._results(rows, disturb=disturb) for _ in range(_NOISY_RUNS)]
-        saturating = [self._results(moderate) for moderate in self._with_moderate_logits(rows)]
+        def results(rows: Rows, disturb: Disturb = lambda _, x: x) -> list[np.ndarray]:
+            values = run(rows, np.float64, disturb)
+            return [values[root] for root in self._roots]
+
+        in_float32, exact = run(rows, np.float32), results(rows)
+        noisy = [results(rows, disturb) for _ in range(_NOISY_RUNS)]
+        saturating = list(map(results, self._with_moderate_logits(rows)))
         # Within a rounding or two of the largest number, whether either graph overflows is luck.
-        is_finite, answers = _rows_within(in_float32, _NEAR_OVERFLOW), []
-        is_on_the_edge = _rows_within(in_float32, _LARGEST) & ~is_finite
-        with np.errstate(all="ignore"):
-            for at, (tensor, root) in enumerate(zip(self._workload.signature.outputs, self._roots, strict=True)):
-                allowed = _SHARE_OF_TOLERANCE * Tolerance().least(exact[at], tensor.dtype)
-                allowed = allowed + _NOISE_MARGIN * np.max([np.abs(run[at] - exact[at]) for run in noisy], axis=0)
-                allowed += _SHARE_OF_SCALE * sum(np.nan_to_num(np.abs(run[at]), posinf=0) for run in saturating)
-                is_right = (np.abs(in_float32[root] - exact[at]) <= allowed) & (allowed < _LARGEST)
-                answers.append((exact[at], np.where(is_right & ~is_on_the_edge[:, None], allowed, np.inf)))
-        return rows, is_finite, answers
-
-    def _results(self, rows: Rows, **options: object) -> list[np.ndarray]:
-        values = self._probes.run(self._roots, rows, np.float64, **options)  # type: ignore[arg-type]
-        return [values[root] for root in self._roots]
+        answers = _Answers(rows, _rows_within(in_float32, _NEAR_OVERFLOW), exact, allowed=[])
+        is_on_the_edge = _rows_within(in_float32, _LARGEST) & ~answers.is_finite
+        for at, (tensor, root) in enumerate(zip(self._workload.signature.outputs, self._roots, strict=True)):
+            allowed = _SHARE_OF_TOLERANCE * Tolerance().least(exact[at], tensor.dtype)
+            allowed = allowed + _NOISE_MARGIN * np.max([np.abs(each[at] - exact[at]) for each in noisy], axis=0)
+            allowed += _SHARE_OF_SCALE * sum(np.nan_to_num(np.abs(each[at]), posinf=0) for each in saturating)
+            is_right = (np.abs(in_float32[root] - exact[at]) <= allowed) & (allowed < _LARGEST)
+            answers.allowed.append(np.where(is_right & ~is_on_the_edge[:, None], allowed, np.inf))
+        return answers
 
     def _with_moderate_logits(self, rows: Rows) -> list[Rows]:
         """Inputs that show the size of a result before its logits saturate.

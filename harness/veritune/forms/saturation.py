@@ -2,8 +2,9 @@
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fractions import Fraction
+from functools import lru_cache
 from math import isfinite
 
 from egglog import bindings
@@ -23,6 +24,7 @@ _ARITY = {name: arity for arity, names in _ARITIES.items() for name in names.spl
 _CONDITIONS = ("positive", "per_row", "binary", "number", "traced")
 _MOST_ARGUMENTS = 3  # an operation with more is a leaf to the identities
 _LARGEST_WHOLE_POWER = 8
+_MOST_ROUNDS = 8
 _OF_NUMBERS = """
 (rule ((= e (Number a))) ((per_row e)))
 (rule ((= e (Number a)) (!= a {zero})) ((number e)))
@@ -38,6 +40,7 @@ class Saturator:
 
     def __init__(self, classes: int, binary: Value | None) -> None:
         self._binary, self._egraph = binary, bindings.EGraph()
+        self.saturate = lru_cache(maxsize=16)(self._saturate)  # a descent meets the same form again and again
         constructors = [f"({name}_ {'M ' * arity})" for name, arity in _ARITY.items()]
         constructors += [f"(Other{arity} i64 {'M ' * arity})" for arity in range(_MOST_ARGUMENTS + 1)]
         self._run(
@@ -47,11 +50,11 @@ class Saturator:
             *(rule for line in IDENTITIES + FACTS for rule in _rules(line, classes)),
         )
 
-    def saturate(self, roots: Sequence[Value], most_terms: int, rounds: int = 8) -> EGraph:
+    def _saturate(self, roots: tuple[Value, ...], most_terms: int) -> EGraph:
         """It stops after the round that passes `most_terms`."""
         values = topological_order(roots)
         self._run("(push)", *self._declarations(values))
-        for _ in range(rounds):
+        for _ in range(_MOST_ROUNDS):
             sizes = self._run("(run 1) (print-size)")[-1]
             assert isinstance(sizes, bindings.PrintAllFunctionsSize)
             if sum(size for _, size in sizes.sizes) > most_terms:

@@ -15,7 +15,6 @@ from veritune.forms.saturation import Saturator
 from veritune.lang.autodiff import resolve_gradients
 from veritune.lang.formula import LEAST_GAIN, formula_of
 from veritune.lang.graph import topological_order
-from veritune.lang.legalise import shared_work
 from veritune.lang.passes import passes
 from veritune.lang.rules.rule import Pricing
 from veritune.workloads.workload import Workload
@@ -75,7 +74,6 @@ def _search(judge: Judge, rng: random.Random, rounds: int) -> list[PricedForm]:
     starts = [resolve_gradients(named(written))]
     if not written_passes:
         starts += restarts.repairs(written, saturator)
-    starts = [shared_work(judge.program(roots), judge.pricing.machine) for roots in starts]
     for roots in starts:
         judge.price(resolve_gradients(expanded(roots, dict.fromkeys(EXPANSIONS, 0))))
     nearest = _leader(judge)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from veritune.aten.ops import import_pytorch
@@ -90,9 +91,9 @@ class Evaluator:
         code = self.target.code(config, built)
         self.on_step("drawing inputs and computing their references")
         self._once(("references", suite), lambda: self._prepare(suite))
-        check = self._job(verdict.check, suite, config, built, keep, timed=self.target.checks_alone)
+        check = partial(self._run, verdict.check, suite, config, built, keep, timed=self.target.checks_alone)
         self.on_step(f"running and comparing the input sets ({len(suite.names())})")
-        result = self._once(("check", code, suite), lambda: self._run(check))
+        result = self._once(("check", code, suite), check)
         known: dict[str, Any] = {"code": code, "seconds": _since(start)}
         if isinstance(result, Failure):
             return Outcome(self._failed(Trial(config=config, status="crashed", **known), result), built)
@@ -100,18 +101,18 @@ class Evaluator:
 
     def time_in_turns(self, outcomes: Sequence[Outcome], seconds: float) -> list[timing.Timing] | Failure:
         kernels = [(outcome.trial.config, outcome.built) for outcome in outcomes]
-        job = self._job(timing.time_in_turns, self.suite, kernels, seconds, timed=True)
-        return self._run(replace(job, timeout=job.timeout * len(kernels) + seconds))
+        timeout = self._run_timeout * len(kernels) + seconds
+        return self._run(timing.time_in_turns, self.suite, kernels, seconds, timeout=timeout)
 
     def time_serially(self, outcome: Outcome) -> float | Failure:
-        return self._run(self._job(timing.time_serially, self.suite, outcome.trial.config, outcome.built, timed=True))
+        return self._run(timing.time_serially, self.suite, outcome.trial.config, outcome.built)
 
     def _timed(self, outcome: Outcome) -> Trial:
         trial, start = outcome.trial, time.perf_counter()
         if not outcome.passed:
             return trial
-        job = self._job(timing.time_candidate, self.suite, trial.config, outcome.built, self._best_us, timed=True)
-        result = self._once(("time", trial.code), lambda: self._run(job))
+        measure = partial(self._run, timing.time_candidate, self.suite, trial.config, outcome.built, self._best_us)
+        result = self._once(("time", trial.code), measure)
         trial.seconds = round(trial.seconds + _since(start), 2)
         if isinstance(result, Failure):
             return self._failed(trial, result)
@@ -137,11 +138,10 @@ class Evaluator:
             error = InternalError if failure.is_unforeseen else InputError  # the reference's own are raised as such
             raise error(f"the right answers for {self.workload.op.name} could not be computed: {failure.cause}")
 
-    def _job(self, function: Callable[..., T], *args: Any, timed: bool) -> Job[T]:
-        return Job(function, (self.target, *args), self._run_timeout, self._preload, timed)
-
-    def _run(self, job: Job[T]) -> T | Failure:
-        with self._once.lock("device") if job.timed else nullcontext():
+    def _run(self, function: Callable[..., T], *args: Any, timed: bool = True, timeout: float = 0) -> T | Failure:
+        """Call a function of the target and `args` in a worker. One that is `timed` has the device to itself."""
+        job = Job(function, (self.target, *args), timeout or self._run_timeout, self._preload, timed)
+        with self._once.lock("device") if timed else nullcontext():
             return self.workers.run(job)
 
 
