@@ -33,13 +33,14 @@ class MisfitError(Exception):
 class Lifter:
     """Lifts nodes in one frame. An "input" step has a `role`, and a `shape` if it must be expanded to one.
 
-    `as_int` gives the value of a size. With `rows`, the symbol for their count, the whole function is one kernel, and
+    `measure` gives the value of a size. With `rows`, the symbol for their count, the whole function is one kernel, and
     sums over the rows are steps.
     """
 
-    def __init__(self, frame: Frame, as_int: Callable[[Size], int] = int, rows: Size | None = None) -> None:
-        self.frame, self.as_int, self.rows = frame, as_int, rows
+    def __init__(self, frame: Frame, measure: Callable[[Size], float] = int, rows: Size | None = None) -> None:
+        self.frame, self.measure, self.rows = frame, measure, rows
         self.full = Role(True, frame.classes)
+        self._has_parts = bool(frame.classes.is_Integer) and (frame.classes <= _MOST_SLICED or rows is not None)
         self._known: dict[tuple[object, ...], Any] = {}
 
     def role_by_size(self, node: fx.Node) -> Role:
@@ -214,11 +215,7 @@ class Lifter:
     def _width(self, width: Size) -> int:
         if width != self.frame.classes and not (width.is_Integer and self._has_parts and width < self.frame.classes):
             raise MisfitError
-        return self.as_int(width)
-
-    @property
-    def _has_parts(self) -> bool:
-        return bool(self.frame.classes.is_Integer) and (self.frame.classes <= _MOST_SLICED or self.rows is not None)
+        return int(self.measure(width))
 
     def _parts(self, node: fx.Node, name: str, given: dict[str, Any], along: Role) -> Lifted:
         if not self._has_parts or not along.width.is_Integer or not count(shape_of(node)):

@@ -113,7 +113,7 @@ class TorchOp(BaseOp):
         return [tensor.detach().double().numpy() for tensor in (*results * self.gives_results, *slopes)]
 
     def _steps(self, classes: int, attributes: Mapping[str, float]) -> StepProgram:
-        examples = self._examples(classes, [self._type(name) for name in self._taken])
+        examples = tracing.examples([(self.inputs[x].extent, self._type(x)) for x in self._taken], classes)
 
         def noted(*given: Tensor) -> tuple[Any, ...]:
             with torch.enable_grad(), tracing.UserLines():
@@ -155,16 +155,12 @@ class TorchOp(BaseOp):
 
     def _result_types(self, classes: int, attributes: Mapping[str, float]) -> list[str | None]:
         """A result that PyTorch gives in float32 for 16-bit inputs, as after `.float()`, is float32 here too."""
-        types = [getattr(torch, self.inputs[name].dtype or "bfloat16") for name in self._taken]
-        examples = self._examples(classes, types)
+        taken = [self.inputs[name] for name in self._taken]
+        examples = tracing.examples([(x.extent, getattr(torch, x.dtype or "bfloat16")) for x in taken], classes)
         with suppress(RuntimeError), cast(Any, examples[0]).fake_mode:  # it need not run in 16 bits
             results = as_tuple(self.compute(*examples, **attributes))
             return ["float32" if x.dtype == torch.float32 else None for x in results]
         return []
-
-    def _examples(self, classes: int, types: Sequence[torch.dtype]) -> list[Tensor]:
-        shapes = {Extent.FULL: (None, classes), Extent.ROWS: (None,), Extent.CLASSES: (classes,)}
-        return tracing.examples([(shapes[self.inputs[x].extent], y) for x, y in zip(self._taken, types, strict=True)])
 
 
 @lru_cache(maxsize=64)

@@ -13,7 +13,7 @@ from torch import Tensor, fx
 from torch._decomp import get_decompositions
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.fx.traceback import preserve_node_meta, set_stack_trace
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
@@ -22,6 +22,8 @@ from veritune.aten.exactness import COMPARISONS
 from veritune.aten.nodes import name_of
 from veritune.aten.rewriting import REWRITERS, NoRewriteError
 from veritune.errors import InputError
+from veritune.lang.operations import Extent
+from veritune.workloads.op import shape_of
 
 aten = torch.ops.aten
 _BY_PYTORCH = (
@@ -102,16 +104,12 @@ def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return tensor.new_zeros((*tensor.shape, num_classes)).scatter(-1, tensor[..., None], 1)
 
 
-def examples(tensors: Sequence[tuple[tuple[int | None, ...], torch.dtype]]) -> list[Tensor]:
-    """Fake tensors of these shapes and types. None is the number of rows, which is one symbol in them all."""
+def examples(kinds: Sequence[tuple[Extent, torch.dtype]], classes: int) -> list[Tensor]:
+    """Return fake tensors. Their number of rows is one symbol in them all."""
     mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
-    return [
-        mode.from_tensor(
-            torch.empty([size or 17 for size in shape], dtype=dtype),
-            symbolic_context=StatelessSymbolicContext([DimDynamic.STATIC if n else DimDynamic.DUCK for n in shape]),
-        )
-        for shape, dtype in tensors
-    ]
+    rows = mode.from_tensor(torch.empty(17), static_shapes=False).shape[0]
+    with mode:
+        return [torch.empty(shape_of(extent, rows, classes), dtype=dtype) for extent, dtype in kinds]
 
 
 def _axes(x: Tensor, dim: int | Sequence[int] | None) -> list[int]:

@@ -9,14 +9,11 @@ from torch import fx
 
 from veritune.aten.nodes import name_of
 from veritune.aten.shapes import count, shape_of
-from veritune.torch.fusing.owner import Owner
 from veritune.torch.fusing.partition import Cluster, Partition
 from veritune.torch.fusing.region import Region
 
 
-def assemble(
-    module: fx.GraphModule, partition: Partition, owner: Owner, labels: Mapping[fx.Node, str]
-) -> fx.GraphModule:
+def assemble(module: fx.GraphModule, partition: Partition, labels: Mapping[fx.Node, str]) -> fx.GraphModule:
     """Return the graph with its kernels. `labels` name its inputs as the user knows them."""
     new, copies = fx.Graph(), dict[fx.Node, fx.Node]()
 
@@ -28,7 +25,7 @@ def assemble(
         if node not in copies and (cluster := partition.cluster_of.get(node)):
             for symbol in cluster.frame.classes.free_symbols:
                 int(partition.symbols[symbol][0])  # reading it makes PyTorch trace again when it changes
-            region = Region(cluster, int(partition.estimate(cluster.frame.classes)), owner, labels)
+            region = Region(cluster, int(partition.estimate(cluster.frame.classes)), partition.owner, labels)
             factors = fx.map_arg(_factors(cluster, partition), copy)
             inputs = [copy(port.step.node) for port in region.program.inputs]
             results = new.call_function(region.call, (tuple(map(size, region.symbols)), factors, *inputs))

@@ -30,15 +30,13 @@ def compiled(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]) -> 
         return _with_kernels(captured, of, parameters)
     except Exception as error:
         why = owner.cause_of(error)
-    return _in_pytorch(captured, lambda: of.complain(why))
 
-
-def _in_pytorch(captured: fx.GraphModule, report: Callable[[], None]) -> Callable[..., Any]:
-    def run(*inputs: Any) -> Any:
-        report()
+    def in_pytorch(*inputs: Any) -> Any:
+        if why != owner.TOO_SMALL or "is_a_stage" not in captured.meta:
+            of.record(why)
         return captured(*inputs)
 
-    return run
+    return in_pytorch
 
 
 def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]) -> Callable[..., Any]:
@@ -57,21 +55,20 @@ def _with_kernels(captured: fx.GraphModule, of: Owner, parameters: Sequence[str]
 
     placeholders = traced.graph.find_nodes(op="placeholder")
     learned = [x for x, given in zip(placeholders, examples, strict=True) if _has_gradient(given)]
-    devices = ["cpu", "npu"] if of.backend.name == "ascend" else ["cpu"]
-    partition = Partition(traced.graph, learned, devices, owner.LEAST_ELEMENTS if of.is_for_speed else 1, of.strict)
-    reasons = dict.fromkeys(f"{_described(node)} {why}" for node, why in partition.left.items())
+    partition = Partition(traced.graph, learned, of)
+    reasons = dict.fromkeys(f"{_described(node)} {why}" for node, why in sorted(partition.left.items()))
     left = "; ".join(list(reasons)[:_MOST_NAMED])
     if not partition.clusters and left:
         raise FallBackError(left)
     results = [x for x in dynamo.example_results(captured) if isinstance(x, Tensor)]
     is_only_a_test = not any(x.is_floating_point() for x in results)  # such as a search for NaN before an `if`
     if not partition.clusters or (is_only_a_test and of.is_for_speed):
-        return _in_pytorch(captured, lambda: None if "is_a_stage" in captured.meta else of.record(owner.TOO_SMALL))
+        raise FallBackError(owner.TOO_SMALL)
     changed = _changed_inputs(traced.graph, bool(learned))
     if dynamo.overlap([*results, *tensors], [True] * len(results)):
         raise FallBackError("a result shares its memory with an input, or with another result")
     names = [_label(node.name, parameters) for node in captured.graph.find_nodes(op="placeholder")]
-    fused = assemble(traced, partition, of, dict(zip(placeholders, names, strict=True)))
+    fused = assemble(traced, partition, dict(zip(placeholders, names, strict=True)))
     return FusedGraph(captured, fused, of, [node in changed for node in placeholders], left)
 
 

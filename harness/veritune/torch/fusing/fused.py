@@ -39,7 +39,7 @@ class _FusedFunction:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if private.is_transformed() or torch.jit.is_tracing():
-            self.owner.complain("a transform of torch.func, or a trace, cannot see into a kernel")
+            self.owner.record("a transform of torch.func, or a trace, cannot see into a kernel")
             return self.function(*args, **kwargs)
         if not self.owner.is_for_speed or not (sizes := _sizes([*args, *kwargs.values()])):
             return self._captured(args, kwargs)
@@ -64,7 +64,7 @@ class _FusedFunction:
         # If the fault is the caller's, this raises PyTorch's own error.
         with dynamo.capturing(in_pieces=True):
             results = (self.function if self.owner.strict else self._in_pieces)(*args, **kwargs)
-        self.owner.complain(why)
+        self.owner.record(why)
         self._break = why
         return results
 
@@ -136,8 +136,7 @@ def fuse_module(module: torch.nn.Module, backend: Backend, strict: bool) -> torc
     method = fuse_function(unfused, of, getattr(plain, entry))
 
     def reduce(self: torch.nn.Module, _: int) -> tuple[Any, ...]:
-        bare = copy.copy(_as(plain, self))
-        return fuse_module, (bare, backend, strict)
+        return fuse_module, (copy.copy(_as(plain, self)), backend, strict)
 
     members = {entry: method, "__reduce_ex__": reduce, "domains": of.domains}
     return _as(type(plain.__name__, (plain,), members), module)

@@ -36,7 +36,7 @@ class FusedGraph:
         self._fits_an_op = not any(changed) and all(isinstance(x, Tensor) for x in results)
         self._fits_an_op &= all(isinstance(x, Tensor | torch.SymInt) for x in inputs)
         devices = {x.device.type for x in compress(inputs, self.are_tensors)}
-        self._autocasts = {x: torch.get_autocast_dtype(x) for x in devices if torch.is_autocast_enabled(x)}
+        self.autocasts = {x: torch.get_autocast_dtype(x) for x in devices if torch.is_autocast_enabled(x)}
         numbers = [x for node in captured.graph.nodes for x in (*node.args, *node.kwargs.values())]
         self.marks = [x for x in numbers if isinstance(x, int | float) and abs(x) <= _LARGEST_MARK]
         self.refusal = ""
@@ -55,23 +55,14 @@ class FusedGraph:
             why = "it changes an input, or takes or gives a Python number, while PyTorch is tracing it"
         elif any(self.changed) and dynamo.overlap(tensors, self.changed):
             why = "it changes an input that shares its memory with another"
+        elif not is_recorded and self.is_slower.get(size_class(map(Tensor.numel, tensors))):
+            why = SLOWER
         if why or self.left:
-            self.owner.complain(why or self.left)
+            self.owner.record(why or self.left)
         if why:
-            return self.captured(*inputs)
-        if not is_recorded and self.is_slower.get(size_class(map(Tensor.numel, tensors))):
-            self.owner.record(SLOWER)
             return self.captured(*inputs)
         numbers = [x for x, is_tensor in zip(inputs, self.are_tensors, strict=True) if not is_tensor]
         return _run(tensors, self._key, numbers, is_recorded)
-
-    @contextmanager
-    def as_captured(self) -> Iterator[None]:
-        """Restore the modes that the user's graph relies on."""
-        with ExitStack() as modes, torch.set_grad_enabled(self.has_gradients):
-            for device, dtype in self._autocasts.items():
-                modes.enter_context(torch.autocast(device, dtype, cache_enabled=False))
-            yield
 
 
 class _GraphCall(path.Computation):
@@ -88,10 +79,7 @@ class _GraphCall(path.Computation):
             results = self._widening_if_need_be(inputs)
         graph.owner.record()
         pairs = zip(results, graph.axis_orders, strict=True)
-        return [
-            _laid_out(x.detach(), None if self.is_recorded else order) if isinstance(x, Tensor) else x
-            for x, order in pairs
-        ]
+        return [_laid_out(x, None if self.is_recorded else order) if isinstance(x, Tensor) else x for x, order in pairs]
 
     def backward(self, inputs: Inputs, wanted: Sequence[bool], upstreams: Gradients) -> Gradients:
         trained = tuple(x is not None and can for x, can in zip(upstreams, self.graph.trainable, strict=True))
@@ -107,7 +95,10 @@ class _GraphCall(path.Computation):
         return [None if not reached else torch.zeros_like(x) if own is None else own for x, own, reached in each]
 
     def in_pytorch(self, inputs: Inputs) -> Sequence[Tensor]:
-        with self.graph.as_captured():
+        """Run the user's graph, in the modes that it was captured in."""
+        with ExitStack() as modes, torch.set_grad_enabled(self.graph.has_gradients):
+            for device, dtype in self.graph.autocasts.items():
+                modes.enter_context(torch.autocast(device, dtype, cache_enabled=False))
             return self.graph.captured.forward(*self._all(inputs))
 
     def empty_results(self, inputs: Inputs) -> Sequence[Tensor]:
@@ -118,13 +109,9 @@ class _GraphCall(path.Computation):
 
     def fall_back(self, why: str) -> None:
         """PyTorch has run the call, so the cause is no mistake of the caller's."""
-        failure, graph = self._failure, self.graph
-        if failure.lasting:
-            graph.refusal = str(failure)
-        if why == SLOWER:
-            graph.owner.record(why)
-        else:
-            graph.owner.complain(why)
+        if self._failure.lasting:
+            self.graph.refusal = str(self._failure)
+        self.graph.owner.record(SLOWER if why.endswith(SLOWER) else why)  # a backward pass too may lose the race
 
     def _widening_if_need_be(self, inputs: Inputs) -> Sequence[Any]:
         graph = self.graph
@@ -192,10 +179,8 @@ def _axis_order(x: Any) -> tuple[int, ...] | None:
 def _laid_out(x: Tensor, order: tuple[int, ...] | None) -> Tensor:
     """Give a result the layout that PyTorch's has, on which a later `view` may rely."""
     if order is None:
-        return x.contiguous()
-    if x.dim_order() == order:
-        return x
-    return torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).copy_(x)
+        return x.detach().contiguous()
+    return x.permute(order).contiguous().movedim(tuple(sorted(order)), order).detach()
 
 
 _run = path.define("fused", "int key, SymInt[] numbers, bool is_recorded", _GraphCall)

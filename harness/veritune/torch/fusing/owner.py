@@ -38,14 +38,13 @@ class Owner:
         return self.backend.name == "cpu" and not self.strict
 
     def record(self, why: str = "") -> None:
+        """Count a call. Unless it ran kernels, or PyTorch was only the faster, warn of it once or refuse it."""
+        is_unexpected = why not in ("", TOO_SMALL, SLOWER)
+        if is_unexpected and self.strict:
+            raise InputError(f"{self.name} cannot be fused whole: {why}")
         self.counts[why] += 1
         calls.record(self.name, why)
-
-    def complain(self, why: str) -> None:
-        if self.strict:
-            raise InputError(f"{self.name} cannot be fused whole: {why}")
-        self.record(why)
-        if self.counts[why] == 1:
+        if is_unexpected and self.counts[why] == 1:
             warnings.warn(f"veritune.torch.fuse: {self.name}: {why}, so that runs in PyTorch", stacklevel=2)
 
 

@@ -15,10 +15,12 @@ from veritune.aten.shapes import ONE, PER_ROW, Frame, Role, Size, count, is_tens
 from veritune.aten.steps import Step, in_order
 from veritune.lang.graph import topological_order
 from veritune.targets.cpu.launcher import MAX_ARRAYS
+from veritune.torch.fusing.owner import LEAST_ELEMENTS, Owner
 
 # These compute nothing, so nothing is said of them.
 _MOVES = {*VIEWS, "cat", "_to_copy", "copy", "copy_", "slice_scatter", "select_scatter", "constant_pad_nd"}
 _MOVES |= {"empty", "empty_like", "new_empty", "get_attr", "placeholder", "output"}
+_DEVICES = {"ascend": ["cpu", "npu"]}  # other backends take only CPU tensors
 _MISFIT = "has no kernel for these axes and types"
 _MINOR_SHARE = 1 / 32  # of the largest tensor; work on less than that is not worth a kernel of its own
 _MOST_CLASSES = 2**19  # the check of a wider row would hold up the first call
@@ -60,47 +62,41 @@ class Cluster:
 
 
 class Partition:
-    """`left` has the operations that get no kernel, each with the reason. Those on `least` elements or fewer need none.
+    """`left` has the operations that get no kernel, each with the reason. Minor work needs none, unless `strict`.
 
-    `kept` are the nodes that a kernel or PyTorch must give. `learned` are the inputs that get a gradient. With
-    `strict`, even minor work gets a kernel.
+    `kept` are the nodes that a kernel or PyTorch must give. `learned` are the inputs that get a gradient.
     """
 
-    def __init__(
-        self, graph: fx.Graph, learned: Collection[fx.Node], devices: Collection[str], least: int, strict: bool
-    ) -> None:
+    def __init__(self, graph: fx.Graph, learned: Collection[fx.Node], owner: Owner) -> None:
         exactness.mark(graph)
         self.clusters: list[Cluster] = []
         self.symbols = _symbols(graph)
         self.cluster_of: dict[fx.Node, Cluster] = {}
-        self._devices = devices
+        self.owner, strict, least = owner, owner.strict, LEAST_ELEMENTS if owner.is_for_speed else 1
         for node in graph.nodes:
             passes_on = dtype_of(node) in FLOATS and name_of(node) != "detach"
             follows = passes_on and any(x.meta["is_learned"] for x in node.all_input_nodes)
             node.meta["is_learned"] = node in learned or follows
         largest = max(filter(math.isfinite, (self.estimate(count(shape_of(node))) for node in graph.nodes)))
         self._minor = least if strict else max(least, largest * _MINOR_SHARE)
-        lifted = [
-            node for node in graph.nodes if not why_not_lifted(node) and (strict or not _takes_all_as_a_row(node))
-        ]
+
+        # The frames to try are those that the nodes suggest.
+        lifted = [x for x in graph.nodes if not why_not_lifted(x) and (strict or not _takes_all_as_a_row(x))]
         suggested = [*(frame for node in lifted for frame in frames(node)), *map(self._image_frame, lifted)]
         most = math.inf if strict else _MOST_CLASSES  # it also rules out a count that depends on the data
-        fixed = [frame for frame in suggested if frame and self.estimate(frame.classes) < most]
-        self._lifters = {frame: self._lifter(frame) for frame in fixed}
-        left, done = dict[fx.Node, str](), set[fx.Node]()
-        waiting = dict.fromkeys(node for node in graph.nodes if node.is_impure())
-        while waiting := {node: None for node in waiting if node not in done}:
-            choices = {node: self._best(node) for node in waiting}
+        self._lifters = {x: Lifter(x, self.estimate) for x in suggested if x and self.estimate(x.classes) < most}
+
+        # Work back from the results. Each node that is needed gets a cluster, or else stays PyTorch's.
+        self.left, self.kept = dict[fx.Node, str](), set[fx.Node]()
+        waiting = [node for node in graph.nodes if node.is_impure()]
+        while choices := {node: self._best(node) for node in waiting if node not in self.kept}:
             node = max(choices, key=lambda node: (self._urgency(node, choices[node]), node))
-            done.add(node)
+            self.kept.add(node)
             if isinstance(choice := choices[node], Cluster):
                 self._add(choice)
-            elif is_tensor(node) and name_of(node) not in _MOVES:
-                left[node] = choice
-            waiting |= dict.fromkeys(self._needs(node))
-        are_refused = {node for node in left if strict and left[node] == "has no kernel"}
-        self.kept = done
-        self.left = {node: left[node] for node in sorted(left) if node in are_refused or not self._is_minor(node)}
+            elif is_tensor(node) and name_of(node) not in _MOVES and self._matters(node, choice):
+                self.left[node] = choice
+            waiting = [*choices, *self._needs(node)]
 
     def estimate(self, size: Size) -> float:
         """Return a size as it is in this call, or infinity if it depends on the data."""
@@ -110,8 +106,8 @@ class Partition:
     def depends(self, nodes: Iterable[fx.Node], on: Iterable[fx.Node]) -> bool:
         return not set(topological_order(nodes, operands=self._needs)).isdisjoint(on)
 
-    def _lifter(self, frame: Frame) -> Lifter:
-        return Lifter(frame, lambda size: int(self.estimate(size)))
+    def _matters(self, node: fx.Node, why: str) -> bool:
+        return not self._is_minor(node) or (self.owner.strict and why == "has no kernel")
 
     def _needs(self, node: fx.Node) -> list[fx.Node]:
         cluster = self.cluster_of.get(node)
@@ -144,10 +140,10 @@ class Partition:
         """Return the node alone, in the frame that takes in most of what it is made of, or why there is none."""
         if (why := why_not_lifted(node)) or name_of(node) in VIEWS or self._is_minor(node, 1):
             return why
-        if (device := node.meta["val"].device.type) not in self._devices:
+        if (device := node.meta["val"].device.type) not in _DEVICES.get(self.owner.backend.name, ["cpu"]):
             return f"has no kernel on {device}"
         flat = Frame(count(shape_of(node.args[0] if is_over_rows(node) else node)), ONE, ONE)
-        lifters = {flat: self._lifters.setdefault(flat, self._lifter(flat))} | self._lifters
+        lifters = {flat: self._lifters.setdefault(flat, Lifter(flat, self.estimate))} | self._lifters
         alone = [Cluster(frame, [root]) for frame, lifter in lifters.items() if (root := self._root(lifter, node))]
         usable = [cluster for cluster in alone if self._is_usable(cluster)]
 
