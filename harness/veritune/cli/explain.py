@@ -22,14 +22,8 @@ _SOURCE_WIDTH = 90
 
 
 @click.command()
-@click.argument("op")
-@flags.workload
-@flags.target
-@flags.config
+@flags.one_kernel
 @click.option("--against", metavar="JSON", help="Compare with this config. Knobs left out are those of the first.")
-@flags.dim
-@flags.checking
-@flags.results
 def explain(op: str, **given: Any) -> Reply:
     """Show where the estimated cycles of one kernel of OP go: the saved config, a given one, or a CCE file."""
     found = api.explain(op, **flags.keywords(given), say=complain)

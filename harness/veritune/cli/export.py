@@ -25,11 +25,7 @@ Checked = tuple[list[VerifyResult], dict[str, Any], dict[str, str | bytes]]
 
 
 @click.command()
-@click.argument("op")
-@flags.workload
-@flags.target
-@flags.config
-@flags.dim
+@flags.one_kernel
 @click.option(
     "--for",
     "framework",
@@ -39,8 +35,6 @@ Checked = tuple[list[VerifyResult], dict[str, Any], dict[str, str | bytes]]
 @click.option("--backward", metavar="OP", help="With --for: the op that gives the gradients.  [default: in OP's file]")
 @click.option("--gradients", metavar="NAME,...", help="With --for: the inputs that get a gradient.")
 @click.option("--out", "-o", metavar="DIR", default="export", show_default=True, help="The folder to write.")
-@flags.checking
-@flags.results
 def export(
     op: str, out: str, framework: str | None, backward: str | None, gradients: str | None, **given: Any
 ) -> Reply:

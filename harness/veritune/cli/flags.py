@@ -26,18 +26,12 @@ def _together(*options: Decorator) -> Decorator:
 
 def _of(options: Mapping[str, Option]) -> Decorator:
     """A flag that is not given has the value None, a switch too."""
-    return _together(
-        *(
-            click.option(
-                f"{flag(name)}/{flag(f'no_{name}')}" if option.is_on else flag(name),
-                metavar=option.metavar,
-                is_flag=option.metavar is None,
-                default=None,
-                help=option.help,
-            )
-            for name, option in options.items()
-        )
-    )
+    flags = []
+    for name, option in options.items():
+        names = f"{flag(name)}/{flag(f'no_{name}')}" if option.is_on else flag(name)
+        is_flag = option.metavar is None
+        flags.append(click.option(names, metavar=option.metavar, is_flag=is_flag, default=None, help=option.help))
+    return _together(*flags)
 
 
 workload = _together(
@@ -72,8 +66,15 @@ placement = _together(
     jobs,
     click.option("--ray", metavar="ADDRESS", help="Spread the work over this Ray cluster."),
 )
-config = click.option("--config", metavar="JSON", help="Use this config; knobs left out take default values.")
-dim = click.option("--dim", metavar="STRING", help="For an AKG function: band, axis and two tiles, for each axis.")
+one_kernel = _together(
+    click.argument("op"),
+    workload,
+    target,
+    click.option("--config", metavar="JSON", help="Use this config; knobs left out take default values."),
+    click.option("--dim", metavar="STRING", help="For an AKG function: band, axis and two tiles, for each axis."),
+    checking,
+    results,
+)
 show_source = click.option(
     "--show-source", is_flag=True, help="Print the traced and derived program and the generated source."
 )

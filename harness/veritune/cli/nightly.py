@@ -13,28 +13,26 @@ from veritune.cli import flags
 from veritune.cli.output import Reply, complain, print_table, say
 from veritune.cli.progress import LiveProgress
 from veritune.errors import InputError, ToolchainError
-from veritune.nightly import page, reports, shape_list
+from veritune.nightly import reports, shape_list
 from veritune.nightly.case import Case, select, validate
 from veritune.nightly.history import CaseResult, History, exit_status
-from veritune.nightly.runner import Nightly, Options
+from veritune.nightly.runner import Nightly
 from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.support.files import write_atomically
 from veritune.tuning.placement import Placement, require_room
-from veritune.tuning.settings import Settings, read_settings
+from veritune.tuning.settings import read_settings
 
 
 @click.command()
 @click.argument("file", metavar="FILE.yaml")
 @click.option(
-    "--select", metavar="WORDS", multiple=True, help="Only cases that match every word, as 'focal* float16 cpu'."
+    "--select", metavar="WORDS", multiple=True, help="Only cases with all these words, as 'focal* float16 cpu'."
 )
 @click.option("--tune", is_flag=True, help="First tune the cases with no record that can be judged.")
 @click.option("--trials", metavar="N", help="The trials for each such search.")
 @click.option("--accept", is_flag=True, help="Store the times of the kernels that verify as the new baselines.")
-@click.option(
-    "--resume", is_flag=True, help="Keep the results of this list's last run, and run the cases that it lacks."
-)
+@click.option("--resume", is_flag=True, help="Keep the results of this list's last run, and run the cases it lacks.")
 @click.option("--dry-run", is_flag=True, help="Check the list and print its cases, and run nothing.")
 @click.option("--seed", metavar="N", help="Seeds the inputs.  [default: a new one, which is printed]")
 @click.option("--report-dir", metavar="DIR", help="Where the reports go.  [default: reports/ in the results folder]")
@@ -43,16 +41,15 @@ from veritune.tuning.settings import Settings, read_settings
 def nightly(file: str, **given: Any) -> Reply:
     """Rebuild, verify and time every case of a shape list, and compare with the stored baselines."""
     cases = select(shape_list.read(Path(file)), given["select"])
-    settings = read_settings(trials=given["trials"], seed=given["seed"])
+    settings = read_settings(trials=given["trials"], accept=given["accept"])
+    seed = None if given["seed"] is None else read_settings(seed=given["seed"]).seed
     results = Results(given["results"])
-    tuning = Settings(trials=settings.trials, accept=given["accept"]) if given["tune"] else None
-    options = Options(None if given["seed"] is None else settings.seed, tuning, given["accept"], given["resume"])
     placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
     if given["dry_run"]:
         return _dry_run(cases, placement)
     done = []
     with closing(LiveProgress()) as progress:
-        run = Nightly(Path(file), results, placement, options, progress)
+        run = Nightly(Path(file), results, placement, progress, settings, given["tune"], given["resume"], seed)
         complain(f"cases: {len(cases)}; seed: {run.seed}")
         for case in run.run(cases):
             done.append(case)
@@ -76,7 +73,7 @@ def report(results: str | None, out: str | None) -> Reply:
         raise InputError(f"there is no results folder {folder.folder}")
     path = Path(out) if out else folder.folder / "reports" / "report.html"
     history = History(folder, complain)
-    write_atomically(path, page.html(history.latest_run(), folder, history))
+    write_atomically(path, reports.html(history.latest_run(), folder, history))
     say(f"Wrote {path}")
     return Reply({"path": str(path)})
 

@@ -2,7 +2,7 @@
 
 import time
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TaskID, TextColumn
 
 from veritune.cli.output import console
 from veritune.measure.trial import Trial
@@ -14,17 +14,19 @@ from veritune.tuning.run import Watcher
 from veritune.workloads.workload import Workload
 
 
+def live_line(*columns: ProgressColumn) -> Progress:
+    """The columns are followed by the task's description."""
+    words, errors = TextColumn("{task.description}", markup=False), console(to_stderr=True)
+    return Progress(*columns, words, console=errors, transient=True, refresh_per_second=2, redirect_stdout=False)
+
+
 class LiveProgress(Watcher):
     def __init__(self) -> None:
-        self._console = console(to_stderr=True)
-        columns = MofNCompleteColumn(), BarColumn(24), TextColumn("{task.description}", markup=False)
-        self._bar = Progress(
-            *columns, console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False
-        )
+        self._bar = live_line(MofNCompleteColumn(), BarColumn(24))
         self._task: TaskID | None = None
 
     def note(self, message: str) -> None:
-        self._console.print(message, soft_wrap=True)
+        self._bar.console.print(message, soft_wrap=True)
 
     def started(self, workload: Workload, target: Target, total: int, resumed: list[Trial]) -> None:
         self.note(f"Tuning {workload} on {target.name} ({target.device})")
@@ -32,7 +34,7 @@ class LiveProgress(Watcher):
             self.note(f"resuming after {len(resumed)} trials")
         self._trials, self._resumed, self._total = list(resumed), len(resumed), total
         self._kind, self._start = target.time_kind, time.monotonic()
-        if self._console.is_terminal:
+        if self._bar.console.is_terminal:
             self._task = self._bar.add_task("building the first candidates", total=total, completed=len(resumed))
             self._bar.start()
 

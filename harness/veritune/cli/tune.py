@@ -8,17 +8,7 @@ import click
 
 from veritune import api, targets
 from veritune.cli import flags
-from veritune.cli.output import (
-    STOPPED,
-    Fields,
-    Reply,
-    complain,
-    print_fields,
-    print_formula,
-    print_sources,
-    say,
-    under,
-)
+from veritune.cli.output import STOPPED, Reply, complain, print_fields, print_formula, print_sources, say, under
 from veritune.cli.progress import LiveProgress
 from veritune.cli.saved import record_fields
 from veritune.errors import InputError, ToolchainError
@@ -147,7 +137,7 @@ def _headline(result: TuneResult) -> str:
     return f"Nothing beat {result.record.baseline_name} for" if is_untuned else "Tuned"
 
 
-def _rejects(result: TuneResult) -> Fields:
+def _rejects(result: TuneResult) -> list[tuple[str, str]]:
     """A baseline's candidates stand apart, since it is usual for some to fail, unless the fault is Veritune's."""
     compared = [trial for trial in result.history if result.record and trial.config in result.baselines]
     compared = [trial for trial in compared if not trial.blame_words.startswith("Veritune")]
@@ -159,10 +149,9 @@ def _rejects(result: TuneResult) -> Fields:
     shown = ("compiler",) if result.record else ("program", "precision", "compiler")
     fields += [("blame", first[party]) for party in shown if party in first]
     if failed := sum(trial.status != "ok" for trial in compared):
-        words = f"{failed} of the baseline's {len(compared)} candidates failed to build, or were caught by the check"
-        fields.append(
-            ("set aside", f"{words}. That is usual for untuned schedules; nothing is wrong with your install")
-        )
+        words = f"{failed} of the baseline's {len(compared)} candidates failed to build, or were caught by the check. "
+        words += "That is usual for untuned schedules; nothing is wrong with your install"
+        fields.append(("set aside", words))
     return fields
 
 

@@ -2,13 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import SpinnerColumn, TimeElapsedColumn
 from rich.text import Text
 
 from veritune import api
@@ -19,12 +18,12 @@ from veritune.cli.output import (
     Fields,
     Reply,
     complain,
-    console,
     print_fields,
     print_sources,
     print_table,
     say,
 )
+from veritune.cli.progress import live_line
 from veritune.kernels.verifier import VerifyResult
 from veritune.search.space import describe
 from veritune.support import formatting
@@ -35,16 +34,10 @@ _HEADINGS = {"ok": ("PASSED", "bold green"), "timed_out": ("TIMED OUT", "bold ye
 
 
 @click.command()
-@click.argument("op")
-@flags.workload
-@flags.target
-@flags.config
-@flags.dim
+@flags.one_kernel
 @click.option("--inputs", metavar="FILE.npz", help="Check on these arrays, named after the op's arguments.")
 @click.option("--dump", metavar="FILE.npz", help="Write the inputs, outputs and references of the last set that ran.")
 @click.option("--trace", metavar="FILE.json", help="Write the simulated pipes' timeline, for Perfetto.")
-@flags.checking
-@flags.results
 @flags.show_source
 def verify(op: str, show_source: bool, **given: Any) -> Reply:
     """Check one kernel of OP against NumPy: the saved config, a given one, or a CCE file."""
@@ -56,21 +49,14 @@ def verify(op: str, show_source: bool, **given: Any) -> Reply:
 
 
 def verify_with_flags(op: str, given: dict[str, Any]) -> VerifyResult:
-    with _progress() as progress:
-        return api.verify(op, **flags.keywords(given), say=complain, progress=progress)
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """Yield what is told of each step: a clock that runs on a terminal, and a line for each in a log."""
-    errors, start = console(to_stderr=True), time.monotonic()
-    if not errors.is_terminal:
-        yield lambda step: complain(f"[{time.monotonic() - start:.0f} s] {step}")
-        return
-    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=errors, transient=True, refresh_per_second=4, redirect_stdout=False) as bar:
-        task = bar.add_task("getting the target ready")
-        yield lambda step: bar.update(task, description=step)
+    """Its steps are shown beside a running clock on a terminal, and each on a line in a log."""
+    check = partial(api.verify, op, **flags.keywords(given), say=complain)
+    line, start = live_line(SpinnerColumn(), TimeElapsedColumn()), time.monotonic()
+    if not line.console.is_terminal:
+        return check(progress=lambda step: complain(f"[{time.monotonic() - start:.0f} s] {step}"))
+    with line:
+        task = line.add_task("getting the target ready")
+        return check(progress=lambda step: line.update(task, description=step))
 
 
 def report(result: VerifyResult, written: Fields) -> None:

@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from veritune.errors import InputError, ToolchainError, VerificationError
 from veritune.kernels import verifier
 from veritune.measure.evaluator import Evaluator, Outcome
-from veritune.nightly import parity, timing_verdict
+from veritune.nightly import timing_verdict
 from veritune.nightly.case import Case, as_error, validate
-from veritune.nightly.history import CaseResult, CaseStatus, History, Past, TimedOutError
+from veritune.nightly.history import CaseResult, CaseStatus, History, Past, TimedOutError, job_error
 from veritune.search.space import describe
 from veritune.store.formats import Record
 from veritune.store.neighbours import Hint
@@ -28,25 +29,17 @@ from veritune.tuning.placement import Placement, require_room
 from veritune.tuning.records import both_times
 from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import Settings
+from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 _CASES_PER_WORKER = 4  # that are built and checked together
+_TRAINING_SECONDS = 3600
 _STATUSES: dict[type, CaseStatus] = {
     ToolchainError: "unavailable",
     TimedOutError: "timed_out",
     VerificationError: "wrong",
 }
-
-
-@dataclass(frozen=True)
-class Options:
-    """`tuning` holds the search's settings if missing and stale configs are to be tuned."""
-
-    seed: int | None
-    tuning: Settings | None
-    accept: bool
-    resume: bool
 
 
 @dataclass
@@ -61,22 +54,31 @@ class _Progress:
     is_resumed: bool = False  # its result is from the run that is being continued
 
 
+@dataclass
 class Nightly:
-    """One run of a shape list."""
+    """One run of a shape list. With `tunes`, missing and stale configs are tuned first, by `settings`."""
 
-    def __init__(self, path: Path, results: Results, placement: Placement, options: Options, watcher: Watcher) -> None:
-        self._results, self._placement, self._options, self._watcher = results, placement, options, watcher
-        self._list = str(path.resolve())
-        self.history = History(results, watcher.note)
-        earlier = self.history.latest_run(self._list) if options.resume else []
+    path: Path
+    results: Results
+    placement: Placement
+    watcher: Watcher
+    settings: Settings
+    tunes: bool
+    resumes: bool
+    given_seed: int | None
+
+    def __post_init__(self) -> None:
+        self._list = str(self.path.resolve())
+        self.history = History(self.results, self.watcher.note)
+        earlier = self.history.latest_run(self._list) if self.resumes else []
         self._finished = {case.key: case for case in earlier}
-        self.run_id = earlier[0].run if earlier else datetime.now(UTC).isoformat(timespec="milliseconds")
+        self._run_id = earlier[0].run if earlier else datetime.now(UTC).isoformat(timespec="milliseconds")
         usual_seed = earlier[0].seed if earlier else secrets.randbelow(10**6)
-        self.seed = usual_seed if options.seed is None else options.seed
+        self.seed = usual_seed if self.given_seed is None else self.given_seed
 
     def run(self, cases: Sequence[Case]) -> Iterator[CaseResult]:
         """Yield the results in order. A few cases are built and checked together, then each is timed alone."""
-        validate(cases, self._placement)
+        validate(cases, self.placement)
         self.history.require_writable()
         conclude = partial(self._conclude, self.history.recent(len(cases)))
         for group, workers in self._groups(cases):
@@ -88,7 +90,7 @@ class Nightly:
 
     def _groups(self, cases: Sequence[Case]) -> Iterator[tuple[list[_Progress], Workers]]:
         """Start the cases, and yield them in groups that run on the same workers."""
-        group, workers = list[_Progress](), self._placement.local
+        group, workers = list[_Progress](), self.placement.local
         for case in cases:
             progress = _attempt(self._prepare, self._start(case))
             if progress.evaluator and progress.evaluator.workers is not workers:
@@ -105,19 +107,19 @@ class Nightly:
             return _Progress(case, self._finished[case.key], is_resumed=True)
         seed = case.stated.get("seed", self.seed)
         result = CaseResult(
-            run=self.run_id, shape_list=self._list, key=case.key, name=case.title, seed=seed, target=case.target
+            run=self._run_id, shape_list=self._list, key=case.key, name=case.title, seed=seed, target=case.target
         )
         result.optional, result.command = case.stated.get("optional", False), self._rerun_command(case)
         return _Progress(case, result)
 
     def _rerun_command(self, case: Case) -> str:
-        flags = formatting.flags(results=self._results.folder, select=glob.escape(f"{case.title} {case.target}"))
+        flags = formatting.flags(results=self.results.folder, select=glob.escape(f"{case.title} {case.target}"))
         return f"veritune nightly {shlex.quote(os.path.relpath(self._list))} {flags}"
 
     def _prepare(self, progress: _Progress) -> None:
         """Find the case's target and record, tuning first if that was asked for."""
         case, result, workload = progress.case, progress.result, progress.case.workload
-        target, workers = case.locate(self._placement)
+        target, workers = case.locate(self.placement)
         result.target, result.device = target.name, target.device
         if workload is None:
             return
@@ -125,10 +127,10 @@ class Nightly:
         target.require_support(workload)
         require_room(workload, workers)
         if "config" not in case.stated:
-            progress.saved = self._results.find(workload, target)
-            if self._options.tuning and _needs_tuning(progress.saved, workload, target):
-                settings = case.settings(self._options.tuning)
-                _note_tuning(progress, tuner.tune(workload, target, self._results, settings, workers, self._watcher))
+            progress.saved = self.results.find(workload, target)
+            if self.tunes and _needs_tuning(progress.saved, workload, target):
+                settings = case.settings(self.settings)
+                _note_tuning(progress, tuner.tune(workload, target, self.results, settings, workers, self.watcher))
         settings = case.settings(Settings(seed=result.seed))
         suite = settings.suite(workload, case.stated.get("inputs"))
         progress.evaluator = Evaluator(target, suite, workers, settings.timeout)
@@ -138,7 +140,7 @@ class Nightly:
         if evaluator is None:
             return
         space, given = evaluator.target.space(evaluator.workload), progress.case.stated.get("config")
-        usable = None if given is not None else saved or self._results.find_usable(evaluator.workload, evaluator.target)
+        usable = None if given is not None else saved or self.results.find_usable(evaluator.workload, evaluator.target)
         try:
             choices = verifier.choices(evaluator, given, usable)
         except InputError as error:
@@ -164,21 +166,42 @@ class Nightly:
             result.notes.insert(0, f"verified with {found.origin}; there is no baseline to compare with")
 
     def _accepts(self, case: Case) -> bool:
-        return self._options.accept and "config" not in case.stated and "inputs" not in case.stated
+        return self.settings.accept and "config" not in case.stated and "inputs" not in case.stated
 
     def _conclude(self, past: Past, progress: _Progress) -> None:
         """The step that needs the machine to itself: timing a kernel, or a parity case's training run."""
         case, result, evaluator, outcome = progress.case, progress.result, progress.evaluator, progress.outcome
         if evaluator is None or outcome is None:
-            parity.check(case, result, self._results, self._placement.local)
+            self._compare_training(case, result)
         elif "inputs" in case.stated:
             result.notes.append("checked on the list's own inputs, and not timed")
         elif self._accepts(case):
-            timing_verdict.accept(result, evaluator, outcome, progress.saved, self._results)
+            timing_verdict.accept(result, evaluator, outcome, progress.saved, self.results)
         else:
             timing_verdict.judge(result, evaluator, outcome, progress.saved, past.get((result.key, result.device), []))
             if result.status == "slower":
                 result.command = self._rerun_command(case)
+
+    def _compare_training(self, case: Case, result: CaseResult) -> None:
+        assert case.parity
+        (model, loss), steps = case.parity, case.stated.get("steps")
+        flags = formatting.flags(loss=loss, target=result.target, seed=result.seed, steps=steps)
+        result.command = f"veritune parity {model} {flags}"
+        arguments = model, loss, result.target, steps, result.seed, self.results.folder.absolute()
+        preload = import_module, (__name__,)  # one of its own keeps PyTorch out of a worker that holds a compiler
+        found = self.placement.local.run(Job(_train, arguments, case.stated.get("timeout", _TRAINING_SECONDS), preload))
+        if isinstance(found, Failure):
+            raise job_error("the training run", found)
+        passed, result.max_abs_error = found
+        result.status = "passed" if passed else "wrong"
+        result.notes.append(f"the loss curves differ by at most {result.max_abs_error:.1e}")
+
+
+def _train(model: str, loss: str, target: str, steps: int | None, seed: int, results: Path) -> tuple[bool, float]:
+    from veritune.torch.parity import compare
+
+    comparison = compare(model, loss, target, steps, seed, results=results)
+    return comparison.passed, min(comparison.max_difference, 1e300)
 
 
 def _needs_tuning(saved: Record | None, workload: Workload, target: Target) -> bool:

@@ -24,7 +24,7 @@ Entry = dict[str, Any]
 def read_json(path: Path, text: str) -> Sheet:
     match _parsed(path, text):
         case {"cache": dict(cache), "tune_params_keys": list(knobs), **rest}:
-            entries = {f"the entry {key!r}": entry for key, entry in cache.items()}
+            entries = {f"{path}: the entry {key!r}": entry for key, entry in cache.items()}
             return _kernel_tuner(path, entries, list(map(str, knobs)), rest.get("objective", "time"))
         case {"results": list(results), **rest} if results:
             return _t4(path, _numbered(path, results, "configuration", "T4"), rest.get("metadata"))
@@ -57,10 +57,10 @@ def _parsed(path: Path, text: str) -> Any:
 
 
 def _numbered(path: Path, results: list[Any], needed: str | None, kind: str) -> dict[str, Entry]:
-    entries = {f"result {number}": entry for number, entry in enumerate(results, 1)}
+    entries = {f"{path}: result {number}": entry for number, entry in enumerate(results, 1)}
     for place, entry in entries.items():
         if not isinstance(entry, dict) or (needed and needed not in entry):
-            raise InputError(f"{path}: {place} is not a {kind} result" + (f": it has no {needed!r}" if needed else ""))
+            raise InputError(f"{place} is not a {kind} result" + (f": it has no {needed!r}" if needed else ""))
     return entries
 
 
@@ -69,18 +69,17 @@ def _t4(path: Path, entries: dict[str, Entry], metadata: Any = None) -> Sheet:
     unit_of_runs = metadata.get("timeunit", "ms") if isinstance(metadata, dict) else "ms"
     results, units = {}, dict[str, str]()
     for place, entry in entries.items():
-        where = f"{path}: {place}"
-        measured = _by_name(where, entry, "measurements", "name", "value")
+        measured = _by_name(place, entry, "measurements", "name", "value")
         is_list = isinstance(entry.get("measurements"), list)
-        own_units = _by_name(where, entry, "measurements", "name", "unit") if is_list else {}
+        own_units = _by_name(place, entry, "measurements", "name", "unit") if is_list else {}
         match entry.get("times"):
             case {"runtimes": [_, *_] as runs} if "time" not in measured and all(map(_is_real, runs)):
                 measured["time"], own_units["time"] = statistics.fmean(runs), unit_of_runs
         failed = entry.get("invalidity", "correct") != "correct" or entry.get("correctness") == 0
         for name, unit in own_units.items():
             if unit and not failed and _is_real(measured[name]) and units.setdefault(name, str(unit)) != unit:
-                measured[name] *= _conversion(where, str(unit), units[name])
-        results[place] = _by_name(where, entry, "configuration", "name", "value"), measured, failed
+                measured[name] *= _conversion(place, str(unit), units[name])
+        results[place] = _by_name(place, entry, "configuration", "name", "value"), measured, failed
     objectives = next((entry["objectives"] for entry in entries.values() if entry.get("objectives")), None)
     return replace(_sheet(path, results, objectives), units=units)
 
@@ -91,27 +90,22 @@ def _is_real(value: object) -> bool:
 
 def _conversion(place: str, unit: str, wanted: str) -> float:
     """Return the factor between two units that differ in their SI prefix."""
-    own, other = _readings(unit), _readings(wanted)
-    for base in own.keys() & other.keys():
-        return own[base] / other[base]
-    raise InputError(f"{place} is in {unit!r}, which cannot be converted to the {wanted!r} of an earlier result")
+    (own, own_base), (other, other_base) = _split_prefix(unit), _split_prefix(wanted)
+    if own_base != other_base:
+        raise InputError(f"{place} is in {unit!r}, which cannot be converted to the {wanted!r} of an earlier result")
+    return own / other
 
 
-def _readings(unit: str) -> dict[str, float]:
-    """Each base unit that `unit` may be a multiple of, with that multiple."""
+def _split_prefix(unit: str) -> tuple[float, str]:
     unit = next((short for start, short in _SPELT_OUT.items() if unit.lower().startswith(start)), unit)
-    return {unit: 1.0} | ({unit[1:]: _PREFIXES[unit[0]]} if unit[0] in _PREFIXES and unit[1:] else {})
+    return (_PREFIXES[unit[0]], unit[1:]) if unit[0] in _PREFIXES and unit[1:] else (1.0, unit)
 
 
 def _ktt(path: Path, entries: dict[str, Entry]) -> Sheet:
-    results = {
-        place: (
-            _by_name(f"{path}: {place}", entry, "Configuration", "Name", "Value"),
-            {"TotalDuration": entry.get("TotalDuration")},
-            entry.get("Status", "Ok") != "Ok",
-        )
-        for place, entry in entries.items()
-    }
+    results = {}
+    for place, entry in entries.items():
+        config = _by_name(place, entry, "Configuration", "Name", "Value")
+        results[place] = config, {"TotalDuration": entry.get("TotalDuration")}, entry.get("Status", "Ok") != "Ok"
     return _sheet(path, results, "TotalDuration")
 
 
@@ -150,15 +144,13 @@ def _leading_knobs(sheet: Sheet, keys: list[str]) -> list[str]:
 
 
 def _kernel_tuner(path: Path, entries: dict[str, Entry], knobs: list[str], objective: Any) -> Sheet:
-    for place, entry in entries.items():
-        if not isinstance(entry, dict) or not entry.keys() >= set(knobs):
-            raise InputError(f"{path}: {place} does not give every one of 'tune_params_keys'")
     results = {}
     for place, entry in entries.items():
+        if not isinstance(entry, dict) or not entry.keys() >= set(knobs):
+            raise InputError(f"{place} does not give every one of 'tune_params_keys'")
         time = entry.get("time")
-        failed = (
-            "__error__" in entry or (isinstance(time, str) and not is_number(time)) or time == _KERNEL_TUNER_FAILURE
-        )
+        is_no_time = time == _KERNEL_TUNER_FAILURE or (isinstance(time, str) and not is_number(time))
+        failed = "__error__" in entry or is_no_time
         rest = {name: value for name, value in entry.items() if name not in knobs}
         if failed and not knobs:  # any of the other keys may be a knob
             rest, failed = rest | {"time": None}, False
@@ -177,7 +169,7 @@ def _sheet(path: Path, results: dict[str, tuple[Entry, Entry, bool]], objective:
     for place, (config, measured, failed) in results.items():
         values = config if failed else measured | config
         cells = {name: "" if values.get(name) is None else str(values[name]) for name in names}
-        rows.append(SheetRow(f"{path}: {place}", cells))
+        rows.append(SheetRow(place, cells))
     if isinstance(objective, list):
         objective = objective[0] if len(objective) == 1 else None
     return Sheet(path, names, rows, knobs, objective and str(objective), is_log=True)
