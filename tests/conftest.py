@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -40,6 +41,18 @@ def pytest_configure(config):
 def pytest_xdist_auto_num_workers():
     """One more than the cores, since many tests wait: for a timeout, a lock or a cluster."""
     return min(usable_cores(), 8) + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Scanning what PyTorch and the tests import, again and again for garbage, took a fifth of this process's time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.set_threshold(10_000)
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):

@@ -4,6 +4,7 @@ import ast
 import configparser
 import graphlib
 from collections import Counter
+from functools import cache
 
 import pytest
 
@@ -19,10 +20,16 @@ MOST_LINES, MOST_LINES_IN_A_FILE = 47_400, 400
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 
 
+@cache
+def parsed(path):
+    return ast.parse(path.read_text())
+
+
+@cache
 def imported_names(path):
     """What a file imports anywhere, also inside functions or only for types."""
     names = []
-    for statement in ast.walk(ast.parse(path.read_text())):
+    for statement in ast.walk(parsed(path)):
         if isinstance(statement, ast.ImportFrom):
             names += [statement.module, *(f"{statement.module}.{alias.name}" for alias in statement.names)]
         elif isinstance(statement, ast.Import):
@@ -65,7 +72,7 @@ def test_every_folder_is_packaged():
 
 def test_each_class_has_a_name_of_its_own():
     """The two faces of `torch/` both name their losses as PyTorch does, and users import those."""
-    trees = [ast.parse(path.read_text()) for module, path in MODULES.items() if module != "torch.modules"]
+    trees = [parsed(path) for module, path in MODULES.items() if module != "torch.modules"]
     names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []
 

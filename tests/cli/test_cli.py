@@ -51,8 +51,10 @@ def test_bad_input_exits_2_and_names_the_cause(arguments, cause):
         ("ascend", {"DEVICE_ID": "999"}, "Ascend"),
     ],
 )
-def test_a_missing_toolchain_exits_3_with_the_remedy(target, environment, remedy):
-    assert remedy in veritune_cli("verify", "focal_loss", "--target", target, status=3, env=environment).stderr
+def test_a_missing_toolchain_exits_3_with_the_remedy(target, environment, remedy, monkeypatch):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert remedy in veritune_cli("verify", "focal_loss", "--target", target, status=3).stderr
 
 
 def test_what_an_op_prints_stays_out_of_the_json():
@@ -60,9 +62,10 @@ def test_what_an_op_prints_stays_out_of_the_json():
     assert cli_json("verify", f"{op}:poly_loss", *SMALL_CPU, command=COMMAND)["passed"]
 
 
-def test_doctor_finds_what_is_broken():
+def test_doctor_finds_what_is_broken(monkeypatch):
     assert cli_json("doctor")["target ascend-sim"]["state"] == "ok"
-    assert cli_json("doctor", status=3, env={"AKG_ROOT": "/nowhere"})["target ascend-sim"]["state"] == "broken"
+    monkeypatch.setenv("AKG_ROOT", "/nowhere")
+    assert cli_json("doctor", status=3)["target ascend-sim"]["state"] == "broken"
 
 
 def test_tune_then_list_show_and_verify():

@@ -10,29 +10,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import brief
 from veritune import cli
 from veritune.checking.compare import Comparison
 from veritune.checking.input_set import InputSet
-from veritune.nightly import timing_verdict
-from veritune.tuning import finalists, slowdown
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-m", "veritune"]
+BRIEF_COMMAND = [sys.executable, brief.__file__]
 SMALL_CPU = ["--target", "cpu", "--shape", "8,59,6"]
 
 
 @pytest.fixture(autouse=True)
 def brief_timing(monkeypatch):
     """For the modules that import it: in this process, kernels are timed only briefly."""
-    for module, name, value in (
-        (finalists, "_RACE_SECONDS", 0.02),
-        (finalists, "_REFERENCE_ROUNDS", 0),
-        (finalists, "_RETAKES", 0),
-        (slowdown, "ROUND_SECONDS", 0.02),
-        (timing_verdict, "ROUND_SECONDS", 0.02),
-        (timing_verdict, "_GLANCE_SECONDS", 0.01),
-    ):
-        monkeypatch.setattr(module, name, value)
+    for constant in brief.CONSTANTS:
+        monkeypatch.setattr(*constant)
 
 
 def run_here(arguments):

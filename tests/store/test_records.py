@@ -11,7 +11,7 @@ import pytest
 
 import veritune
 from fake_target import SMALL_FAKE
-from support import ROOT, brief_timing, cli_json, edit_record, records, veritune_cli, write  # noqa: F401
+from support import BRIEF_COMMAND, ROOT, brief_timing, cli_json, edit_record, records, veritune_cli, write  # noqa: F401
 from veritune import targets
 from veritune.lifting.lift import workload_for
 from veritune.nightly.history import History
@@ -70,7 +70,7 @@ def test_moving_and_renaming_source_files_changes_no_verdict(tmp_path):
     Path("moved").mkdir()
     Path("first.py").rename("moved/second.py")
     write("list.yaml", "cases: [{op: moved/second.py, target: cpu, shape: [9, 6]}]")
-    case = only_case(env={"PYTHONPATH": str(tmp_path / "copy/harness")})
+    case = only_case(command=BRIEF_COMMAND, env={"PYTHONPATH": str(tmp_path / "copy/harness")})
     assert case["stored_time_us"] == 1e6 and case["change"] < 1 and "other code" not in case["notes"]
 
     only_case("--accept")

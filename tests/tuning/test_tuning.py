@@ -18,7 +18,7 @@ import pytest
 import veritune
 from fake_target import SMALL_FAKE, Fake, FakeSim, wrong
 from support import (
-    COMMAND,
+    BRIEF_COMMAND,
     SMALL_CPU,
     brief_timing,  # noqa: F401
     cli_json,
@@ -54,7 +54,7 @@ THREE_OPERATIONS = "return (x + 3.0) * x + 1.0"
 
 def start(*args):
     return subprocess.Popen(
-        [*COMMAND, "tune", *args, "--json"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        [*BRIEF_COMMAND, "tune", *args, "--json"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
 
 
