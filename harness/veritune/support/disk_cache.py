@@ -37,8 +37,11 @@ class CacheEntry:
         if is_read_only(cache_root()):
             return
         write_sealed(self.path, pickle.dumps(value))
+        # Dating every entry takes as long as compiling a kernel, so it waits until a quarter of them can go.
+        if sum(name.endswith(".pickle") for name in os.listdir(self.path.parent)) <= _MOST_ENTRIES:  # noqa: PTH208
+            return
         with suppress(FileNotFoundError):  # another process is evicting too
             entries = sorted(self.path.parent.glob("*.pickle"), key=lambda entry: entry.stat().st_mtime)
-            for entry in entries[:-_MOST_ENTRIES]:
+            for entry in entries[: -_MOST_ENTRIES * 3 // 4]:
                 entry.unlink()
                 entry.with_suffix(".lock").unlink(missing_ok=True)

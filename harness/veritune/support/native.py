@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -30,7 +30,7 @@ def compiler() -> list[str]:
     return [os.path.abspath(path), *command[1:]]  # noqa: PTH100 - resolving links would break ccache
 
 
-def compile_shared(files: dict[str, str | bytes], arguments: Sequence[str]) -> bytes | str:
+def compile_shared(files: Mapping[str, str | bytes], arguments: Sequence[str]) -> bytes | str:
     """Write `files` to a scratch folder and compile there. Return the library, or the compiler's complaints."""
     with (
         writing(Path(tempfile.gettempdir()), "set TMPDIR to a folder with room"),
@@ -50,7 +50,7 @@ def compile_shared(files: dict[str, str | bytes], arguments: Sequence[str]) -> b
 
 def cached_library(name: str, sources: Sequence[Path], flags: Sequence[str]) -> Path:
     """Compile our own C++ once per version, compiler and processor, and again if the file has been damaged."""
-    files: dict[str, str | bytes] = {path.name: path.read_bytes() for path in sources}
+    files = {path.name: path.read_bytes() for path in sources}
     folder = cache_folder("native")
     if os.statvfs(cache_root()).f_flag & os.ST_NOEXEC:
         raise StoreError(
@@ -58,17 +58,20 @@ def cached_library(name: str, sources: Sequence[Path], flags: Sequence[str]) -> 
             "set VERITUNE_CACHE to a folder on another file system"
         )
     path = folder / f"{name}-{digest(files, flags, compiler(), processor())}.so"
-    if read_sealed(path) is None:
-        with writing(path), FileLock(path.with_suffix(".lock")):
-            if read_sealed(path) is None:
-                units = [file_name for file_name in files if file_name.endswith(".cc")]
-                library = compile_shared(files, ["-std=c++17", *units, *flags])
-                if isinstance(library, str):
-                    raise ToolchainError(
-                        f"{compiler()[0]} cannot compile the {name}; use g++ 12 or newer:\n{library[:800]}"
-                    )
-                write_sealed(path, library)
+    build_once(path, name, files, ["-std=c++17", *(each for each in files if each.endswith(".cc")), *flags])
     return path
+
+
+def build_once(path: Path, name: str, files: Mapping[str, str | bytes], arguments: Sequence[str]) -> None:
+    """Compile our own C++ into the cache file `path`, unless that is there and whole."""
+    if read_sealed(path) is not None:
+        return
+    with writing(path), FileLock(path.with_suffix(".lock")):
+        if read_sealed(path) is None:  # unless another process has built it meanwhile
+            built = compile_shared(files, arguments)
+            if isinstance(built, str):
+                raise ToolchainError(f"{compiler()[0]} cannot compile the {name}; use g++ 12 or newer:\n{built[:2000]}")
+            write_sealed(path, built)
 
 
 def load_bytes(library: bytes) -> ctypes.CDLL:

@@ -13,13 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from veritune.support import native
-from veritune.support.disk_cache import CacheEntry
-from veritune.support.files import digest, source_digest
 from veritune.targets.ascend import preprocessor
 from veritune.targets.ascend.ascendc.errors import compile_error, lacking
 from veritune.targets.ascend.cce import C_TYPES
 from veritune.targets.ascend.chips.chip import Chip
-from veritune.targets.ascend.sim.source import precompile
+from veritune.targets.ascend.sim.source import compile_with_prelude
 from veritune.workers.job import CandidateError
 from veritune.workloads.op import Tensor
 from veritune.workloads.source_files import SourceFiles
@@ -156,24 +154,17 @@ class Host:
 
 def _compile(sources: SourceFiles, prologue: str) -> bytes:
     files = preprocessor.laid_out(sources, *sources.hosts, keeps=lambda line: bool(_STANDARD_HEADER.search(line)))
-    header = f"host-{digest(source_digest('targets/ascend/ascendc/host/*.h'), _FLAGS, native.compiler())}.h"
     # CANN has a macro like OP_LOGE for each kind of complaint.
     for macro in sorted(set(re.findall(r"\bOP_LOGE_\w+(?=\s*\()", "".join(sources.texts.values())))):
         prologue += f"#define {macro} VT_LOG_WORDS\n"
     units = {
-        f"unit_{number}.cc": f'#include <{header}>\n{prologue}#include "{preprocessor.scratch_name(sources, name)}"\n'
+        f"unit_{number}.cc": f'{prologue}#include "{preprocessor.scratch_name(sources, name)}"\n'
         for number, name in enumerate(sources.hosts)
     }
-    entry = CacheEntry("host-tilings", digest(files, units))
-    if cached := entry.read():
-        return bytes(cached)
-    text = '#include "host.h"\n'
-    folders = [f"-I{precompile(header, text, _FLAGS)}", "-I."]
-    library = native.compile_shared({header: text, **files, **units}, [*_FLAGS, *folders, *units, "-Wl,-z,lazy"])
+    library = compile_with_prelude('#include "host.h"\n', _FLAGS, units, ["-Wl,-z,lazy"], files)
     if isinstance(library, str):
         place, cause = preprocessor.first_error(library)
         raise compile_error(preprocessor.with_own_names(sources, place), cause, library)
-    entry.write(library)
     return library
 
 

@@ -2,24 +2,12 @@
 
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
-from veritune.errors import ToolchainError
 from veritune.support import native
 from veritune.support.disk_cache import CacheEntry
-from veritune.support.files import (
-    cache_folder,
-    cache_root,
-    digest,
-    is_read_only,
-    read_sealed,
-    source_digest,
-    write_sealed,
-    writing,
-)
+from veritune.support.files import cache_folder, cache_root, digest, is_read_only, source_digest
 from veritune.targets.ascend.cce import (
     blank,
     entry_name,
@@ -92,35 +80,32 @@ def compile_kernel(cce: str, chip: Chip | None = None) -> bytes:
 
 
 def compile_unit(header: str, unit: str, flags: Sequence[str] = ()) -> bytes | str:
-    """Return the library of `unit`, or the compiler's complaints. Libraries and the precompiled header are cached."""
-    flags, compiler = [*_FLAGS, *flags], native.compiler()
-    headers = source_digest("targets/ascend/**/*.h")
-    name = (
-        f"simulator-{digest(header, headers, flags, compiler, Path(compiler[0]).stat().st_mtime, platform.machine())}.h"
-    )
-    entry = CacheEntry("simulated-kernels", digest(name, unit))
+    """Return the library of `unit`, or the compiler's complaints."""
+    return compile_with_prelude(header, [*_FLAGS, *flags], {"kernel.cc": unit}, _LINK_FLAGS, {})
+
+
+def compile_with_prelude(
+    prelude: str, flags: Sequence[str], units: dict[str, str], link: Sequence[str], included: Mapping[str, bytes]
+) -> bytes | str:
+    """Compile `units` that each begin with `prelude`, which includes headers of ours and is precompiled.
+
+    Return the library, which is cached, or the compiler's complaints.
+    """
+    toolchain = native.compiler(), Path(native.compiler()[0]).stat().st_mtime, platform.machine()
+    header = f"prelude-{digest(prelude, source_digest('targets/ascend/**/*.h'), flags, toolchain)}.h"
+    entry = CacheEntry("simulated-kernels", digest(header, units, link, included))
     library: bytes | str | None = entry.read()
     if library is None:
+        folder = cache_folder("native")
+        if not is_read_only(cache_root()):
+            arguments = [*flags, "-c", "-xc++-header", header]
+            native.build_once(folder / f"{header}.gch", "simulator's header", {header: prelude}, arguments)
+        files = {header: prelude, **included} | {name: f"#include <{header}>\n{text}" for name, text in units.items()}
         # The compiler takes the precompiled header from the first folder if it can, and else the text from the second.
-        folders = [f"-I{precompile(name, header, flags)}", "-I."]
-        files: dict[str, str | bytes] = {name: header, "kernel.cc": f"#include <{name}>\n{unit}"}
-        library = native.compile_shared(files, [*flags, *folders, "kernel.cc", *_LINK_FLAGS])
+        library = native.compile_shared(files, [*flags, f"-I{folder}", "-I.", *units, *link])
         if isinstance(library, bytes):
             entry.write(library)
     return library
-
-
-def precompile(name: str, header: str, flags: Sequence[str]) -> Path:
-    """Return the folder that has the precompiled header, unless the cache is read-only."""
-    path = cache_folder("native") / f"{name}.gch"
-    if not is_read_only(cache_root()):
-        with writing(path), FileLock(path.with_suffix(".lock")):
-            if read_sealed(path) is None:
-                built = native.compile_shared({name: header}, [*flags, "-c", "-xc++-header", name])
-                if isinstance(built, str):
-                    raise ToolchainError(f"cannot compile the simulator's header; use g++ 12 or newer:\n{built[:2000]}")
-                write_sealed(path, built)
-    return path.parent
 
 
 def declarations(chip: Chip) -> str:

@@ -87,7 +87,6 @@ int64_t vt_result(vt::Result which);
 // For Ascend C. The first returns the host's address of simulated address 0.
 uint8_t* vt_use_plain_pointers(bool auto_sync);
 void vt_read_argument(void* to, int64_t address, int64_t size);
-int64_t vt_argument_size(int number);
 void vt_allocation(const vt::Allocation& allocation);
 void vt_report(bool fatal, const char* kind, const char* detail, int64_t address, int line);
 }

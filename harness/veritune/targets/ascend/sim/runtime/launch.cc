@@ -229,8 +229,6 @@ void vt_read_argument(void* to, int64_t address, int64_t size) {
   machine->global.read(PIPE_S, address, static_cast<uint8_t*>(to), size, machine->latest_line);
 }
 
-int64_t vt_argument_size(int number) { return machine->launch.buffers[number].size; }
-
 void vt_allocation(const Allocation& allocation) {
   if (!allocation.address) machine->registers.allocations.clear();
   machine->registers.allocations.push_back(allocation);
