@@ -48,13 +48,11 @@ class Chip:
 def chips() -> dict[str, Chip]:
     """Every chip, by its key."""
     paths = sorted(Path(__file__).parent.glob("*.yaml"))
-    files = {path.stem: yaml.load(path.read_text(), yaml.CSafeLoader) for path in paths}  # each job reads them anew
+    files = {path.stem: yaml.load(path.read_text(), yaml.CSafeLoader) for path in paths}
     for generation in files.values():
-        if lender := files.get(generation.get("borrows")):
-            generation |= {
-                "constants": lender["constants"] | generation["constants"],
-                "per_repeat": lender["per_repeat"],
-            }
+        lender = files.get(generation.get("borrows"), generation)
+        generation["constants"] = lender["constants"] | generation["constants"]
+        generation["per_repeat"] = lender["per_repeat"]
     found = [_part(generation, part) for generation in files.values() for part in generation["parts"]]
     return {chip.key: chip for chip in found}
 
@@ -100,3 +98,6 @@ def _part(generation: dict[str, Any], part: dict[str, Any]) -> Chip:
         constants=constants,
         per_repeat={op: entry["value"] for entry in generation["per_repeat"] for op in entry["ops"]},
     )
+
+
+chips()  # read on import, so that a fork server does it once for all its jobs

@@ -100,7 +100,8 @@ def compile_with_prelude(
         if not is_read_only(cache_root()):
             arguments = [*flags, "-c", "-xc++-header", header]
             native.build_once(folder / f"{header}.gch", "simulator's header", {header: prelude}, arguments)
-        files = {header: prelude, **included} | {name: f"#include <{header}>\n{text}" for name, text in units.items()}
+        begun = {name: f"#include <{header}>\n{text}" for name, text in units.items()}
+        files: dict[str, str | bytes] = {header: prelude, **included, **begun}
         # The compiler takes the precompiled header from the first folder if it can, and else the text from the second.
         library = native.compile_shared(files, [*flags, f"-I{folder}", "-I.", *units, *link])
         if isinstance(library, bytes):
