@@ -101,8 +101,8 @@ def main() -> None:
             forms = [str(trial.config[FORMULA]) for trial in result.history if trial.time_us]
             random_us = min([default_us, *at_random(target, workload, forms, args.random, workers)])
             leads.append(random_us / record.latency_us)
-            default = target.space(workload).defaults[0]
-            changed = {knob: value for knob, value in record.config.items() if value != default[knob]}
+            usual = target.space(workload).defaults[0]
+            changed = {knob: value for knob, value in record.config.items() if value != usual[knob]}
             figures = default_us, record.latency_us, gains[-1], record.gains.formula, random_us
             table_row(workload, chip, *(f"{figure:.2f}" for figure in figures), describe(changed))
     print(f"\nGain: a median of {statistics.median(gains):.2f}, from {min(gains):.2f} to {max(gains):.2f}")
