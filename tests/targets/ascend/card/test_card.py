@@ -117,6 +117,8 @@ def test_check_card_writes_measurements_and_answers_to_one_file(monkeypatch):
 
 def test_check_card_has_a_case_of_every_layout_in_every_type(monkeypatch):
     monkeypatch.setenv("FAKE_ACL_SOC", "Ascend910B2")
+    first_of_each_layout = {case[2]["layout"]: case for case in reversed(card_check.CASES)}
+    monkeypatch.setattr(card_check, "CASES", list(first_of_each_layout.values()))
     cases = card_check._cases(targets.select("ascend"), "8,8732,6")
     covered = {(configs[0]["layout"], workload.dtype) for workload, configs in cases}
     explicit = set(itertools.product(LAYOUTS, ("float16", "bfloat16", "float32")))

@@ -11,7 +11,7 @@ from veritune.lang.tracing import Origin
 from veritune.targets.ascend.ascendc import names, queues
 from veritune.targets.ascend.ascendc.expressions import ExpressionPrinter
 from veritune.targets.ascend.ascendc.names import Names, camel_case, pascal_case, snake_case
-from veritune.targets.ascend.ascendc.queues import SCRATCH, Method, MethodCall, QueueCall, UbRegion
+from veritune.targets.ascend.ascendc.queues import SCRATCH, MethodCall, QueueCall, UbRegion
 from veritune.targets.ascend.cce import C_TYPES
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.kernel import records as ir
@@ -82,7 +82,7 @@ class AscendCPrinter:
 
     def _survey(self, body: ir.Body) -> Iterator[ir.Buffer | UbRegion]:
         """Name each tensor by its first use, and yield those that a method takes from outside."""
-        inner = [part.method.body for part in ir.walk(body) if isinstance(part, MethodCall)]
+        inner = [part.body for part in ir.walk(body) if isinstance(part, MethodCall)]
         for copy in (part for own in inner for part in _everywhere(own) if isinstance(part, ir.Copy)):
             ub, gm = (copy.dst, copy.src) if copy.is_load else (copy.src, copy.dst)
             self.globals[str(gm.base)] = C_TYPES[gm.dtype]
@@ -91,7 +91,7 @@ class AscendCPrinter:
             for address in _addresses(part):
                 self._name(address, _words(part, address))
                 self._subjects.setdefault(address.base, names.subject_of(part.origin))
-        scopes = [body, *(part.method.body for part in _everywhere(body) if isinstance(part, MethodCall))]
+        scopes = [body, *(part.body for part in _everywhere(body) if isinstance(part, MethodCall))]
         users = Counter(handle for scope in scopes for handle in self._used(scope))
         for scope in scopes:
             held = {part.region for part in ir.walk(scope) if isinstance(part, QueueCall)}
@@ -112,7 +112,7 @@ class AscendCPrinter:
         region, kind = next(each for each in self.regions if buffer in each.offsets), self._tensors[buffer][1]
         size = next(np.dtype(dtype).itemsize for dtype, own in C_TYPES.items() if own == kind)
         start = region.offsets[buffer] // size
-        return self._indexed(f"{self.region_name(region)}.Get<{kind}>()", "OTHER_BANKS" if start == ir.LANES else start)
+        return _indexed(f"{self.region_name(region)}.Get<{kind}>()", "OTHER_BANKS" if start == ir.LANES else start)
 
     def _method_lines(self, body: ir.Body) -> list[str]:
         """The numbers that many of its calls share get names first."""
@@ -201,7 +201,7 @@ class AscendCPrinter:
                 yield taken if call in ("AllocTensor", "DeQue") else f"{queue}.{call}({name});"
                 declared.add(region)
             case MethodCall():
-                yield self._call(self._method(statement.method), *statement.arguments)
+                yield self._call(self._method(statement), *statement.arguments)
             case ir.Barrier():
                 yield f"PipeBarrier<PIPE_{statement.pipe}>();"
             case ir.Flag(action=action, source=source, target=target):
@@ -225,9 +225,9 @@ class AscendCPrinter:
             case _:
                 raise NotImplementedError(f"the Ascend C printer has no form for {type(statement).__name__}")
 
-    def _method(self, method: Method) -> str:
+    def _method(self, method: MethodCall) -> str:
         """Return its name. Methods that read the same are one."""
-        signature = ", ".join(f"int32_t {self._number(parameter)}" for parameter in method.parameters)
+        signature = ", ".join(f"int32_t {self._number(parameter)}" for parameter in queues.free_variables(method.body))
         text = signature, *self._method_lines(method.body)
         moved = (c.src if c.is_load else c.dst for c in ir.walk(method.body) if isinstance(c, ir.Copy))
         name = self.names.of(text, method.stage + next((pascal_case(str(gm.base)) for gm in moved), ""))
@@ -265,7 +265,7 @@ class AscendCPrinter:
         for own in (transpose.dst, *transpose.sources):
             step = substituted(own.address.offset, {loop.index: 1}) // ir.per_block("uint16") if loop else 0
             tensor, at = self._element(replace(own.address, offset=0) if loop else own.address)
-            tensors.append(re.sub(r"As<\w+>\((\w+)\)$", r"\1", self._indexed(tensor, at)))
+            tensors.append(re.sub(r"As<\w+>\((\w+)\)$", r"\1", _indexed(tensor, at)))
             listed = ", ".join(map(self._number, (own.block_stride, own.pair_stride, own.repeat_stride, step)))
             strides.append(f"{{{listed}}}")
         return self._call("TransposeSquares", *tensors, transpose.repeats, loop.count if loop else 1, *strides)
@@ -291,13 +291,10 @@ class AscendCPrinter:
     def _call(self, name: str, *arguments: ir.Address | Number | str) -> str:
         def printed(argument: ir.Address | Number | str) -> str:
             if isinstance(argument, ir.Address):
-                return self._indexed(*self._element(argument))
+                return _indexed(*self._element(argument))
             return argument if isinstance(argument, str) else self._number(argument)
 
         return f"{name}({', '.join(map(printed, arguments))});"
-
-    def _indexed(self, tensor: str, at: int | str) -> str:
-        return tensor if str(at) == "0" else f"{tensor}[{at}]"
 
     def _element(self, address: ir.Address) -> tuple[str, str]:
         """Return the tensor in the address's type, and the index into it."""
@@ -307,6 +304,10 @@ class AscendCPrinter:
         name, kind = self._tensors[handle]
         start = handle.offsets[address.base] // ir.size_of(address.dtype) if isinstance(handle, UbRegion) else 0
         return name if kind == wanted else f"As<{wanted}>({name})", self._number(address.offset + start)
+
+
+def _indexed(tensor: str, at: int | str) -> str:
+    return tensor if str(at) == "0" else f"{tensor}[{at}]"
 
 
 def _variable_names(body: ir.Body, outer: dict[str, int]) -> Iterator[tuple[Expr, str]]:
@@ -322,8 +323,7 @@ def _variable_names(body: ir.Body, outer: dict[str, int]) -> Iterator[tuple[Expr
         if isinstance(statement, ir.ScalarLoad):
             taken = inner
         elif isinstance(statement, ir.Compound | MethodCall):
-            scope = statement if isinstance(statement, ir.Compound) else statement.method
-            yield from _variable_names(scope.body, inner)
+            yield from _variable_names(statement.body, inner)
 
 
 def _ungrouped(body: ir.Body) -> list[ir.Statement]:
@@ -334,7 +334,7 @@ def _everywhere(body: ir.Body) -> Iterator[ir.Statement]:
     for statement in ir.walk(body):
         yield statement
         if isinstance(statement, MethodCall):
-            yield from _everywhere(statement.method.body)
+            yield from _everywhere(statement.body)
 
 
 def _starts_at_zero(transpose: ir.Transpose, index: Expr) -> bool:

@@ -42,20 +42,16 @@ class QueueCall(ir.Statement):
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
-    stage: str
-    parameters: tuple[Expr, ...]
-    body: ir.Body
-
-
-@dataclass(frozen=True, eq=False)
 class MethodCall(ir.Statement):
-    method: Method
+    """The `body` keeps its own variables, whatever a pass makes of the `arguments` that they are given."""
+
+    stage: str
+    body: ir.Body
     arguments: tuple[Number, ...]
 
     @cached_property
     def accesses(self) -> tuple[ir.Access, ...]:
-        return tuple(use for use in ir.Group(self.method.body).accesses if use.pipe != "none")
+        return tuple(use for use in ir.Group(self.body).accesses if use.pipe != "none")
 
 
 def arranged(kernel: ir.KernelIR, chip: Chip, prefetch: bool) -> tuple[list[UbRegion], ir.Body]:
@@ -160,8 +156,11 @@ def _with_compute(body: ir.Body) -> ir.Body:
 
 
 def _called(stage: str, body: ir.Body) -> MethodCall:
-    """The method's parameters are the variables that its body reads and does not bind."""
+    return MethodCall(stage, body, free_variables(body))
+
+
+def free_variables(body: ir.Body) -> tuple[Expr, ...]:
+    """A method's parameters are the variables that its body reads and does not bind."""
     bound = {part.index for part in ir.walk(body) if isinstance(part, ir.Loop)}
     bound |= {part.variable for part in ir.walk(body) if isinstance(part, ir.ScalarLoad)}
-    free = tuple(part for part in ir.expressions(body) if part.op == "variable" and part not in bound)
-    return MethodCall(Method(stage, free, body), free)
+    return tuple(part for part in ir.expressions(body) if part.op == "variable" and part not in bound)
