@@ -80,7 +80,7 @@ def create(name, *args):
 acl.call("aclInit", None), acl.call("aclrtSetDevice", 0)
 with contextlib.closing(target.launcher(workload, {}, built)) as launcher:
     x = np.arange(384, dtype="f2")
-    arrays = [x, x, np.ones(64, "f2"), x, *launcher.extra_arrays().values()]
+    arrays = [x, x, np.ones(64, "f2"), x]
     addresses = [create("aclrtMalloc", array.nbytes + 32, 0) for array in arrays]
     for address, array in zip(addresses, arrays):
         ctypes.memmove(address, array.ctypes.data, array.nbytes)

@@ -52,14 +52,10 @@ def compile_in(folder: Path, cce: str, arch: str) -> Path:
     raise CompileError("; ".join(complaints) or "neither bisheng nor ccec was found: source CANN's set_env.sh")
 
 
-def chip_flags(arch: str) -> list[str]:
-    options = _CODEGEN_OPTIONS[arch].split()
-    return [f"--cce-aicore-arch={arch}", *(flag for option in options for flag in ("-mllvm", f"-cce-aicore-{option}"))]
-
-
 def _commands(compiler: str, arch: str) -> list[list[str]]:
     """For bisheng, the command with which others have run such kernels on a 910B2. For ccec, the two that AKG runs."""
-    source, library = ["-O2", *chip_flags(arch), "kernel.cce"], find_library()
+    options = [flag for option in _CODEGEN_OPTIONS[arch].split() for flag in ("-mllvm", f"-cce-aicore-{option}")]
+    source, library = ["-O2", f"--cce-aicore-arch={arch}", *options, "kernel.cce"], find_library()
     linked = [f"-L{library.parent}", "-lascendcl", "-lruntime"] if library else []
     if compiler == "bisheng":
         return [["-fPIC", "-shared", "-xcce", "-std=c++17", *source, "-o", "kernel.so", *linked]]

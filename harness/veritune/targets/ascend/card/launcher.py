@@ -65,23 +65,11 @@ class CardLauncher(AscendLauncher):
     def launch_on(self, addresses: Sequence[int], stream: int, rows: int | None = None, plane: int = 0) -> None:
         """Queue the kernels on the caller's memory and stream, with no copy and no wait.
 
-        The addresses are those of the signature's tensors, then of `extra_arrays`. `rows` is the batch's, for a kernel
-        that takes any number. A tensor of under 32 bytes needs room for that many.
+        The addresses are those of the signature's tensors, then of the plan's extra buffers. `rows` is the batch's,
+        for a kernel that takes any number. A tensor of under 32 bytes needs room for that many.
         """
         plan = self.plan_for(self.workload.rows if rows is None else rows, plane)
         self._kernels.enqueue(plan.steps, dict(zip(self._names, addresses, strict=True)), stream)
-
-    def extra_arrays(self, rows: int | None = None) -> dict[str, np.ndarray]:
-        """The constants and temporaries that the kernels need on the card."""
-        return program.extra_arrays(self.plan_for(rows or self.workload.rows)) if self.plan.extra_buffers else {}
-
-    def why_not_direct(self) -> str | None:
-        """Why `launch_on` cannot take tensors as a framework holds them, if it cannot."""
-        if self.plan.narrows_ids and any(map(program.is_wide_ids, self.workload.signature.tensors)):
-            return "its int64 class ids are narrowed on the host"
-        if not all(step.stays_inside for step in self.plan.steps):
-            return "it may touch up to 32 bytes past a tensor's end"
-        return None
 
     def close(self) -> None:
         if "_session" in vars(self):
