@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fake_cann.fixtures import card, toolkit  # noqa: F401 - here, so that all modules share one toolkit
 from fake_target import fake  # noqa: F401
 from veritune import targets
 from veritune.support.files import PACKAGE, cache_folder

@@ -1,12 +1,13 @@
 """`export --for torch`: for real on the CPU, and against the stand-in CANN and torch_npu for Ascend."""
 
+import runpy
 import sys
 from pathlib import Path
 
 import pytest
 
 import unchecked
-from fake_cann.fixtures import acl_calls, card, toolkit  # noqa: F401
+from fake_cann.fixtures import acl_calls
 from support import ROOT, veritune_cli, write
 from veritune.measure.evaluator import Evaluator
 
@@ -59,7 +60,7 @@ def test_a_users_op_gets_a_derived_backward_and_trains_on_a_card():
 @pytest.mark.usefixtures("card", "without_the_check")
 def test_an_export_that_was_built_ahead_of_time_runs_no_compiler(monkeypatch):
     exported("softmax_xent", "--target", "ascend-sim", "--chip", "910B2", "--labels", "index", "--label-dtype", "int64")
-    python("out/softmax_xent.py")
+    runpy.run_path("out/softmax_xent.py", run_name="__main__")
     monkeypatch.setenv("FAKE_ACL_SOC", "Ascend910B2")
     monkeypatch.setenv("FAKE_CCEC_FAILS", "1")
     assert trained("npu", "softmax_xent") == "matched\n"

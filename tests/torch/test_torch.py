@@ -8,7 +8,6 @@ from torch.nn import functional as F
 
 import veritune
 import veritune.torch as vt
-from fake_cann.fixtures import card, toolkit  # noqa: F401 - fixtures
 from support import COMMAND, ROOT, cli_json, veritune_cli, write
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.torch import kernels, parity, sharded

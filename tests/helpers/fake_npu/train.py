@@ -22,6 +22,11 @@ def own_calls():
     return [call for call in own if call[0] not in ("aclrtMalloc", "first_argument")]
 
 
+def plain_focal(x, ids, reduction, alpha):
+    entropy = F.cross_entropy(x, ids, reduction="none")
+    return (alpha[ids.clamp(min=0)] * entropy.neg().expm1() ** 2 * entropy).sum() / (ids >= 0).sum()
+
+
 def step(rows, reduction="mean", form=lambda x: x, loss=vt.cross_entropy, **options):
     x, ids = (torch.randn(rows, CLASSES) * 3).requires_grad_(), torch.randint(CLASSES, (rows,))
     ids[1] = -100
@@ -33,7 +38,7 @@ def step(rows, reduction="mean", form=lambda x: x, loss=vt.cross_entropy, **opti
     torch_npu.allocated.clear()
     value = loss(on_card, card_ids, reduction=reduction, backend="ascend", **{k: to_npu(v) for k, v in options.items()})
     [gradient] = torch.autograd.grad(value, on_card, to_npu(upstream))
-    expected = (loss if options else F.cross_entropy)(x, ids, reduction=reduction, **options)
+    expected = (plain_focal if options else F.cross_entropy)(x, ids, reduction=reduction, **options)
     torch.testing.assert_close(value.host, expected.detach(), rtol=1e-4, atol=1e-5)
     torch.testing.assert_close(gradient.host, torch.autograd.grad(expected, x, upstream)[0], rtol=1e-4, atol=1e-6)
 

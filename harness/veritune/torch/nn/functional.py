@@ -93,7 +93,7 @@ def linear_cross_entropy(
     shape = (*features.shape[:-1], *matrix.shape[:-1])
     if target.dim() == len(shape) and ignore_index is not None:
         raise NoKernelError(REFUSED)
-    if number(gamma, "gamma") != 0:
+    if isinstance(gamma, Tensor) or gamma != 0:
         entropy.check_focal(shape, target, weight, gamma, reduction, label_smoothing)
     settings = gamma, -100 if ignore_index is None else ignore_index, reduction, label_smoothing
     loss, weight = entropy.describe("linear_cross_entropy", features, shape, target, weight, *settings)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import veritune as vt
-from fake_cann.fixtures import card, toolkit  # noqa: F401
 from support import ROOT, cli_json, veritune_cli, write
 from veritune.targets.ascend import knobs
 from veritune.targets.ascend.ascendc.host import Host

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import veritune
-from fake_cann.fixtures import COMPILERS, acl_calls, card, toolkit  # noqa: F401
+from fake_cann.fixtures import COMPILERS, acl_calls
 from fake_cann.steps import run_step
 from scaled_kernel import check
 from support import brief_timing, cli_json, records, veritune_cli  # noqa: F401
@@ -142,7 +142,7 @@ def test_the_source_is_compiled_without_a_card(monkeypatch):
     assert len(kernels) == 2 and not any(kernel["cause"] for kernel in kernels) and acl_calls() == []
 
 
-def test_ccec_is_tried_where_bisheng_fails_or_is_missing(toolkit, tmp_path, monkeypatch):  # noqa: F811
+def test_ccec_is_tried_where_bisheng_fails_or_is_missing(toolkit, tmp_path, monkeypatch):
     monkeypatch.setenv("FAKE_BISHENG_FAILS", "1")
     assert cann.compile_kernel(EMPTY.replace("BODY", ""), "dav-c100").startswith(b"\x7fELF")
     older = tmp_path / "compiler/ccec_compiler/bin"
