@@ -49,7 +49,7 @@ def test_angles_floor_conditions_and_class_numbers_with_their_derivatives(shape,
     verified(FUNCTIONS, shape, **place)
 
 
-def test_angles_and_floor_at_the_edges():
+def test_angles_and_floor_at_the_edges(unchecked_loads):
     source = FUNCTIONS.replace("return y, vt.gradient(y, x, g)", "return vt.floor(x), vt.atan(x)")
     source += "op.reference, op.scale = lambda x, g: (np.floor(x), np.arctan(x)), None"
     x = np.array([[-1e-30, 0, 1, -1, 2**23 - 0.5, -3e38, np.inf, -np.inf, np.nan]], np.float32)

@@ -111,7 +111,7 @@ def test_a_column_sum_skips_ignored_rows_and_is_accurate_and_repeatable_at_a_mil
     assert sums[0].tobytes() == sums[1].tobytes() == sums[2].tobytes()
 
 
-def test_logsumexp_of_huge_masked_and_broken_rows():
+def test_logsumexp_of_huge_masked_and_broken_rows(unchecked_loads):
     write_op("f", "vt.logsumexp", "lambda x: np.log(np.exp(x).sum(-1))")
     x = np.array([[3e38, 0], [-1e4, -1e4], [-np.inf, 2], [-np.inf, -np.inf], [np.inf, 0], [np.nan, 0]], np.float32)
     expected = [3e38, -1e4 + np.log(2), 2, -np.inf, np.inf, np.nan]
@@ -190,7 +190,7 @@ def test_a_wrong_program_is_never_loaded():
         vt.load("off.py", shape=(4, 4), dtype="float32")
 
 
-def test_vector_maths_at_the_edges():
+def test_vector_maths_at_the_edges(unchecked_loads):
     source = """
 import numpy as np, scipy.special, veritune as vt
 names = ["exp", "log", "expm1", "log1p", "tanh", "erf"]

@@ -1,3 +1,4 @@
+import logging
 from collections import Counter
 
 import pytest
@@ -6,6 +7,9 @@ import unchecked
 from benchmarks.fusing.interpreter import interpret, kernels_at_any_size
 from veritune.kernels import loader
 from veritune.torch import calls, kernels
+
+# pytest gives a handler to each logger that does not propagate. With one here, Dynamo prints every graph and guard.
+logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture

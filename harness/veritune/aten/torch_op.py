@@ -24,7 +24,7 @@ from veritune.lang.graph import topological_order
 from veritune.lang.operations import Extent
 from veritune.lang.program import Program
 from veritune.workloads.dtypes import FLOATS
-from veritune.workloads.op import Argument, BaseOp, Op, Signature, Source, as_tuple, blaming, program_of
+from veritune.workloads.op import Argument, BaseOp, Op, Signature, Source, as_tuple, blaming, cached, program_of
 from veritune.workloads.parameters import Parameters
 
 
@@ -63,10 +63,6 @@ class TorchOp(BaseOp):
         self.reference = self._reference
 
     @property
-    def arguments(self) -> Mapping[str, Argument]:
-        return self.inputs
-
-    @property
     def symbol(self) -> str:
         return super().symbol.removesuffix("_any_forward")  # an export has the name that the user gave
 
@@ -86,15 +82,21 @@ class TorchOp(BaseOp):
         derived._taken, derived.gives_results = self._taken, False
         return derived
 
-    def trace(self, workload: Parameters) -> Program:
-        return _traced(self, workload).with_own_origins()
-
     def signature(self, workload: Parameters) -> Signature:
-        return _in_our_language(self, workload.classes, workload.attributes).signature(workload)
+        return self._in_our_language(workload).signature(workload)
 
     def rounding_effects(self, workload: Parameters, arrays: Sequence[np.ndarray], probes: int, seed: int) -> list[Any]:
-        ours = _in_our_language(self, workload.classes, workload.attributes)
-        return ours.rounding_effects(workload, arrays, probes, seed)
+        return self._in_our_language(workload).rounding_effects(workload, arrays, probes, seed)
+
+    @cached
+    def _traced(self, workload: Parameters) -> Program:
+        ours = self._in_our_language(workload)
+        program = ours.trace(workload)
+        ids = [value.args[0] for value in topological_order(program.outputs.values()) if value.op == "one_hot"]
+        return program_of(ours, workload, program.outputs, str(ids[0].detail)) if ids and not self.labels else program
+
+    def _in_our_language(self, workload: Parameters) -> Op:
+        return _as_steps_op(self, workload.classes, workload.attributes)
 
     def _type(self, name: str, floats: torch.dtype = torch.float32) -> torch.dtype:
         return floats if self.inputs[name].dtype in (None, *FLOATS) else torch.int64
@@ -164,7 +166,7 @@ class TorchOp(BaseOp):
 
 
 @lru_cache(maxsize=64)
-def _in_our_language(op: TorchOp, classes: int, attributes: tuple[tuple[str, float], ...]) -> Op:
+def _as_steps_op(op: TorchOp, classes: int, attributes: tuple[tuple[str, float], ...]) -> Op:
     with blaming(op.path, f"tracing {op.name}"):
         steps = op._steps(classes, dict(attributes))
         count = len(steps.upstreams)
@@ -173,17 +175,7 @@ def _in_our_language(op: TorchOp, classes: int, attributes: tuple[tuple[str, flo
             raise InputError(f"it returns {count} results for the outputs {', '.join(outputs)}")
         types = dict(zip_longest(outputs, op._result_types(classes, dict(attributes)))) if op.gives_results else {}
     types |= {f"d_{name}": op.inputs[name].dtype for name in op.gradients}
-    ours = steps_op(steps, op.inputs, types)
-    ours.name, ours.path = op.name, op.path
-    return ours
-
-
-@lru_cache(maxsize=256)
-def _traced(op: TorchOp, workload: Parameters) -> Program:
-    ours = _in_our_language(op, workload.classes, workload.attributes)
-    program = ours.trace(workload)
-    ids = [value.args[0] for value in topological_order(program.outputs.values()) if value.op == "one_hot"]
-    return program_of(ours, workload, program.outputs, str(ids[0].detail)) if ids and not op.labels else program
+    return steps_op(steps, op.inputs, types).named_after(op)
 
 
 def _watch_ids(steps: Sequence[Step], classes: int, can_be_labels: bool) -> None:

@@ -22,12 +22,3 @@ def legalise(program: Program, machine: Machine) -> dict[str, Value]:
     if lacking:
         raise NotImplementedError(f"this lowering has no {', '.join(sorted(lacking))}, and no rule lowers it")
     return dict(zip(program.outputs, roots, strict=True))
-
-
-def shared_work(program: Program, machine: Machine) -> list[Value]:
-    """Apply only the rules that save work and stay within the language, so that a search starts where they end."""
-    roots = list(program.outputs.values())
-    for rule in RULES:
-        if rule.suits(machine) and rule.is_portable:
-            roots = rewrite(roots, rule.applied_in(RuleContext(program, machine, roots)))
-    return roots

@@ -4,11 +4,11 @@ from veritune.lang.rules import angles, elementary, labels, selects, sharing, so
 from veritune.lang.rules.rule import Rule
 
 RULES = (
-    Rule(labels.term_at_the_label, "weighted", needs="sum", is_portable=True),
-    Rule(labels.sum_of_one_term, "sum", is_portable=True),
+    Rule(labels.term_at_the_label, "weighted", needs="sum"),
+    Rule(labels.sum_of_one_term, "sum"),
     Rule(labels.zero_without_a_label, "weighted", needs="keep"),
     Rule(labels.choice_by_the_label, "where", needs="keep"),
-    Rule(softmax.exponential_of_log_softmax, "exp", option="share_exp", is_portable=True),
+    Rule(softmax.exponential_of_log_softmax, "exp", option="share_exp"),
     Rule(sharing.one_reciprocal, "div", option="share_reciprocals"),
     Rule(sharing.decay_as_product, "exp", needs="decay"),
     Rule(labels.count_by_test, "sum", needs="is_class"),

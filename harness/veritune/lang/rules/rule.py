@@ -52,23 +52,19 @@ class RuleContext:
         return Counter(arg for value in self.values for arg in value.args)
 
 
-Replacer = Callable[[Value, RuleContext], Value | None]
-
-
 @dataclass(frozen=True)
 class Rule:
     """`replace` is given each node of the operation `op`. It returns an equal one, or None to leave it.
 
     A rule that `lowers` its operation serves only lowerings that lack it. `needs` is an operation that the lowering
-    must have, and `option` one that it must take. A portable rule gives what a user could have written.
+    must have, and `option` one that it must take.
     """
 
-    replace: Replacer
+    replace: Callable[[Value, RuleContext], Value | None]
     op: str
     lowers: bool = False
     needs: str | None = None
     option: str | None = None
-    is_portable: bool = False
 
     def suits(self, machine: Machine) -> bool:
         if self.lowers and machine.has(self.op):

@@ -1,13 +1,11 @@
 """Choose a region's input ranges, and write its kernels as op files, which are built and tuned like any other."""
 
-import atexit
 import logging
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +18,7 @@ _PILOT_ELEMENTS, _PILOT_ROWS = 2**14, (14, 420)
 _PILOT_SIZES = (-4, 4)  # powers of ten
 _FINITE_ENOUGH = 0.97  # of the rows that are finite in the narrowest ranges
 _LARGEST_RESULT = 1e37
+_temporary_folder = cache(partial(tempfile.TemporaryDirectory, prefix="veritune-"))  # it goes when Python exits
 _FILE = '''"""Written by veritune.torch.fuse. Each step is an ATen operation on a table of rows and classes."""
 
 from math import inf, nan
@@ -50,17 +49,10 @@ def write(name: str, program: StepProgram, ranges: Sequence[InputRange], words: 
     path = cache_folder("fused") / f"fused_{digest(text)[:12]}.py"
     logging.getLogger("veritune").info("%s: the domain of the check is %s", name, words)
     if not path.is_file() or path.read_text() != text:
-        path = _temporary_folder() / path.name if is_read_only(cache_root()) else path
+        path = Path(_temporary_folder().name, path.name) if is_read_only(cache_root()) else path
         write_atomically(path, text)
         print(f"veritune: the domain on which {name} is checked: {words}", file=sys.stderr)
     return f"{path}:{name}"
-
-
-@cache
-def _temporary_folder() -> Path:
-    folder = tempfile.mkdtemp(prefix="veritune-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
 
 
 def _finite_share(program: StepProgram, ranges: Sequence[InputRange], classes: int) -> float:

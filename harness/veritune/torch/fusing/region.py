@@ -25,6 +25,7 @@ from veritune.torch.path import Gradients, Inputs
 
 Indices = tuple[int, ...]
 _KernelKey = tuple[Indices, Indices, bool]  # the learned inputs, the results with an upstream, and if it gives results
+_Outcome = tuple[Sequence[Tensor], Gradients]
 _MOST_WIDENINGS = 3
 _USABLE_FACTORS = (1e-12, 1e12)  # a gradient that was made for any other could not be rescaled
 _NO_DERIVATIVE = {*meanings.STEPWISE, "argmax", "argmin"}
@@ -70,21 +71,16 @@ class Region:
     def call(self, sizes: Indices, factors: Sequence[tuple[Any, int]], *inputs: Any) -> list[Tensor]:
         """Run it with autograd, for these values of `symbols`. A summed result is then multiplied by `factors`."""
         frame, *shapes = self._shapes(sizes)
-        given = [
-            (x.expand(shape) if shape else x.reshape(()) if single else x) if isinstance(x, Tensor) else float(x)
-            for x, single, shape in zip(inputs, self.single, shapes, strict=False)
-        ]
+        given = list(map(_as_input, inputs, self.single, shapes))
         results = path.run_eagerly(_RegionCall(self, frame, _product(factors) if inputs[0].is_cpu else 1.0), given)
         return [
             (x.sum(0) if self.by_image and not root.by_image else x).view(shape).to(dtype)
             for x, root, shape, dtype in zip(results, self.roots, shapes[len(inputs) :], self._dtypes, strict=True)
         ]
 
-    def run(
-        self, shape: tuple[int, ...], inputs: Inputs, learned: Indices = (), upstreams: dict[int, Any] | None = None
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        """Return the results, and the gradients of the `learned` inputs. An upstream tensor asks for those only."""
-        upstreams = upstreams or {}
+    def run(self, shape: Indices, inputs: Inputs, wanted: Sequence[bool], upstreams: dict[int, Any]) -> _Outcome:
+        """Return the results, and the `wanted` gradients for `upstreams`. A tensor there asks for those only."""
+        learned = tuple(sorted({at for result in upstreams for at in self.sources[result] if wanted[at]}))
         gives_results = not any(isinstance(upstream, Tensor) for upstream in upstreams.values())
         if not self.ranges:
             self._choose_ranges(inputs, learned)
@@ -94,7 +90,12 @@ class Region:
         if gives_results and outputs.pop(0).any():
             self._require_in_range(inputs, self._watched)
             raise OutOfRangeError(_DOUBTED)
-        return outputs[: len(outputs) - len(learned)], outputs[len(outputs) - len(learned) :]
+        gradients: list[Tensor | None] = [None] * len(inputs)
+        for at in reversed(learned):
+            gradient = outputs.pop()
+            is_shared_by_images = gradient.numel() > inputs[at].numel()
+            gradients[at] = (gradient.sum(0) if is_shared_by_images else gradient).view(inputs[at].shape)
+        return outputs, gradients
 
     def _choose_ranges(self, inputs: Inputs, learned: Indices, at_least: Sequence[InputRange] = ()) -> None:
         if at_least or self._key not in _candidates:
@@ -192,15 +193,15 @@ class _RegionCall(path.Computation):
         self.region, self.shape, self.expected_upstream = region, shape, upstream
 
     def forward(self, inputs: Inputs) -> Sequence[Tensor]:
-        return self.region.run(self.shape, inputs)[0]
+        return self.region.run(self.shape, inputs, (), {})[0]
 
     def backward(self, inputs: Inputs, wanted: Sequence[bool], upstreams: Gradients) -> Gradients:
         constants = self.constant_results(wanted)
         used = {at: x for at, x in enumerate(upstreams) if x is not None and at not in constants}
-        return self._differentiate(inputs, wanted, used)[1]
+        return self.region.run(self.shape, inputs, wanted, used)[1]
 
-    def step(self, inputs: Inputs, wanted: Sequence[bool], upstream: float) -> tuple[Sequence[Tensor], Gradients]:
-        return self._differentiate(inputs, wanted, {self.early_result(wanted) or 0: upstream})
+    def step(self, inputs: Inputs, wanted: Sequence[bool], upstream: float) -> _Outcome:
+        return self.region.run(self.shape, inputs, wanted, {self.early_result(wanted) or 0: upstream})
 
     def constant_results(self, wanted: Sequence[bool]) -> list[int]:
         return [at for at, sources in enumerate(self.region.sources) if not any(wanted[x] for x in sources)]
@@ -220,17 +221,6 @@ class _RegionCall(path.Computation):
         raise NotImplementedError("a region falls back only with its whole graph")
 
     empty_results = in_pytorch
-
-    def _differentiate(
-        self, inputs: Inputs, wanted: Sequence[bool], upstreams: dict[int, Any]
-    ) -> tuple[Sequence[Tensor], Gradients]:
-        learned = tuple(sorted({at for result in upstreams for at in self.region.sources[result] if wanted[at]}))
-        results, found = self.region.run(self.shape, inputs, learned, upstreams)
-        gradients: list[Tensor | None] = [None] * len(inputs)
-        for at, gradient in zip(learned, found, strict=True):
-            is_shared_by_images = gradient.numel() > inputs[at].numel()
-            gradients[at] = (gradient.sum(0) if is_shared_by_images else gradient).view(inputs[at].shape)
-        return results, gradients
 
 
 def _program(cluster: Cluster, backend: kernels.Backend) -> StepProgram:
@@ -268,6 +258,12 @@ def _label(node: fx.Node, labels: Mapping[fx.Node, str]) -> str:
 def _measured(shapes: Sequence[Sequence[Any]], symbols: Sequence[Any], sizes: Indices) -> list[Indices]:
     values = dict(zip(symbols, sizes, strict=True))
     return [tuple(int(size.xreplace(values)) for size in shape) for shape in shapes]
+
+
+def _as_input(x: Any, is_single: bool, shape: Indices) -> Tensor | float:
+    if not isinstance(x, Tensor):
+        return float(x)
+    return x.reshape(()) if is_single else x.expand(shape) if shape else x
 
 
 def _product(factors: Sequence[tuple[Any, int]]) -> float:
