@@ -8,6 +8,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -51,16 +52,14 @@ class IndexGrid:
     def __init__(self, rows: int, classes: int) -> None:
         self.sizes = {Extent.FULL: rows * classes, Extent.ROWS: rows, Extent.CLASSES: classes, Extent.SCALAR: 1}
         self._known: dict[tuple[object, ...], Index] = {}
-        self._results: dict[tuple[str, Index, Index], Index] = {}
+        self.apply = cache(self._apply)
         self.row, self.column = self._index(np.arange(rows)[:, None]), self._index(np.arange(classes)[None, :])
 
     def constant(self, number: int) -> Index:
         return self._index(np.full((1, 1), number))
 
-    def apply(self, operator: str, a: Index, b: Index) -> Index:
-        if (operator, a, b) not in self._results:
-            self._results[operator, a, b] = self._index(OPERATORS[operator](a.values, b.values))
-        return self._results[operator, a, b]
+    def _apply(self, operator: str, a: Index, b: Index) -> Index:
+        return self._index(OPERATORS[operator](a.values, b.values))
 
     def extents_of_size(self, size: int) -> list[Extent]:
         """There are several only if the rows are as many as the classes, or there is one of either."""
@@ -81,9 +80,7 @@ class IndexGrid:
         return offset
 
     def is_own(self, shape: Sequence[int], position: Position, extent: Extent) -> bool:
-        if math.prod(shape) != self.sizes[extent]:
-            return False
-        return position == self.own_position(shape, extent) or self.offset(shape, position) is self._own_offset(extent)
+        return math.prod(shape) == self.sizes[extent] and self.offset(shape, position) is self._own_offset(extent)
 
     def first_stray(self, shape: Sequence[int], position: Position, extent: Extent) -> tuple[int, int, list[int]]:
         """A row and a class at which `position` is not their own, and the element that it names there."""

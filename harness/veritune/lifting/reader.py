@@ -77,10 +77,7 @@ class Reader:
             return self._input(tensor, position)
         if (key, position) not in self._values:
             with self._inside(tensor):
-                if key in self._derivatives:
-                    self._values[key, position] = self._derivative(self._derivatives[key], position)
-                else:
-                    self._values[key, position] = self._computed(tensor, position)
+                self._values[key, position] = self._computed(tensor, position)
         return self._values[key, position]
 
     @contextmanager
@@ -115,6 +112,8 @@ class Reader:
         raise NotByRows(self._blaming(f"reads {name}{element} for row {row} and class {number}, and not their own"))
 
     def _computed(self, tensor: Any, position: Position) -> Value:
+        if derivative := self._derivatives.get(key_of(tensor)):
+            return self._derivative(derivative, position)
         kind = type(tensor.op).__name__
         if kind == "PlaceholderOp":  # a function may make one to differentiate by, which then drops out
             name = f"`{tensor.op.name}` (placeholder {len(self._inputs) + 1})"
