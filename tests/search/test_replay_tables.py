@@ -167,6 +167,8 @@ def test_a_rate_is_maximised(text, options):
         ("a;time\n1;1,250\n2;3,500\n", {}, r"csv:2: cannot tell whether the comma in 1,250"),
         ("a,b,time\n1,2\n", {}, r"csv:2: 2 fields, where the header has 3"),
         ("a,time\n1,-2\n", {}, r"csv:2: time must be a positive number"),
+        ("a;time\ncaf\xe9;1\ncafe\u0301;2\n", {}, r"csv:3: repeats the config"),
+        ('[{"a": 1, "time": "ErrorConfig"}, {"a": 1, "time": 2}]', {}, "at least one measured time"),
         ('{"results": []}', {}, "not a Kernel Tuner cache"),
         ("[1, 2, 3]", {}, "is JSON, but a list of something other than results"),
         ('{"name": "x"}', {}, "an object with the keys 'name'"),

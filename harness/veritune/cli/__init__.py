@@ -16,6 +16,7 @@ from veritune import __version__
 from veritune.cli import card, doctor, explain, export, flags, nightly, parity, replay, saved, tune, verify
 from veritune.cli.output import STOPPED, Reply, complain
 from veritune.errors import InputError, StoreError, VerituneError
+from veritune.nightly.case import as_error
 
 
 @click.group(
@@ -83,10 +84,8 @@ def _invoke(arguments: Sequence[str]) -> Reply:
         return Reply(None, usage.exit_code)
     except click.ClickException as misuse:
         error: VerituneError = InputError(f"{misuse.format_message()} (see --help)")
-    except VerituneError as raised:
-        error = raised
-    except MemoryError:
-        error = InputError("out of memory: try a smaller shape")
+    except (VerituneError, MemoryError) as raised:
+        error = as_error(raised)
     complain(f"error: {error}")
     return Reply({"error": str(error), "exit_status": error.exit_status}, error.exit_status)
 

@@ -28,16 +28,14 @@ def doctor(set_up: bool) -> Reply:
         **{f"target {name}": partial(_target, kind, set_up) for name, kind in targets.known().items()},
         **{f"extra {name}": partial(_extra, name) for name in ("torch", "ray")},
     }
-    findings = {}
+    findings, rows = {}, []
     for name, check in checks.items():
         try:
-            findings[name] = {"state": "ok", "detail": check()}
-        except _Absent as absence:
-            findings[name] = {"state": "absent", "detail": str(absence)}
-        except VerituneError as error:
-            findings[name] = {"state": "broken", "detail": str(error)}
-    colours = {"ok": "green", "absent": "yellow", "broken": "red"}
-    rows = [(name, Text(found["state"], colours[found["state"]]), found["detail"]) for name, found in findings.items()]
+            state, detail = "ok", check()
+        except (_Absent, VerituneError) as error:
+            state, detail = "absent" if isinstance(error, _Absent) else "broken", str(error)
+        findings[name] = {"state": state, "detail": detail}
+        rows.append((name, Text(state, {"ok": "green", "absent": "yellow", "broken": "red"}[state]), detail))
     print_table(("check", "state", "detail"), rows)
     is_broken = any(found["state"] == "broken" for found in findings.values())
     return Reply(findings, ToolchainError.exit_status if is_broken else 0)

@@ -42,18 +42,6 @@ def replay(file: str, objective: str | None, maximize: bool | None, knobs: str |
     marks = [*(mark for mark in (16, 32, 64, 128) if mark < trials), trials]
     scores = {mark: statistics.mean(table.score(run[:mark]) for run in runs) for mark in marks}
     say(f"{path.name}: {len(table.times):,} configs; the mean score over {seeds} seeds")
-    print_fields(_how_it_was_read(table))
+    print_fields((label, text) for label, text in table.measurements.reading.items() if text)
     print_fields((f"{mark} trials", f"{score:.3f}") for mark, score in scores.items())
     return Reply({"score": scores[trials], "scores": scores, "runs": runs})
-
-
-def _how_it_was_read(table: Table) -> list[tuple[str, str]]:
-    read = table.measurements
-    goal = f"the highest is {1 / table.best:g}" if read.maximize else f"the lowest is {table.best:g}"
-    fields = [
-        ("objective", f"{read.objective}: {goal}{read.unit and ' '}{read.unit}, and {read.costs.count(None):,} failed"),
-        ("knobs", ", ".join(read.knobs)),
-        ("ignored", ", ".join(read.ignored_columns)),
-        ("totals", ", ".join(f"{place} is left out" for place in read.ignored_rows)),
-    ]
-    return [(label, text) for label, text in fields if text]

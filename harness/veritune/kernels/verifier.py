@@ -2,7 +2,6 @@
 
 import json
 import math
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -17,6 +16,8 @@ from veritune.measure.trial import Trial
 from veritune.search.space import Config
 from veritune.store.formats import Record
 from veritune.store.neighbours import Hint
+from veritune.store.trial_log import checking_flags
+from veritune.support import formatting
 from veritune.targets.base import Target
 
 
@@ -87,19 +88,10 @@ class VerifyResult:
     @property
     def command(self) -> str:
         """A command line that repeats this check."""
-        suite = self.suite
-        flags = {
-            "--target": self.target.name,
-            "--seed": suite.seed,
-            "--config": json.dumps(self.config, separators=(",", ":")),
-            "--chip": self.target.chip_option,
-            "--inputs": suite.inputs_file,
-            "--skip-rows": ",".join(suite.skip_rows) or None,
-            "--rtol": suite.tolerance.rtol,
-            "--atol": suite.tolerance.atol,
-        }
-        words = [word for flag, value in flags.items() if value is not None for word in (flag, str(value))]
-        return f"veritune verify {suite.workload.flags()} {shlex.join(words)}"
+        suite, target, config = self.suite, self.target, json.dumps(self.config, separators=(",", ":"))
+        flags = {"target": target.name, "seed": suite.seed, "config": config, "chip": target.chip_option}
+        flags |= {"inputs": suite.inputs_file, **checking_flags(suite)}
+        return f"veritune verify {suite.workload.flags()} {formatting.flags(**flags)}"
 
     def to_json(self) -> dict[str, Any]:
         own = ["passed", "mismatches", "max_abs_error", "faults", "warnings", "config", "origin", "command"]

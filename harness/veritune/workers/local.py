@@ -12,7 +12,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -102,17 +101,12 @@ def _hang_up(connection: socket.socket) -> None:
         connection.shutdown(socket.SHUT_RDWR)
 
 
-@dataclass
 class _Server:
-    process: subprocess.Popen[bytes]
-    inbox: socket.socket  # takes one connection for each job
-    preloads: list[Preload]
-
-    @staticmethod
-    def start(environment: dict[str, str]) -> "_Server":
-        inbox, theirs = socket.socketpair()
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.preloads: list[Preload] = []
+        self.inbox, theirs = socket.socketpair()  # it takes one connection for each job
         with theirs:
-            process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-m", "veritune.workers.server", str(theirs.fileno()), str(os.getpid())],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
@@ -122,7 +116,6 @@ class _Server:
                 env=environment,
                 start_new_session=True,  # Ctrl-C goes to the parent alone, which decides what to save
             )
-        return _Server(process, inbox, [])
 
     def stop(self) -> None:
         _hang_up(self.inbox)
@@ -173,7 +166,7 @@ class _Servers:
             if all(preload in server.preloads for preload in preloads):
                 return server
         if not self._running or self._running[0].preloads:
-            self._running.insert(0, _Server.start(environment))
+            self._running.insert(0, _Server(environment))
         self._running[0].preloads = preloads
         return self._running[0]
 

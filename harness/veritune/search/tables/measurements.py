@@ -4,6 +4,7 @@ import csv
 import gzip
 import math
 import re
+import unicodedata
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -38,11 +39,7 @@ class Measurements:
     knobs: list[str]
     points: list[Point]
     costs: list[float | None]
-    objective: str
-    unit: str
-    maximize: bool
-    ignored_columns: list[str]
-    ignored_rows: list[str]
+    reading: dict[str, str]  # how the table was read, for the user to check
 
 
 def read(
@@ -62,8 +59,6 @@ def read(
     chosen = list(dict.fromkeys(named)) or sheet.knobs or _knob_columns(sheet, objective)
     if objective in chosen:
         raise InputError(f"{path}: {objective!r} cannot be both a knob and the objective")
-    if not chosen or not any(costs):
-        raise InputError(f"{path} needs a column per knob, and a column with at least one measured time")
     columns = {name: cells.settings(sheet.column(name), mark) for name in chosen}
     varying = [name for name in chosen if len(set(columns[name])) > 1] or chosen
     first: dict[Point, int] = {}
@@ -74,16 +69,25 @@ def read(
                 f"{sheet.rows[at].place}: repeats the config of {earlier}; the knobs are {', '.join(varying)}"
             )
         first.setdefault(point, at)  # a search may come back to a config
-    ignored = [name for name in sheet.names if name not in (*varying, objective)]
-    skipped = [whole.rows[at].place for at in sorted(summaries)]
-    first_costs = [costs[at] for at in first.values()]
-    return Measurements(varying, list(first), first_costs, objective, unit, maximize, ignored, skipped)
+    costs = [costs[at] for at in first.values()]
+    if not any(costs):
+        raise InputError(f"{path} needs a column per knob, and a column with at least one measured time")
+    best = min(filter(None, costs))
+    goal = f"the highest is {1 / best:g} {unit}" if maximize else f"the lowest is {best:g} {unit}"
+    reading = {
+        "objective": f"{objective}: {goal.rstrip()}, and {costs.count(None):,} failed",
+        "knobs": ", ".join(varying),
+        "ignored": ", ".join(name for name in sheet.names if name not in (*varying, objective)),
+        "totals": ", ".join(f"{whole.rows[at].place} is left out" for at in sorted(summaries)),
+    }
+    return Measurements(varying, list(first), costs, reading)
 
 
 def _open(path: Path) -> Sheet:
     try:
         data = path.read_bytes()
         text = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode("utf-8-sig")
+        text = unicodedata.normalize("NFC", text)  # an accent can be saved in two ways
         if "\0" in text:
             raise UnicodeError
         sheet = read_json(path, text) if _JSON.match(text) else read_csv(path, text)
