@@ -238,9 +238,11 @@ def test_pytorch_runs_what_is_tiny_or_slower_with_kernels(monkeypatch, report):
     with warnings.catch_warnings(action="error"):
         for x in (torch.randn(4, 5), torch.randn(40, 50), torch.randn(40, 50)):
             assert torch.equal(fused(x), x.exp() * 2)
+        sum(vt.fuse(lambda x: (x.exp().sum(), x.tanh().sum()))(leaf(40, 50))).backward()  # it races only in backward
     assert [(entry["why"], entry["calls"]) for entry in report()] == [
         ("it has too little arithmetic for a kernel to gain", 1),
-        ("its kernels are slower than PyTorch at this size", 2),
+        ("its kernels are slower than PyTorch at this size", 3),
+        ("", 1),
     ]
 
 

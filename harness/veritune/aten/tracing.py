@@ -139,6 +139,10 @@ def _std(x: Tensor, dim: Any = None, *, correction: float | None = None, keepdim
     return variance.where(variance != 0, 1).sqrt().where(variance != 0, 0).to(x.dtype)
 
 
+def _var_mean(x: Tensor, dim: Any = None, *, correction: float | None = None, keepdim: bool = False) -> Any:
+    return _var(x, dim, correction=correction, keepdim=keepdim), _mean(x, dim, keepdim)
+
+
 def _split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
     return [aten.slice(x, dim, sum(sizes[:at]), sum(sizes[: at + 1])) for at in range(len(sizes))]
 
@@ -187,10 +191,7 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
         aten.mean.default: _mean,
         aten.mean.dim: _mean,
         aten.var.correction: _var,
-        aten.var_mean.correction: lambda x, dim=None, *, correction=None, keepdim=False: (
-            _var(x, dim, correction=correction, keepdim=keepdim),
-            _mean(x, dim, keepdim),
-        ),
+        aten.var_mean.correction: _var_mean,
         aten.std.correction: _std,
         aten.stack.default: lambda parts, dim=0: torch.cat([x.unsqueeze(dim) for x in parts], dim),
         aten.unbind.int: lambda x, dim=0: [x.select(dim, at) for at in range(x.shape[dim])],
