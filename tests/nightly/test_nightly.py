@@ -298,3 +298,10 @@ def test_a_slowdown_that_every_reading_shows_needs_no_quiet_machine():
     record = measured_record(yardstick_ratio=1.0, undisturbed_us=100)
     found = slowdown.judge(record, lambda _: Timing(400, 100, 2.0, 300))
     assert found.slower and not found.is_inconclusive
+
+
+def test_an_early_best_estimate_without_its_launch_is_no_baseline():
+    record = measured_record(time_us=100, time_kind="estimated")
+    last = CaseResult(run="", shape_list="", key="", name="", seed=0, target="cpu", stored_time_us=100)
+    assert best_so_far([last.model_copy(update={"best": Best(run="", time_us=95)})], record) is None
+    assert best_so_far([last.model_copy(update={"best": Best(run="", time_us=90, launch_us=5)})], record)

@@ -78,6 +78,7 @@ BOMB = "anchors:\n  - &a0 [1, 1]\n" + "".join(f"  - &a{n + 1} [*a{n}, *a{n}]\n" 
         ("cases: !!python/object/apply:os.system [ls]\n", "the tag .* is not supported"),
         ("version: 2\ncases: [{op: focal_loss}]\n", "version must be at most 1"),
         ("", "empty"),
+        pytest.param("# " + "\xe9" * 40 + "\ncases: \x07" + "\n" * 40, "list.yaml:2: not a text file", id="control"),
         ("cases: &a [*a]\n", "list.yaml:1: this value holds an alias of itself"),
         ("cases:\n  - *b\n", "list.yaml:2: .*undefined alias 'b'"),
         ("cases: [{op: kl_div}]\n---\ncases: []\n", "list.yaml:3: a second YAML document"),

@@ -70,7 +70,7 @@ def best_so_far(past: Sequence[CaseResult], saved: Record) -> Best | None:
         is_same_method = case.timing_version in (None, saved.timing_version)
         if case.accepted or not is_same_method or case.stored_time_us < saved.time_us:  # a slower record was accepted
             break
-        if case.best:
+        if case.best and (case.best.launch_us is not None or saved.time_kind == "measured"):  # early ones lack it
             return case.best if case.best.pace < Best.of(saved.timing, "").pace else None
     return None
 

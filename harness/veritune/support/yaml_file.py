@@ -99,7 +99,7 @@ def read(path: Path) -> Item:
         start = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
         raise LocatedError(f"{path}:{line + 1}: not valid YAML: {error.problem}{start}") from None
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        line = text.encode().count(b"\n", 0, error.position) + 1  # libyaml counts bytes
         raise LocatedError(f"{path}:{line}: not a text file: {error.reason}") from None
     if not roots:
         raise LocatedError(f"{path}:1: the file is empty")

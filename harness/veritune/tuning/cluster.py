@@ -82,31 +82,22 @@ class _RayWorkers(Workers):
         self.machines = len(cores)
         self._ray, self._whole_node, self._card = ray, min(cores.values()), card
         self._task = ray.remote(max_retries=_RETRIES, label_selector={_NODE_LABEL: f"in({','.join(cores)})"})(_run)
-        self._running: set[Any] = set()
 
     def run(self, job: Job[T]) -> T | Failure:
         # A timed job takes all of a node's cores, so that nothing else is placed beside it. No other touches a card.
         needs = {"num_cpus": self._whole_node, "resources": self._card} if job.timed else {"num_cpus": 1}
         reference = self._task.options(**needs).remote(job)
-        self._running.add(reference)
         try:
             while not self._ray.wait([reference], timeout=0.2)[0]:
                 if self._cancelled.is_set():
+                    self._ray.cancel(reference, force=True)
                     raise CancelledError
             result = self._ray.get(reference)
         except self._ray.exceptions.RayError as error:
-            if self._cancelled.is_set():
-                raise CancelledError from None
             raise ToolchainError(f"Ray could not run a job in {_RETRIES + 1} tries: {type(error).__name__}") from None
-        finally:
-            self._running.discard(reference)
         if isinstance(result, VerituneError):
             raise result
         return result
-
-    def _cancel_jobs(self) -> None:
-        for reference in list(self._running):
-            self._ray.cancel(reference, force=True)
 
 
 def _card_request(target_name: str, offered: dict[str, float]) -> dict[str, int]:

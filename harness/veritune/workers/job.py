@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
 
+from veritune.errors import ToolchainError
+
 T = TypeVar("T")
 SCRATCH_VARIABLE = "VERITUNE_SCRATCH"
 _OWN_SIGNALS = ("SEGV", "BUS", "ILL", "FPE", "ABRT")
@@ -49,6 +51,10 @@ class Failure:
 
 class CandidateError(Exception):
     """Raised inside a job to reject its candidate with a message that needs no traceback."""
+
+
+class PreloadError(ToolchainError):
+    """A server could not import what a job needs."""
 
 
 def was_stopped(cause: str) -> bool:

@@ -19,7 +19,7 @@ import psutil
 
 from veritune.errors import VerituneError
 from veritune.support.files import PACKAGE, cache_folder, cache_root, is_read_only, writing
-from veritune.workers.job import SCRATCH_VARIABLE, Failure, Job, Preload
+from veritune.workers.job import SCRATCH_VARIABLE, Failure, Job, Preload, PreloadError
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -48,7 +48,7 @@ class Workers:
 
     def run(self, job: Job[T]) -> T | Failure:
         """Return the job's result or its failure. An error that is the user's to mend is raised."""
-        with self._slots, _servers.connection(job.preloads) as (connection, environment):
+        with self._slots, _servers.connection(job.preloads) as (server, connection, environment):
             self._busy.add(connection)
             try:
                 if self._cancelled.is_set():
@@ -62,6 +62,8 @@ class Workers:
                 return Failure("crashed", "its worker was killed")
             finally:
                 self._busy.discard(connection)
+        if isinstance(result, PreloadError):  # a second try would meet what is left of the first
+            server.retire()
         if isinstance(result, VerituneError):
             raise result
         return result
@@ -86,13 +88,10 @@ class Workers:
                 if not all(future.done() for future in futures):
                     self._cancelled.set()
                     threads.shutdown(wait=False, cancel_futures=True)
-                    self._cancel_jobs()
+                    for connection in list(self._busy):
+                        _hang_up(connection)
                     threads.shutdown()
                     self._cancelled.clear()
-
-    def _cancel_jobs(self) -> None:
-        for connection in list(self._busy):
-            _hang_up(connection)
 
 
 def _hang_up(connection: socket.socket) -> None:
@@ -104,6 +103,7 @@ def _hang_up(connection: socket.socket) -> None:
 class _Server:
     def __init__(self, environment: dict[str, str]) -> None:
         self.preloads: list[Preload] = []
+        self.is_retired = False
         self.inbox, theirs = socket.socketpair()  # it takes one connection for each job
         with theirs:
             self.process = subprocess.Popen(
@@ -117,11 +117,16 @@ class _Server:
                 start_new_session=True,  # Ctrl-C goes to the parent alone, which decides what to save
             )
 
-    def stop(self) -> None:
+    def retire(self) -> None:
+        """It finishes the jobs that it has been given, and leaves."""
+        self.is_retired = True
         _hang_up(self.inbox)
+
+    def stop(self) -> None:
+        self.retire()
         with self.inbox, suppress(subprocess.TimeoutExpired):
             self.process.wait(1)
-        self.process.kill()  # if it is still importing
+        self.process.kill()  # if it is still importing, or runs a job for a daemon thread
         self.process.wait()
 
 
@@ -137,8 +142,8 @@ class _Servers:
         self._scratch: Path | None = None
 
     @contextmanager
-    def connection(self, preloads: list[Preload]) -> Iterator[tuple[socket.socket, dict[str, str]]]:
-        """Yield a connection for one job, and the job's environment. Leaving kills the job if it still runs."""
+    def connection(self, preloads: list[Preload]) -> Iterator[tuple[_Server, socket.socket, dict[str, str]]]:
+        """Yield a server, a connection for one job, and the job's environment. Leaving kills the job."""
         ours, theirs = socket.socketpair()
         with ours:
             try:
@@ -147,7 +152,7 @@ class _Servers:
                     server = self._server_for(preloads, environment)
                     with suppress(OSError):  # if it has just died, the caller finds the connection closed
                         socket.send_fds(server.inbox, [b"j"], [theirs.fileno()])
-                yield ours, environment
+                yield server, ours, environment
             finally:
                 _hang_up(ours)
 
@@ -161,14 +166,15 @@ class _Servers:
     def _server_for(self, preloads: list[Preload], environment: dict[str, str]) -> _Server:
         """The smallest one that has the preloads forks fastest. Failing that, one that has none yet takes them."""
         self._running = [server for server in self._running if server.process.poll() is None]
-        self._running.sort(key=lambda server: len(server.preloads))
-        for server in self._running:
+        serving = sorted((each for each in self._running if not each.is_retired), key=lambda each: len(each.preloads))
+        for server in serving:
             if all(preload in server.preloads for preload in preloads):
                 return server
-        if not self._running or self._running[0].preloads:
-            self._running.insert(0, _Server(environment))
-        self._running[0].preloads = preloads
-        return self._running[0]
+        if not serving or serving[0].preloads:
+            serving.insert(0, _Server(environment))
+            self._running.append(serving[0])
+        serving[0].preloads = preloads
+        return serving[0]
 
     def _environment(self) -> dict[str, str]:
         return os.environ | {

@@ -21,13 +21,14 @@ from typing import Any, BinaryIO, NoReturn
 
 import psutil
 
-from veritune.errors import StoreError, ToolchainError, VerituneError
+from veritune.errors import StoreError, VerituneError
 from veritune.support.files import require_space, writing
-from veritune.workers.job import CandidateError, Failure, Job, Preload, at_end, shared_scratch
+from veritune.workers.job import CandidateError, Failure, Job, Preload, PreloadError, at_end, shared_scratch
 from veritune.workloads import registry
 
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
+_SIGNALS = {number.value: number.name for number in signal.Signals}  # most real-time signals have no name
 _LOG_BYTES = 16 * 2**10
 _RETURNED, _FAILED = 86, 87  # a child's exit status once its result is written; no other code is likely to use them
 
@@ -40,36 +41,51 @@ class _ForkServer:
         self._inherited = set(os.environ)
 
     def serve(self) -> None:
-        """Run jobs until the parent hangs up or dies."""
-        child_ended, alarm = socket.socketpair()
+        """Run jobs until the parent dies, or has hung up and the last job is over."""
+        signalled, alarm = socket.socketpair()
         alarm.setblocking(False)
         signal.set_wakeup_fd(alarm.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.siginterrupt(signal.SIGCHLD, False)
-        while os.getppid() == self._parent:
-            ready = wait([child_ended, *self._sockets()], _POLL_SECONDS if self._children else 1)
-            if child_ended in ready:
-                child_ended.recv(4096)
-            self._children = [child for child in self._children if not child.settle(child.connection in ready)]
+        # A timer keeps the limits, since this loop can wait long: for an import, or for a caller that is suspended.
+        signal.signal(signal.SIGALRM, self._keep_limits)
+        inboxes = [self._inbox]
+        while os.getppid() == self._parent and (inboxes or self._children):
+            ready = wait([signalled, *inboxes, *(child.connection for child in self._children)], 1)
+            if signalled in ready:
+                signalled.recv(4096)
+            self._settle([child for child in self._children if child.has_ended() or child.connection in ready])
             if self._inbox in ready:
-                _, descriptors, *_ = socket.recv_fds(self._inbox, 1, 1)
-                if not descriptors:
-                    break
-                self._start(socket.socket(fileno=descriptors[0]))
-        for child in self._children:
-            child.settle(is_abandoned=True)
+                if descriptors := socket.recv_fds(self._inbox, 1, 1)[1]:
+                    self._start(socket.socket(fileno=descriptors[0]))
+                else:
+                    inboxes.clear()
+        self._settle(list(self._children))
         if os.getppid() != self._parent:
             shutil.rmtree(shared_scratch(), ignore_errors=True)
 
-    def _sockets(self) -> list[socket.socket]:
-        return [self._inbox, *(child.connection for child in self._children)]
+    def _keep_limits(self, *_: object) -> None:
+        for child in self._children:
+            child.keep_limits()
+
+    def _settle(self, children: list["_Child"]) -> None:
+        for child in children:
+            self._children.remove(child)
+            child.settle()
+        if not self._children:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _start(self, connection: socket.socket) -> None:
         try:
             job, memory = self._receive(connection)
-            self._children.append(_Child(job, memory, connection, self._sockets()))
+            others = [self._inbox, *(file for child in self._children for file in (child.connection, child.result))]
+            self._children.append(_Child(job, memory, connection, others))
         except VerituneError as error:
             _reply(connection, pickle.dumps(error))
+        except OSError as error:  # no room for another process or file, which need not stop those that run
+            _reply(connection, pickle.dumps(Failure("crashed", f"exited early: it could not start: {error.strerror}")))
+        if len(self._children) == 1:
+            signal.setitimer(signal.ITIMER_REAL, _POLL_SECONDS, _POLL_SECONDS)
 
     def _receive(self, connection: socket.socket) -> tuple[Job[Any], int]:
         """Import here all that the job is known to need, or each child would import it anew."""
@@ -88,7 +104,7 @@ class _ForkServer:
                     function(*args)
                     self._loaded.append((function, args))
         except Exception as error:
-            raise ToolchainError(f"a worker cannot load its compiler: {type(error).__name__}: {error}") from None
+            raise PreloadError(f"a worker cannot load its compiler: {type(error).__name__}: {error}") from None
         finally:
             gc.freeze()  # a child's collections would touch, and so copy, every page of the imports
             gc.enable()
@@ -98,35 +114,42 @@ class _ForkServer:
 class _Child:
     """A job in a process group of its own."""
 
-    def __init__(self, job: Job[Any], memory: int, connection: socket.socket, others: list[socket.socket]) -> None:
+    def __init__(self, job: Job[Any], memory: int, connection: socket.socket, others: list[Any]) -> None:
         self.connection, self._memory, self._timeout = connection, memory, job.timeout
         with writing(shared_scratch()):
             self._folder = Path(tempfile.mkdtemp(dir=shared_scratch()))
         # The result comes back through memory, so that a full disk cannot swallow the news of itself.
-        self._result = os.fdopen(os.memfd_create("result"), "w+b")
+        self.result = os.fdopen(os.memfd_create("result"), "w+b")
         self._pid = os.fork()
         if self._pid == 0:
-            _run(job, self._folder, self._result, [connection, *others])
+            _run(job, self._folder, self.result, [connection, *others])
         with suppress(OSError):
             os.setpgid(self._pid, self._pid)
         self._deadline = time.monotonic() + job.timeout
+        self._failure: Failure | None = None
 
-    def settle(self, is_abandoned: bool) -> bool:
-        """If the job is over, or must be, then clean up, reply and return True."""
-        has_ended = os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        failure = None if has_ended else self._past_its_limits()
-        if not (has_ended or failure or is_abandoned):
-            return False
-        with suppress(OSError):
-            os.killpg(self._pid, signal.SIGKILL)
+    def has_ended(self) -> bool:
+        return os.waitid(os.P_PID, self._pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+    def keep_limits(self) -> None:
+        if not (self._failure or self.has_ended()) and (failure := self._past_its_limits()):
+            self._failure = failure
+            self._kill()
+
+    def settle(self) -> None:
+        """Stop what is left of the job, clean up and reply."""
+        self._kill()
         status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
-        with self._result:
-            self._result.seek(0)
-            is_fine = failure is None and status == _RETURNED
-            reply = self._result.read() if is_fine else pickle.dumps(self._explained(failure, status))
+        with self.result:
+            self.result.seek(0)
+            is_fine = self._failure is None and status == _RETURNED
+            reply = self.result.read() if is_fine else pickle.dumps(self._explained(self._failure, status))
         shutil.rmtree(self._folder, ignore_errors=True)
         _reply(self.connection, reply)
-        return True
+
+    def _kill(self) -> None:
+        with suppress(OSError):
+            os.killpg(self._pid, signal.SIGKILL)
 
     def _past_its_limits(self) -> Failure | None:
         if time.monotonic() > self._deadline:
@@ -143,9 +166,9 @@ class _Child:
         except StoreError as error:
             return error
         if failure is None and status == _FAILED:
-            failure = pickle.load(self._result)
+            failure = pickle.load(self.result)
         log = _log(self._folder / "output")
-        ending = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exited early with status {status}"
+        ending = f"killed by {_SIGNALS.get(-status, -status)}" if status < 0 else f"exited early with status {status}"
         return replace(failure or Failure("crashed", f"{ending}{_last_words(log)}"), log=log)
 
 
@@ -154,13 +177,14 @@ def _reply(connection: socket.socket, pickled: bytes) -> None:
         connection.sendall(pickled)
 
 
-def _run(job: Job[Any], scratch: Path, result: BinaryIO, inherited: list[socket.socket]) -> NoReturn:
+def _run(job: Job[Any], scratch: Path, result: BinaryIO, inherited: list[Any]) -> NoReturn:
     status = 1
     try:
-        for connection in inherited:
-            connection.close()
+        for file in inherited:
+            file.close()
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for number in (signal.SIGCHLD, signal.SIGALRM):
+            signal.signal(number, signal.SIG_DFL)
         os.setpgid(0, 0)
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
