@@ -1,9 +1,11 @@
+import ctypes
 import os
 import runpy
 import signal
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -255,7 +257,10 @@ def test_a_second_load_runs_no_job(kernel, monkeypatch):
     assert veritune.load("focalloss_grad", shape=SHAPE, dtype="float32").config == kernel.config
 
 
-def test_the_exported_library_gives_the_same_result():
+def test_the_exported_library_gives_the_same_result_beside_another_ops():
+    """As when a program is linked with both: each has a kernel of the same name, and must call its own."""
+    other = cli_json("export", "kl_div_grad", "--target", "cpu", "--shape", "9,6", "--dtype", "float32")
+    ctypes.CDLL(Path(next(file for file in other["files"] if file.endswith(".so"))).absolute(), ctypes.RTLD_GLOBAL)
     exported = cli_json(
         "export", "focalloss_grad", "--target", "cpu", "--shape", "9,6", "--dtype", "float32", "--out", "out"
     )

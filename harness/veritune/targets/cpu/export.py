@@ -34,13 +34,12 @@ def files(workload: Workload, config: Config, built: Built, device: str, extra: 
     ]
     template = jinja2.Template(Path(__file__).with_suffix(".j2").read_text(encoding="utf-8"))
     parts: Any = template.make_module({"name": name, "workload": workload, "device": device, "arrays": arrays})
-    header, wrapper = (
-        parts.header(),
-        parts.wrapper(ENTRY, plan_numbers(workload, config, built.plan), config["threads"]),
-    )
+    header = parts.header()
+    wrapper = parts.wrapper(ENTRY, plan_numbers(workload, config, built.plan), config["threads"])
     driver = native.cached_library("driver-object", [DRIVER], [*DRIVER_FLAGS, "-c"]).read_bytes()
     sources = {"main.cc": wrapper + extra, "kernel.h": header, "kernel.o": built.binaries[1], "driver.o": driver}
-    library = native.compile_shared(sources, ["main.cc", "kernel.o", "driver.o", *DRIVER_FLAGS])
+    # Every export has a kernel of the same name. Bound to its own, a library can be linked beside another.
+    library = native.compile_shared(sources, ["main.cc", "kernel.o", "driver.o", *DRIVER_FLAGS, "-Wl,-Bsymbolic"])
     if isinstance(library, str):
         raise ToolchainError(f"cannot link the exported library:\n{library[:800]}")
     return {f"lib{name}.so": library, f"{name}.h": header, "example.py": parts.example()}
