@@ -149,3 +149,19 @@ one_stray = _elementwise(lambda x, r, c: x[r - (r * 8 + c) % 4000 // 3999, c])
 by_row_number = _elementwise(lambda x, r, c: x[r, c] * r)
 counted = _elementwise(lambda x, r, c: tvm.popcount(x[r, c].astype("uint32")).astype(x.dtype))
 column_maximum = vt.AkgOp(compute=lambda x: topi.max(x, axis=0), reference=lambda x: x.max(axis=0))
+
+
+def _of_integers(formula):
+    """Its own draws are small, so no check would see that a large integer is rounded."""
+    return vt.AkgOp(
+        compute=lambda x, y: tvm.compute(x.shape, lambda *i: formula(x(*i), y(*i)).astype("float16")),
+        reference=lambda x, y: x * 1.0,
+        inputs=lambda rng, shape: list(rng.integers(1, 99, (2, *shape), "int32")),
+    )
+
+
+remainder = _of_integers(lambda x, y: x % 7)
+quotient = _of_integers(lambda x, y: x // y)
+difference = _of_integers(lambda x, y: x * 2 - y)
+late = _of_integers(lambda x, y: x > 2**30)
+only_rounded = _of_integers(lambda x, y: tvm.max(x * y + 1, (x > 5).astype("int32") + (y > 5).astype("int32") % 2))

@@ -69,6 +69,10 @@ def test_a_fractional_power_is_nan_or_infinite_where_the_original_is():
     np.testing.assert_allclose(evaluate([root], {"x": np.array([[-1, 0, 4]])})[root], [[np.nan, np.inf, 0.5]])
 
 
+def test_integers_may_be_computed_with_where_float32_only_rounds_the_result():
+    assert graph("only_rounded", shape=(8, 4))
+
+
 def test_a_long_chain_of_tensors_is_read():
     assert len(graph("long", shape=(8, 4))) == 601
 
@@ -81,6 +85,10 @@ def test_a_long_chain_of_tensors_is_read():
         ("by_row_number", "computes with its index r"),
         ("counted", "calls popcount"),
         ("column_maximum", "reduces over the rows, where only a sum is possible"),
+        ("remainder", "needs an exact (Floor)?Mod of integers from x"),
+        ("quotient", "needs an exact (Floor)?Div"),
+        ("difference", "needs an exact Sub"),
+        ("late", "needs an exact GT"),
     ],
 )
 def test_what_cannot_be_lifted_is_refused_with_the_tensor_and_the_reason(name, reason):

@@ -1,11 +1,14 @@
 """AKG's operators and intrinsics in the op language. A truth value is the number 1 or 0."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from veritune.lang import functions as f
 from veritune.lang import special
-from veritune.lang.graph import Operand, Value, as_value
+from veritune.lang.graph import Operand, Value, as_value, topological_order
+from veritune.lang.operations import CONDITION
+
+_SMALL = 2**23  # float32 holds every integer up to twice this
 
 
 def select(truth: Value, chosen: Operand, otherwise: Operand) -> Value:
@@ -40,6 +43,27 @@ def _floor_mod(a: Value, b: Value) -> Value:
 
 def _truncated_mod(a: Value, b: Value) -> Value:
     return a - special.truncated(a / b) * b
+
+
+def _inputs_of(value: Value) -> list[str]:
+    """Those that its size depends on. What only decides a comparison does not count."""
+    below = topological_order([value], stop=lambda part: part.type == CONDITION or part.op == "one_hot")
+    return [str(part.detail) for part in below if part.op == "input"]
+
+
+def inexact_inputs(kind: str, a: Value, b: Value, dtypes: Mapping[str, str]) -> list[str]:
+    """Return the inputs through which this operator on integers would go wrong in float32, which rounds large ones.
+
+    A product, an extreme, and a sum or a comparison with a small number are only rounded in their turn.
+    """
+    if kind in ("Mod", "FloorMod"):
+        return [name for name in _inputs_of(a) + _inputs_of(b) if not dtypes[name].endswith(("8", "bool"))]
+    rounded = [[name for name in _inputs_of(x) if dtypes[name] in ("int32", "int64")] for x in (a, b)]
+    is_large = [
+        bool(names) or (x.op == "constant" and abs(x.number) > _SMALL) for names, x in zip(rounded, (a, b), strict=True)
+    ]
+    goes_wrong = kind in ("Div", "FloorDiv") or (all(is_large) and kind not in ("Mul", "Max", "Min"))
+    return rounded[0] + rounded[1] if goes_wrong else []
 
 
 # By the name of AKG's node.

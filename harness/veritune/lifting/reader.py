@@ -200,6 +200,11 @@ class Reader:
             labels = self._one_hot(b if a is CLASS_NUMBERS else a)
             if labels is not None:
                 return labels if kind == "EQ" else 1 - labels
+        if not _is_float(expr.a):
+            dtypes = {tensor.name: tensor.dtype for tensor in self._inputs.values()}
+            for name in arithmetic.inexact_inputs(kind, a, b, dtypes):
+                reason = f"needs an exact {kind} of integers from {name}, which float32 holds only up to 2^24"
+                raise Unliftable(self._blaming(reason))
         value = arithmetic.OPERATORS[kind](a, b)
         return truncated(value) if kind == "Div" and not _is_float(expr) else value
 
