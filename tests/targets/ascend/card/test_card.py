@@ -64,6 +64,21 @@ assert all((kernel(x, x, np.ones(64, "f2")) == -x).all() for kernel in kernels)"
     assert [name for name, _ in calls[-5:]] == ["aclrtDestroyStream", "aclrtResetDevice"] * 2 + ["aclFinalize"]
 
 
+def test_a_thread_frees_its_buffers_while_another_waits_for_the_card(monkeypatch):
+    made = []
+
+    def call(name, *_):
+        made.append(name)
+        if name == "aclrtSynchronizeStreamWithTimeout":
+            session._release("aclrtFree", 0)  # as another thread would meanwhile
+        return 0
+
+    monkeypatch.setattr(session.acl, "call", call)
+    monkeypatch.setattr(session, "_take_card", lambda *_: 0)
+    session.Session((0,), exclusive=False).microseconds(lambda: None)
+    assert "aclrtFree" in made
+
+
 def test_a_kernel_is_launched_on_a_frameworks_own_memory_and_stream():
     script = """
 import contextlib, ctypes, numpy as np, veritune

@@ -72,8 +72,8 @@ class CardLauncher(AscendLauncher):
         self._kernels.enqueue(plan.steps, dict(zip(self._names, addresses, strict=True)), stream)
 
     def close(self) -> None:
-        if "_session" in vars(self):
-            self._session.cleanup.close()
+        if session := vars(self).pop("_session", None):  # a later call opens another
+            session.cleanup.close()
 
     @cached_property
     def _session(self) -> Session:

@@ -107,9 +107,11 @@ class Session:
         acl.call("aclrtSetDevice", self._device_id)
 
     def _finish(self) -> None:
-        Session.faulted = True
-        acl.call("aclrtSynchronizeStreamWithTimeout", self.stream, _KERNEL_MILLISECONDS)
-        Session.faulted = False
+        finished = False
+        try:
+            finished = not acl.call("aclrtSynchronizeStreamWithTimeout", self.stream, _KERNEL_MILLISECONDS)
+        finally:  # not sooner, or another thread would free nothing while this one waits
+            Session.faulted = not finished
 
     def _own(self, cleanup: ExitStack, create: str, destroy: str, *args: Any) -> int:
         handle = ctypes.c_void_p()
