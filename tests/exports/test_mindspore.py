@@ -2,14 +2,16 @@
 
 import ast
 import ctypes
-import re
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import unchecked
 from support import ROOT, cli_json, veritune_cli, write
 from veritune.exports import backward
+from veritune.measure.evaluator import Evaluator
 from veritune.workloads.workload import Workload
 
 
@@ -72,11 +74,22 @@ def test_the_cpu_entry_points_serve_any_rows_and_refuse_a_stray_class_id(capfd):
     assert "class id 4 in row 0 is out of range" in capfd.readouterr().err
 
 
-def test_the_ascend_module_names_the_exported_kernels():
-    cli_json("export", "softmax_xent", "--for", "mindspore", "--target", "ascend-sim", "--shape", "64,16")
-    module = Path("export/softmax_xent.py").read_text()
-    assigned = {ast.unparse(x.targets[0]): x.value for x in ast.parse(module).body if isinstance(x, ast.Assign)}
-    kernels = [each for name in ("_FORWARD", "_BACKWARD") for each in ast.literal_eval(assigned[name])["kernels"]]
-    assert len(kernels) >= 2 and "UNTRIED" in module
-    for kernel in kernels:
-        assert re.search(rf"void\s+{kernel['launcher']}\s*\(", Path("export", kernel["file"]).read_text())
+ON_A_CARD = """import numpy as np
+from mindspore import Tensor
+from export.softmax_xent import softmax_xent
+x, ids = Tensor(np.zeros((64, 16)), "f4"), Tensor(np.arange(64) % 16, "i4")
+np.testing.assert_allclose(softmax_xent.construct(x, ids), np.log(16), rtol=1e-6)
+gradient, _ = softmax_xent.bprop(x, ids, None, Tensor(np.ones(64), "f4"))
+np.testing.assert_allclose(gradient, 1 / 16 - np.eye(16)[ids], rtol=1e-6)
+assert np.isnan(softmax_xent.construct(x, ids + 1)).all()"""
+
+
+@pytest.mark.usefixtures("card")
+def test_the_ascend_module_compiles_its_kernels_at_first_use_and_runs_them(monkeypatch):
+    monkeypatch.setattr(Evaluator, "examine", unchecked.examine)
+    flags = ["--target", "ascend-sim", "--shape", "64,16", "--dtype", "float32", "--labels", "index"]
+    veritune_cli("export", "softmax_xent", "--for", "mindspore", *flags)
+    assert "UNTRIED" in Path("export/softmax_xent.py").read_text()
+    env = {"PYTHONPATH": str(ROOT / "tests/helpers/fake_npu"), "XDG_CACHE_HOME": str(Path("built").absolute())}
+    veritune_cli(write("train.py", ON_A_CARD), command=[sys.executable], env=env)
+    assert len(list(Path("built").glob("*/*.so"))) == 2

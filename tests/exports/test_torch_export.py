@@ -14,13 +14,16 @@ from veritune.measure.evaluator import Evaluator
 SCALED = """import numpy as np, veritune as vt
 scaled = vt.Op(program=lambda x, weight: vt.tanh(x) * weight, reference=lambda x, weight: np.tanh(x) * weight,
                inputs={"x": vt.per_element(), "weight": vt.per_class()})"""
-FEW_AND_MANY_WIDE_ROWS = """import torch, torch_npu
+TOTAL = """import veritune as vt
+total = vt.Op(program=lambda x: vt.total(x * x), reference=lambda x: (x * x).sum(), inputs={"x": vt.per_element()})"""
+FEW_AND_MANY_WIDE_ROWS = """import glob, torch, torch_npu
 from out.softmax_xent import softmax_xent
 torch_npu.may_wait = True
 for rows in (1, 3, 100):
     x, ids = torch.randn(rows, 16384), torch.randint(16384, (rows,))
     got = softmax_xent(torch_npu.to_npu(x), torch_npu.to_npu(ids)).host
     torch.testing.assert_close(got, torch.nn.functional.cross_entropy(x, ids, reduction="none"))
+    assert len(glob.glob("built/*")) == len(glob.glob("out/*.cce")), "the self-test runs every kernel"
 print("matched")"""
 
 
@@ -74,6 +77,17 @@ def test_an_export_whose_kernels_depend_on_the_batch_runs_those_that_suit_it(mon
     assert len(list(Path("out").glob("*forward*.cce"))) > 1
     monkeypatch.setenv("FAKE_ACL_SOC", "Ascend910B2")
     assert python(write("wide.py", FEW_AND_MANY_WIDE_ROWS)) == "matched\n"
+
+
+@pytest.mark.usefixtures("without_the_check")
+def test_a_single_number_is_returned_as_one():
+    import torch
+
+    exported(write("sums.py", TOTAL), "--target", "cpu")
+    x = torch.randn(5, 6, requires_grad=True)
+    total = runpy.run_path("out/sums_total.py")["sums_total"](x)
+    torch.testing.assert_close(total, (x * x).sum())
+    torch.testing.assert_close(torch.autograd.grad(total, x)[0], 2 * x)
 
 
 def test_a_derived_backward_must_be_the_slope_of_the_reference():

@@ -50,7 +50,8 @@ def files(framework: str, forward: VerifyResult, backward: VerifyResult, pairing
     }
 
     def described(tensor: Tensor) -> tuple[str, tuple[int | str, ...], str]:
-        return tensor.name, tensor.shape if is_for_one_shape else _AXES[tensor.extent or Extent.FULL], tensor.dtype
+        assert tensor.extent is not None
+        return tensor.name, tensor.shape if is_for_one_shape else _AXES[tensor.extent], tensor.dtype
 
     written: Files = {}
     passes = {}
