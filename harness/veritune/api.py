@@ -23,9 +23,8 @@ from veritune.kernels.verifier import VerifyResult
 from veritune.lifting.lift import workload_for
 from veritune.measure.evaluator import Evaluator
 from veritune.store.results import Results
-from veritune.support import formatting, parsing
+from veritune.support import formatting
 from veritune.support.files import write_atomically
-from veritune.targets.base import Target
 from veritune.tuning import tuner
 from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import CHECKING, SETTINGS, read_settings
@@ -35,11 +34,6 @@ from veritune.workloads.registry import find
 
 PathLike = str | os.PathLike[str]
 _log = logging.getLogger("veritune")
-
-
-class _LoggingWatcher(Watcher):
-    def note(self, message: str) -> None:
-        _log.warning(message)
 
 
 def load(
@@ -52,7 +46,7 @@ def load(
     **workload: Any,
 ) -> Kernel:
     """Return a verified kernel for the workload: `shape`, `dtype`, `label_dtype`, `labels`, `gamma` and so on."""
-    return loader.load(workload_for(op, **workload), select_target(target, device, chip=chip), Results(results))
+    return loader.load(workload_for(op, **workload), targets.select(target, device, chip=chip), Results(results))
 
 
 def tune(
@@ -71,14 +65,13 @@ def tune(
     """
     settings = read_settings(**_take(options, SETTINGS))
     work = workload_for(op, **options)
-    chosen = select_target(target, device, chip=chip)
-    result = tuner.tune(work, chosen, Results(results), settings, local_workers(jobs), _LoggingWatcher())
+    chosen = targets.select(target, device, chip=chip)
+    result = tuner.tune(work, chosen, Results(results), settings, Workers(jobs), Watcher())
     if result.interrupted:
         raise KeyboardInterrupt
     if result.record is None:
-        raise VerificationError(
-            f"nothing verified for {work}, so nothing was saved: {formatting.counts(result.rejects)}"
-        )
+        causes = formatting.counts(result.rejects)
+        raise VerificationError(f"nothing verified for {work}, so nothing was saved: {causes}")
     return result
 
 
@@ -125,7 +118,7 @@ def verify(
             raise InputError("a function has no config, and no simulated timeline to trace or explain")
         result = verify_function(kernel, suite, device, keep)
     else:
-        chosen = select_target(target, device, say, chip)
+        chosen = targets.select(target, device, say, chip)
         chosen.require_support(work)
         if "timeline" in keep and chosen.time_kind != "estimated":
             wanted = "--trace" if trace else "explain"
@@ -162,16 +155,6 @@ def explain(
     options.update(config=config, dim=None)
     second = verify(op, target=target, profile=True, **options)
     return replace(explainer.explanation(first), against=explainer.explanation(second))
-
-
-def select_target(
-    name: str, device: Any = None, say: Callable[[str], None] = _log.info, chip: str | None = None
-) -> Target:
-    return targets.select(name, parsing.device_ids(device), say, chip)
-
-
-def local_workers(jobs: Any) -> Workers:
-    return Workers(None if jobs is None else parsing.integer(jobs, "jobs", 1, 4096))
 
 
 def _take(options: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:

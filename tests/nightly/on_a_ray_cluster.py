@@ -22,7 +22,6 @@ from support import wait_for
 from veritune.targets.cpu.target import Cpu
 from veritune.tuning.placement import Placement
 from veritune.workers.job import Job
-from veritune.workers.local import Workers
 
 # Even with usage reports off, the head's dashboard asks cloud metadata servers where it is. It is not started.
 Node.start_api_server = lambda *args, **kwargs: None
@@ -49,7 +48,7 @@ def busy_worker():
 def visible_cards(address):
     """What a timed job sees, on a target that needs a card."""
     with mock.patch.object(Cpu, "ray_resource", "NPU"):
-        _, workers = Placement(Workers(), address, print).locate("cpu")
+        _, workers = Placement(None, address, print).locate("cpu")
     return workers.run(Job(os.getenv, ("ASCEND_RT_VISIBLE_DEVICES",), 60, timed=True))
 
 

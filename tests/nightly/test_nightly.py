@@ -215,7 +215,7 @@ def test_a_slow_verdict_on_a_loaded_machine_waits_for_quiet():
 def test_timed_threads_that_share_a_core_are_moved_apart():
     script = """
 import json, os, threading
-from veritune.measure.pinning import threads_apart
+from veritune.measure.timing import threads_apart
 allowed, done = os.sched_getaffinity(0), threading.Event()
 os.sched_setaffinity(0, {min(allowed)})
 helper = threading.Thread(target=done.wait)

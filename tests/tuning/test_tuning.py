@@ -88,7 +88,7 @@ def test_a_signal_saves_the_best_so_far_and_leaves_no_child(number, target):
 
 
 def test_after_kill_9_and_a_cut_log_the_search_resumes_without_repeats():
-    arguments = "focal_loss", *SMALL_CPU, "--trials", "8"
+    arguments = "kl_div", *SMALL_CPU, "--trials", "8"
     start_and_signal(signal.SIGKILL, *arguments)
     [log] = Path("results").glob("logs/*/*/*.jsonl")
     log.write_bytes(log.read_bytes()[:-20])
@@ -106,6 +106,14 @@ def test_trials_is_a_total_and_fresh_starts_again(fake):
     assert more.time_us <= more.baseline_time_us
     again = veritune.tune("focal_loss", trials=400, fresh=True, time_budget=0.001, **SMALL)
     assert (again.resumed, sum(again.trials.values())) == (0, 4)
+
+
+def test_a_result_has_its_main_json_keys_as_attributes(fake):
+    result = veritune.tune("kl_div", target="fake-sim", trials=2)
+    shown = result.to_json()
+    for name in ("target", "config", "time_us", "time_kind", "baseline_time_us", "trials", "total_us", "gain"):
+        assert getattr(result, name) == shown[name] is not None
+    assert result.gains.tiles == shown["gains"]["tiles"] and not hasattr(result, "gian")
 
 
 def test_two_tuners_keep_both_their_entries(fake):

@@ -1,5 +1,6 @@
 """The command line. Each command reads its flags, calls the library and prints; none holds logic of its own."""
 
+import gc
 import io
 import json
 import os
@@ -39,6 +40,7 @@ for _command in (
 
 
 def main() -> None:
+    gc.freeze()  # or every collection, and those at exit, would scan all that has been imported
     signals = [signal.SIGINT]
 
     def interrupt(number: int, _: FrameType | None) -> None:

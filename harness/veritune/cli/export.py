@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from veritune import api
+from veritune import targets
 from veritune.cli import flags
 from veritune.cli.output import Reply
 from veritune.cli.verify import report, verify_with_flags
@@ -66,11 +66,8 @@ def export(
 def _kernel(op: str, given: dict[str, Any]) -> Checked:
     result = verify_with_flags(op, given)
     built = result.passed and result.outcome.built
-    return (
-        [result],
-        result.to_json(),
-        result.target.export(result.suite.workload, result.config, built) if built else {},
-    )
+    files = result.target.export(result.suite.workload, result.config, built) if built else {}
+    return [result], result.to_json(), files
 
 
 def _module(op: str, given: dict[str, Any], framework: str, backward: str | None, gradients: str | None) -> Checked:
@@ -91,7 +88,7 @@ def _module(op: str, given: dict[str, Any], framework: str, backward: str | None
 def _project(op: str, given: dict[str, Any]) -> Checked:
     given["target"] = given["target"] or "ascend-sim"
     given["chip"] = given["chip"] or (for_ascendc.DEFAULT_CHIP if given["target"] == "ascend-sim" else None)
-    target = api.select_target(given["target"], given["device"], chip=given["chip"])
+    target = targets.select(given["target"], given["device"], chip=given["chip"])
     for_ascendc.require_support(workload_for(op, **flags.of_workload(given)), target)
     result = verify_with_flags(op, given)
     if not result.passed:

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from veritune.errors import InputError, unknown
+from veritune.support.formatting import flag
 from veritune.tuning.settings import CHECKING, SEARCH
 from veritune.workloads import registry
-from veritune.workloads.options import ATTRIBUTES, TENSORS, WORKLOAD, Option, flag
+from veritune.workloads.options import ATTRIBUTES, TENSORS, WORKLOAD, Option
 from veritune.workloads.workload import accepted_options
 
 Decorator = Callable[[Any], Any]

@@ -8,7 +8,6 @@ from typing import Any
 import click
 from rich.text import Text
 
-from veritune import api
 from veritune.cli import flags
 from veritune.cli.output import Reply, complain, print_table, say
 from veritune.cli.progress import LiveProgress
@@ -20,7 +19,7 @@ from veritune.nightly.runner import Nightly
 from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.support.files import write_atomically
-from veritune.tuning.placement import Placement, require_room
+from veritune.tuning.placement import Placement, require_servable
 from veritune.tuning.settings import read_settings
 
 
@@ -44,7 +43,7 @@ def nightly(file: str, **given: Any) -> Reply:
     settings = read_settings(trials=given["trials"], accept=given["accept"])
     seed = None if given["seed"] is None else read_settings(seed=given["seed"]).seed
     results = Results(given["results"])
-    placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
+    placement = Placement(given["jobs"], given["ray"], complain)
     if given["dry_run"]:
         return _dry_run(cases, placement)
     done = []
@@ -85,9 +84,7 @@ def _dry_run(cases: list[Case], placement: Placement) -> Reply:
         say(f"{case.title} on {case.target}")
         try:
             if case.workload:
-                target, workers = case.locate(placement)
-                target.require_support(case.workload)
-                require_room(case.workload, workers)
+                require_servable(case.workload, *case.locate(placement))
         except ToolchainError:  # the list may be meant for another machine
             pass
         except InputError as error:

@@ -11,7 +11,7 @@ from veritune.cli.output import Reply, print_table, say
 from veritune.store.results import Results
 from veritune.support import parsing
 from veritune.tuning.settings import read_settings
-from veritune.workloads.parity_options import LOSSES, MODELS
+from veritune.workloads.options import LOSSES, MODELS
 
 
 @click.command(

@@ -8,12 +8,12 @@ from typing import Any
 import click
 import numpy as np
 
-from veritune import api
 from veritune.cli.output import Reply, print_fields, say
 from veritune.errors import VerituneError
 from veritune.search.replay import Table
 from veritune.support import parsing
 from veritune.workers.job import Failure, Job
+from veritune.workers.local import Workers
 
 
 @click.command()
@@ -31,7 +31,7 @@ def replay(file: str, objective: str | None, maximize: bool | None, knobs: str |
     any tuner that writes T4. It may be gzipped.
     """
     trials, seeds = parsing.integer(given["trials"], "trials", 1), parsing.integer(given["seeds"], "seeds", 1, 100_000)
-    path, workers = Path(file), api.local_workers(given["jobs"])
+    path, workers = Path(file), Workers(given["jobs"])
     table = Table(path, objective, maximize, knobs.split(",") if knobs else ())
     shares = np.array_split(range(seeds), min(seeds, workers.width))
     runs: list[list[int]] = []

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from veritune import api, targets
+from veritune import targets
 from veritune.cli import flags
 from veritune.cli.output import Fields, Reply, complain, print_fields, print_table, say, under
 from veritune.errors import InputError, StoreError, VerituneError
@@ -19,7 +19,6 @@ from veritune.nightly.changes import Snapshot, rebuild
 from veritune.search.space import Knob
 from veritune.store.formats import Keyed, Record
 from veritune.store.neighbours import Hint
-from veritune.store.rejects import latest_logs, read_rejects
 from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.support.files import write_atomically
@@ -89,12 +88,12 @@ def show(op: str, **given: Any) -> Reply:
 def rejects(op: str | None, logs: bool, **given: Any) -> Reply:
     """List the candidates that the latest searches rejected, each with its cause and a command that repeats it."""
     folder = Results(given["results"])
-    searches = _narrowed(latest_logs(folder, complain), op, given, folder)
+    searches = _narrowed(folder.latest_logs(complain), op, given, folder)
     if not searches:
         raise InputError(f"{folder.folder} has no log of a search{f' for {op} with those flags' if op else ''}")
     listed = []
     for path, header in searches:
-        found = read_rejects(path, folder, complain)
+        found = folder.rejects(path, complain)
         say(f"{header.title} on {header.target} ({header.device}): {len(found)} rejected", "bold")
         search = header.model_dump(include={"workload", "op_file", "target", "device"})
         for trial, command in found:
@@ -129,7 +128,7 @@ def changed(op: str | None, save: str | None, against: str | None, **given: Any)
     before = Snapshot.read(Path(against)) if against else None
     if against and before is None:
         raise InputError(f"cannot read {against}: there is no such file")
-    placement = Placement(api.local_workers(given["jobs"]), None, complain)
+    placement = Placement(given["jobs"], None, complain)
     changes, rows = [], []
     for (_, record), change in zip(records, rebuild(records, folder, placement, before), strict=True):
         changes.append(change)

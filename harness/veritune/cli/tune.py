@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from veritune import api, targets
+from veritune import targets
 from veritune.cli import flags
 from veritune.cli.output import STOPPED, Reply, complain, print_fields, print_formula, print_sources, say, under
 from veritune.cli.progress import LiveProgress
@@ -58,7 +58,7 @@ def tune(op: str, show_source: bool, **given: Any) -> Reply:
     if is_list and (options or given["target"] or given["device"] or given["chip"]):
         raise InputError("a list or a folder gives its own workloads and targets; choose among them with --select")
     results = Results(given["results"] or (op if is_folder else None))
-    placement = Placement(api.local_workers(given["jobs"]), given["ray"], complain)
+    placement = Placement(given["jobs"], given["ray"], complain)
     if is_list:
         listed = cases_of_records(Results(op), placement, complain) if is_folder else shape_list.read(Path(op))
         cases = [case for case in select(listed, given["select"]) if case.workload]

@@ -14,15 +14,7 @@ from veritune import api
 from veritune.checking.compare import Comparison
 from veritune.checking.patterns import ShownRow
 from veritune.cli import flags
-from veritune.cli.output import (
-    Fields,
-    Reply,
-    complain,
-    print_fields,
-    print_sources,
-    print_table,
-    say,
-)
+from veritune.cli.output import Fields, Reply, complain, print_fields, print_sources, print_table, say
 from veritune.cli.progress import live_line
 from veritune.kernels.verifier import VerifyResult
 from veritune.search.space import describe

@@ -42,7 +42,7 @@ def verify_function(function: Callable[..., Any], suite: Suite, device: object, 
         except _FunctionError as error:
             log = "".join(traceback.format_exception(error.__cause__ or error))
             outcome = Outcome(Trial(config={}, status="crashed", cause=str(error), log=log))
-    return _FunctionResult(suite, target, outcome, f"the function {name}")
+    return VerifyResult(suite, target, outcome, f"the function {name}")
 
 
 class _FunctionError(Exception):
@@ -66,15 +66,6 @@ class _FunctionTarget(Target):
         raise TypeError("a function is only checked: it is not built, tuned or exported")
 
     locate = require_support = space = pricing = build_job = export = toolchain_fingerprint = _refuse
-
-
-class _FunctionResult(VerifyResult):
-    @property
-    def command(self) -> str:
-        """No command line can name a function, so this is the call that repeats the check."""
-        workload = self.suite.workload
-        keywords = "".join(f", {name}={value!r}" for name, value in workload.options().items())
-        return f"veritune.verify({workload.spec!r}, kernel={workload.function}{keywords}, seed={self.suite.seed})"
 
 
 class _FunctionLauncher(Launcher):

@@ -87,11 +87,14 @@ class VerifyResult:
 
     @property
     def command(self) -> str:
-        """A command line that repeats this check."""
-        suite, target, config = self.suite, self.target, json.dumps(self.config, separators=(",", ":"))
-        flags = {"target": target.name, "seed": suite.seed, "config": config, "chip": target.chip_option}
+        """A command line that repeats this check or, since none can name a function, the call that does."""
+        suite, target, workload = self.suite, self.target, self.suite.workload
+        if workload.function:
+            keywords = "".join(f", {name}={value!r}" for name, value in workload.options().items())
+            return f"veritune.verify({workload.spec!r}, kernel={workload.function}{keywords}, seed={suite.seed})"
+        flags = {"target": target.name, "seed": suite.seed, "config": self.config, "chip": target.chip_option}
         flags |= {"inputs": suite.inputs_file, **checking_flags(suite)}
-        return f"veritune verify {suite.workload.flags()} {formatting.flags(**flags)}"
+        return f"veritune verify {workload.flags()} {formatting.flags(**flags)}"
 
     def to_json(self) -> dict[str, Any]:
         own = ["passed", "mismatches", "max_abs_error", "faults", "warnings", "config", "origin", "command"]

@@ -87,7 +87,7 @@ class Evaluator:
         self.on_step("building the kernel")
         built = self._once(("build", repr(job.args)), lambda: self.workers.run(job))
         if isinstance(built, Failure):
-            return Outcome(self._failed(Trial(config=config, status="build_failed", seconds=_since(start)), built))
+            return Outcome(self.failed(Trial(config=config, status="build_failed", seconds=_since(start)), built))
         code = self.target.code(config, built)
         self.on_step("drawing inputs and computing their references")
         self._once(("references", suite), lambda: self._prepare(suite))
@@ -96,7 +96,7 @@ class Evaluator:
         result = self._once(("check", code, suite), check)
         known: dict[str, Any] = {"code": code, "seconds": _since(start)}
         if isinstance(result, Failure):
-            return Outcome(self._failed(Trial(config=config, status="crashed", **known), result), built)
+            return Outcome(self.failed(Trial(config=config, status="crashed", **known), result), built)
         return Outcome(result.trial(config).model_copy(update=known), built, result)
 
     def time_in_turns(self, outcomes: Sequence[Outcome], seconds: float) -> list[timing.Timing] | Failure:
@@ -115,15 +115,15 @@ class Evaluator:
         result = self._once(("time", trial.code), measure)
         trial.seconds = round(trial.seconds + _since(start), 2)
         if isinstance(result, Failure):
-            return self._failed(trial, result)
+            return self.failed(trial, result)
         trial.time_us = round(result, 3)
         self._best_us = min(result, self._best_us or math.inf)
         return trial
 
-    def _failed(self, trial: Trial, failure: Failure) -> Trial:
+    def failed(self, trial: Trial, failure: Failure) -> Trial:
         is_build = trial.status == "build_failed"
         trial.status = "timed_out" if failure.kind == "timed_out" else "build_failed" if is_build else "crashed"
-        trial.cause, trial.log = failure.cause, failure.log
+        trial.time_us, trial.cause, trial.log = None, failure.cause, failure.log
         if failure.is_unforeseen and (not is_build or raised_by_veritune(failure.log)):
             trial.note(of_maker("Veritune", "its own code raised an exception"))
         elif failure.is_a_bug and self.workload.source == Source.GRAPH:  # a compiler raised, or something crashed

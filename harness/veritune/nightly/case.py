@@ -4,7 +4,7 @@ import fnmatch
 import traceback
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ class Case:
         return digest(*parts, self.op_file) if self.op_file else digest(*parts)
 
     def settings(self, of_run: Settings) -> Settings:
-        return of_run.updated(**{name: value for name, value in self.stated.items() if name in SETTINGS})
+        return replace(of_run, **{name: value for name, value in self.stated.items() if name in SETTINGS})
 
     def locate(self, placement: Placement) -> tuple[Target, Workers]:
         return placement.locate(self.target, self.stated.get("device", ()), self.chip)

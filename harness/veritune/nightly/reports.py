@@ -13,7 +13,6 @@ import jinja2
 
 from veritune.nightly.history import CaseResult, History, exit_status
 from veritune.store.formats import Record
-from veritune.store.rejects import latest_logs, read_rejects
 from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.support.files import write_atomically
@@ -90,8 +89,8 @@ def html(cases: Sequence[CaseResult], results: Results, history: History) -> str
     """`cases` is empty for a folder that has only been tuned."""
     past = history.recent(len(cases))
     problems = list(history.problems)
-    logs = latest_logs(results, problems.append)
-    searches = [(header, read_rejects(path, results, problems.append)) for path, header in logs]
+    logs = results.latest_logs(problems.append)
+    searches = [(header, results.rejects(path, problems.append)) for path, header in logs]
     records = [record for _, record in results.records(problems.append)]
     rejects: Counter[tuple[str, str]] = Counter()
     for record in records:

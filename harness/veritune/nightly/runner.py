@@ -25,7 +25,7 @@ from veritune.store.results import Results
 from veritune.support import formatting
 from veritune.targets.base import Target
 from veritune.tuning import tuner
-from veritune.tuning.placement import Placement, require_room
+from veritune.tuning.placement import Placement, require_servable
 from veritune.tuning.records import both_times
 from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import Settings
@@ -124,8 +124,7 @@ class Nightly:
         if workload is None:
             return
         result.workload, result.time_kind = workload.to_json(), target.time_kind
-        target.require_support(workload)
-        require_room(workload, workers)
+        require_servable(workload, target, workers)
         if "config" not in case.stated:
             progress.saved = self.results.find(workload, target)
             if self.tunes and _needs_tuning(progress.saved, workload, target):

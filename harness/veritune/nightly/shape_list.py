@@ -20,8 +20,7 @@ from veritune.support.yaml_file import Item
 from veritune.tuning.settings import SETTINGS
 from veritune.workloads import registry
 from veritune.workloads.op import BaseOp, Source
-from veritune.workloads.options import KERNEL_FILE, LANGUAGES
-from veritune.workloads.parity_options import LOSSES, MODELS
+from veritune.workloads.options import KERNEL_FILE, LANGUAGES, LOSSES, MODELS
 from veritune.workloads.workload import Workload, accepted_options
 
 VERSION = 1

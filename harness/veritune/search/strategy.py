@@ -13,10 +13,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from veritune.search.estimates import Estimated, prior_from_estimates
 from veritune.search.features import Encoder
 from veritune.search.gaussian_process import GaussianProcess, Posterior
-from veritune.search.models import Prediction, boosted_trees
+from veritune.search.models import Estimated, Prediction, boosted_trees, prior_from_estimates
 from veritune.search.ranking import Experience, Ranker
 from veritune.search.space import Config, Point, Space
 

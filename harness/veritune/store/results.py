@@ -13,11 +13,12 @@ from filelock import FileLock
 from veritune.checking.suite import Suite
 from veritune.errors import StoreError
 from veritune.store.formats import Keyed, Record, WorkloadFields, doubts
-from veritune.store.trial_log import LogHeader, TrialLog, checking_flags, read_header
+from veritune.store.trial_log import LoggedTrial, LogHeader, TrialLog, checking_flags, read_header, read_log
+from veritune.support import formatting
 from veritune.support.files import digest, write_atomically, writing
 from veritune.targets.base import Target
 from veritune.workloads.options import LANGUAGES
-from veritune.workloads.workload import Workload
+from veritune.workloads.workload import Workload, naming_flags
 
 T = TypeVar("T")
 Complain = Callable[[str], None]
@@ -33,7 +34,7 @@ class Results:
         """The fields of `Keyed` that say what a result made now is a result of."""
         return {
             "workload": WorkloadFields(**self.fields(workload)),
-            "op_file": self._op_file(workload),
+            "op_file": workload.op.origin(self.folder),
             "target": target.name,
             "device": target.device,
             "chip": target.chip_option,
@@ -44,15 +45,10 @@ class Results:
         file, here = workload.kernel_file, self.folder.resolve()
         return workload.to_json() | ({file.language: Path(os.path.relpath(file.path, here)).as_posix()} if file else {})
 
-    def options_of(self, stored: Keyed) -> dict[str, Any]:
-        """The stored `fields`, with a path that holds anywhere."""
-        fields, here = stored.workload.model_dump(), self.folder.resolve()
-        return fields | {name: os.path.normpath(here / fields[name]) for name in LANGUAGES if name in fields}
-
     def path(self, workload: Workload, target: Target) -> Path:
         """Where the workload's record is or, if it has none, will be."""
         own = self._own_path(workload, target)
-        if self._op_file(workload) is None or own.exists():
+        if workload.op.origin(self.folder) is None or own.exists():
             return own
         unnamed_file = own.with_name(f"{workload.key}.json")  # version 1 did not note an op's file
         return unnamed_file if unnamed_file.exists() else self._left_behind(workload, target) or own
@@ -79,15 +75,16 @@ class Results:
             record
             for _, record in self.records(lambda _: None, pattern)  # whoever reads all records complains of bad ones
             if without_rows(record.workload.model_dump()) == without_rows(self.fields(workload))
-            and not self.is_of_another_file(record, self._op_file(workload))
+            and not self.is_of_another_file(record, workload.op.origin(self.folder))
         ]
         return sorted(found, key=lambda record: (math.prod(record.workload.shape), record.workload.shape), reverse=True)
 
     def arguments_of(self, stored: Keyed) -> dict[str, Any]:
         """The keywords with which `workload_for` makes a stored result's workload again."""
-        options = self.options_of(stored)
+        options, here = stored.workload.model_dump(), self.folder.resolve()
+        options |= {name: os.path.normpath(here / options[name]) for name in LANGUAGES if name in options}
         if stored.op_file:
-            options["op"] = f"{self.folder.resolve() / stored.op_file}:{_name_in_file(options['op'])}"
+            options["op"] = f"{here / stored.op_file}:{_name_in_file(options['op'])}"
         return options
 
     def is_of_another_file(self, stored: Keyed, op_file: str | None) -> bool:
@@ -129,12 +126,31 @@ class Results:
     def log_headers(self, complain: Complain) -> Iterator[tuple[Path, LogHeader]]:
         return _each_that_reads(self.log_paths(), read_header, complain)
 
-    def _op_file(self, workload: Workload) -> str | None:
-        """Relative, so that a project keeps its records wherever it is checked out."""
-        return workload.op.origin(self.folder)
+    def latest_logs(self, complain: Complain) -> list[tuple[Path, LogHeader]]:
+        """The log that was written last, for each workload and device."""
+        by_age = sorted(self.log_headers(complain), key=lambda log: log[0].stat().st_mtime_ns)
+        latest = {(head.target, head.device, head.op_file, str(head.workload)): (path, head) for path, head in by_age}
+        return sorted(latest.values(), key=lambda log: log[0])
+
+    def rejects(self, log: Path, complain: Complain) -> list[tuple[LoggedTrial, str]]:
+        """Each comes with a command that builds and checks it again, and prints its source."""
+        header, trials = read_log(log, complain)
+        return [(trial, self._repeat_command(header, trial)) for trial in trials if header and trial.status != "ok"]
+
+    def _repeat_command(self, header: LogHeader, trial: LoggedTrial) -> str:
+        """No op file is run for it."""
+        options = self.arguments_of(header)
+        op = options.pop("op")
+        if header.op_file:
+            op = os.path.relpath(op)
+        elif "." in op:  # version 1 kept only the file's name
+            op = ".py:".join(op.rsplit(".", 1))
+        where = formatting.flags(target=header.target, chip=header.chip)
+        check = formatting.flags(seed=trial.seed, **header.checking, timeout=trial.timeout, config=trial.config)
+        return f"veritune verify {naming_flags(op, options)} {where} {check} --show-source"
 
     def _stem(self, workload: Workload) -> str:
-        files = list(filter(None, [self._op_file(workload), *map(self.fields(workload).get, LANGUAGES)]))
+        files = list(filter(None, [workload.op.origin(self.folder), *map(self.fields(workload).get, LANGUAGES)]))
         return f"{workload.key}-{digest(*files)[:8]}" if files else workload.key
 
     def _own_path(self, workload: Workload, target: Target) -> Path:

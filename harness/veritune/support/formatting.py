@@ -1,5 +1,6 @@
 """How times, counts and flags are put into words, wherever they are shown."""
 
+import json
 import shlex
 
 
@@ -32,10 +33,19 @@ def change(value: float | None) -> str:
     return f"{value - 1:+.1%}" if 0.0005 <= abs(value - 1) < 0.01 else f"{value - 1:+.0%}"
 
 
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def flags(**values: object) -> str:
     """The flags of a command that can be pasted into a shell. One whose value is None is left out."""
-    given = {name.replace("_", "-"): str(value) for name, value in values.items() if value is not None}
-    return " ".join(f"--{name} {shlex.quote(value)}" for name, value in given.items())
+    words = []
+    for name, value in values.items():
+        if isinstance(value, bool):
+            words.append(flag(name if value else f"no_{name}"))
+        elif value is not None:
+            words += [flag(name), json.dumps(value, separators=(",", ":")) if isinstance(value, dict) else str(value)]
+    return shlex.join(words)
 
 
 def counts(tally: dict[str, int]) -> str:

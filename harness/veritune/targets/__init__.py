@@ -1,8 +1,9 @@
 """Find targets by name. Each folder here exports its own as `TARGETS`."""
 
 import importlib
+import logging
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -11,6 +12,7 @@ from veritune.support import parsing
 from veritune.targets.base import Target
 
 AUTO = "auto"
+_log = logging.getLogger("veritune")
 
 
 @cache
@@ -40,11 +42,9 @@ def takes_chip(name: str) -> bool:
     return name == AUTO or known()[name].takes_chip
 
 
-def select(
-    name: str, device_ids: Sequence[int] = (), say: Callable[[str], None] = lambda _: None, chip: str | None = None
-) -> Target:
+def select(name: str, device: object = None, say: Callable[[str], None] = _log.info, chip: str | None = None) -> Target:
     """Return the named target, which never falls back, or for `auto` the first that this machine can serve."""
-    name = read_name(name)
+    name, device_ids = read_name(name), parsing.device_ids(device)
     if name != AUTO:
         return known()[name].locate(device_ids, chip)
     passed_over: list[str] = []

@@ -15,7 +15,7 @@ from veritune import targets
 from veritune.errors import InputError
 from veritune.support.files import write_atomically
 from veritune.torch import training
-from veritune.workloads.parity_options import LOSSES
+from veritune.workloads.options import LOSSES
 
 TOLERANCE = 1e-4
 _TRAINERS: dict[str, Callable[[training.TrainingRun], list[float]]] = {

@@ -78,8 +78,8 @@ class _RayWorkers(Workers):
     is_local = False
 
     def __init__(self, ray: Any, cores: dict[str, int], card: dict[str, int]) -> None:
-        super().__init__(sum(cores.values()))
-        self.machines = len(cores)
+        super().__init__()
+        self.width, self.machines = sum(cores.values()), len(cores)
         self._ray, self._whole_node, self._card = ray, min(cores.values()), card
         self._task = ray.remote(max_retries=_RETRIES, label_selector={_NODE_LABEL: f"in({','.join(cores)})"})(_run)
 

@@ -60,14 +60,9 @@ class Final:
         """When `hurried`, the user has interrupted and is waiting, so fewer kernels are timed, and briefly."""
         while alive := [trial for trial in ranked(trials) if not self._is_out(trial)]:
             baselines = sorted((t for t in alive if t.config in space.baselines), key=lambda t: t.latency_us or 0)
-            roles = [
-                baselines[:1],
-                [trial for config in space.defaults[:OPENING_DEFAULTS] for trial in alive if trial.config == config][
-                    :1
-                ],
-                [trial for trial in alive if trial.config == incumbent],
-                [trial for trial in alive if is_written(trial.config)][:1],
-            ]
+            defaults = [t for config in space.defaults[:OPENING_DEFAULTS] for t in alive if t.config == config]
+            held_trials = [trial for trial in alive if trial.config == incumbent]
+            roles = [baselines[:1], defaults[:1], held_trials, [t for t in alive if is_written(t.config)][:1]]
             leaders = _distinct(alive)[: _FINALISTS if self._is_measured and not hurried else 1]
             field = [*leaders, *(trial for role in roles for trial in role)]
             if (timings := self._time(_distinct(field), hurried)) is None:
@@ -127,10 +122,7 @@ class Final:
             for trial, outcome in zip(field, outcomes, strict=True):
                 alone = evaluator.time_in_turns([outcome], _HURRIED_SECONDS)
                 if isinstance(alone, Failure):
-                    status = "timed_out" if alone.kind == "timed_out" else "crashed"
-                    self._drop(
-                        trial, trial.model_copy(update={"status": status, "cause": alone.cause, "time_us": None})
-                    )
+                    self._drop(trial, evaluator.failed(trial.model_copy(), alone))
                     return None
                 timings += alone
         return {trial.code: timing for trial, timing in zip(field, timings, strict=True)}

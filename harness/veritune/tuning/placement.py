@@ -17,8 +17,8 @@ _ASKING_SECONDS = 60
 class Placement:
     """Locates each target once. Asking again for one that is unavailable raises the same error."""
 
-    def __init__(self, local: Workers, ray_address: str | None, say: Callable[[str], None]) -> None:
-        self.local, self._say = local, say
+    def __init__(self, jobs: str | None, ray_address: str | None, say: Callable[[str], None]) -> None:
+        self.local, self._say = Workers(jobs), say
         self._cluster = RayCluster(ray_address) if ray_address else None
         self._found: dict[Hashable, tuple[Target, Workers] | ToolchainError] = {}
 
@@ -38,8 +38,9 @@ class Placement:
         return found
 
 
-def require_room(workload: Workload, workers: Workers) -> None:
-    """Refuse a shape whose check cannot fit on the machine that would run it."""
+def require_servable(workload: Workload, target: Target, workers: Workers) -> None:
+    """Refuse a workload that the target lacks, or whose check cannot fit on the machine that would run it."""
+    target.require_support(workload)
     if workers.is_local:
         require_memory(workload)
     else:

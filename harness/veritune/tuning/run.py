@@ -1,5 +1,6 @@
 """What a search tells its watcher, and what it returns."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +13,16 @@ from veritune.store.formats import Record
 from veritune.targets.base import Target
 from veritune.workloads.workload import Workload
 
+# What a result gives from its record, or as None if it has none.
+_STORED = ["config", "time_us", "total_us", "spread_us", "estimate", "code", "warnings", "gain", "gains", "speed_up"]
+_STORED += ["baseline_name", "baseline_config", "baseline_time_us", "baseline_estimate"]
+
 
 class Watcher:
-    """Hears how a search is going. This one says nothing."""
+    """Hears how a search is going. This one only logs the notes."""
 
-    def note(self, message: str) -> None: ...
+    def note(self, message: str) -> None:
+        logging.getLogger("veritune").warning(message)
 
     def started(self, workload: Workload, target: Target, total: int, resumed: list[Trial]) -> None: ...
 
@@ -49,17 +55,10 @@ class TuneResult:
     seconds: float = 0.0
     model_seconds: float = 0.0
 
-    @property
-    def config(self) -> Config | None:
-        return self.record.config if self.record else None
-
-    @property
-    def time_us(self) -> float | None:
-        return self.record.time_us if self.record else None
-
-    @property
-    def baseline_time_us(self) -> float | None:
-        return self.record.baseline_time_us if self.record else None
+    def __getattr__(self, name: str) -> Any:
+        if name not in _STORED:
+            raise AttributeError(f"a tuning result has no {name!r}")
+        return getattr(self.record, name, None)
 
     @property
     def trials(self) -> dict[str, int]:
@@ -81,15 +80,11 @@ class TuneResult:
         return sum(count - 1 for count in Counter(trial.code for trial in self.history if trial.code).values())
 
     def to_json(self) -> dict[str, Any]:
-        own = ["target", "device", "config", "time_us", "time_kind", "baseline_time_us", "trials", "resumed", "rejects"]
-        own += ["duplicates", "kept_saved_config", "mended", "interrupted", "seconds", "model_seconds"]
-        stored = ["gain", "speed_up", "total_us", "spread_us", "estimate", "code", "warnings"]
-        stored += ["baseline_name", "baseline_config", "baseline_estimate"]
-        return (
-            {"workload": self.workload.to_json()}
-            | {name: getattr(self, name) for name in own}
-            | {name: getattr(self.record, name, None) for name in stored}
-            | {"gains": self.record.gains.model_dump() if self.record and self.record.gains else None}
-            | {"refused_time_us": self.refused.time_us if self.refused else None}
-            | {"path": str(self.path) if self.record else None}
-        )
+        own = ["target", "device", "time_kind", "trials", "resumed", "rejects", "duplicates", "kept_saved_config"]
+        own += ["mended", "interrupted", "seconds", "model_seconds"]
+        return {name: getattr(self, name) for name in own + _STORED} | {
+            "workload": self.workload.to_json(),
+            "gains": self.gains and self.gains.model_dump(),
+            "refused_time_us": self.refused and self.refused.time_us,
+            "path": self.record and str(self.path),
+        }

@@ -1,6 +1,6 @@
 """The settings of a search or a check. Flags, keywords and shape lists are all read by one table."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,20 +54,17 @@ class Settings:
     warm_start: bool = True
     baseline: bool = True  # without it, the first default is the only baseline
     space: Path | None = None
-    tolerance: Tolerance = field(default_factory=Tolerance)
+    rtol: float | None = None
+    atol: float | None = None
     accept: bool = False  # whether the winner may replace a faster record
     skip_rows: tuple[str, ...] = ()
 
-    def updated(self, **values: Any) -> "Settings":
-        """Return these settings with values that their options have read."""
-        rule = Tolerance(values.pop("rtol", self.tolerance.rtol), values.pop("atol", self.tolerance.atol))
-        return replace(self, tolerance=rule, **values)
-
     def suite(self, workload: Workload, inputs_file: Path | None = None) -> Suite:
-        return Suite(workload, self.seed, tolerance=self.tolerance, inputs_file=inputs_file, skip_rows=self.skip_rows)
+        tolerance = Tolerance(self.rtol, self.atol)
+        return Suite(workload, self.seed, tolerance=tolerance, inputs_file=inputs_file, skip_rows=self.skip_rows)
 
 
 def read_settings(**given: Any) -> Settings:
     """Read values as a user gave them. One that is None takes its default."""
     stated = {name: value for name, value in given.items() if value is not None and (value or name != "space")}
-    return Settings().updated(**{name: SETTINGS[name].read(value) for name, value in stated.items()})
+    return Settings(**{name: SETTINGS[name].read(value) for name, value in stated.items()})

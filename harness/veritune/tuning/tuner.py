@@ -20,7 +20,7 @@ from veritune.store.results import Results
 from veritune.targets.base import Target
 from veritune.tuning import formulas
 from veritune.tuning.finalists import OPENING_DEFAULTS, Final, ranked
-from veritune.tuning.placement import require_room
+from veritune.tuning.placement import require_servable
 from veritune.tuning.records import new_record, successor, summarise_search
 from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import Settings
@@ -36,11 +36,9 @@ def tune(
     workload: Workload, target: Target, results: Results, settings: Settings, workers: Workers, watcher: Watcher
 ) -> TuneResult:
     """Search, then save the best verified config. Ctrl-C ends the search early; what it has found is still saved."""
-    target.require_support(workload)
-    require_room(workload, workers)
-    return _Tuning(
-        Evaluator(target, settings.suite(workload), workers, settings.timeout), results, settings, watcher
-    ).run()
+    require_servable(workload, target, workers)
+    evaluator = Evaluator(target, settings.suite(workload), workers, settings.timeout)
+    return _Tuning(evaluator, results, settings, watcher).run()
 
 
 class _Tuning:
@@ -117,11 +115,8 @@ class _Tuning:
                 if hint.borrowed and not suggested:
                     self._watcher.note(f"starting from {hint.origin}")
                 suggested.append(hint.config)
-        first = [
-            *filter(None, [self._incumbent]),
-            *filter(space.contains, suggested),
-            *space.defaults[:OPENING_DEFAULTS],
-        ]
+        first = [*filter(None, [self._incumbent]), *filter(space.contains, suggested)]
+        first += space.defaults[:OPENING_DEFAULTS]
         # Each form starts from the first default, and the cheapest also from the other opening configs.
         reformed = [space.defaults[0] | {FORMULA: form} for form in forms]
         reformed += [config | {FORMULA: form} for config in first for form in forms[:1]]

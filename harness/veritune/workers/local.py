@@ -18,6 +18,7 @@ from typing import TypeVar
 import psutil
 
 from veritune.errors import VerituneError
+from veritune.support import parsing
 from veritune.support.files import PACKAGE, cache_folder, cache_root, is_read_only, writing
 from veritune.workers.job import SCRATCH_VARIABLE, Failure, Job, Preload, PreloadError
 
@@ -37,10 +38,10 @@ def usable_cores() -> int:
 class Workers:
     """One run's access to the fork servers. A job that uses more than `memory` bytes is stopped."""
 
-    is_local = True
+    is_local, machines = True, 1
 
-    def __init__(self, width: int | None = None, memory: int | None = None) -> None:
-        self.width, self.machines = width or usable_cores(), 1
+    def __init__(self, width: int | str | None = None, memory: int | None = None) -> None:
+        self.width = usable_cores() if width is None else parsing.integer(width, "jobs", 1, 4096)
         self._memory = memory or psutil.virtual_memory().total // 2
         self._busy: set[socket.socket] = set()
         self._cancelled = threading.Event()

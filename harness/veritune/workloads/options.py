@@ -8,6 +8,9 @@ from typing import Any
 from veritune.support import parsing
 
 MAX_BLOCKS = 65535
+# What `veritune parity` accepts. They are here so that reading them does not import PyTorch.
+MODELS = ("convnet", "resume", "loss-scale", "head", "sharded-head")
+LOSSES = ("focal_loss", "sigmoid_focal_loss", "cross_entropy", "kl_div")
 
 
 @dataclass(frozen=True)
@@ -18,10 +21,6 @@ class Option:
     help: str
     read: Callable[[Any], Any] = str
     is_on: bool = False  # a switch that holds unless it is turned off, as with --no-auto-sync
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 read_block_dim = partial(parsing.integer, what="the block dim", minimum=1, maximum=MAX_BLOCKS)

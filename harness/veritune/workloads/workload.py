@@ -10,14 +10,14 @@ from typing import Any
 
 from veritune.errors import InputError, unknown
 from veritune.lang.passes import couples_rows
-from veritune.support import parsing
+from veritune.support import formatting, parsing
 from veritune.support.files import digest
 from veritune.workloads import dtypes, kernel_file, registry
 from veritune.workloads.dtypes import FLOATS
 from veritune.workloads.kernel_file import KernelFile
 from veritune.workloads.lifted import Lifted, lifted_op
 from veritune.workloads.op import BaseOp, Signature, Source
-from veritune.workloads.options import KERNEL_FILE, LABELS, TENSORS, WORKLOAD, flag
+from veritune.workloads.options import KERNEL_FILE, LABELS, LANGUAGES, TENSORS, WORKLOAD
 from veritune.workloads.parameters import Parameters
 
 DEFAULT_SHAPE = (8, 8732, 6)
@@ -119,7 +119,7 @@ class Workload(Parameters):
 
     def flags(self) -> str:
         """The command-line arguments that name this workload."""
-        return shlex.join(command_words(_from_here(self.spec), self.options()))
+        return naming_flags(_from_here(self.spec), self.options())
 
     def __str__(self) -> str:
         return title(self.to_json())
@@ -133,15 +133,11 @@ def accepted_options(op: BaseOp) -> list[str]:
     return [name for name in (*TENSORS, *op.attributes) if op.labels or name not in LABELS]
 
 
-def command_words(op: str, options: dict[str, Any]) -> list[str]:
-    words = [op]
-    for name, value in options.items():
-        text = ",".join(map(str, value)) if name == "shape" else _from_here(str(value))
-        if name in WORKLOAD and isinstance(value, bool):
-            words.append(flag(name if value else f"no_{name}"))
-        else:
-            words += [flag(name), text] if name in WORKLOAD else ["--attr", f"{name}={text}"]
-    return words
+def naming_flags(op: str, options: dict[str, Any]) -> str:
+    own = {name: _from_here(value) if name in LANGUAGES else value for name, value in options.items()}
+    own["shape"] = ",".join(map(str, options["shape"]))
+    attributes = [formatting.flags(attr=f"{name}={own.pop(name)}") for name in options if name not in WORKLOAD]
+    return " ".join([shlex.quote(op), formatting.flags(**own), *attributes])
 
 
 def title(fields: dict[str, Any]) -> str:
