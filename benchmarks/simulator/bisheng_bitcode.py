@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.simulator.bisheng_mlir import PIPES, Memref, dense
 from veritune.support import native
 from veritune.targets.ascend.chips.chip import find
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim import simulator, source
 
 # The runtime's entries, wrapped so that a fatal fault, which is a C++ exception, does not have to cross Python.
@@ -53,12 +54,11 @@ class Library:
         shim = native.compile_shared({"shim.cc": _SHIM}, ["-std=c++17", "-w", f"-I{source.RUNTIME}", "shim.cc"])
         assert isinstance(shim, bytes), shim
         names = [f"argument {number}" for number in range(len(arrays))]
-        simulated = simulator.SimulatedKernel(shim, "", blocks, names, find("910B2"))
-        self._shim = simulated.library
+        step, self._shim = KernelLaunch("", blocks, names, names[-1:]), simulator.load(shim)
         memrefs = [dense((number + 1) << _ARGUMENT_SHIFT, list(array.shape)) for number, array in enumerate(arrays)]
         entry = CFUNCTYPE(None)(lambda: _or_exit(kernel, *memrefs))
         c_void_p.in_dll(self._shim, "python").value = ctypes.cast(entry, c_void_p).value
-        return simulated.launch(arrays, [array is arrays[-1] for array in arrays], analyse=True, timeline=False)
+        return simulator.launch(self._shim, step, find("910B2"), dict(zip(names, arrays, strict=True)))
 
     def call(self, name: str, *arguments: Memref | float | int) -> None:
         packed = [

@@ -3,6 +3,7 @@
 It exits 1 if the chips' data files do not hold the fitted constants.
 """
 
+import ctypes
 import math
 import sys
 from dataclasses import replace
@@ -15,6 +16,7 @@ from benchmarks.common import table_header, table_row
 from benchmarks.simulator import huawei_examples
 from veritune.targets.ascend.chips.chip import chips, find
 from veritune.targets.ascend.chips.dialect import adapt
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim import estimate, simulator, source
 
 SIGMOIDS = {f"sigmoid {case.number}": case for case in cann_times.cases() if case.op == "sigmoid"}
@@ -46,12 +48,13 @@ KINDS = {"task": "whole runs", "total": "whole runs", "V": "vector pipe", "MTE2"
 
 
 @cache
-def compiled(body: str) -> tuple[bytes, str]:
+def compiled(body: str) -> tuple[ctypes.CDLL, KernelLaunch]:
     cce = (
         'extern "C" __global__ void example(__gm__ half* x, __gm__ half* y, __gm__ half* z, int turns, int STEP) {\n'
         f"{body}\n}}"
     )
-    return source.compile_kernel(adapt(cce, CHIP.arch), CHIP), cce
+    step = KernelLaunch(adapt(cce, CHIP.arch), 1, [*"xyz", "turns", "STEP"], ["z"])
+    return simulator.load(source.compile_kernel(step, CHIP)), step
 
 
 def run(name: str, turns: int, constants: dict[str, float]) -> dict[str, float]:
@@ -63,9 +66,10 @@ def run(name: str, turns: int, constants: dict[str, float]) -> dict[str, float]:
     chip.constants["sustained_bytes_per_cycle"] = (
         chip.constants["chip_bytes_per_cycle"] * chip.constants["memory_efficiency"]
     )
-    kernel = simulator.SimulatedKernel(*compiled(example.body), example.blocks, [*"xyz", "turns", "STEP"], chip)
-    arrays = [np.zeros(example.blocks * turns * example.step, np.float32) for _ in "xyz"]
-    report = kernel.launch([*arrays, turns, example.step], [False, False, True, False, False], True, False)
+    library, step = compiled(example.body)
+    step = replace(step, block_dim=example.blocks, scalars={"turns": turns, "STEP": example.step})
+    arrays = {name: np.zeros(example.blocks * turns * example.step, np.float32) for name in "xyz"}
+    report = simulator.launch(library, step, chip, arrays)
     assert not report.stopped, report.faults
     found = estimate.summarise([report], chip, 1)
     pipes = {pipe: cycles / chip.constants["clock_mhz"] for pipe, cycles in found["pipe_cycles"].items()}

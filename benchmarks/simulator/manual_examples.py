@@ -14,7 +14,8 @@ import numpy as np
 from benchmarks.common import table_header, table_row
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.chips.dialect import adapt
-from veritune.targets.ascend.sim import simulator, source
+from veritune.targets.ascend.program import KernelLaunch
+from veritune.targets.ascend.sim import simulator
 
 PAGES = "docs/zh/api/SIMD-API/基础API/Memory矢量计算"
 CHIP = find("910B2")
@@ -87,8 +88,8 @@ def run(case: Case, inputs: list[np.ndarray], output: np.ndarray) -> list[str]:
     parameters = ", ".join(f"__gm__ {kind}* gm_{name}" for name, kind in typed)
     body = "".join(f"{step}; pipe_barrier(PIPE_ALL);\n" for step in steps)
     cce = adapt(f'extern "C" __global__ void example({parameters}) {{\n{body}}}', CHIP.arch)
-    kernel = simulator.SimulatedKernel(source.compile_kernel(cce, CHIP), cce, 1, names, CHIP)
-    report = kernel.launch([*inputs, output], [name == "o" for name in names], analyse=True, timeline=False)
+    arrays = dict(zip(names, [*inputs, output], strict=True))
+    report = simulator.run(KernelLaunch(cce, 1, names, ["o"]), CHIP, arrays)
     return [fault.text for fault in report.faults]
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.chips.dialect import C220_START
-from veritune.targets.ascend.sim import simulator, source
+from veritune.targets.ascend.program import KernelLaunch
+from veritune.targets.ascend.sim import simulator
 from veritune.workers.job import CandidateError
 
 SIZE = 1024  # the bytes of each of a, b and y
@@ -34,15 +35,13 @@ def run(body, chip="910", a=(0,), b=(0,), dtype="f4", out=None, start=True, **op
     pointers = [f"__ubuf__ {c}* {t}{name} = (__ubuf__ {c}*)({at});" for name, at in places for t, c in _TYPES.items()]
     cce = _KERNEL.replace("START", C220_START * (start and chip.has("set_mask_norm")))
     cce = cce.replace("POINTERS", " ".join(pointers)).replace("BODY", body.replace("|", "pipe_barrier(PIPE_ALL);"))
+    step = KernelLaunch(cce, 1, ["first", "second", "out"], ["out"], **options)
+    first, second = (np.resize(np.asarray(values, dtype), SIZE // np.dtype(dtype).itemsize) for values in (a, b))
+    y = np.zeros(SIZE, np.uint8)
     try:
-        kernel = simulator.SimulatedKernel(
-            source.compile_kernel(cce, chip), cce, 1, ["first", "second", "out"], chip, **options
-        )
+        report = simulator.run(step, chip, {"first": first, "second": second, "out": y})
     except CandidateError as error:
         return Result([str(error)], [])
-    arrays = [np.resize(np.asarray(values, dtype), SIZE // np.dtype(dtype).itemsize) for values in (a, b)]
-    y = np.zeros(SIZE, np.uint8)
-    report = kernel.launch([*arrays, y], [False, False, True], analyse=True, timeline=False)
     # The last line stores all of y, however little of it the body has written.
     warnings = [str(warning) for warning in report.warnings if warning.line < cce.count("\n")]
     return Result(list(map(str, report.faults)), warnings, y.view(out or dtype), report)

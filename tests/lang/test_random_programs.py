@@ -65,6 +65,6 @@ def test_akg_differentiates_a_rows_maximum_where_it_can_take_one(sim):
 def test_no_pass_recurses_over_the_depth_of_a_graph(cpu, sim):
     workload = Workload.create(f"{OPS}:deep", shape=(2, 16), dtype="float32")
     [recipe] = recipes(workload, sim.space(workload).defaults[0], sim.chip)
-    assert recipe.function.source.count("vadds") >= 500
+    assert recipe.source.count("vadds") >= 500
     config = {"layout": "classes", "lanes": cpu.lanes, "rows": 1}
     assert vt.verify(f"{OPS}:deep", target="cpu", shape=(2, 16), dtype="float32", config=config).passed

@@ -89,7 +89,7 @@ int aclrtSynchronizeStreamWithTimeout(void* stream, int32_t) {
 void fake_launch(const char* library, const char* arch, const double* chip, int count, unsigned blocks, void* stream, void** args) {
   const std::string soc = aclrtGetSocName();
   const bool is_c220 = soc.rfind("Ascend910_", 0) == 0 || (soc.rfind("Ascend910B", 0) == 0 && soc != "Ascend910B");
-  if (setting("FAKE_ACL_KERNEL") == "is refused") return void(last_error = 107000);
+  if (!blocks || setting("FAKE_ACL_KERNEL") == "is refused") return void(last_error = 107000);
   if (setting("FAKE_ACL_KERNEL") == "does nothing") return;
   called("first_argument", true, int64_t(args[0]));
   faulted |= called("launch", on_device && is_c220 == (arch != std::string("dav-c100")), int64_t(stream));

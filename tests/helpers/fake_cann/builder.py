@@ -6,7 +6,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from veritune.targets.ascend.ascendc import compile as ascendc
 from veritune.targets.ascend.cce import entry_name, parameters, without_launcher
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.listing import Listing
@@ -22,7 +21,7 @@ def compile_ascendc(text, chip, auto_sync):
         '#include "kernel_tiling/', "//"
     )
     step = KernelLaunch(text, 1, [], [], listing=Listing((), {}), auto_sync=auto_sync)
-    return ascendc.compile_kernel(step, chip)
+    return compile_kernel(step, chip)
 
 
 def build(cce, chip_name, is_ascendc, auto_sync, output):
@@ -35,7 +34,9 @@ def build(cce, chip_name, is_ascendc, auto_sync, output):
     if chip.arch != "dav-c100" and "0x40000" in cce:
         sys.exit("error: the status word at 0x40000 is the first 910's")
     try:
-        binary = compile_ascendc(cce, chip, auto_sync) if is_ascendc else compile_kernel(cce, chip)
+        binary = (
+            compile_ascendc(cce, chip, auto_sync) if is_ascendc else compile_kernel(KernelLaunch(cce, 1, [], []), chip)
+        )
     except CandidateError as error:
         sys.exit(f"error: {error}")
     with tempfile.NamedTemporaryFile(dir=output.parent, suffix=".so", delete=False) as kernel:

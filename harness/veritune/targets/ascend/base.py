@@ -108,8 +108,7 @@ class AscendTarget(Target):
         return "Veritune" if is_explicit(config) else self.compiler
 
     def export(self, workload: Workload, config: Config, built: Built[AscendPlan]) -> dict[str, str | bytes]:
-        source = self.source(workload)
-        return source.launch_files(built.plan) | source.export(config, built.plan)
+        return self.source(workload).export(config, built.plan)
 
     def toolchain_fingerprint(self) -> dict[str, str]:
         return {"compiler": self.akg_version}

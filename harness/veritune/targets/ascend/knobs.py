@@ -100,7 +100,7 @@ def applied(sources: SourceFiles, config: Config, predefined: str = "") -> tuple
         codes = {file: masked(text) for file, text in texts.items()}
         spans = {
             file: [origin for span in found for origin in _origins(codes[file], span)]
-            for file, found in _settings(sources, codes, name).items()
+            for file, found in _settings(sources, texts, name).items()
         } or {file: found for file, code in codes.items() if (found := _constants(code, name))}
         for file, found in spans.items():
             for start, end in sorted(set(found), reverse=True):
@@ -127,7 +127,7 @@ def noting_fields(sources: SourceFiles, names: Iterable[str]) -> SourceFiles:
     """Return the source with a host that reports what it puts in these fields."""
     texts = dict(sources.texts)
     for name in names:
-        for file, spans in _settings(sources, {file: masked(text) for file, text in texts.items()}, name).items():
+        for file, spans in _settings(sources, texts, name).items():
             for start, end in reversed(spans):
                 text = texts[file]
                 texts[file] = f'{text[:start]}::vt::noted("{name}", {text[start:end]}){text[end:]}'
@@ -135,17 +135,17 @@ def noting_fields(sources: SourceFiles, names: Iterable[str]) -> SourceFiles:
 
 
 def is_field(sources: SourceFiles, name: str) -> bool:
-    return bool(_settings(sources, {file: masked(text) for file, text in sources.texts.items()}, name))
+    return bool(_settings(sources, sources.texts, name))
 
 
-def _settings(sources: SourceFiles, codes: dict[str, str], name: str) -> dict[str, list[_Span]]:
+def _settings(sources: SourceFiles, texts: Mapping[str, str], name: str) -> dict[str, list[_Span]]:
     """Find, in each file, what the host gives to a field of the tiling, or as the number of blocks."""
     if name == BLOCK_DIM:
-        files, pattern = list(codes), r"(?:\bSetBlockDim\s*\(|<<<)\s*"
+        files, pattern = list(texts), r"(?:\bSetBlockDim\s*\(|<<<)\s*"
     else:
         files = sources.reached_from(*sources.hosts)
         pattern = rf"(?<!\bthis)(?:\.|->)\s*(?:set_{name}\s*\(|{name}\s*=(?!=))\s*"
-    return {file: found for file in files if (found := _expressions_after(pattern, codes[file]))}
+    return {file: found for file in files if (found := _expressions_after(pattern, masked(texts[file])))}
 
 
 def _origins(code: str, span: _Span) -> list[_Span]:

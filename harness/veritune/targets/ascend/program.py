@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from veritune.lang.operations import Extent
-from veritune.targets.ascend.cce import Parameter, parameters
+from veritune.targets.ascend.cce import parameters
 from veritune.targets.ascend.listing import Listing
 from veritune.targets.ascend.sharing import Sharing, launches
 from veritune.workloads.op import Tensor
@@ -35,33 +35,22 @@ class KernelLaunch:
     sharing: Sharing | None = None
     listing: Listing | None = None  # only for Ascend C, whose `cce` is the user's files after the preprocessor
     auto_sync: bool = False
+    has_tiling: bool = False  # a kernel that fetches one is slow to start
     preset: list[str] = field(default_factory=list)  # those of `written` that the kernel need not write whole
 
     @property
     def byte_offsets(self) -> list[int]:
         return [self.spans.get(name, (0, 0))[0] for name in self.arguments]
 
-    def given(self, buffers: Mapping[str, np.ndarray]) -> list[np.ndarray | int]:
-        """The bytes of each buffer, and the bits of each scalar."""
-        arguments: dict[str, np.ndarray | int] = dict(self._scalar_bits())
-        for name in self.arguments:
-            if name not in arguments:
-                start, end = self.spans.get(name, (0, None))
-                arguments[name] = buffers[name].reshape(-1).view(np.uint8)[start:end]
-        return [arguments[name] for name in self.arguments]
+    @cached_property
+    def scalar_bits(self) -> dict[str, int]:
+        declared = dict(zip(self.arguments, parameters(self.cce), strict=True)) if self.scalars else {}
+        return {name: declared[name].bits(value) for name, value in self.scalars.items()}
 
     def slots(self, addresses: Mapping[str, int]) -> list[int]:
         """What a card's launcher is given: the address of each buffer, and the bits of each scalar."""
-        bits = self._scalar_bits()
-        offsets = zip(self.arguments, self.byte_offsets, strict=True)
+        bits, offsets = self.scalar_bits, zip(self.arguments, self.byte_offsets, strict=True)
         return [bits[name] if name in bits else addresses[name] + offset for name, offset in offsets]
-
-    def _scalar_bits(self) -> dict[str, int]:
-        return {name: self._parameters[name].bits(value) for name, value in self.scalars.items()}
-
-    @cached_property
-    def _parameters(self) -> dict[str, Parameter]:
-        return dict(zip(self.arguments, parameters(self.cce), strict=True))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Each call of our kernel_operator.h, against NumPy, and what it reports. All the snippets share one build."""
 # ruff: noqa: E501 - a snippet is one line of the kernel
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,11 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
-from veritune.targets.ascend.ascendc.compile import compile_kernel
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.listing import Listing
 from veritune.targets.ascend.program import KernelLaunch
-from veritune.targets.ascend.sim import simulator
+from veritune.targets.ascend.sim import simulator, source
 
 N = 8192
 A, B = np.random.default_rng(0).uniform([[-3], [0.1]], [[3], [0.9]], (2, N)).astype("f4")
@@ -164,19 +164,18 @@ NEED_AUTO_SYNC = {
 SNIPPETS = [*VALUES, *ROUGH_VALUES, AMONG_CORES, *REPORTS, *NEED_AUTO_SYNC]
 TEXT = KERNEL.replace("SNIPPETS", "\n".join(f"case {n}: {{ {body} }} break;" for n, body in enumerate(SNIPPETS)))
 LISTING = Listing(tuple(("k.cpp", n + 1) for n in range(TEXT.count("\n"))), {"k.cpp": TEXT})
+STEP = KernelLaunch(TEXT, 1, ["first", "second", "out", "snippet"], ["out"], listing=LISTING)
+CHIP = find("910B2")
 
 
 @cache
-def kernel(auto_sync):
-    chip = find("910B2")
-    names = ["first", "second", "out", "snippet"]
-    library = compile_kernel(KernelLaunch(TEXT, 1, names, [], listing=LISTING, auto_sync=auto_sync), chip)
-    return simulator.SimulatedKernel(library, TEXT, 1, names, chip, listing=LISTING)
+def library(auto_sync):
+    return simulator.load(source.compile_kernel(replace(STEP, auto_sync=auto_sync), CHIP))
 
 
 def run(snippet, auto_sync=True, blocks=1):
-    y, written = np.zeros(N, "f4"), [False, False, True, False]
-    return kernel(auto_sync).with_blocks(blocks).launch([A, B, y, SNIPPETS.index(snippet)], written, True, False), y
+    y, step = np.zeros(N, "f4"), replace(STEP, block_dim=blocks, scalars={"snippet": SNIPPETS.index(snippet)})
+    return simulator.launch(library(auto_sync), step, CHIP, {"first": A, "second": B, "out": y}), y
 
 
 @pytest.mark.parametrize("snippet", [*VALUES, *ROUGH_VALUES])

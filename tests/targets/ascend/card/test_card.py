@@ -24,7 +24,7 @@ from veritune.targets.ascend.card.cann import find_compilers
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.lower.kernels import LAYOUTS
 from veritune.targets.ascend.program import KernelLaunch
-from veritune.targets.ascend.sim import simulator, source
+from veritune.targets.ascend.sim import simulator
 from veritune.tuning import cluster
 from veritune.workers.job import CandidateError, Job
 from veritune.workers.local import Workers
@@ -32,6 +32,10 @@ from veritune.workers.local import Workers
 pytestmark = pytest.mark.usefixtures("card")
 WORKLOAD = {"target": "ascend", "shape": (64, 6)}
 EMPTY = 'extern "C" __global__ __aicore__ void k(__gm__ float* x) { __ubuf__ float* u = (__ubuf__ float*)0; BODY }'
+
+
+def empty(body):
+    return KernelLaunch(EMPTY.replace("BODY", body), 1, ["x"], [])
 
 
 def test_tuning_takes_the_simulators_shortlist_to_the_chosen_card(monkeypatch):
@@ -111,6 +115,14 @@ def test_a_second_kernel_is_launched_at_its_own_rows():
     assert result.passed and len(result.outcome.built.binaries) == 2
 
 
+def test_a_kernel_that_is_for_other_batches_is_not_launched():
+    """The stand-in refuses a blockDim of 0."""
+    result = veritune.verify("kl_div", target="ascend", shape=(40, 20), any_rows=True, config={"layout": "over_rows"})
+    plan = result.outcome.built.plan
+    assert [[bool(step.block_dim) for step in plan.for_rows(rows).steps] for rows in (5, 40)] == [[0, 1], [1, 0]]
+    assert result.passed, result.outcome.trial.cause
+
+
 def check_card(monkeypatch, *arguments):
     """The command's report, for one small op and two of the questions."""
     monkeypatch.setattr(card_check, "CASES", [("kl_div_grad", {}, {"layout": "over_rows"})])
@@ -159,7 +171,7 @@ def test_the_source_is_compiled_without_a_card(monkeypatch):
 
 def test_ccec_is_tried_where_bisheng_fails_or_is_missing(toolkit, tmp_path, monkeypatch):
     monkeypatch.setenv("FAKE_BISHENG_FAILS", "1")
-    assert cann.compile_kernel(EMPTY.replace("BODY", ""), "dav-c100").startswith(b"\x7fELF")
+    assert cann.compile_kernel(empty(""), "dav-c100").startswith(b"\x7fELF")
     older = tmp_path / "compiler/ccec_compiler/bin"
     older.mkdir(parents=True)
     (older / "ccec").symlink_to(toolkit / COMPILERS / "ccec")
@@ -169,12 +181,12 @@ def test_ccec_is_tried_where_bisheng_fails_or_is_missing(toolkit, tmp_path, monk
 
 def test_the_stand_in_refuses_the_other_generations_source():
     with pytest.raises(CandidateError, match=r"bisheng failed: .* no vcadd with these arguments.*; ccec failed"):
-        cann.compile_kernel(EMPTY.replace("BODY", "vcadd(u, u, 1, 1, 1, 8);"), "dav-c220-vec")
+        cann.compile_kernel(empty("vcadd(u, u, 1, 1, 1, 8);"), "dav-c220-vec")
 
 
 def test_the_stand_in_refuses_scalar_arithmetic_in_half():
     with pytest.raises(CandidateError, match=r"bisheng failed: .* refuses scalar arithmetic in half"):
-        cann.compile_kernel(EMPTY.replace("BODY", "u[0] = (half)1.0f - (half)u[1];"), "dav-c100")
+        cann.compile_kernel(empty("u[0] = (half)1.0f - (half)u[1];"), "dav-c100")
 
 
 def test_a_job_on_ray_sees_only_the_card_that_it_was_given(monkeypatch):
@@ -248,8 +260,7 @@ def test_scalars_reach_a_kernel_in_its_own_types_on_the_card_and_on_the_simulato
 }"""
     step = KernelLaunch(cce, 1, ["count", "y", "step", "start"], ["y"], scalars={"count": -3, "step": 0.25, "start": 2})
     simulated = np.zeros(8, np.float32)
-    kernel = simulator.SimulatedKernel(source.compile_kernel(cce), cce, 1, step.arguments, find())
-    assert not kernel.launch(step.given({"y": simulated}), [False, True, False, False], True, False).faults
+    assert not simulator.run(step, find(), {"y": simulated}).faults
     on_card = Workers().run(Job(run_step, (step,), 60))
     assert simulated.tolist() == on_card.tolist() == [2, 2.25, 2.5, 2.75, 2.75, 2.75, 2.75, 2.75]
     assert "*(float*)&args[2]" in cann.launcher_of(cce)

@@ -6,7 +6,8 @@ from numpy.testing import assert_array_equal
 
 from cce_kernels import run, values
 from veritune.targets.ascend.chips.chip import find
-from veritune.targets.ascend.sim import simulator, source
+from veritune.targets.ascend.program import KernelLaunch
+from veritune.targets.ascend.sim import simulator
 
 A2, ONE = "910B2", "1, 1, 1, 8, 8"
 FENCE = "set_flag(PIPE_S, PIPE_V, EVENT_ID0); wait_flag(PIPE_S, PIPE_V, EVENT_ID0);"
@@ -18,10 +19,8 @@ def on_cores(body, blocks=3, preset=()):
     cce = f"""extern "C" __global__ void k(__gm__ float* out) {{ set_mask_norm(); set_vector_mask(0, 255);
         __ubuf__ float* u = (__ubuf__ float*)(0); vector_dup(u, block_idx + 1.f, {ONE}); |
         {body} }}""".replace("|", "pipe_barrier(PIPE_ALL);")
-    chip, out = find(A2), np.zeros(64, "f4")
-    kernel = simulator.SimulatedKernel(source.compile_kernel(cce, chip), cce, blocks, ["out"], chip)
-    report = kernel.launch([out], [True], True, True, preset=preset)
-    return report, out
+    step, out = KernelLaunch(cce, blocks, ["out"], ["out"], preset=preset), np.zeros(64, "f4")
+    return simulator.run(step, find(A2), {"out": out}, timeline=True), out
 
 
 def store(at):

@@ -5,7 +5,8 @@ import pytest
 
 from support import write
 from veritune.targets.ascend.chips.chip import find
-from veritune.targets.ascend.sim import estimate, simulator, source
+from veritune.targets.ascend.program import KernelLaunch
+from veritune.targets.ascend.sim import estimate, simulator
 from veritune.targets.ascend.sim.eager import eager_estimate
 from veritune.workloads.workload import Workload
 
@@ -17,9 +18,8 @@ EXP = "vexp(u, u, 255, 1, 1, 8, 8);"
 def summary(body, blocks, turns, has_tiling=False):
     cce = f"""extern "C" __global__ void k(__gm__ float* x, int turns) {{
         __ubuf__ float* u = (__ubuf__ float*)(0); for (int i = 0; i < turns; ++i) {{ {body} }} }}"""
-    kernel = simulator.SimulatedKernel(source.compile_kernel(cce, CHIP), cce, blocks, ["x", "turns"], CHIP)
-    x = np.zeros(2048 * turns * blocks, "f4")
-    report = kernel.launch([x, turns], [False, False], True, False, has_tiling=has_tiling)
+    step = KernelLaunch(cce, blocks, ["x", "turns"], [], scalars={"turns": turns}, has_tiling=has_tiling)
+    report = simulator.run(step, CHIP, {"x": np.zeros(2048 * turns * blocks, "f4")})
     return estimate.summarise([report], CHIP, max(1, report.counts["bytes_loaded"]))
 
 

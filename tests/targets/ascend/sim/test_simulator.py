@@ -17,6 +17,7 @@ from support import ROOT, veritune_cli
 from veritune import targets
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.chips.dialect import adapt
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim import estimate, simulator, source, trace
 from veritune.workers.job import CandidateError
 
@@ -26,10 +27,9 @@ LOAD_SYNC, STORE_SYNC = KERNEL.splitlines()[5], KERNEL.splitlines()[9]
 def launch(old, new):
     """The kernel alone, which is quicker than `check`."""
     assert old in KERNEL
-    cce = KERNEL.replace(old, new)
-    kernel = simulator.SimulatedKernel(source.compile_kernel(cce), cce, 2, ["a", "b", "out"], find())
-    arrays = list(np.random.default_rng(0).normal(size=(3, 256)).astype("f4"))
-    return kernel.launch(arrays, [False, False, True], analyse=True, timeline=True)
+    step = KernelLaunch(KERNEL.replace(old, new), 2, ["a", "b", "out"], ["out"])
+    arrays = np.random.default_rng(0).normal(size=(3, 256)).astype("f4")
+    return simulator.run(step, find(), dict(zip(step.arguments, arrays, strict=True)), timeline=True)
 
 
 def faults(old, new):
@@ -155,12 +155,12 @@ def test_a_second_load_finds_its_bytes_in_the_l2_cache_while_that_has_room():
     cce = """extern "C" __global__ void k(__gm__ float* x) {
       for (int i = 0; i < 8; ++i) copy_gm_to_ubuf((__ubuf__ float*)(1024 * i), x + i % 4 * 256, 0, 1, 32, 0, 0);
     }"""
-    library, chip = source.compile_kernel(cce), find()
+    step, chip = KernelLaunch(cce, 1, ["x"], []), find()
+    library = simulator.load(source.compile_kernel(step, chip))
 
     def traffic(l2_bytes, cached=()):
         sized = replace(chip, constants=chip.constants | {"l2_mib": l2_bytes / 2**20})
-        kernel = simulator.SimulatedKernel(library, cce, 1, ["x"], sized)
-        report = kernel.launch([np.zeros(1024, "f4")], [False], True, False, cached)
+        report = simulator.launch(library, step, sized, {"x": np.zeros(1024, "f4")}, cached=cached)
         return report.bytes_fetched, report.bytes_found
 
     assert (traffic(4096), traffic(2048), traffic(4096, ["x"])) == ((4096, 4096), (8192, 0), (0, 8192))

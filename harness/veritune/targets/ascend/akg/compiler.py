@@ -1,4 +1,4 @@
-"""Drive AKG. It bundles an old TVM as top-level `tvm`, so these functions run only in workers of their own."""
+"""Drive AKG. It bundles an old TVM as top-level `tvm`, so it runs only in workers of its own."""
 
 import importlib
 import multiprocessing
@@ -16,10 +16,12 @@ from veritune.targets.ascend.akg.polyhedral import ONLY_SOURCE, Graph, traced
 from veritune.targets.ascend.akg.recipe import Recipe
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.chips.dialect import adapt, guarded
-from veritune.workers.job import CandidateError
+from veritune.workers.job import CandidateError, Failure, Job
+from veritune.workers.local import Workers
 from veritune.workloads.workload import Workload
 
 T = TypeVar("T")
+_LISTING_SECONDS = 60
 _OWN_SOURCE = source_digest("targets/ascend/akg/compiler.py", "targets/ascend/akg/polyhedral.py")
 Tilings = tuple[list[list[int]], list[list[int]]]  # AKG's tiling axes, as (band, axis), and its candidate tiles
 
@@ -48,12 +50,16 @@ def compile_graph(graph: Graph, name: str, chip: Chip) -> tuple[str, int]:
     return guarded(adapt(cce, chip.arch)), blocks
 
 
-def tiling_space(recipe: Recipe, section: str) -> Tilings:
-    return list_tilings(_graph(recipe), section)
+def listed_tilings(workers: Workers, make_graph: Callable[[], Graph], chip: Chip) -> Tilings | Failure:
+    """From outside a job: ask AKG in one."""
+    section = chip.akg_section
+    return workers.run(Job(_list_tilings, (make_graph, section), _LISTING_SECONDS, (import_akg, (section,))))
 
 
-def list_tilings(graph: Graph, section: str) -> Tilings:
+def _list_tilings(make_graph: Callable[[], Graph], section: str) -> Tilings:
     import akg
+
+    graph = make_graph()
 
     def ask_akg() -> Tilings:
         os.environ["RUNTIME_MODE"] = ONLY_SOURCE
@@ -116,12 +122,12 @@ def _compile_in_child(recipe: Recipe, name: str, chip: Chip) -> tuple[str, int]:
 def _compile(recipe: Recipe, name: str, chip: Chip) -> tuple[str, int]:
     if recipe.kernel:
         return guarded(_defined_by(recipe)(name)), recipe.kernel.blocks
-    return compile_graph(_graph(recipe), name, chip)
+    return compile_graph(akg_graph(recipe), name, chip)
 
 
-def _graph(recipe: Recipe) -> Graph:
+def akg_graph(recipe: Recipe) -> Graph:
     with refusals():
-        return traced(_defined_by(recipe), recipe.function.inputs).with_attrs(recipe.attrs)
+        return traced(_defined_by(recipe), recipe.inputs).with_attrs(recipe.attrs)
 
 
 def _defined_by(recipe: Recipe) -> Callable[..., Any]:
@@ -129,5 +135,5 @@ def _defined_by(recipe: Recipe) -> Callable[..., Any]:
     import akg
 
     scope = {"akg": akg, "tvm": akg.tvm}
-    exec(recipe.function.source, scope)
+    exec(recipe.source, scope)
     return scope["kernel"]

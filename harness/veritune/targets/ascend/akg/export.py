@@ -72,8 +72,8 @@ def modules(workload: Workload, recipes: list[Recipe], chip: Chip) -> dict[str, 
     written: dict[str, str | bytes] = {}
     for number, recipe in enumerate(recipes):
         name = kernel_name(workload, number)
-        parts = {"blocks": recipe.kernel.blocks} if recipe.kernel else tiled(recipe.function.inputs, recipe.attrs)
-        written[f"{name}.py"] = script(workload, chip, name, function=recipe.function.source, **parts)
+        parts = {"blocks": recipe.kernel.blocks} if recipe.kernel else tiled(recipe.inputs, recipe.attrs)
+        written[f"{name}.py"] = script(workload, chip, name, function=recipe.source, **parts)
     return written
 
 

@@ -1,5 +1,6 @@
 """Turn a workload and a config into what AKG is given: DSL functions and their attrs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,9 +27,14 @@ _SCHEDULERS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """One kernel. An explicit one has its records, and no attrs. `rows` is given if it does only some of them."""
+    """One kernel, whose `source` defines `kernel`. Each input is (buffer, shape, dtype).
 
-    function: dsl.Function
+    An explicit one has its records, and no attrs. `rows` is given if it does only some of them.
+    """
+
+    source: str
+    inputs: Sequence[tuple[str, tuple[int, ...], str]]
+    outputs: list[str]
     attrs: dict[str, Any]
     rows: range | None = None
     kernel: KernelIR | None = None
@@ -53,8 +59,8 @@ def recipes(workload: Workload, config: Config, chip: Chip) -> list[Recipe]:
     for lowered in explicit.kernels(workload, config, chip):
         kernel = passes.finished(lowered, chip, bool(config["prefetch"]))
         inputs = [(tensor.name, tensor.shape, tensor.dtype) for tensor in kernel.inputs]
-        function = dsl.Function(AkgPrinter(kernel, chip).source(), inputs, [tensor.name for tensor in kernel.outputs])
-        steps.append(Recipe(function, {}, kernel=kernel))
+        outputs = [tensor.name for tensor in kernel.outputs]
+        steps.append(Recipe(AkgPrinter(kernel, chip).source(), inputs, outputs, {}, kernel=kernel))
     return steps
 
 
@@ -70,9 +76,11 @@ def _scheduled(workload: Workload, config: Config) -> list[Recipe]:
     pieces = {name: methods.get(name, "scaled") for name in wide}
 
     def recipe(stage: stages.Stage, layout: str, tile: int, rows: range | None = None) -> Recipe:
-        function = dsl.DslWriter(stage, layout, device_dtypes(workload), pieces).function()
+        writer = dsl.DslWriter(stage, layout, device_dtypes(workload), pieces)
+        inputs = [(name, tensor.shape, tensor.dtype) for name, tensor in writer.parameters.items()]
         # Band 0, axis 0, then the tile twice. The class axis is left whole: AKG cannot split it. No `dim` is automatic.
-        return Recipe(function, attrs | ({"dim": f"0 0 {tile} {tile}"} if tile else {}), rows)
+        dim = {"dim": f"0 0 {tile} {tile}"} if tile else {}
+        return Recipe(writer.source(), inputs, list(stage.outputs), attrs | dim, rows)
 
     if layout == "chunked":
         parts = stages.chunked(outputs, workload.rows, workload.classes, int(config["chunk"]))

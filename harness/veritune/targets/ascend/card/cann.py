@@ -8,7 +8,7 @@ from pathlib import Path
 # CANN 8.5 and later, then earlier releases.
 _USUAL_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
 _COMPILER_FOLDERS = ("bin", "tools/ccec_compiler/bin", "compiler/ccec_compiler/bin")
-COMPLAINT_LENGTH = 600
+_COMPLAINT_LENGTH = 600
 # What Huawei's own builds give the code generator, in asc-devkit's bisheng_intf.cmake. The scalar unit's access to UB
 # seems to need `addr-transform`. No overflow is recorded, since a masked logit causes one even in a good step.
 _CODEGEN_OPTIONS = {
@@ -44,12 +44,19 @@ def compile_in(folder: Path, cce: str, arch: str) -> Path:
     (folder / "kernel.cce").write_text(cce, encoding="utf-8")
     complaints = []
     for compiler in find_compilers():
-        results = (_run([str(compiler), *arguments], folder) for arguments in _commands(compiler.name, arch))
-        failed = next((result for result in results if result.returncode), None)
-        if failed is None:
+        complaints.append(complaint_of(compiler, _commands(compiler.name, arch), folder))
+        if not complaints[-1]:
             return folder / "kernel.so"
-        complaints.append(f"{compiler.name} failed: {(failed.stderr or failed.stdout).strip()[:COMPLAINT_LENGTH]}")
     raise CompileError("; ".join(complaints) or "neither bisheng nor ccec was found: source CANN's set_env.sh")
+
+
+def complaint_of(compiler: Path, commands: list[list[str]], folder: Path) -> str:
+    """Run the compiler with each list of arguments. Return why it failed, or nothing."""
+    for arguments in commands:
+        done = _run([str(compiler), *arguments], folder)
+        if done.returncode:
+            return f"{compiler.name} failed: {(done.stderr or done.stdout).strip()[:_COMPLAINT_LENGTH]}"
+    return ""
 
 
 def _commands(compiler: str, arch: str) -> list[list[str]]:

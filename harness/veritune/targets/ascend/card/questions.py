@@ -11,7 +11,7 @@ from veritune.targets.ascend.card.session import Session
 from veritune.targets.ascend.chips.chip import Chip
 from veritune.targets.ascend.chips.dialect import adapt
 from veritune.targets.ascend.program import KernelLaunch
-from veritune.targets.ascend.sim import simulator, source
+from veritune.targets.ascend.sim import simulator
 
 _LANES = 256
 _EVERY_LANE = "4, 1, 1, 8, 8"
@@ -40,9 +40,9 @@ class Question:
     given: np.ndarray
     answer: Callable[[np.ndarray, np.ndarray], str]
 
-    def cce(self, chip: Chip) -> str:
+    def kernel(self, chip: Chip) -> KernelLaunch:
         steps = "\n".join(f"  {step};\n  pipe_barrier(PIPE_ALL);" for step in self.steps)
-        return adapt(_KERNEL.replace("STEPS", steps), chip.arch)
+        return KernelLaunch(adapt(_KERNEL.replace("STEPS", steps), chip.arch), 1, ["given", "result"], ["result"])
 
     @property
     def inputs(self) -> np.ndarray:
@@ -105,13 +105,13 @@ QUESTIONS = {
 
 def compile_for_card(name: str, chip: Chip) -> bytes:
     """Inside a job."""
-    return toolkit.compile_kernel(QUESTIONS[name].cce(chip), chip.arch)
+    return toolkit.compile_kernel(QUESTIONS[name].kernel(chip), chip.arch)
 
 
 def run_on_card(name: str, chip: Chip, device_ids: tuple[int, ...]) -> np.ndarray:
     """Inside a job."""
     question, found = QUESTIONS[name], np.zeros(_LANES, np.float32)
-    steps = [KernelLaunch(question.cce(chip), 1, ["given", "result"], ["result"])]
+    steps = [question.kernel(chip)]
     kernels, session = Kernels([compile_for_card(name, chip)], steps), Session(device_ids, exclusive=True)
     arrays = {"given": question.inputs, "result": found}
     session.round_trip(lambda addresses: kernels.enqueue(steps, addresses, session.stream), arrays, ["result"])
@@ -120,7 +120,5 @@ def run_on_card(name: str, chip: Chip, device_ids: tuple[int, ...]) -> np.ndarra
 
 def run_on_simulator(name: str, chip: Chip) -> np.ndarray:
     question, found = QUESTIONS[name], np.zeros(_LANES, np.float32)
-    cce = question.cce(chip)
-    kernel = simulator.SimulatedKernel(source.compile_kernel(cce, chip), cce, 1, ["given", "result"], chip)
-    kernel.launch([question.inputs, found], [False, True], analyse=False, timeline=False)
+    simulator.run(question.kernel(chip), chip, {"given": question.inputs, "result": found})
     return found

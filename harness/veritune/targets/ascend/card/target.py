@@ -72,9 +72,7 @@ class Ascend(AscendTarget):
         return cls(chip.soc_names[0], chip.key, toolchain.identify(toolchain.require_root()), (), digest(versions))
 
     def assemble(self, step: KernelLaunch) -> bytes:
-        if step.listing:
-            return toolkit.compile_ascendc(step.cce, step.auto_sync)
-        return toolkit.compile_kernel(step.cce, self.chip.arch)
+        return toolkit.compile_kernel(step, self.chip.arch)
 
     def launcher(self, workload: Workload, config: Config, built: Built) -> CardLauncher:
         return CardLauncher(workload, built, self.chip, self.device_ids, exclusive=SCRATCH_VARIABLE in os.environ)

@@ -1,13 +1,13 @@
 """Compile a candidate's CCE or Ascend C for a card, into a library with the kernel and its `NAME_do` launcher."""
 
 import re
-import subprocess
 from pathlib import Path
 
 from veritune.errors import ToolchainError
 from veritune.targets.ascend.card import cann
 from veritune.targets.ascend.cce import entry_name, parameters, without_comments, without_launcher
 from veritune.targets.ascend.chips.dialect import guarded
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.workers.job import CandidateError
 
 # What a project's build would add. The workspace is only the kernel's own part, as on the simulator.
@@ -30,31 +30,35 @@ __aicore__ inline GM_ADDR vt_user_workspace(GM_ADDR workspace) { return workspac
 """
 
 
-def compile_kernel(cce: str, arch: str) -> bytes:
-    """Inside a job. AKG's source ends with the launcher that we call. Other source, and any with scalars, gets one."""
-    text = guarded(without_comments(cce))
-    has_launcher = re.search(rf'extern\s+"C"\s+void\s+{entry_name(cce)}_do\s*\([^()]*void\s*\*\s*\*\s*\w+\s*\)', text)
-    if not has_launcher or any(parameter.is_scalar for parameter in parameters(cce)):
-        text = f"{without_launcher(text)}\n{launcher_of(cce)}"
+def compile_kernel(step: KernelLaunch, arch: str) -> bytes:
+    """Inside a job."""
     try:
-        return cann.compile_in(Path.cwd(), text, arch).read_bytes()
+        library = _compile_ascendc(step) if step.listing else cann.compile_in(Path.cwd(), _launchable(step.cce), arch)
     except cann.CompileError as error:
         raise CandidateError(str(error)) from None
+    return library.read_bytes()
 
 
-def compile_ascendc(text: str, auto_sync: bool) -> bytes:
-    """Inside a job. It takes CANN's own kernel_operator.h."""
+def _launchable(cce: str) -> str:
+    """AKG's source ends with the launcher that we call. Other source, and any with scalars, gets one."""
+    text = guarded(without_comments(cce))
+    has_launcher = re.search(rf'extern\s+"C"\s+void\s+{entry_name(cce)}_do\s*\([^()]*void\s*\*\s*\*\s*\w+\s*\)', text)
+    if has_launcher and not any(parameter.is_scalar for parameter in parameters(cce)):
+        return text
+    return f"{without_launcher(text)}\n{launcher_of(cce)}"
+
+
+def _compile_ascendc(step: KernelLaunch) -> Path:
+    """It takes CANN's own kernel_operator.h."""
     bisheng = next((path for path in cann.find_compilers() if path.name == "bisheng"), None)
     if bisheng is None:
         raise ToolchainError("Ascend C needs bisheng, from a CANN that compiles .asc files. Or use --target ascend-sim")
-    kernel = text.replace("__global__ __aicore__", "__global__ __vector__")
-    Path("kernel.asc").write_text(_PRELUDE + kernel + launcher_of(text), encoding="utf-8")
-    flags = ["-shared", "-fPIC", "--npu-arch=dav-2201", *([] if auto_sync else ["--cce-auto-sync=off"])]
-    command = [str(bisheng), *flags, "kernel.asc", "-o", "kernel.so"]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise CandidateError(f"bisheng failed: {(done.stderr or done.stdout).strip()[: cann.COMPLAINT_LENGTH]}")
-    return Path("kernel.so").read_bytes()
+    kernel = step.cce.replace("__global__ __aicore__", "__global__ __vector__")
+    Path("kernel.asc").write_text(_PRELUDE + kernel + launcher_of(step.cce), encoding="utf-8")
+    flags = ["-shared", "-fPIC", "--npu-arch=dav-2201", *([] if step.auto_sync else ["--cce-auto-sync=off"])]
+    if complaint := cann.complaint_of(bisheng, [[*flags, "kernel.asc", "-o", "kernel.so"]], Path.cwd()):
+        raise cann.CompileError(complaint)
+    return Path("kernel.so")
 
 
 def launcher_of(cce: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from veritune.targets.ascend.cce import statement
 from veritune.targets.ascend.listing import Listing
+from veritune.targets.ascend.program import KernelLaunch
 
 PIPES = ("S", "V", "MTE2", "MTE3")
 _ARGUMENT_SHIFT = 36
@@ -49,9 +50,10 @@ class Fault:
         return self.text
 
     @classmethod
-    def worded(cls, found: Sequence[Any], cce: str, arguments: Sequence[str], listing: Listing | None = None) -> Self:
+    def worded(cls, found: Sequence[Any], step: KernelLaunch) -> Self:
         kind, detail, line, address, other_line, pipe, block, time, allocations = found
-        terms = _AscendCTerms(listing, [Allocation(*each) for each in allocations]) if listing else _CceTerms(cce)
+        arguments, allocations = step.arguments, [Allocation(*each) for each in allocations]
+        terms = _AscendCTerms(step.listing, allocations) if step.listing else _CceTerms(step.cce)
 
         def memory(line: int) -> str:
             if argument := max(address, 0) >> _ARGUMENT_SHIFT:

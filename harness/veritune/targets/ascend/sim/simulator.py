@@ -1,10 +1,9 @@
 """Launch one kernel on the C++ runtime."""
 
-import copy
 import ctypes
 import json
 import platform
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 
 from veritune.support import native
 from veritune.targets.ascend.chips.chip import Chip
-from veritune.targets.ascend.listing import Listing
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim import source
 from veritune.targets.ascend.sim.faults import Fault
 
@@ -95,65 +94,50 @@ def chip_numbers(chip: Chip, block_dim: int, has_tiling: bool = False) -> list[f
     ]
 
 
-class SimulatedKernel:
-    """`arguments` names the kernel's arguments, for faults. Only Ascend C has a `listing`."""
+def load(binary: bytes) -> ctypes.CDLL:
+    runtime()  # which the kernel calls into
+    return native.load_bytes(binary)
 
-    def __init__(
-        self,
-        library: bytes,
-        cce: str,
-        block_dim: int,
-        arguments: Sequence[str],
-        chip: Chip,
-        stays_inside: bool = False,
-        listing: Listing | None = None,
-    ) -> None:
-        self._cce, self._block_dim, self._arguments, self._stays_inside = cce, block_dim, arguments, stays_inside
-        self._listing = listing
-        runtime()  # which the kernel calls into
-        self._chip, self.library = chip, native.load_bytes(library)
 
-    def with_blocks(self, block_dim: int) -> "SimulatedKernel":
-        other = copy.copy(self)
-        other._block_dim = block_dim
-        return other
+def run(step: KernelLaunch, chip: Chip, arrays: Mapping[str, np.ndarray], timeline: bool = False) -> Report:
+    """Compile a kernel that is no part of a plan, and analyse one launch."""
+    return launch(load(source.compile_kernel(step, chip)), step, chip, arrays, timeline=timeline)
 
-    def launch(
-        self,
-        arguments: Sequence[np.ndarray | int],
-        written: Sequence[bool],
-        analyse: bool,
-        timeline: bool,
-        cached: Collection[str] = (),
-        preset: Collection[str] = (),
-        has_tiling: bool = False,
-        sampling: int | None = None,
-    ) -> Report:
-        """An integer is a scalar's bits. `analyse` adds the hazard and overlap checks, and the cycle model.
 
-        `cached` names the arguments that start in the L2 cache, and `preset` the written ones that already have values.
-        A kernel that `has_tiling` is slow to start.
-        """
-        buffers = [
-            _Buffer(given)
-            if isinstance(given, int)
-            else _Buffer(given.ctypes.data, given.nbytes, is_written, name in cached, name in preset)
-            for given, is_written, name in zip(arguments, written, self._arguments, strict=True)
-        ]
-        numbers = chip_numbers(self._chip, self._block_dim, has_tiling)
-        launch = _RuntimeLaunch(
-            entry=ctypes.cast(self.library[source.ENTRY], ctypes.c_void_p),
-            chip=(ctypes.c_double * len(numbers))(*numbers),
-            buffers=(_Buffer * len(buffers))(*buffers),
-            buffer_count=len(buffers),
-            blocks=self._block_dim,
-            max_turns=_SPARE_TURNS + _TURNS_PER_BYTE * sum(buffer.size for buffer in buffers),
-            stays_inside=self._stays_inside,
-            analyse=analyse,
-            timeline=analyse and timeline,
-            sampling=sampling,
-        )
-        report = json.loads(runtime().vt_launch(ctypes.byref(launch)))
-        for kind in ("faults", "warnings"):
-            report[kind] = [Fault.worded(found, self._cce, self._arguments, self._listing) for found in report[kind]]
-        return Report(**report)
+def launch(
+    library: ctypes.CDLL,
+    step: KernelLaunch,
+    chip: Chip,
+    arrays: Mapping[str, np.ndarray],
+    analyse: bool = True,
+    timeline: bool = False,
+    cached: Collection[str] = (),
+    sampling: int | None = None,
+) -> Report:
+    """`analyse` adds the hazard and overlap checks, and the cycle model. `cached` arrays start in the L2 cache."""
+    parts = {  # the bytes that the kernel is given
+        name: arrays[name].reshape(-1).view(np.uint8)[slice(*step.spans.get(name, (0, None)))]
+        for name in step.arguments
+        if name not in step.scalars
+    }
+    by_name = {name: _Buffer(bits) for name, bits in step.scalar_bits.items()}
+    for name, part in parts.items():
+        by_name[name] = _Buffer(part.ctypes.data, part.size, name in step.written, name in cached, name in step.preset)
+    buffers = [by_name[name] for name in step.arguments]
+    numbers = chip_numbers(chip, step.block_dim, step.has_tiling)
+    settings = _RuntimeLaunch(
+        entry=ctypes.cast(library[source.ENTRY], ctypes.c_void_p),
+        chip=(ctypes.c_double * len(numbers))(*numbers),
+        buffers=(_Buffer * len(buffers))(*buffers),
+        buffer_count=len(buffers),
+        blocks=step.block_dim,
+        max_turns=_SPARE_TURNS + _TURNS_PER_BYTE * sum(buffer.size for buffer in buffers),
+        stays_inside=step.stays_inside,
+        analyse=analyse,
+        timeline=analyse and timeline,
+        sampling=sampling,
+    )
+    report = json.loads(runtime().vt_launch(ctypes.byref(settings)))
+    for kind in ("faults", "warnings"):
+        report[kind] = [Fault.worded(found, step) for found in report[kind]]
+    return Report(**report)

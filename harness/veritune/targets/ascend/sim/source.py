@@ -1,4 +1,4 @@
-"""Compile CCE source for the simulator, refusing what the chip lacks. Line numbers are kept throughout."""
+"""Compile CCE or Ascend C for the simulator, refusing what the chip lacks. Line numbers are kept throughout."""
 
 import platform
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 from veritune.support import native
 from veritune.support.disk_cache import CacheEntry
 from veritune.support.files import cache_folder, cache_root, digest, is_read_only, source_digest
+from veritune.targets.ascend.ascendc.errors import compile_error
 from veritune.targets.ascend.cce import (
     blank,
     entry_name,
@@ -16,12 +17,17 @@ from veritune.targets.ascend.cce import (
     without_comments,
     without_launcher,
 )
-from veritune.targets.ascend.chips.chip import Chip, chips, find
+from veritune.targets.ascend.chips.chip import Chip, chips
+from veritune.targets.ascend.listing import Listing
+from veritune.targets.ascend.preprocessor import first_error
+from veritune.targets.ascend.program import KernelLaunch
 from veritune.workers.job import CandidateError
 
 RUNTIME = Path(__file__).with_name("runtime")
 ENTRY = "vt_entry"
 _FLAGS = ["-std=c++17", "-O0", "-w", "-fmax-errors=1", "-fno-exceptions", f"-I{RUNTIME}"]
+# The instrumentation of the address sanitizer hands the simulator each access through a plain pointer.
+_ASCEND_C_FLAGS = [f"-I{RUNTIME.parents[1] / 'ascendc/include'}", "-fsanitize=kernel-address", "-DVT_PLAIN_POINTERS"]
 # The runtime has loaded the standard libraries, so a kernel need not be linked with them.
 _LINK_FLAGS = ["-s", "-Wl,-Bsymbolic", "-nodefaultlibs", "-lgcc"]
 # In the order of the runtime's `Type`: each dtype's name in a conversion, and in C++.
@@ -55,33 +61,47 @@ _LAST_ARGUMENTS = {
 }
 
 
-def compile_kernel(cce: str, chip: Chip | None = None) -> bytes:
+def compile_kernel(step: KernelLaunch, chip: Chip) -> bytes:
     """Return a host library whose `ENTRY` calls the kernel with an array of simulated addresses."""
-    chip, text = chip or find(), without_comments(cce)
+    return _compile_ascendc(step, step.listing, chip) if step.listing else _compile_cce(step.cce, chip)
+
+
+def _compile_cce(cce: str, chip: Chip) -> bytes:
+    text = without_comments(cce)
     if cube := _CUBE.search(text):
         line = len(numbered_lines(text[: cube.start()]))
         raise CandidateError(f"cube unit: line {line} uses {cube[0]}, and the cube unit is not simulated")
-    name = entry_name(text)
     text = _POINTER.sub(_pointer_type, re.sub(r"(?<!define )\bGM_ADDR\b", "__gm__ uint8_t*", without_launcher(text)))
     text = re.sub(r"\b(?:reinterpret|static)_cast\s*<\s*(vt::\w+<\w+>|u?int\d+_t)\s*>", r"\1", text)
-    text = _REFERENCE.sub(r"auto&& \1 vt::reference_to(\2);", text)
-    arguments = ", ".join(
-        f"*({kind}*)vt_scalar_argument({number})" if is_scalar else f"vt::Argument{{at[{number}]}}"
-        for number, (_, kind, is_scalar) in enumerate(parameters(cce))
-    )
-    unit = (
-        f'#line 1 "kernel.cce"\n{_IGNORED.sub("", text)}\n'
-        f'extern "C" void {ENTRY}(const int64_t* at) {{ {name}({arguments}); }}\n'
-    )
-    library = compile_unit(f'{declarations(chip)}#include "loops.h"\n', unit)
+    text = _IGNORED.sub("", _REFERENCE.sub(r"auto&& \1 vt::reference_to(\2);", text))
+    library = _compile_with_entry(f"{text}\n", _call(cce, "vt::Argument{{at[{}]}}"), chip, "loops.h", [])
     if isinstance(library, str):
         raise CandidateError(_compile_error(library, cce, chip))
     return library
 
 
-def compile_unit(header: str, unit: str, flags: Sequence[str] = ()) -> bytes | str:
-    """Return the library of `unit`, or the compiler's complaints."""
-    return compile_with_prelude(header, [*_FLAGS, *flags], {"kernel.cc": unit}, _LINK_FLAGS, {})
+def _compile_ascendc(step: KernelLaunch, listing: Listing, chip: Chip) -> bytes:
+    block = f"vt::start_block({int(step.auto_sync)}); {_call(step.cce, 'vt::base + at[{}]')}"
+    library = _compile_with_entry(step.cce, block, chip, "kernel_operator.h", _ASCEND_C_FLAGS)
+    if isinstance(library, str):
+        place, cause = first_error(library, r"kernel\.cce")
+        raise compile_error(listing.place(int(place.partition(":")[2] or 0)), cause, library)
+    return library
+
+
+def _call(cce: str, pointer: str) -> str:
+    """`pointer` is the format of an address, given its argument's number."""
+    arguments = [
+        f"*({kind}*)vt_scalar_argument({number})" if is_scalar else pointer.format(number)
+        for number, (_, kind, is_scalar) in enumerate(parameters(cce))
+    ]
+    return f"{entry_name(cce)}({', '.join(arguments)});"
+
+
+def _compile_with_entry(text: str, block: str, chip: Chip, header: str, flags: list[str]) -> bytes | str:
+    unit = f'#line 1 "kernel.cce"\n{text}extern "C" void {ENTRY}(const int64_t* at) {{ {block} }}\n'
+    prelude = f'{_declarations(chip)}#include "{header}"\n'
+    return compile_with_prelude(prelude, _FLAGS + flags, {"kernel.cc": unit}, _LINK_FLAGS, {})
 
 
 def compile_with_prelude(
@@ -109,7 +129,7 @@ def compile_with_prelude(
     return library
 
 
-def declarations(chip: Chip) -> str:
+def _declarations(chip: Chip) -> str:
     """Declare the chip's intrinsics: the types that each takes, its header, and its conversions."""
     typed = {name for other in chips().values() for name, dtypes in other.instructions.items() if dtypes}
     lines = ["namespace vt {"]

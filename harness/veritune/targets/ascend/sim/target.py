@@ -13,7 +13,6 @@ from veritune.errors import InputError, VerificationError
 from veritune.search.space import Config
 from veritune.targets.ascend import program
 from veritune.targets.ascend.akg import toolchain
-from veritune.targets.ascend.ascendc.compile import compile_kernel as compile_ascendc
 from veritune.targets.ascend.base import AscendTarget
 from veritune.targets.ascend.chips.chip import Chip, find
 from veritune.targets.ascend.launcher import AscendLauncher
@@ -45,7 +44,7 @@ class AscendSim(AscendTarget):
         return estimate.explain(cast(estimate.CycleEstimate, found))
 
     def assemble(self, step: program.KernelLaunch) -> bytes:
-        return compile_ascendc(step, self.chip) if step.listing else source.compile_kernel(step.cce, self.chip)
+        return source.compile_kernel(step, self.chip)
 
     def launcher(self, workload: Workload, config: Config, built: Built[program.AscendPlan]) -> Launcher:
         return _SimulatedProgram(workload, built, self.chip)
@@ -56,12 +55,7 @@ class _SimulatedProgram(AscendLauncher):
         super().__init__(workload, built.plan)
         self._chip = chip
         self._sampled: dict[int, sampling.SampledKernel] = {}
-        self._kernels = [
-            simulator.SimulatedKernel(
-                binary, kernel.cce, kernel.block_dim, kernel.arguments, chip, kernel.stays_inside, kernel.listing
-            )
-            for binary, kernel in zip(built.binaries, built.plan.steps, strict=True)
-        ]
+        self._libraries = list(map(simulator.load, built.binaries))
 
     def run(self, plan: program.AscendPlan, arrays: Sequence[np.ndarray]) -> None:
         if faults := self._run(plan, arrays, False, False).faults:
@@ -75,18 +69,15 @@ class _SimulatedProgram(AscendLauncher):
         empty = [Guarded(tensor, None, held=no_rows).array for tensor in workload.signature.tensors]
         buffers = program.bind(workload, plan, empty)
         self._sampled = {
-            number: sampling.SampledKernel(workload, step, buffers, self._launch(plan, number, buffers))
+            number: sampling.SampledKernel(workload, step, buffers, self._launch(number, step, buffers))
             for number, step in enumerate(plan.steps)
             if step.block_dim
         }
         return sampling.rows_to_hold(workload, list(self._sampled.values()))
 
-    def _launch(self, plan: program.AscendPlan, number: int, buffers: dict[str, np.ndarray]) -> sampling.Launch:
+    def _launch(self, number: int, step: program.KernelLaunch, buffers: dict[str, np.ndarray]) -> sampling.Launch:
         """One kernel's launch, given all but the settings of its analysis."""
-        step = plan.steps[number]
-        kernel, has_tiling = self._kernels[number].with_blocks(step.block_dim), bool(step.listing and plan.constants)
-        written = [name in step.written for name in step.arguments]
-        return partial(kernel.launch, step.given(buffers), written, preset=step.preset, has_tiling=has_tiling)
+        return partial(simulator.launch, self._libraries[number], step, self._chip, buffers)
 
     def _run(
         self,
@@ -103,12 +94,12 @@ class _SimulatedProgram(AscendLauncher):
             if not step.block_dim:
                 continue
             all_fit = sum(buffers[name].nbytes for name in touched) <= self._chip.constants["l2_mib"] * 2**20
-            launch = partial(self._launch(plan, number, buffers), analyse, timeline, touched if all_fit else ())
+            launch = partial(self._launch(number, step, buffers), analyse, timeline, touched if all_fit else ())
             report = reports[number] = self._sampled[number].run(launch, held) if held else launch()
             if step.listing and report.stopped and report.faults[0].kind in _BEYOND_THE_SIMULATOR:
                 raise InputError(f"the simulator cannot judge this kernel: {report.faults[0]}")
             touched |= buffers.keys() & step.arguments
-            which = f", in kernel {number}" if len(self._kernels) > 1 else ""
+            which = f", in kernel {number}" if len(plan.steps) > 1 else ""
             run.faults += [fault.text + which for fault in report.faults]
             for warning in report.warnings:
                 is_fault = step.stays_inside and warning.kind in _SANITIZER_RULES

@@ -1,1 +1,1 @@
-"""Where a kernel comes from: a graph, an AKG function or a CCE file."""
+"""Where a kernel comes from: a graph, an AKG function, a CCE file or Ascend C."""

@@ -84,9 +84,6 @@ class AscendCSource(UserKernelSource):
         prologue, sources = self._with(config)
         return self._project(sources, prologue) if sources.hosts else (self._single_file(sources, prologue, config), {})
 
-    def launch_files(self, plan: AscendPlan) -> dict[str, str | bytes]:
-        return {}
-
     def export(self, config: Config, plan: AscendPlan) -> dict[str, str | bytes]:
         """The user's files with the config's values, and the build files beside them."""
         prologue, sources = self._with(config)
@@ -194,6 +191,7 @@ class AscendCSource(UserKernelSource):
             scalars=call.numbers,
             listing=listing,
             auto_sync=self.file.auto_sync,
+            has_tiling=bool(call.constants),
             preset=[*call.scratch_bytes, *call.initial],
         )
         extra = {name: max(1, math.ceil(size / 4)) for name, size in call.scratch_bytes.items()}  # in float32 elements

@@ -27,13 +27,9 @@ class KernelSource(ABC):
     def build(self, config: Config) -> tuple[AscendPlan, dict[str, str]]:
         """Inside a job that ran `preload`: return the kernels, and any text that they were made from, by title."""
 
-    def launch_files(self, plan: AscendPlan) -> dict[str, str | bytes]:
-        """Each kernel's CCE source, and how to launch them."""
-        return export.kernel_files(self.workload, plan, self.chip)
-
     def export(self, config: Config, plan: AscendPlan) -> dict[str, str | bytes]:
-        """The files from which the CCE source can be made again."""
-        return {}
+        """Each kernel's CCE source, and how to launch them. A source adds the files from which that is made."""
+        return export.kernel_files(self.workload, plan, self.chip)
 
     def line_sources(self, config: Config, plan: AscendPlan) -> list[list[str]]:
         """Inside a job that ran `preload`: for each kernel, what each line of its CCE source is there for."""

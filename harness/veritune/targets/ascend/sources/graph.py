@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +25,11 @@ from veritune.targets.ascend.lower.kernels import is_explicit
 from veritune.targets.ascend.program import AscendPlan, KernelLaunch
 from veritune.targets.ascend.sources.base import KernelSource
 from veritune.targets.graphs import taking_formulas
-from veritune.workers.job import Failure, Job
+from veritune.workers.job import Failure
 from veritune.workers.local import Workers
 from veritune.workloads.dtypes import DTYPES, FLOATS
 from veritune.workloads.op import Signature
 
-_LISTING_SECONDS = 60
 _MOST_LISTED_CLASSES = 16384
 _ROW_TILES = 24
 _MANY_ROWS = 2**18
@@ -44,7 +44,7 @@ class GraphSource(KernelSource):
         if workers is None or plain is None or self.workload.classes > _MOST_LISTED_CLASSES:
             return space
         recipe = recipes(self.workload, plain, self.chip)[0]
-        found = workers.run(Job(compiler.tiling_space, (recipe, self.chip.akg_section), _LISTING_SECONDS, self.preload))
+        found = compiler.listed_tilings(workers, partial(compiler.akg_graph, recipe), self.chip)
         axes, candidates = ([], []) if isinstance(found, Failure) else found
         row_tiles = sorted({tiling[0] for tiling in candidates if axes})
         return self._read_space(_thinned(row_tiles, _ROW_TILES), file)
@@ -52,27 +52,26 @@ class GraphSource(KernelSource):
     def build(self, config: Config) -> tuple[AscendPlan, dict[str, str]]:
         workload, parts = self.workload, recipes(self.workload, config, self.chip)
         own = {tensor.name for tensor in workload.signature.tensors}
-        inputs = {name: shape for part in parts for name, shape, _ in part.function.inputs}
+        inputs = {name: shape for part in parts for name, shape, _ in part.inputs}
         extra = {name: math.prod(shape) for name, shape in inputs.items() if name not in own}
         steps = []
         for part, (cce, blocks) in zip(parts, compiler.compile_all(workload, parts, self.chip), strict=True):
-            function, kernel = part.function, part.kernel
-            arguments = [name for name, _, _ in function.inputs] + function.outputs
-            step = KernelLaunch(cce, blocks, arguments, function.outputs, program.byte_spans(workload, part.rows))
-            if kernel:
+            arguments = [name for name, _, _ in part.inputs] + part.outputs
+            step = KernelLaunch(cce, blocks, arguments, part.outputs, program.byte_spans(workload, part.rows))
+            if kernel := part.kernel:
                 arguments = arguments + [program.SCALAR + name for name in kernel.arguments]
                 step = replace(step, arguments=arguments, stays_inside=True, sharing=kernel.sharing)
                 if kernel.sharing and kernel.sharing.slices > 1:  # its temporaries have room for the most slices
-                    step = replace(step, preset=[name for name in function.outputs if name in extra])
+                    step = replace(step, preset=[name for name in part.outputs if name in extra])
             steps.append(step)
-        functions = program.titled("AKG function", [part.function.source for part in parts])
+        functions = program.titled("AKG function", [part.source for part in parts])
         sums_by_row = config["layout"] == "wide"
         return AscendPlan(steps, extra, not is_explicit(config), sums_by_row), functions
 
     def export(self, config: Config, plan: AscendPlan) -> dict[str, str | bytes]:
         workload, parts = self.workload, recipes(self.workload, config, self.chip)
-        modules = export.modules(workload, parts, self.chip)
-        return modules | replacement.files(workload, workload.lifted, plan, self.chip) if workload.lifted else modules
+        files = super().export(config, plan) | export.modules(workload, parts, self.chip)
+        return files | replacement.files(workload, workload.lifted, plan, self.chip) if workload.lifted else files
 
     def line_sources(self, config: Config, plan: AscendPlan) -> list[list[str]]:
         if not is_explicit(config):  # AKG's schedulers keep no trace of the formula

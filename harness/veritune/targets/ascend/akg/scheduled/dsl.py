@@ -1,7 +1,7 @@
 """Write one stage as the source of a plain AKG DSL function. The text that is compiled is the text that is exported."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,15 +29,6 @@ EXPRESSIONS = {
     "equal": "tvm.expr.EQ({}, {})",
     "where": "tvm.expr.Select({}, {}, {})",
 }
-
-
-@dataclass(frozen=True)
-class Function:
-    """`def kernel(*inputs)`, which returns the outputs. Each input is (buffer, shape, dtype)."""
-
-    source: str
-    inputs: Sequence[tuple[str, tuple[int, ...], str]]
-    outputs: list[str]
 
 
 @dataclass(frozen=True)
@@ -75,15 +66,15 @@ class DslWriter:
             for name, extent in stage.inputs.items()
         }
 
-    def function(self) -> Function:
+    def source(self) -> str:
+        """Return `def kernel(*parameters)`, which gives the stage's outputs."""
         for value in topological_order(self.stage.outputs.values()):
             if value.extent and value.op not in COMPARISONS:
                 self.tensors[value] = self._node(value)
         results = [self._store(name, value) for name, value in self.stage.outputs.items()]
         head = f"def kernel({', '.join(tensor.name for tensor in self.parameters.values())}):"
         body = "".join(f"\n    {line}" for line in [*self.lines, f"return [{', '.join(results)}]"])
-        inputs = [(name, tensor.shape, tensor.dtype) for name, tensor in self.parameters.items()]
-        return Function(f"{head}{body}\n", inputs, list(self.stage.outputs))
+        return f"{head}{body}\n"
 
     def _dtype(self, buffer: str) -> str:
         return self.dtypes.get(buffer, "float32")

@@ -1,1 +1,1 @@
-"""Tune, build and export a user's own AKG function."""
+"""Tune and build a user's own AKG function."""

@@ -68,10 +68,6 @@ def graph(workload: Workload, config: Config) -> Graph:
     return own.with_attrs(attrs_of(config, own.attrs.get("dim", "")))
 
 
-def list_tilings(workload: Workload, config: Config, chip: Chip) -> compiler.Tilings:
-    return compiler.list_tilings(graph(workload, config), chip.akg_section)
-
-
 def call(workload: Workload, op: AkgOp, before_registered: Callable[[], None] = lambda: None) -> Graph:
     """Return the function's outputs, checked against its reference's, and its own attrs with any registered `dim`."""
     from akg.utils import custom_tiling

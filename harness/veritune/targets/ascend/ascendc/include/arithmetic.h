@@ -35,18 +35,20 @@ inline VectorCall accumulation(const Opcode& opcode, const View& dst, const View
 
 namespace AscendC {
 
-// A call's two forms: for a count of elements, and for a mask, repeats and strides. `call` makes its vt::VectorCall.
-#define VT_BY_COUNT_OR_MASK(TEMPLATE, Name, OPERANDS, Params, call)            \
-  TEMPLATE Name(OPERANDS, int32_t count, VT_LINE) { call.counted(count); }     \
-  TEMPLATE Name(OPERANDS, VT_REPEATS, const Params& strides, VT_LINE) { call.masked(kSetsMask, mask, repeats, strides); }
-
-#define VT_UNARY_CALL(Name, op) \
-  VT_BY_COUNT_OR_MASK(VT_CALL, Name, VT_ONE_SOURCE, UnaryRepeatParams, (vt::VectorCall{VT_OPCODE(op), line, dst, src}))
+// Each macro here defines a call's two forms: for a count of elements, and for a mask, repeats and strides.
+#define VT_UNARY_CALL(Name, op)                                                                                       \
+  VT_CALL Name(VT_ONE_SOURCE, int32_t count, VT_LINE) { vt::VectorCall{VT_OPCODE(op), line, dst, src}.counted(count); } \
+  VT_CALL Name(VT_ONE_SOURCE, VT_REPEATS, const UnaryRepeatParams& strides, VT_LINE) {                                \
+    vt::VectorCall{VT_OPCODE(op), line, dst, src}.masked(kSetsMask, mask, repeats, strides);                          \
+  }
 VT_UNARY_CALL(Exp, vexp) VT_UNARY_CALL(Ln, vln) VT_UNARY_CALL(Abs, vabs) VT_UNARY_CALL(Relu, vrelu) VT_UNARY_CALL(Not, vnot)
 VT_UNARY_CALL(Sqrt, vsqrt) VT_UNARY_CALL(Rsqrt, vrsqrt) VT_UNARY_CALL(Reciprocal, vrec)
 
-#define VT_BINARY_CALL(Name, op) \
-  VT_BY_COUNT_OR_MASK(VT_CALL, Name, VT_TWO_SOURCES, BinaryRepeatParams, (vt::VectorCall{VT_OPCODE(op), line, dst, src, other}))
+#define VT_BINARY_CALL(Name, op)                                                                                              \
+  VT_CALL Name(VT_TWO_SOURCES, int32_t count, VT_LINE) { vt::VectorCall{VT_OPCODE(op), line, dst, src, other}.counted(count); } \
+  VT_CALL Name(VT_TWO_SOURCES, VT_REPEATS, const BinaryRepeatParams& strides, VT_LINE) {                                      \
+    vt::VectorCall{VT_OPCODE(op), line, dst, src, other}.masked(kSetsMask, mask, repeats, strides);                           \
+  }
 VT_BINARY_CALL(Add, vadd) VT_BINARY_CALL(Sub, vsub) VT_BINARY_CALL(Mul, vmul) VT_BINARY_CALL(Div, vdiv)
 VT_BINARY_CALL(Max, vmax) VT_BINARY_CALL(Min, vmin)
 VT_BINARY_CALL(AddRelu, vaddrelu) VT_BINARY_CALL(SubRelu, vsubrelu)
@@ -84,11 +86,25 @@ VT_CALL Duplicate(VT_TENSOR dst, vt::Same<T> value, VT_REPEATS, uint16_t block_s
 
 inline void SetDeqScale(half scale) { set_deqscale(scale); }
 
-#define VT_CAST_OPERANDS VT_TENSOR dst, const LocalTensor<U>& src, RoundMode mode
-#define VT_AXPY_OPERANDS VT_TENSOR dst, const LocalTensor<U>& src, vt::Same<U> scalar
-#define VT_FACTORS VT_TENSOR dst, const LocalTensor<U>& a, const LocalTensor<U>& b
-VT_BY_COUNT_OR_MASK(VT_MIXED_CALL, Cast, VT_CAST_OPERANDS, UnaryRepeatParams, vt::conversion(dst, src, mode, line))
-VT_BY_COUNT_OR_MASK(VT_MIXED_CALL, Axpy, VT_AXPY_OPERANDS, UnaryRepeatParams, vt::accumulation(VT_OPCODE(vaxpy), dst, src, {}, double(scalar), line))
-VT_BY_COUNT_OR_MASK(VT_MIXED_CALL, MulAddDst, VT_FACTORS, BinaryRepeatParams, vt::accumulation(VT_OPCODE(vmla), dst, a, b, 0, line))
+VT_MIXED_CALL Cast(VT_TENSOR dst, const LocalTensor<U>& src, RoundMode mode, int32_t count, VT_LINE) {
+  vt::conversion(dst, src, mode, line).counted(count);
+}
+VT_MIXED_CALL Cast(VT_TENSOR dst, const LocalTensor<U>& src, RoundMode mode, VT_REPEATS, const UnaryRepeatParams& strides, VT_LINE) {
+  vt::conversion(dst, src, mode, line).masked(kSetsMask, mask, repeats, strides);
+}
+
+VT_MIXED_CALL Axpy(VT_TENSOR dst, const LocalTensor<U>& src, vt::Same<U> scalar, int32_t count, VT_LINE) {
+  vt::accumulation(VT_OPCODE(vaxpy), dst, src, {}, double(scalar), line).counted(count);
+}
+VT_MIXED_CALL Axpy(VT_TENSOR dst, const LocalTensor<U>& src, vt::Same<U> scalar, VT_REPEATS, const UnaryRepeatParams& strides, VT_LINE) {
+  vt::accumulation(VT_OPCODE(vaxpy), dst, src, {}, double(scalar), line).masked(kSetsMask, mask, repeats, strides);
+}
+
+VT_MIXED_CALL MulAddDst(VT_TENSOR dst, const LocalTensor<U>& a, const LocalTensor<U>& b, int32_t count, VT_LINE) {
+  vt::accumulation(VT_OPCODE(vmla), dst, a, b, 0, line).counted(count);
+}
+VT_MIXED_CALL MulAddDst(VT_TENSOR dst, const LocalTensor<U>& a, const LocalTensor<U>& b, VT_REPEATS, const BinaryRepeatParams& strides, VT_LINE) {
+  vt::accumulation(VT_OPCODE(vmla), dst, a, b, 0, line).masked(kSetsMask, mask, repeats, strides);
+}
 
 }  // namespace AscendC

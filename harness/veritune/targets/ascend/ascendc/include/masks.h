@@ -100,7 +100,7 @@ struct AscendCUtils {
 
 }  // namespace AscendC
 
-// The parameters that most calls share.
+// The parameters that most calls share. A body uses the names that they declare, and the `line` of VT_LINE.
 #define VT_CALL template <class T, bool kSetsMask = true> void
 #define VT_MIXED_CALL template <class T, class U, bool kSetsMask = true> void
 #define VT_TENSOR const LocalTensor<T>&

@@ -8,13 +8,16 @@ namespace vt {
 
 // Issues a formula's steps under one counting mask, with a barrier after each. Each step returns its output.
 struct Steps {
-#define VT_STEP(name, op, b, scalar, ...) \
-  View name(View dst, View a, ##__VA_ARGS__) const { return issue({VT_OPCODE(op), line, dst, a, b, scalar}); }
-  VT_STEP(add, vadd, b, 0, View b) VT_STEP(mul, vmul, b, 0, View b) VT_STEP(div, vdiv, b, 0, View b)
-  VT_STEP(add, vadds, {}, s, double s) VT_STEP(mul, vmuls, {}, s, double s)
-  VT_STEP(min, vmins, {}, s, double s) VT_STEP(max, vmaxs, {}, s, double s)
-  VT_STEP(exp, vexp, {}, 0) VT_STEP(ln, vln, {}, 0) VT_STEP(abs, vabs, {}, 0)
-#undef VT_STEP
+  View add(View dst, View a, View b) const { return issue({VT_OPCODE(vadd), line, dst, a, b}); }
+  View mul(View dst, View a, View b) const { return issue({VT_OPCODE(vmul), line, dst, a, b}); }
+  View div(View dst, View a, View b) const { return issue({VT_OPCODE(vdiv), line, dst, a, b}); }
+  View add(View dst, View a, double scalar) const { return issue({VT_OPCODE(vadds), line, dst, a, {}, scalar}); }
+  View mul(View dst, View a, double scalar) const { return issue({VT_OPCODE(vmuls), line, dst, a, {}, scalar}); }
+  View min(View dst, View a, double scalar) const { return issue({VT_OPCODE(vmins), line, dst, a, {}, scalar}); }
+  View max(View dst, View a, double scalar) const { return issue({VT_OPCODE(vmaxs), line, dst, a, {}, scalar}); }
+  View exp(View dst, View a) const { return issue({VT_OPCODE(vexp), line, dst, a}); }
+  View ln(View dst, View a) const { return issue({VT_OPCODE(vln), line, dst, a}); }
+  View abs(View dst, View a) const { return issue({VT_OPCODE(vabs), line, dst, a}); }
   View convert(View dst, View src) const { return issue(conversion(dst, src, AscendC::RoundMode::CAST_NONE, line)); }
   View one_plus_exp(View dst, View x, double scale) const { return add(dst, exp(dst, mul(dst, x, scale)), 1); }
 
@@ -30,9 +33,9 @@ struct Steps {
 };
 
 struct Formula {
-  void (*steps)(const Steps& s, View y, View x, double parameter);
   int temporaries;
   bool in_float;  // whether half is widened first
+  void (*steps)(const Steps& s, View y, View x, double parameter);
 };
 
 // A call that is given no count takes all of its source.
@@ -58,25 +61,28 @@ inline void evaluate(const Formula& formula, View dst, View src, const Scratch& 
   }
 }
 
-#define VT_FORMULA(name, temporaries, in_float, ...) \
-  inline constexpr Formula name{[](const Steps& s, View y, View x, double parameter) { __VA_ARGS__; }, temporaries, in_float};
-VT_FORMULA(kSigmoid, 1, false, s.one_plus_exp(y, x, -1); s.div(y, s.issue(fill(s.first, 1, s.line)), y))
-VT_FORMULA(kSwish, 0, false, s.div(y, x, s.one_plus_exp(y, x, -parameter)))
-VT_FORMULA(kFasterGelu, 1, false, s.div(y, x, s.one_plus_exp(s.first, x, -1.702)))
-VT_FORMULA(kLog, 0, false, s.ln(y, x))
-VT_FORMULA(kLog2, 0, true, s.mul(y, s.ln(y, x), 1 / M_LN2))
-VT_FORMULA(kLog10, 0, false, s.mul(y, s.ln(y, x), 1 / M_LN10))
-VT_FORMULA(kTanh, 1, true,
-           const View t = s.first;
-           s.exp(t, s.mul(t, s.max(t, s.min(t, x, 8.8), -8.8), 2));
-           s.add(y, t, -1);
-           s.div(y, y, s.add(t, t, 1)))
+inline constexpr Formula kSigmoid{1, false, [](const Steps& s, View y, View x, double) {
+  s.one_plus_exp(y, x, -1);
+  s.div(y, s.issue(fill(s.first, 1, s.line)), y);
+}};
+inline constexpr Formula kSwish{0, false, [](const Steps& s, View y, View x, double beta) { s.div(y, x, s.one_plus_exp(y, x, -beta)); }};
+inline constexpr Formula kFasterGelu{1, false, [](const Steps& s, View y, View x, double) { s.div(y, x, s.one_plus_exp(s.first, x, -1.702)); }};
+inline constexpr Formula kLog{0, false, [](const Steps& s, View y, View x, double) { s.ln(y, x); }};
+inline constexpr Formula kLog2{0, true, [](const Steps& s, View y, View x, double) { s.mul(y, s.ln(y, x), 1 / M_LN2); }};
+inline constexpr Formula kLog10{0, false, [](const Steps& s, View y, View x, double) { s.mul(y, s.ln(y, x), 1 / M_LN10); }};
+inline constexpr Formula kTanh{1, true, [](const Steps& s, View y, View x, double) {
+  const View t = s.first;
+  s.exp(t, s.mul(t, s.max(t, s.min(t, x, 8.8), -8.8), 2));
+  s.add(y, t, -1);
+  s.div(y, y, s.add(t, t, 1));
+}};
 // The form with tanh, as x * exp(min(z, 0)) / (1 + exp(-|z|)), which cannot overflow.
-VT_FORMULA(kGelu, 2, false,
-           const View z = s.first, t = s.second;
-           s.mul(z, s.add(t, x, s.mul(z, s.mul(t, x, s.mul(z, x, x)), 0.044715)), 1.5957691216057308);
-           s.exp(t, s.min(t, z, 0));
-           s.mul(y, s.div(z, x, s.one_plus_exp(z, s.abs(z, z), -1)), t))
+inline constexpr Formula kGelu{2, false, [](const Steps& s, View y, View x, double) {
+  const View z = s.first, t = s.second;
+  s.mul(z, s.add(t, x, s.mul(z, s.mul(t, x, s.mul(z, x, x)), 0.044715)), 1.5957691216057308);
+  s.exp(t, s.min(t, z, 0));
+  s.mul(y, s.div(z, x, s.one_plus_exp(z, s.abs(z, z), -1)), t);
+}};
 
 // `b` is null where `scalar` is the second operand. A half is widened, which doubles the passes.
 inline void emulate(double (*function)(double, double), int passes, View dst, View a, const View* b, double scalar, const Scratch& scratch,
@@ -93,7 +99,7 @@ inline void emulate(double (*function)(double, double), int passes, View dst, Vi
 namespace AscendC {
 
 #define VT_SCRATCH const LocalTensor<uint8_t>& given
-// A call's forms: with and without a temporary tensor, and with and without a count. The last argument is its work.
+// A call's forms: with and without a temporary tensor, and with and without a count. Its `work` may use `scratch`, `count` and `line`.
 #define VT_OVERLOADS(Name, OPERANDS, work)                                                                                        \
   template <class T, bool kOption = false, bool = false> void Name(OPERANDS, VT_SCRATCH, int64_t count = vt::kAll, VT_LINE) {     \
     const vt::Scratch scratch(given); work;                                                                                       \
@@ -107,8 +113,8 @@ namespace AscendC {
 VT_BY_FORMULA(Sigmoid, vt::kSigmoid) VT_BY_FORMULA(Tanh, vt::kTanh) VT_BY_FORMULA(Silu, vt::kSwish)
 VT_BY_FORMULA(Log, vt::kLog) VT_BY_FORMULA(Log2, vt::kLog2) VT_BY_FORMULA(Log10, vt::kLog10)
 // Their option asks for high precision.
-VT_BY_FORMULA(Gelu, (vt::Formula{vt::kGelu.steps, vt::kGelu.temporaries, kOption}))
-VT_BY_FORMULA(FasterGelu, (vt::Formula{vt::kFasterGelu.steps, vt::kFasterGelu.temporaries, kOption}))
+VT_BY_FORMULA(Gelu, (vt::Formula{vt::kGelu.temporaries, kOption, vt::kGelu.steps}))
+VT_BY_FORMULA(FasterGelu, (vt::Formula{vt::kFasterGelu.temporaries, kOption, vt::kFasterGelu.steps}))
 
 template <class T, bool = false> void Swish(VT_ONE_SOURCE, uint32_t count, vt::Same<T> beta, VT_LINE) {
   vt::evaluate(vt::kSwish, dst, src, {}, count, double(beta), line);
