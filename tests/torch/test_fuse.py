@@ -12,7 +12,7 @@ from torch.nn import functional as F
 import veritune
 import veritune.torch as vt
 from benchmarks.fusing.interpreter import interpret
-from veritune.torch import kernels
+from veritune.torch import kernels, path
 from veritune.torch.fusing import cross_check, op_files
 
 
@@ -313,6 +313,29 @@ def test_values_that_a_kernel_cannot_take_are_left_to_pytorch(unbuilt):
     same, ids = vt.fuse(lambda x, a, b: x * (a == b)), torch.tensor([2**40, 1])
     with pytest.warns(UserWarning, match="a has values outside"):
         assert same(torch.ones(2), ids, ids + torch.tensor([1, 0])).tolist() == [0, 1]
+
+
+def test_an_upstream_gradient_that_a_chip_lacks_sends_only_that_pass_to_pytorch(unbuilt, monkeypatch, report):
+    def without_nan(op, inputs, *given, **named):
+        if any(torch.as_tensor(x).isnan().any() for x in inputs[1:]):
+            raise path.NoKernelError("an input lies outside the kernel's domain")
+        return interpret(op, inputs, *given, **named)
+
+    monkeypatch.setattr(kernels, "run", without_nan)
+    fused, x = vt.fuse(lambda x: x.exp() * 2), leaf(3, 2)
+    with pytest.warns(UserWarning, match="in its backward pass, .* out of range"):
+        assert torch.autograd.grad(fused(x), x, torch.full((3, 2), torch.nan))[0].isnan().all()
+    fused(x)
+    assert report()[0] == {"name": "<lambda>", "calls": 2, "kernel": True, "why": ""}
+
+
+def test_a_size_among_the_results_does_not_stop_a_second_derivative(unbuilt):
+    fused = vt.fuse(lambda x: (x.exp().sum(), x.shape[0] * 2))
+    for rows in (3, 4):  # the second trace computes the size
+        total, size = fused(x := leaf(rows, 2))
+    with pytest.warns(UserWarning, match="itself differentiated"):
+        [slope] = torch.autograd.grad(total, x, create_graph=True)
+    torch.testing.assert_close((size, torch.autograd.grad(slope.sum(), x)[0]), (8, x.exp()))
 
 
 def test_an_input_that_is_only_detached_gets_no_gradient(unbuilt):

@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import veritune.torch as vt
 from veritune.checking.suite import Suite
+from veritune.errors import InputError
 from veritune.measure import verdict
 from veritune.measure.evaluator import Evaluator
 from veritune.torch import head, kernels, nn
@@ -146,6 +147,13 @@ def test_the_module_under_autocast_checkpoints_compilers_and_second_derivatives(
         assert_like(*(lambda *xw, f=f, use=use: use(f, *xw) for f in functions), x, matrix)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_negative_gamma_is_refused_whether_or_not_a_kernel_serves(dtype):
+    x, matrix, _, ids = layer(dtype=dtype)
+    with pytest.raises(InputError, match="gamma must be at least 0"):
+        ours.linear_cross_entropy(x, matrix, ids, gamma=-1)
+
+
 def test_the_head_takes_and_refuses_what_pytorchs_does():
     for mine, theirs in [
         (ours.linear_cross_entropy, F.linear_cross_entropy),
@@ -163,6 +171,8 @@ def test_the_head_takes_and_refuses_what_pytorchs_does():
         ((x, matrix, ids), {"linear_bias": bias[1:]}),
         ((x, matrix, F.one_hot(ids, CLASSES).float()), {"ignore_index": -1}),
         ((x, matrix, ids + CLASSES), {}),
+        ((x[0, 0], matrix, ids), {}),
+        ((x[0], matrix[:, None], ids[:1]), {}),
     ]:
         with pytest.raises((IndexError, RuntimeError)) as refusal:
             F.linear_cross_entropy(*arguments, **options)

@@ -18,7 +18,9 @@ from torch.utils.checkpoint import checkpoint
 import veritune
 import veritune.torch as vt
 from support import ROOT, veritune_cli
+from veritune.torch import lazy_logits
 from veritune.torch.deferred import is_unread
+from veritune.torch.path import NoKernelError
 
 pytestmark = [
     pytest.mark.usefixtures("without_the_check"),
@@ -284,6 +286,12 @@ def compiled(model, batch):
 )
 def test_other_ways_to_run_the_model(use):
     assert_alike(use, "Gemma2ForCausalLM")
+
+
+def test_a_head_whose_features_are_nested_is_left_to_pytorch():
+    features = torch.nested.nested_tensor([torch.ones(2, 4), torch.ones(3, 4)], layout=torch.jagged)
+    with pytest.raises(NoKernelError, match="a tensor is a NestedTensor"):
+        lazy_logits.linear(features, torch.ones(5, 4))
 
 
 def test_a_loss_that_is_kept_holds_no_copy_of_the_head():

@@ -1,3 +1,4 @@
+import inspect
 import os
 import sys
 
@@ -219,6 +220,32 @@ def test_bad_arguments_are_refused():
             call()
 
 
+@pytest.mark.parametrize(
+    "loss", [vt.focal_loss, vt.cross_entropy, vt.kl_div, vt.sigmoid_focal_loss, sharded.cross_entropy]
+)
+def test_a_loss_shows_its_keywords_and_is_named_when_one_is_mistyped(loss):
+    assert {"ignore_index", "backend", "chip"} <= inspect.signature(loss).parameters.keys()
+    with pytest.raises(TypeError, match=rf"^{loss.__name__}\(\) got an unexpected keyword argument 'ignore'"):
+        loss(*batch(9, 6), ignore=1)
+
+
+@pytest.mark.parametrize("module", [vt.FocalLoss, vt.CrossEntropyLoss, vt.KLDivLoss, vt.SigmoidFocalLoss])
+def test_a_module_shows_its_keywords(module):
+    assert {"ignore_index", "backend", "chip"} <= inspect.signature(module).parameters.keys()
+    made = module(ignore_index=3, backend="ascend-sim", chip="910B2")
+    assert (made.ignore_index, made.backend, made.chip) == (3, "ascend-sim", "910B2")
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.bool, torch.float64])
+def test_a_rank_with_no_classes_takes_and_refuses_what_the_others_do(monkeypatch, dtype):
+    """A rank that raised alone would leave the others waiting."""
+    monkeypatch.setattr(sharded, "_reduced", lambda values, *_: values)
+    x, labels = torch.zeros(9, 0, requires_grad=True), torch.zeros(9, 0, dtype=dtype)
+    assert torch.autograd.grad(sharded.focal_loss(x, labels), x)[0].shape == (9, 0)
+    with pytest.raises(veritune.InputError, match="reduction"):
+        sharded.focal_loss(x, labels, reduction="max")
+
+
 @pytest.mark.long
 @pytest.mark.usefixtures("card")
 def test_tensors_on_a_card_stay_there(monkeypatch):
@@ -247,7 +274,7 @@ def test_a_launch_that_moves_the_classes_last_still_fills_its_out():
     x, ids = batch(2, 3, 10)
     x = x.movedim(-1, 1)
     out, backend = torch.zeros(x.shape), kernels.Backend("ascend-sim")
-    kernels.run_built_in("focal_step", [x, ids, 1.0], backend, {"gamma": 0.0}, class_axis=1, out=out)
+    kernels.run("focal_step", [x, ids, 1.0], backend, {"gamma": 0.0}, class_axis=1, out=out)
     torch.testing.assert_close(out, torch.autograd.grad(F.cross_entropy(x, ids, reduction="sum"), x)[0])
 
 

@@ -269,8 +269,10 @@ def test_what_pytorch_refuses_is_refused_alike():
         ((x, ids, torch.ones(CLASSES).half()), {}),
         ((x, ids), {"label_smoothing": 1.5}),
         ((x, ids), {"reduction": "max"}),
+        ((x.tolist(), ids), {}),
+        ((x, ids.tolist()), {}),
     ]:
-        with pytest.raises((IndexError, ValueError, RuntimeError)) as theirs:
+        with pytest.raises((IndexError, ValueError, RuntimeError, TypeError)) as theirs:
             F.cross_entropy(*arguments, **options)
         with pytest.raises(theirs.type):
             ours.cross_entropy(*arguments, **options)

@@ -11,6 +11,8 @@ from torch.nn import functional
 from veritune.aten import meanings, steps
 from veritune.aten.ops import StepProgram
 from veritune.aten.steps import Step
+from veritune.lang.evaluate import table_shapes
+from veritune.workloads.op import shape_of
 
 
 def _gather(x: Tensor, ids: Tensor, **_: bool) -> Tensor:
@@ -45,7 +47,7 @@ _OWN: dict[str, Any] = {
 def evaluate(program: StepProgram, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Return the results and the gradients. On the way, each value has two axes, of length 1 where it does not vary."""
     rows, classes = next(array.shape for array in arrays if array.ndim == 2)
-    shapes = {"FULL": (rows, classes), "ROWS": (rows, 1), "CLASSES": (1, classes), "SCALAR": (1, 1)}
+    shapes = table_shapes(rows, classes)
     given = {
         port.step: torch.tensor(array).double().reshape(shapes[port.extent]).requires_grad_(port in program.gradients)
         for port, array in zip(program.inputs, arrays, strict=True)
@@ -68,9 +70,8 @@ def evaluate(program: StepProgram, arrays: Sequence[np.ndarray]) -> list[np.ndar
             [values[by] if by else 1.0 for _, by in program.upstreams],
             [given[port.step] for port in program.gradients],
         )
-    stored = {"FULL": (rows, classes), "ROWS": (rows,), "CLASSES": (classes,), "SCALAR": ()}
-    pairs = zip(found, [*program.results, *program.gradients], strict=True)
-    return [x.detach().expand(shapes[port.extent]).reshape(stored[port.extent]).numpy() for x, port in pairs]
+    pairs = zip(found, (port.extent for port in program.outputs), strict=True)
+    return [x.detach().expand(shapes[extent]).reshape(shape_of(extent, rows, classes)).numpy() for x, extent in pairs]
 
 
 def gradients(results: Sequence[Tensor], upstreams: Sequence[Tensor | float], inputs: Sequence[Tensor]) -> list[Tensor]:

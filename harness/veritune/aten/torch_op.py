@@ -17,7 +17,7 @@ from veritune.aten import reference, tracing
 from veritune.aten.lifting import Lifter
 from veritune.aten.nodes import described, name_of, origin_in, why_not_lifted
 from veritune.aten.ops import Port, StepProgram, steps_op
-from veritune.aten.shapes import ONE, PER_ROW, SCALAR, Frame, Role, is_tensor, shape_of, size_of
+from veritune.aten.shapes import ONE, Frame, Role, is_tensor, shape_of, size_of
 from veritune.aten.steps import Step, as_step, in_order
 from veritune.errors import InputError, unknown
 from veritune.lang.graph import topological_order
@@ -128,14 +128,18 @@ class TorchOp(BaseOp):
         if not rows.is_Symbol:
             raise InputError("it fixes the number of rows, which len(x) and int() do: use x.shape[0]")
         lifter = Lifter(Frame(rows, size_of(classes), ONE), rows=rows)
-        roles = {(rows, 1): ("ROWS", PER_ROW), (rows,): ("ROWS", PER_ROW), (): ("SCALAR", SCALAR)}
-        roles |= dict.fromkeys([(classes,), (1, classes)], ("CLASSES", Role(False, lifter.full.width)))
-        roles[rows, classes] = "FULL", lifter.full
+        extents = {(rows, 1): Extent.ROWS, (rows,): Extent.ROWS, (): Extent.SCALAR, (classes,): Extent.CLASSES}
+        extents |= {(1, classes): Extent.CLASSES, (rows, classes): Extent.FULL}
+
+        def port_of(node: fx.Node) -> Port:
+            extent = extents[shape_of(node)]
+            role = Role(Extent.ROWS in extent, size_of(classes) if Extent.CLASSES in extent else ONE)
+            return Port(as_step(lifter.value(node, role)), extent)
+
         nodes: Sequence[fx.Node] = graph.output_node().args[0]  # type: ignore[assignment]
-        if not all(is_tensor(node) and shape_of(node) in roles for node in nodes):
+        if not all(is_tensor(node) and shape_of(node) in extents for node in nodes):
             raise InputError("each result must be a tensor of shape (rows, classes), (rows,), (classes,) or ()")
-        results = [Port(as_step(lifter.value(x, roles[shape_of(x)][1])), roles[shape_of(x)][0]) for x in nodes]
-        given = [lifter.value(x, roles[shape_of(x)][1]) for x in graph.find_nodes(op="placeholder")]
+        results, given = list(map(port_of, nodes)), [port_of(x).step for x in graph.find_nodes(op="placeholder")]
         steps = in_order(port.step for port in results)
         for step in steps:
             if step.op == "input" and step not in given:
@@ -147,10 +151,10 @@ class TorchOp(BaseOp):
                 step.options = {"in_parts": False}
         _watch_ids(steps, classes, can_be_labels=self.labels is None and not may_cancel)
         upstreams = {name: Step("input") for name in self.inputs if name not in self._taken}
-        if upstreams and [self.inputs[name].extent.name for name in upstreams] != [port.extent for port in results]:
+        if upstreams and [self.inputs[name].extent for name in upstreams] != [port.extent for port in results]:
             raise InputError(f"it does not take {', '.join(upstreams)}, and those are not shaped as its results are")
-        pairs = zip(self.inputs.items(), [*map(as_step, given), *upstreams.values()], strict=True)
-        ports = {name: Port(step, str(argument.extent.name)) for (name, argument), step in pairs}
+        pairs = zip(self.inputs.items(), [*given, *upstreams.values()], strict=True)
+        ports = {name: Port(step, argument.extent) for (name, argument), step in pairs}
         trained = list(zip_longest((port.step for port in results), upstreams.values()))
         gradients = [ports[name] for name in self.gradients]
         return StepProgram(list(ports.values()), results * self.gives_results, trained, gradients)

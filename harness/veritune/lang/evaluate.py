@@ -20,7 +20,7 @@ def evaluate(
     `inputs` have the shapes (rows, classes), (rows,) or (classes,). `overrides` give some nodes another meaning.
     """
     rows, classes = next(array.shape for array in inputs.values() if array.ndim == 2)
-    shapes = {Extent.SCALAR: (1, 1), Extent.ROWS: (rows, 1), Extent.CLASSES: (1, classes), Extent.FULL: (rows, classes)}
+    shapes = table_shapes(rows, classes)
     values: dict[Value, np.ndarray] = {}
     with np.errstate(all="ignore"):
         for value in topological_order(roots):
@@ -32,6 +32,10 @@ def evaluate(
             array: np.ndarray = np.asarray(result, dtype if value.type == NUMBER else bool)
             values[value] = array if array.shape == shape else np.broadcast_to(array, shape)
     return values
+
+
+def table_shapes(rows: int, classes: int) -> dict[Extent, tuple[int, int]]:
+    return {Extent.SCALAR: (1, 1), Extent.ROWS: (rows, 1), Extent.CLASSES: (1, classes), Extent.FULL: (rows, classes)}
 
 
 def apply(value: Value, args: Sequence[np.ndarray], classes: int) -> Any:

@@ -66,11 +66,11 @@ def wide_ids(ids: Tensor) -> Tensor:
     return ids.int() if ids.dtype in _NARROW_IDS else ids
 
 
-def prepare(logits: Tensor, target: Tensor, reduction: str) -> Tensor:
+def prepare(logits: Tensor, target: Tensor, reduction: str, is_a_slice: bool = False) -> Tensor:
     """Check a call with the classes last, and return its target in a type that a kernel reads, as most already are."""
     check_reduction(reduction)
     check_logits(logits)
-    if logits.shape[-1] == 0:
+    if logits.shape[-1] == 0 and not is_a_slice:  # a rank's slice of the classes may be empty
         raise InputError(f"the logits need a last axis with at least one class, but have shape {tuple(logits.shape)}")
     if target.device != logits.device:
         raise InputError(f"the logits are on {logits.device}, but the target is on {target.device}")

@@ -7,27 +7,30 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from veritune import targets
+from veritune.checking.domain import Domain
 from veritune.errors import InputError
-from veritune.exports.npu import flag_saturation
+from veritune.exports import npu
 from veritune.kernels import loader
 from veritune.kernels.kernel import Kernel
 from veritune.lang.operations import Extent
 from veritune.store.results import Results
 from veritune.support.allocator import new_output
 from veritune.targets.ascend.base import AscendTarget
+from veritune.targets.ascend.card.launcher import CardLauncher
 from veritune.targets.ascend.sharing import SMALLEST_PLANE
 from veritune.targets.base import Target
 from veritune.targets.cpu.launcher import CpuLauncher
 from veritune.targets.cpu.planes import CpuPlanes, is_worth_streaming
-from veritune.torch import ascend
 from veritune.torch.loss import row_shape
+from veritune.torch.path import NoKernelError
 from veritune.workloads import registry
 from veritune.workloads.workload import Workload
 
@@ -82,8 +85,8 @@ def run(
     op: str,
     inputs: Sequence[Tensor | float],
     backend: Backend,
+    attributes: Mapping[str, float] = {},
     *,
-    attributes: tuple[tuple[str, float], ...] = (),
     ignore_index: int = -100,
     class_axis: int | None = -1,
     row_dtype: torch.dtype = torch.float32,
@@ -94,8 +97,11 @@ def run(
 
     A float32 input with a value per row may be one number, or a 0-d tensor. `summed` has a bit for each per-row
     result of which only the sum is wanted. `out` is contiguous memory that the last result may take. It may be
-    the first input, which a CPU kernel then overwrites.
+    the first input, which a CPU kernel then overwrites. With no element at all, the results are zeros.
     """
+    varying = {name: value for name, value in attributes.items() if _is_input(op, name, value)}
+    fixed = {name: value for name, value in attributes.items() if name not in varying}
+    op, inputs = "+".join([op, *varying]), [*inputs, *varying.values()]
     first = cast(Tensor, inputs[0])
     if not first.is_cpu and (first.device.type, backend.name) != ("npu", "ascend"):
         raise InputError(f'the tensors must be on the CPU, or on an npu with backend="ascend", not on {first.device}')
@@ -105,7 +111,7 @@ def run(
     labels = None if (at := _place_of_labels(op)) is None else cast(Tensor, inputs[at])
     request = Request(
         op,
-        attributes,
+        tuple(fixed.items()),
         1 if class_axis is None else first.shape[class_axis],
         first.dtype,
         row_dtype,
@@ -123,8 +129,7 @@ def run(
         planar = request._replace(planar=True)
         if plane < SMALLEST_PLANE or not _serves(planar, target):
             moved = [_move_classes(value, first, 1, -1) if isinstance(value, Tensor) else value for value in inputs]
-            options: dict[str, Any] = {"attributes": attributes, "ignore_index": ignore_index, "row_dtype": row_dtype}
-            results = run(op, moved, backend, summed=summed, **options)
+            results = run(op, moved, backend, fixed, ignore_index=ignore_index, row_dtype=row_dtype, summed=summed)
             results = [_move_classes(result, first, -1, 1).contiguous() for result in results]
             return results if out is None else [*results[:-1], out.copy_(results[-1])]
         request = planar
@@ -152,9 +157,9 @@ def run(
     elif target.on_host_cores:
         _launch_on_cpu(_load(request, rows, target), rows, plane, given, outputs, summed)
     else:
-        ascend.launch(_load(request, rows, target, card), rows, plane, given, outputs)
+        _launch_on_ascend(_load(request, rows, target, card), rows, plane, given, outputs)
         if target.saturates and not first.is_cpu:
-            flag_saturation(outputs)
+            npu.flag_saturation(outputs)
     if summed and not target.on_host_cores:
         outputs = [output.sum() if summed >> number & 1 else output for number, output in enumerate(outputs)]
     if request.dtype != asked.dtype or request.row_dtype != asked.row_dtype:
@@ -163,20 +168,12 @@ def run(
     return outputs
 
 
-def run_built_in(
-    op: str, inputs: Sequence[Tensor | float], backend: Backend, attributes: Mapping[str, float], **options: Any
-) -> list[Tensor]:
-    """As `run`. The usual values of an attribute are compiled in, and all others share a kernel that takes an input.
+@lru_cache(maxsize=_MOST_LOADED)
+def _is_input(op: str, name: str, value: float) -> bool:
+    """The usual values of an attribute are compiled in, and all others share a kernel that takes an input.
 
     That spares a schedule its builds. The choice rests on the value alone, so that no result depends on earlier calls.
     """
-    varying = {name: value for name, value in attributes.items() if _is_input(op, name, value)}
-    fixed = tuple(item for item in attributes.items() if item[0] not in varying)
-    return run("+".join([op, *varying]), [*inputs, *varying.values()], backend, attributes=fixed, **options)
-
-
-@lru_cache(maxsize=_MOST_LOADED)
-def _is_input(op: str, name: str, value: float) -> bool:
     span = registry.find(op).attributes[name].run_time
     return span is not None and span[0] <= value <= span[1] and value not in _COMPILED_IN.get(name, ())
 
@@ -222,6 +219,37 @@ def _launch_on_cpu(
     repeated = sum(single << number for number, single in enumerate(is_single))
     threads, summed_array = torch.get_num_threads(), summed << len(inputs)
     cast(CpuLauncher, kernel.launcher).launch(rows, addresses, threads, plane, repeated, summed_array)
+
+
+def _launch_on_ascend(kernel: Kernel, rows: int, plane: int, given: list[Any], outputs: list[Tensor]) -> None:
+    """CPU tensors go through the launcher, and `torch_npu` tensors are used where they lie."""
+    first, launcher, inputs = given[0], cast(CardLauncher, kernel.launcher), []
+    for x, declared in zip(given, kernel.workload.signature.inputs, strict=True):  # repeat a single value for each row
+        x = x.detach() if isinstance(x, Tensor) else first.new_full((rows,), x, dtype=torch.float32)
+        inputs.append(x.expand(rows).contiguous() if x.dim() == 0 and declared.extent == Extent.ROWS else x)
+    if first.is_cpu:
+        _check_domain(kernel, inputs, rows, plane)
+        launcher.call(rows, [_as_array(tensor) for tensor in (*inputs, *outputs)], plane=plane)
+        return
+    sizes = launcher.plan_for(rows, plane).extra_buffers.values() if launcher.plan.extra_buffers else ()
+    temporaries = [first.new_empty(size, dtype=torch.float32) for size in sizes]
+    npu.on_current_stream(partial(launcher.launch_on, rows=rows, plane=plane), inputs, [*outputs, *temporaries])
+
+
+def _check_domain(kernel: Kernel, inputs: Sequence[Tensor], rows: int, plane: int) -> None:
+    """Refuse a NaN or an infinity that the chip lacks, since it would turn one into a loss that looks right."""
+    if kernel.domain == Domain.ANY:
+        return
+    arrays = []
+    for x, declared in zip(inputs, kernel.workload.signature.inputs, strict=True):
+        table = (x.movedim(1, -1) if plane else x).reshape(rows, -1) if declared.extent == Extent.FULL else x.flatten()
+        arrays.append(_as_array(table.contiguous()))
+    if kernel.domain.excludes(kernel.workload.with_rows(rows), arrays):
+        raise NoKernelError(f"an input lies outside the kernel's domain, which is {kernel.domain.words}")
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    return tensor.view(torch.int16).numpy().view("bfloat16") if tensor.dtype == torch.bfloat16 else tensor.numpy()
 
 
 def _load(request: Request, rows: int, target: Target, card: int | None = None) -> Kernel:

@@ -7,7 +7,6 @@ touched it, it is computed, and the layer's backward pass is the ordinary one.
 
 import math
 from functools import partial
-from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +17,7 @@ from veritune.torch import head, loss_kernels, path, private
 from veritune.torch.deferred import Deferred, PendingOps, is_unread, on_meta_device
 from veritune.torch.loss import LossSpec
 from veritune.torch.nn import entropy
+from veritune.torch.nn.serving import require_kernel
 from veritune.torch.path import NoKernelError
 
 aten = torch.ops.aten
@@ -82,20 +82,20 @@ class _FusedGradients(NamedTuple):
 
 def linear(features: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, put off. It keeps copies, since an optimiser may change the weights, and FSDP may free them."""
-    if features.dim() < 2 or private.saves_through_hooks():
+    if features.dim() < 2 or matrix.dim() != 2 or private.saves_through_hooks():
         raise NoKernelError("the layer cannot be put off")
-    layer = entropy.linear_layer(features.flatten(0, -2), matrix, bias, copy=True)
-    return _Linear.apply(layer.features.view(features.shape), layer.matrix, layer.bias)
+    return _Linear.apply(*entropy.linear_layer(features, matrix, bias, copy=True)[:3])
 
 
 def cross_entropy(
     logits: Deferred, target: Tensor, weight: Tensor | None, size_average: Any, reduce: Any, **options: Any
 ) -> Tensor:
     """Return the loss from the fused head. The arguments are as `F.cross_entropy` passes them on to a mode."""
+    like = torch.empty(1, dtype=logits.dtype, device=logits.device)
+    require_kernel(like, target, weight)
     is_plain_call = logits.dim() == 2 and target.dim() == 1 and size_average is None and reduce is None
     if not (is_unread(logits) and logits.numel() and is_plain_call) or private.saves_through_hooks():
         raise NoKernelError("the fused head cannot give this loss")
-    like = torch.empty(1, dtype=logits.dtype, device=logits.device)
     loss, weight = entropy.describe("linear_cross_entropy", like, logits.shape, target, weight, 0.0, **options)
     # The backward pass may read these later, so it gets copies that nobody else can write to.
     labels = [x.clone() for x in (target, weight) if x is not None]
@@ -157,8 +157,8 @@ class _CrossEntropy(torch.autograd.Function):
         if torch.is_grad_enabled() or private.is_batched(upstream):
             return in_full(), *others
         wanted = [x is not None and x.requires_grad for x in leaves]
-        found = torch.autograd.grad(value, list(compress(leaves, wanted)), upstream, retain_graph=True)
-        fused = _FusedGradients(path.spread(found, wanted), logits.trace, logits.promise.pending)
+        found = path.by_autograd([value], [upstream], leaves, wanted, retain_graph=True)
+        fused = _FusedGradients(found, logits.trace, logits.promise.pending)
         pending = PendingOps(logits.device, "a hook or another loss read the logits' gradient, so it was computed")
         like = torch.empty_like(on_meta_device(logits), memory_format=torch.contiguous_format)
         return Deferred.of(like, pending, in_full, logits.trace._replace(steps=(), fused=fused)), *others

@@ -77,7 +77,7 @@ class LossKernels(path.Computation):
         """Run the kernel of the loss, or with `scale`, each row's upstream gradient, that of its gradient."""
         kind, is_reduced = KINDS[loss.kind], loss.reduction != "none"
         value_op, gradient_op = (str(kind.terms), f"{kind.terms}_grad") if loss.gives_terms else kind[:2]
-        return kernels.run_built_in(
+        return kernels.run(
             value_op if scale is None else gradient_op,
             inputs if scale is None else [*inputs, scale],
             self.backend,
@@ -129,7 +129,7 @@ class LossKernels(path.Computation):
     def _target_gradient(self, upstream: Tensor, logits: Tensor, target: Tensor, weight: Any = None) -> Tensor:
         inputs = logits, target, self.row_scale(upstream.float().expand(row_shape(logits, -1)))
         [gamma] = self.loss.attributes
-        [gradient] = kernels.run_built_in("focalloss_labels_grad", inputs, self.backend, {"gamma": gamma})
+        [gradient] = kernels.run("focalloss_labels_grad", inputs, self.backend, {"gamma": gamma})
         return (gradient if weight is None else gradient * weight).to(target.dtype)
 
 

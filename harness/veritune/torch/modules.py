@@ -39,9 +39,11 @@ class FocalLoss(_Loss):
         reduction: str = "mean",
         *,
         alpha: Tensor | Sequence[float] | None = None,
-        **shared: Any,
+        ignore_index: int = -100,
+        backend: str = "cpu",
+        chip: str | None = None,
     ) -> None:
-        super().__init__(reduction, **shared)
+        super().__init__(reduction, ignore_index=ignore_index, backend=backend, chip=chip)
         self.gamma = gamma
         self.register_buffer("alpha", None if alpha is None else torch.as_tensor(alpha, dtype=torch.float32))
 
@@ -50,8 +52,17 @@ class FocalLoss(_Loss):
 
 
 class SigmoidFocalLoss(_Loss):
-    def __init__(self, alpha: float = 0.25, gamma: float = 2.0, reduction: str = "mean", **shared: Any) -> None:
-        super().__init__(reduction, **shared)
+    def __init__(
+        self,
+        alpha: float = 0.25,
+        gamma: float = 2.0,
+        reduction: str = "mean",
+        *,
+        ignore_index: int = -100,
+        backend: str = "cpu",
+        chip: str | None = None,
+    ) -> None:
+        super().__init__(reduction, ignore_index=ignore_index, backend=backend, chip=chip)
         self.alpha, self.gamma = alpha, gamma
 
     def forward(self, logits: Tensor, target: Tensor) -> Tensor:

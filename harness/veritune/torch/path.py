@@ -8,12 +8,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import partial, wraps
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from veritune.errors import InputError
 from veritune.torch import arguments, calls, guess, private
@@ -47,9 +47,9 @@ class Computation(ABC):
     def in_pytorch(self, inputs: Inputs) -> Sequence[Tensor]:
         """Return the results from PyTorch's own operations."""
 
-    @abstractmethod
     def empty_results(self, inputs: Inputs) -> Sequence[Tensor]:
         """Return contiguous tensors of the results' shapes and types."""
+        return [x.new_empty(x.shape) for x in self.in_pytorch([x.detach() for x in inputs])]
 
     def constant_results(self, wanted: Sequence[bool]) -> Iterable[int]:
         """Return the indices of the results that depend on no wanted input."""
@@ -88,6 +88,19 @@ def define(name: str, schema: str, build: Callable[..., Computation]) -> Callabl
         return outputs[: len(outputs) - sum(early)]
 
     return run
+
+
+def fx_leaf(function: private.Function) -> private.Function:
+    """Keep a loss whole under `torch.fx`. Its checks then meet real tensors, when the trace runs."""
+
+    @wraps(function)
+    def leaf(*args: Any, **kwargs: Any) -> Any:
+        for value in (*args, *kwargs.values()):
+            if isinstance(value, fx.Proxy):
+                return value.tracer.create_proxy("call_function", leaf, args, kwargs)
+        return function(*args, **kwargs)
+
+    return cast(private.Function, leaf)
 
 
 def run_eagerly(work: Computation, inputs: Inputs) -> Sequence[Tensor]:
@@ -216,8 +229,8 @@ class _RegisteredOp:
 
         def by_kernel() -> Gradients:
             if early:
-                return spread(multiplied(early, upstreams[ctx.work.early_result(wanted)], in_place=False), wanted)
-            return spread(self.backward_op(inputs, wanted, upstreams, *ctx.fields), wanted)
+                return _spread(multiplied(early, upstreams[ctx.work.early_result(wanted)], in_place=False), wanted)
+            return _spread(self.backward_op(inputs, wanted, upstreams, *ctx.fields), wanted)
 
         for_fields = [field if field == [] else None for field in ctx.fields]  # PyTorch takes [] for a list of tensors
         return list(_gradients(ctx.work, inputs, wanted, upstreams, by_kernel)), None, *for_fields
@@ -283,13 +296,22 @@ def _gradients(
         # Through views, each input gets only its own share, even if it is given twice or derives from another.
         inputs = [x.view_as(x) if is_wanted else x for x, is_wanted in zip(inputs, wanted, strict=True)]
         results = _in_pytorch(work, inputs, why)
-    used = [x.requires_grad and upstream is not None for x, upstream in zip(results, upstreams, strict=True)]
+    trained = [x if getattr(x, "requires_grad", False) else None for x in results]  # a result may be a Python number
+    return by_autograd(trained, upstreams, inputs, wanted, create_graph=is_differentiated)
+
+
+def by_autograd(
+    results: Sequence[Any], upstreams: Gradients, inputs: Inputs, wanted: Sequence[bool], **options: Any
+) -> Gradients:
+    """Return a gradient or None for each input. A result that is None, or has no upstream gradient, adds nothing."""
+    used = [x is not None and upstream is not None for x, upstream in zip(results, upstreams, strict=True)]
+    if not any(used):
+        return [None] * len(inputs)
     roots, seeds, varied = list(compress(results, used)), list(compress(upstreams, used)), compress(inputs, wanted)
-    found = torch.autograd.grad(roots, list(varied), seeds, create_graph=is_differentiated, allow_unused=True)
-    return spread(found, wanted)
+    return _spread(torch.autograd.grad(roots, list(varied), seeds, allow_unused=True, **options), wanted)
 
 
-def spread(gradients: Iterable[Tensor | None], wanted: Sequence[bool]) -> Gradients:
+def _spread(gradients: Iterable[Tensor | None], wanted: Sequence[bool]) -> Gradients:
     """Put the gradients of the wanted inputs in their places, with None for the others."""
     found = iter(gradients)
     return [next(found) if is_wanted else None for is_wanted in wanted]

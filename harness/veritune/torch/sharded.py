@@ -24,8 +24,20 @@ def log_softmax(logits: Tensor, group: Group = None, *, backend: str = "cpu", ch
     return _LogSoftmax.apply(logits, group, Backend(backend, chip))
 
 
-def cross_entropy(logits: Tensor, target: Tensor, group: Group = None, **options: Any) -> Tensor:
-    return focal_loss(logits, target, group, gamma=0.0, **options)
+def cross_entropy(
+    logits: Tensor,
+    target: Tensor,
+    group: Group = None,
+    *,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    row_group: Group = None,
+    backend: str = "cpu",
+    chip: str | None = None,
+) -> Tensor:
+    """`focal_loss` with a `gamma` of 0."""
+    options: Any = {"reduction": reduction, "ignore_index": ignore_index, "backend": backend, "chip": chip}
+    return focal_loss(logits, target, group, gamma=0.0, row_group=row_group, **options)
 
 
 def focal_loss(
@@ -42,7 +54,7 @@ def focal_loss(
 ) -> Tensor:
     """Focal loss, of class ids or this rank's slice of dense labels. A sum or mean covers all of `row_group`."""
     _check(logits)
-    labels = arguments.prepare(logits, target, reduction) if logits.shape[-1] else target
+    labels = arguments.prepare(logits, target, reduction, is_a_slice=True)
     if labels.requires_grad:
         raise InputError("a sharded loss has no gradient with respect to the target; detach it")
     if labels.dim() < logits.dim():
@@ -80,7 +92,7 @@ def top_k_correct(
     ids, labelled = _local_ids(x, target, group, ignore_index), torch.zeros(target.shape, dtype=torch.float32)
     if x.shape[-1]:
         labelled = torch.where(ids >= 0, x.gather(-1, ids.clamp(min=0)[..., None])[..., 0].float(), 0)
-    [higher] = _run("shard_count_above", Backend(backend, chip), x, _reduced(labelled, group))
+    [higher] = kernels.run("shard_count_above", [x, _reduced(labelled, group)], Backend(backend, chip))
     correct = ((_reduced(higher, group) < k) & ~labelled.isnan() & (target != ignore_index)).sum()
     return int(correct if row_group is None else _reduced(correct, row_group))
 
@@ -91,20 +103,20 @@ class _LogSoftmax(torch.autograd.Function):
         row = _statistics(logits, group, backend)
         ctx.save_for_backward(logits, *row)
         ctx.group, ctx.backend = group, backend
-        return _run("shard_log_softmax", backend, logits, *row)[0]
+        return kernels.run("shard_log_softmax", [logits, *row], backend)[0]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _refuse_second_derivative()
-        total = _reduced(_run("shard_row_sum", ctx.backend, grad)[0], ctx.group)
-        return _run("shard_log_softmax_grad", ctx.backend, *ctx.saved_tensors, grad, total)[0], None, None
+        total = _reduced(kernels.run("shard_row_sum", [grad], ctx.backend)[0], ctx.group)
+        return kernels.run("shard_log_softmax_grad", [*ctx.saved_tensors, grad, total], ctx.backend)[0], None, None
 
 
 class _Focal(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, labels: Tensor, group: Group, gamma: float, backend: Backend) -> Tensor:
         row = _statistics(logits, group, backend)
-        partial = _run("shard_focal", backend, logits, labels, *row, gamma=gamma)
+        partial = kernels.run("shard_focal", [logits, labels, *row], backend, {"gamma": gamma})
         losses, w_sum = _reduced(torch.stack(partial), group)
         ctx.save_for_backward(logits, labels, *row, w_sum)
         ctx.gamma, ctx.backend = gamma, backend
@@ -113,7 +125,7 @@ class _Focal(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _refuse_second_derivative()
-        [d_logits] = _run("shard_focal_grad", ctx.backend, *ctx.saved_tensors, grad, gamma=ctx.gamma)
+        [d_logits] = kernels.run("shard_focal_grad", [*ctx.saved_tensors, grad], ctx.backend, {"gamma": ctx.gamma})
         return d_logits, None, None, None, None
 
 
@@ -130,11 +142,6 @@ def _refuse_second_derivative() -> None:
         raise InputError("a sharded loss has no second derivative, so its backward pass takes no create_graph=True")
 
 
-def _run(op: str, backend: Backend, *tensors: Tensor, **attributes: float) -> list[Tensor]:
-    """An empty slice gives zeros."""
-    return kernels.run_built_in(op, tensors, backend, attributes)
-
-
 def _reduced(values: Tensor, group: Group, op: Any = dist.ReduceOp.SUM) -> Tensor:
     dist.all_reduce(values, op, group)
     return values
@@ -142,7 +149,7 @@ def _reduced(values: Tensor, group: Group, op: Any = dist.ReduceOp.SUM) -> Tenso
 
 def _statistics(logits: Tensor, group: Group, backend: Backend) -> tuple[Tensor, Tensor]:
     """Return each whole row's largest logit, and the log of its sum of exponentials below that."""
-    own_top, own_total = _run("shard_statistics", backend, logits)
+    own_top, own_total = kernels.run("shard_statistics", [logits], backend)
     if not logits.shape[-1]:
         own_top.fill_(torch.finfo(torch.float32).min)
     top = _reduced(own_top.clone(), group, dist.ReduceOp.MAX)

@@ -15,7 +15,7 @@ from torch import Tensor
 from veritune.aten import ranges
 from veritune.aten.rounding import RoundingErrors
 from veritune.checking.tolerance import RTOL, UNDERFLOW_FLOOR
-from veritune.torch import private
+from veritune.torch import path, private
 from veritune.torch.fusing.region import OutOfRangeError, as_array
 
 Function = Callable[[Sequence[Tensor]], Sequence[Any]]
@@ -47,10 +47,10 @@ class CrossCheck:
         own_hooks = torch.autograd.graph.saved_tensors_hooks(Tensor.detach, Tensor.detach)  # hide from a checkpoint
         with own_hooks if private.saves_through_hooks() else nullcontext(), torch.set_grad_enabled(bool(leaves)):
             results = function(given)
-            roots = [x for x in compress(results, self.trained) if x.requires_grad]
-            found = torch.autograd.grad(roots, leaves, list(map(_upstream, roots)), allow_unused=True) if roots else ()
-        gradients = iter(found)
-        return [*results, *compress(given, self.changed), *(next(gradients, None) if x else None for x in self.learned)]
+            pairs = zip(results, self.trained, strict=True)
+            upstreams = [_upstream(x) if is_trained and x.requires_grad else None for x, is_trained in pairs]
+            gradients = path.by_autograd(results, upstreams, given, self.learned)
+        return [*results, *compress(given, self.changed), *gradients]
 
     def difference(self, inputs: Sequence[Tensor]) -> str:
         """Say on which inputs the two differ, or return "". PyTorch runs those that are out of the kernels' range."""

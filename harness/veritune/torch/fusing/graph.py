@@ -15,6 +15,7 @@ from veritune.torch.fusing.owner import SLOWER, FallBackError, Owner, cause_of, 
 from veritune.torch.fusing.region import OutOfRangeError
 from veritune.torch.path import Gradients, Inputs
 
+_AutogradGraph = tuple[list[Tensor], list[Any]]  # its leaves, and for each result the edge that leads to them, or None
 _LARGEST_MARK = 1e4  # a larger number in a function is a mask or a size, not a threshold
 _graphs: list["FusedGraph"] = []  # an op's arguments can name one only by its place
 
@@ -70,7 +71,7 @@ class _GraphCall(path.Computation):
 
     def __init__(self, key: int, numbers: Sequence[Any], is_recorded: bool) -> None:
         self.graph, self.numbers, self.is_recorded = _graphs[key], numbers, is_recorded
-        self._kept: tuple[list[Tensor], list[Any]] | None = None
+        self._kept: _AutogradGraph | None = None
         self._failure = FallBackError("")
 
     def forward(self, inputs: Inputs) -> Sequence[Tensor]:
@@ -85,13 +86,9 @@ class _GraphCall(path.Computation):
         trained = tuple(x is not None and can for x, can in zip(upstreams, self.graph.trainable, strict=True))
         with self._or_else_pytorch():
             self._verify(inputs, trained)
-            if self._kept is None:
-                self._with_autograd(inputs)
-            (leaves, edges), self._kept = self._kept, None  # type: ignore[misc]
-            used = [is_trained and edge is not None for is_trained, edge in zip(trained, edges, strict=True)]
-            roots, seeds = list(compress(edges, used)), list(compress(upstreams, used))
-            found = torch.autograd.grad(roots, leaves, seeds, allow_unused=True) if roots else [None] * len(leaves)
-        each = zip(inputs, path.spread(found, self.graph.learned), self.graph.reached[trained], strict=True)
+            (leaves, edges), self._kept = self._kept or self._with_autograd(inputs)[1], None
+            found = path.by_autograd(edges, upstreams, leaves, self.graph.learned)
+        each = zip(inputs, found, self.graph.reached[trained], strict=True)
         return [None if not reached else torch.zeros_like(x) if own is None else own for x, own, reached in each]
 
     def in_pytorch(self, inputs: Inputs) -> Sequence[Tensor]:
@@ -100,9 +97,6 @@ class _GraphCall(path.Computation):
             for device, dtype in self.graph.autocasts.items():
                 modes.enter_context(torch.autocast(device, dtype, cache_enabled=False))
             return self.graph.captured.forward(*self._all(inputs))
-
-    def empty_results(self, inputs: Inputs) -> Sequence[Tensor]:
-        return [x.new_empty(x.shape) for x in self.in_pytorch([x.detach() for x in inputs])]
 
     def constant_results(self, wanted: Sequence[bool]) -> list[int]:
         return self.graph.constants
@@ -118,8 +112,10 @@ class _GraphCall(path.Computation):
         try:
             # With several results, those that are trained on are known only in the backward pass.
             self._verify(inputs, graph.trainable if sum(graph.trainable) == 1 else (False,) * len(graph.trainable))
-            keeps = any(graph.learned) and not self.is_recorded and not private.saves_through_hooks()
-            return self._with_autograd(inputs) if keeps else self._fused([x.detach() for x in inputs])
+            if self.is_recorded or not any(graph.learned) or private.saves_through_hooks():
+                return self._fused([x.detach() for x in inputs])
+            results, self._kept = self._with_autograd(inputs)
+            return results
         except OutOfRangeError as error:
             if not error.widen():
                 raise
@@ -133,14 +129,12 @@ class _GraphCall(path.Computation):
     def _fused(self, tensors: Inputs) -> Sequence[Any]:
         return self.graph.fused.forward(*self._all(tensors))
 
-    def _with_autograd(self, inputs: Inputs) -> Sequence[Any]:
+    def _with_autograd(self, inputs: Inputs) -> tuple[Sequence[Any], _AutogradGraph]:
         with torch.enable_grad():
-            given = [x.detach().requires_grad_(learned) for x, learned in zip(inputs, self.graph.learned, strict=True)]
-            results = self._fused(given)
+            leaves = [x.detach().requires_grad_(learned) for x, learned in zip(inputs, self.graph.learned, strict=True)]
+            results = self._fused(leaves)
             edge = torch.autograd.graph.get_gradient_edge  # unlike the result, it holds no memory
-            edges = [edge(x) if getattr(x, "requires_grad", False) else None for x in results]
-        self._kept = list(compress(given, self.graph.learned)), edges
-        return results
+            return results, (leaves, [edge(x) if getattr(x, "requires_grad", False) else None for x in results])
 
     def _verify(self, inputs: Inputs, trained: tuple[bool, ...]) -> None:
         """Raise unless the kernels agree with the user's graph, and are faster. Each is found out once."""

@@ -12,7 +12,9 @@ import numpy as np
 
 from veritune.aten.ops import UPSTREAM_RANGE, StepProgram
 from veritune.aten.ranges import InputRange
+from veritune.lang.operations import Extent
 from veritune.support.files import cache_folder, cache_root, digest, is_read_only, write_atomically
+from veritune.workloads.op import shape_of
 
 _PILOT_ELEMENTS, _PILOT_ROWS = 2**14, (14, 420)
 _PILOT_SIZES = (-4, 4)  # powers of ten
@@ -26,6 +28,7 @@ from math import inf, nan
 from veritune.aten.ops import Port, StepProgram, op_of
 from veritune.aten.ranges import InputRange
 from veritune.aten.steps import Step
+from veritune.lang.operations import Extent
 
 {program}
 {name} = op_of(PROGRAM, {ranges!r})
@@ -58,13 +61,12 @@ def write(name: str, program: StepProgram, ranges: Sequence[InputRange], words: 
 def _finite_share(program: StepProgram, ranges: Sequence[InputRange], classes: int) -> float:
     """Return the share of some hard rows whose results float32 can hold."""
     rows, rng = int(np.clip(_PILOT_ELEMENTS // classes, *_PILOT_ROWS)), np.random.default_rng(0)
-    shapes = {"FULL": (rows, classes), "ROWS": (rows,), "CLASSES": (classes,)}
     marks, arrays = program.constants, []
     for port, own in zip(program.inputs, [*ranges, *[UPSTREAM_RANGE] * len(program.upstreams)], strict=True):
-        shape = shapes[port.extent]
+        shape = shape_of(port.extent, rows, classes)
         values = (rng.uniform(-1, 1, shape).T * np.logspace(*_PILOT_SIZES, shape[0])).T
         arrays.append(own.draw(marks, rng, True, values))
     finite = [np.abs(result) < _LARGEST_RESULT for result in program.reference(*arrays)]
-    ports = [*program.results, *program.gradients]
-    by_row = [x.reshape(rows, -1).all(1) for x, port in zip(finite, ports, strict=True) if port.extent != "CLASSES"]
+    pairs = zip(finite, program.outputs, strict=True)
+    by_row = [x.reshape(rows, -1).all(1) for x, port in pairs if Extent.ROWS in port.extent]
     return float(np.mean(np.all(by_row or finite, axis=0)))

@@ -16,6 +16,7 @@ from veritune.aten.ranges import LARGEST_SIZE, InputRange, range_of
 from veritune.aten.shapes import PER_ROW, SCALAR, Role, is_tensor, shape_of
 from veritune.aten.steps import Step
 from veritune.errors import VerificationError
+from veritune.lang.operations import Extent
 from veritune.targets.cpu.launcher import MAX_ARRAYS
 from veritune.torch import kernels, path
 from veritune.torch.fusing import op_files
@@ -59,8 +60,8 @@ class Region:
         self._kernels: dict[_KernelKey, str] = {}
         self._widenings, self._key = 0, (self.program.source(), classes)
         # A kernel that tests an input's range itself saves a pass. A chip may not be able to see NaN.
-        pairs = zip(self.program.inputs, self.single, strict=True)
-        self._watched = [owner.backend.name == "cpu" and port.extent != "CLASSES" and not one for port, one in pairs]
+        self._have_rows = [step.options["role"].has_rows for step in inputs]
+        self._watched = [owner.backend.name == "cpu" and has_rows for has_rows in self._have_rows]
 
         # The frame, the shapes that the inputs are expanded to, and those of the results, in terms of `symbols`.
         shapes = [cluster.frame, *(x.options["shape"] or () for x in inputs), *(shape_of(x.node) for x in self.roots)]
@@ -136,9 +137,10 @@ class Region:
         for port, own in compress(zip(self.program.inputs, self.ranges, strict=True), self._watched):
             found += [steps.outside(port.step, *own.limits)] * (own.kind != "flags")
         if any(own.masked for own in self.ranges):  # a mask that reaches a result may leave NaN in the gradients
-            found += [steps.outside(x.step, -_LARGEST, _LARGEST) for x in self.program.results if x.extent != "CLASSES"]
+            with_rows = [port.step for port in self.program.results if Extent.ROWS in port.extent]
+            found += [steps.outside(step, -_LARGEST, _LARGEST) for step in with_rows]
         counts = [Step("count", [doubt]) for doubt in found] or [steps.as_step(0.0)]
-        return Port(reduce(lambda a, b: Step("add", [a, b], {"alpha": 1}), counts), "ROWS")
+        return Port(reduce(lambda a, b: Step("add", [a, b], {"alpha": 1}), counts), Extent.ROWS)
 
     def _launch(self, key: _KernelKey, shape: Indices, inputs: Inputs) -> list[Tensor]:
         """Run a kernel, which is first built and verified on the widest ranges that it passes on."""
@@ -175,10 +177,8 @@ class Region:
             return launch([first.reshape(shape if has_planes else (-1, self.classes)), *inputs[1:]])
         images, upstreams = shape[0], inputs[len(self.single) :]
         first = first.reshape((images, 1, *shape[1:]) if has_planes else (images, -1, self.classes))
-        others = [
-            [x] * images if single or port.extent == "CLASSES" else x.reshape(images, -1)
-            for x, port, single in list(zip(inputs, self.program.inputs, self.single, strict=False))[1:]
-        ]
+        pairs = zip(inputs[1:], self._have_rows[1:], strict=False)
+        others = [x.reshape(images, -1) if has_rows else [x] * images for x, has_rows in pairs]
         # Mostly the only large output is the first input's gradient, which is then written where it belongs.
         gradient = kernels.empty(first, tuple(first.shape), first.dtype) if learned == (0,) else None
         each = [
@@ -218,9 +218,8 @@ class _RegionCall(path.Computation):
         return self.region
 
     def in_pytorch(self, inputs: Inputs) -> NoReturn:
-        raise NotImplementedError("a region falls back only with its whole graph")
-
-    empty_results = in_pytorch
+        """A region falls back only with its whole graph, as when a chip lacks the NaN in an upstream gradient."""
+        raise OutOfRangeError(_DOUBTED)
 
 
 def _program(cluster: Cluster, backend: kernels.Backend) -> StepProgram:
@@ -230,7 +229,7 @@ def _program(cluster: Cluster, backend: kernels.Backend) -> StepProgram:
     floats = [dtype for dtype in stored if dtype in FLOATS]
 
     def port(step: Step | float, node: fx.Node, role: Role, dtypes: Sequence[torch.dtype]) -> Port:
-        extent = "FULL" if role == full else "ROWS" if role in (PER_ROW, SCALAR) else "CLASSES"
+        extent = Extent.FULL if role == full else Extent.ROWS if role in (PER_ROW, SCALAR) else Extent.CLASSES
         dtype = dtype_of(node) if dtype_of(node) in dtypes and role != SCALAR else torch.float32
         return Port(steps.as_step(step), extent, str(dtype).removeprefix("torch."))
 

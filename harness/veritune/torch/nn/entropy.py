@@ -27,12 +27,11 @@ def describe(
     label_smoothing: float,
 ) -> tuple[LossSpec, Tensor | None]:
     """Return the loss and its weight per class, or raise `NoKernelError`. `like` has the logits' type and device."""
-    require_kernel(like, target, weight)
     gamma, smoothing = number(gamma, "gamma"), number(label_smoothing, "label_smoothing")
     if not isinstance(ignore_index, (int, np.integer)) or abs(ignore_index) >= 2**31:
         raise NoKernelError("ignore_index is not a 32-bit integer")
     fits = len(shape) > 0 and _fit_together(like, shape, target, weight, ignore_index)
-    if not (fits and 0 <= smoothing <= 1 and reduction in arguments.REDUCTIONS):
+    if not (fits and gamma >= 0 and 0 <= smoothing <= 1 and reduction in arguments.REDUCTIONS):
         raise NoKernelError(REFUSED)
     dtype = arguments.result_type(like, target, weight)
     if weight is not None and reduction == "mean":
@@ -45,15 +44,14 @@ def describe(
 
 
 def linear_layer(features: Tensor, matrix: Tensor, bias: Tensor | None, copy: bool = False) -> Layer:
-    """Return the layer of PyTorch's `linear_cross_entropy`, in the type that autocast gives it."""
+    """Return a linear layer as the fused head takes it, in the type that autocast gives it."""
     given: list[Any] = [features, matrix] if bias is None else [features, matrix, bias]
     for tensor in given:
         require_kernel(tensor)
     narrow = arguments.autocast_type(features.device.type)
     is_of_one_kind = len({(x.dtype if narrow is None else narrow, x.device) for x in given}) == 1
-    has_right_axes = (features.dim(), min(matrix.dim(), 3)) in ((1, 2), (2, 2), (2, 3))
     bias_fits = bias is None or bias.shape == matrix.shape[:-1]
-    if not (is_of_one_kind and has_right_axes and bias_fits and features.shape[-1] == matrix.shape[-1]):
+    if not (is_of_one_kind and bias_fits and matrix.dim() > 1 and features.shape[-1:] == matrix.shape[-1:]):
         raise NoKernelError(REFUSED)
     return Layer(*(x.to(x.dtype if narrow is None else narrow, copy=copy) for x in given))
 

@@ -71,6 +71,8 @@ def _with_logits(input: Tensor, linear_weight: Tensor, target: Tensor, *, gamma:
         return _stock_linear_cross_entropy(input, linear_weight, target, **given)
     logits = head.Layer(input, linear_weight, given.pop("linear_bias", None)).logits()
     given = {name: value for name, value in given.items() if value is not None and name != "options"}
+    settings = given.get("reduction", "mean"), given.get("label_smoothing", 0.0)
+    entropy.check_focal(logits.shape, target, given.get("weight"), gamma, *settings)
     return formulas.focal_loss(logits, target, gamma, **given)
 
 
@@ -89,12 +91,12 @@ def linear_cross_entropy(
     gamma: float = 0.0,
 ) -> Tensor:
     """As `torch.nn.functional.linear_cross_entropy`, with the `gamma` of `focal_loss`. It chooses its own chunks."""
+    require_kernel(input, target, weight)
     features, matrix, bias, *_ = entropy.linear_layer(input, linear_weight, linear_bias)
     shape = (*features.shape[:-1], *matrix.shape[:-1])
-    if target.dim() == len(shape) and ignore_index is not None:
+    has_right_axes = features.dim() == 2 or (features.dim(), matrix.dim()) == (1, 2)
+    if not has_right_axes or (target.dim() == len(shape) and ignore_index is not None):
         raise NoKernelError(REFUSED)
-    if isinstance(gamma, Tensor) or gamma != 0:
-        entropy.check_focal(shape, target, weight, gamma, reduction, label_smoothing)
     settings = gamma, -100 if ignore_index is None else ignore_index, reduction, label_smoothing
     loss, weight = entropy.describe("linear_cross_entropy", features, shape, target, weight, *settings)
     if features.dim() == 1:
@@ -192,6 +194,7 @@ def _broadcasts_to(tensor: Tensor, other: Tensor) -> bool:
 
 
 def _softmax_loss(caller: str, logits: Tensor, target: Tensor, weight: Tensor | None, *options: Any) -> Tensor:
+    require_kernel(logits, target, weight)
     loss, weight = entropy.describe(caller, logits, logits.shape, target, weight, *options)
     return _apply_without_a_copy(loss, logits, target, weight)
 

@@ -12,9 +12,8 @@ from torch import Tensor
 from veritune.errors import ToolchainError
 from veritune.torch import arguments, calls, kernels, private
 from veritune.torch.kernels import Backend
-from veritune.torch.path import TRANSFORMED, NoKernelError
+from veritune.torch.path import TRANSFORMED, NoKernelError, fx_leaf
 from veritune.torch.private import Function
-from veritune.torch.tracing import fx_leaf
 
 REFUSED = "PyTorch refuses these arguments"
 _for_cpu_tensors = Backend()
