@@ -34,12 +34,14 @@ class AscendLauncher(Launcher):
     def check(self, rows: int, buffers: Sequence[Guarded], analyse: bool = False, timeline: bool = False) -> Run:
         """A kernel for any rows takes other paths at other counts, so each of its launches is analysed.
 
-        Every second one has only a few cores, which then walk over many tiles of even a small batch.
+        Every second one has only a few cores, which then walk over many tiles of even a small batch. One that the
+        caller analyses never has, since its estimate must be of the launch that a user gets.
         """
         plane = self._checked_plane(rows)
         if buffers[0].held:
             return self.run_checked(self.plan_for(rows), buffers, analyse, timeline)
-        plan = self.plan.for_rows(rows, plane, _FEW_CORES if next(self._checks) % 2 else None)
+        has_few_cores = next(self._checks) % 2 and not analyse
+        plan = self.plan.for_rows(rows, plane, _FEW_CORES if has_few_cores else None)
         full = [buffer.array for buffer in buffers if plane and buffer.tensor.extent == Extent.FULL]
         for array in full:
             _transpose_in_place(array, plane, self.workload.classes)

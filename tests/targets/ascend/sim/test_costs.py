@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+import veritune
 from support import write
+from veritune.checking.suite import TIMED_SET
 from veritune.targets.ascend.chips.chip import find
 from veritune.targets.ascend.program import KernelLaunch
 from veritune.targets.ascend.sim import estimate, simulator
@@ -68,3 +70,12 @@ op = vt.Op(program=lambda a, b: {formula}, reference=lambda a, b: a, inputs=dict
     assert small["total_us"] == pytest.approx(kernels * (0.422 + 0.0365 + 316 / 1800), rel=0.02)
     # Tensors of 512 MiB outgrow the cache, so each passes through the memory: four or five times in all.
     assert 3.8 < large["total_us"] / (2**29 / 1.6e6) < 5.3
+
+
+def test_the_estimate_for_any_rows_is_of_the_launch_that_a_user_gets():
+    """At this shape the timed set is an odd one, and the other odd ones run the kernel for many rows on two cores."""
+    options = {"shape": (50, 20), "any_rows": True, "config": {"layout": "over_rows"}}
+    result = veritune.verify("kl_div", target="ascend-sim", chip="910B2", **options)
+    assert result.suite.names().index(TIMED_SET) % 2
+    many, few = result.outcome.built.plan.for_rows(50).steps
+    assert many.block_dim == 0 and result.outcome.verdict.estimate["blocks"] == [few.block_dim] != [1]

@@ -32,11 +32,13 @@ __aicore__ inline GM_ADDR vt_user_workspace(GM_ADDR workspace) { return workspac
 
 def compile_kernel(step: KernelLaunch, arch: str) -> bytes:
     """Inside a job."""
+    if step.listing:
+        return _compile_ascendc(step)
     try:
-        library = _compile_ascendc(step) if step.listing else cann.compile_in(Path.cwd(), _launchable(step.cce), arch)
+        return cann.compile_in(Path.cwd(), _launchable(step.cce), arch).read_bytes()
     except cann.CompileError as error:
-        raise CandidateError(str(error)) from None
-    return library.read_bytes()
+        complaint = str(error)
+    raise CandidateError(complaint)  # out here, or the log would show our own traceback as its cause
 
 
 def _launchable(cce: str) -> str:
@@ -48,7 +50,7 @@ def _launchable(cce: str) -> str:
     return f"{without_launcher(text)}\n{launcher_of(cce)}"
 
 
-def _compile_ascendc(step: KernelLaunch) -> Path:
+def _compile_ascendc(step: KernelLaunch) -> bytes:
     """It takes CANN's own kernel_operator.h."""
     bisheng = next((path for path in cann.find_compilers() if path.name == "bisheng"), None)
     if bisheng is None:
@@ -57,8 +59,8 @@ def _compile_ascendc(step: KernelLaunch) -> Path:
     Path("kernel.asc").write_text(_PRELUDE + kernel + launcher_of(step.cce), encoding="utf-8")
     flags = ["-shared", "-fPIC", "--npu-arch=dav-2201", *([] if step.auto_sync else ["--cce-auto-sync=off"])]
     if complaint := cann.complaint_of(bisheng, [[*flags, "kernel.asc", "-o", "kernel.so"]], Path.cwd()):
-        raise cann.CompileError(complaint)
-    return Path("kernel.so")
+        raise CandidateError(complaint)
+    return Path("kernel.so").read_bytes()
 
 
 def launcher_of(cce: str) -> str:
