@@ -1,3 +1,4 @@
+import shlex
 import shutil
 import subprocess
 import sys
@@ -6,6 +7,9 @@ from pathlib import Path
 import pytest
 
 from support import COMMAND, ROOT, SMALL_CPU, brief_timing, cli_json, veritune_cli, write  # noqa: F401
+from veritune import cli
+from veritune.cli import flags
+from veritune.workloads.workload import Workload
 
 
 @pytest.mark.parametrize(
@@ -97,3 +101,11 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert cli_json("tune", "kl_div_grad", *SMALL_CPU, "--trials", 1, env=installed)["trials"]["ok"] == 1
     cases = write("list.yaml", "cases: [{op: kl_div_grad, shape: 16x6, target: [cpu, ascend-sim]}]")
     assert cli_json("nightly", cases, env=installed)["statuses"] == {"passed": 2}
+
+
+def test_a_command_that_is_shown_names_the_same_workload():
+    op = write("my ops.py", (ROOT / "examples/poly_loss.py").read_text())
+    workload = Workload.create(f"{op}:poly_loss", shape="any,6", labels="index", epsilon=3)
+    given = cli.commands.commands["verify"].make_context("verify", shlex.split(workload.flags()))
+    with given:
+        assert Workload.create(given.params["op"], **flags.of_workload(given.params)) == workload

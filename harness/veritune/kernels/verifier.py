@@ -131,8 +131,7 @@ def _for_json(data: object) -> Any:
 
 def choices(evaluator: Evaluator, given: Mapping[str, object] | None, saved: Record | None) -> list[Hint]:
     """The configs that may be verified, in order. A given or saved config never falls back to other values."""
-    workload, target = evaluator.workload, evaluator.target
-    space = target.space(workload)
+    space = evaluator.space
     if given is not None:
         # A dim names no scheduler, and each builds other tiles, so it is tried under every default.
         starts: list[Config] = list(space.defaults) if "dim" in given else [{}]
@@ -142,7 +141,7 @@ def choices(evaluator: Evaluator, given: Mapping[str, object] | None, saved: Rec
         if space.why_no_default and not space.defaults:
             raise InputError(space.why_no_default)
         return [Hint(config, "a default config, since none is saved") for config in space.defaults]
-    return [Hint.saved(saved, workload, space)]
+    return [Hint.saved(saved, evaluator.workload, space)]
 
 
 def first_that_verifies(evaluator: Evaluator, hints: Iterable[Hint], keep: Sequence[str] = ()) -> VerifyResult:

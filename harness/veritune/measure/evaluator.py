@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from veritune.aten.ops import import_pytorch
@@ -16,7 +16,7 @@ from veritune.errors import InputError, InternalError
 from veritune.measure import timing, verdict
 from veritune.measure.trial import Trial
 from veritune.measure.verdict import Verdict
-from veritune.search.space import Config
+from veritune.search.space import Config, Space
 from veritune.targets.base import Built, Target
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
@@ -62,6 +62,11 @@ class Evaluator:
         self._preload = (import_pytorch, (op.traced_by_pytorch,)) if op.from_pytorch else None
         self._once = _Once()
         self._best_us: float | None = None
+
+    @cached_property
+    def space(self) -> Space:
+        """For checking configs, not for searching. Reading it lowers every default."""
+        return self.target.space(self.workload)
 
     def evaluate(self, configs: Sequence[Config]) -> Iterator[Trial]:
         """Yield a trial for each config, in order. Builds and checks overlap; measured timing then runs alone."""

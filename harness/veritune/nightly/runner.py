@@ -23,7 +23,6 @@ from veritune.store.formats import Record
 from veritune.store.neighbours import Hint
 from veritune.store.results import Results
 from veritune.support import formatting
-from veritune.targets.base import Target
 from veritune.tuning import tuner
 from veritune.tuning.placement import Placement, require_servable
 from veritune.tuning.records import both_times
@@ -31,7 +30,6 @@ from veritune.tuning.run import TuneResult, Watcher
 from veritune.tuning.settings import Settings
 from veritune.workers.job import Failure, Job
 from veritune.workers.local import Workers
-from veritune.workloads.workload import Workload
 
 _CASES_PER_WORKER = 4  # that are built and checked together
 _TRAINING_SECONDS = 3600
@@ -125,20 +123,19 @@ class Nightly:
             return
         result.workload, result.time_kind = workload.to_json(), target.time_kind
         require_servable(workload, target, workers)
+        check = case.settings(Settings(seed=result.seed))
+        progress.evaluator = Evaluator(target, check.suite(workload, case.stated.get("inputs")), workers, check.timeout)
         if "config" not in case.stated:
             progress.saved = self.results.find(workload, target)
-            if self.tunes and _needs_tuning(progress.saved, workload, target):
+            if self.tunes and _needs_tuning(progress.saved, progress.evaluator):
                 settings = case.settings(self.settings)
                 _note_tuning(progress, tuner.tune(workload, target, self.results, settings, workers, self.watcher))
-        settings = case.settings(Settings(seed=result.seed))
-        suite = settings.suite(workload, case.stated.get("inputs"))
-        progress.evaluator = Evaluator(target, suite, workers, settings.timeout)
 
     def _verify(self, progress: _Progress) -> None:
         result, evaluator, saved = progress.result, progress.evaluator, progress.saved
         if evaluator is None:
             return
-        space, given = evaluator.target.space(evaluator.workload), progress.case.stated.get("config")
+        space, given = evaluator.space, progress.case.stated.get("config")
         usable = None if given is not None else saved or self.results.find_usable(evaluator.workload, evaluator.target)
         try:
             choices = verifier.choices(evaluator, given, usable)
@@ -203,12 +200,12 @@ def _train(model: str, loss: str, target: str, steps: int | None, seed: int, res
     return comparison.passed, min(comparison.max_difference, 1e300)
 
 
-def _needs_tuning(saved: Record | None, workload: Workload, target: Target) -> bool:
+def _needs_tuning(saved: Record | None, evaluator: Evaluator) -> bool:
     """A record that can be judged is never tuned first: a new search must not hide that its kernel got slower."""
-    if saved is None or saved.why_not_comparable(target.timing_version):
+    if saved is None or saved.why_not_comparable(evaluator.target.timing_version):
         return True
     try:
-        return Hint.saved(saved, workload, target.space(workload)).note is not None
+        return Hint.saved(saved, evaluator.workload, evaluator.space).note is not None
     except InputError:
         return True
 

@@ -32,7 +32,7 @@ def new_record(
             "version": Record.VERSION,
             "fingerprint": {"compiler": target.toolchain_fingerprint()["compiler"]},
             "config": winner.trial.config,
-            "applying": list(target.space(suite.workload).applying(winner.trial.config)),
+            "applying": list(evaluator.space.applying(winner.trial.config)),
             "code": winner.trial.code,
             "warnings": winner.trial.warnings,
             "timing_version": target.timing_version,

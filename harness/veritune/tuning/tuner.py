@@ -54,7 +54,7 @@ class _Tuning:
             raise InputError(space.why_no_default)
         if space.proposal:
             watcher.note(space.proposal)
-        built_in = target.space(workload) if settings.space else space
+        built_in = evaluator.space if settings.space else space
         self._incumbent = _incumbent(self._saved, space, built_in, watcher)
         self._unsafe_note = self._saved and self._saved.why_unsafe(built_in)
         self._final = Final(evaluator, self._keep)
