@@ -154,6 +154,12 @@ def test_a_negative_gamma_is_refused_whether_or_not_a_kernel_serves(dtype):
         ours.linear_cross_entropy(x, matrix, ids, gamma=-1)
 
 
+def test_a_learned_gamma_compiles_into_one_graph():
+    (x, matrix, _, ids), gamma = layer(), torch.tensor(1.5, requires_grad=True)
+    compiled = torch.compile(ours.linear_cross_entropy, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(x, matrix, ids, gamma=gamma), ours.focal_loss(x @ matrix.T, ids, gamma))
+
+
 def test_the_head_takes_and_refuses_what_pytorchs_does():
     for mine, theirs in [
         (ours.linear_cross_entropy, F.linear_cross_entropy),

@@ -26,7 +26,10 @@ def describe(
     reduction: str,
     label_smoothing: float,
 ) -> tuple[LossSpec, Tensor | None]:
-    """Return the loss and its weight per class, or raise `NoKernelError`. `like` has the logits' type and device."""
+    """Return the loss and its weight per class, or raise `NoKernelError`. `like` has the logits' type and device.
+
+    The tensors have passed `require_kernel`.
+    """
     gamma, smoothing = number(gamma, "gamma"), number(label_smoothing, "label_smoothing")
     if not isinstance(ignore_index, (int, np.integer)) or abs(ignore_index) >= 2**31:
         raise NoKernelError("ignore_index is not a 32-bit integer")
@@ -61,7 +64,8 @@ def check_focal(
 ) -> None:
     """Refuse bad arguments of a focal loss, for which PyTorch has no errors of its own."""
     arguments.check_reduction(reduction)
-    if not (gamma >= 0 and 0 <= smoothing <= 1):
+    is_traced = isinstance(gamma, Tensor) and torch.compiler.is_compiling()  # to read it would break the graph
+    if not ((is_traced or gamma >= 0) and 0 <= smoothing <= 1):
         raise InputError(f"gamma must be at least 0 and label_smoothing from 0 to 1, not {gamma} and {smoothing}")
     if weight is not None and weight.shape != (_classes(shape),):
         raise InputError(f"weight must have one value per class, {_classes(shape)}, not shape {tuple(weight.shape)}")
