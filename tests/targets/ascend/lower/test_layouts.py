@@ -243,10 +243,10 @@ def test_a_kernel_for_any_rows_has_a_second_for_a_batch_that_its_layout_would_pa
 
 
 def test_the_few_cores_of_a_small_batch_take_one_tile_each(sim):
-    workload = Workload.create("focalloss_grad", shape=(499, 81))
+    workload = Workload.create("softmax_xent", shape=(200, 128))
     config = sim.space(workload).defaults[0]
     [kernel] = kernels(workload, config, sim.chip)
-    assert kernel.blocks < sim.chip.cores and kernel.blocks * config["height"] >= 499
+    assert kernel.blocks < sim.chip.cores and kernel.blocks * config["height"] >= 200
 
 
 def test_a_breach_of_the_sanitizers_rules_is_a_fault_only_in_a_kernel_of_ours(sim):
