@@ -40,6 +40,8 @@ class Sharing:
         total = rows * self.per_row
         # The sum of the launch, which grows with the cores, and of the work, which shrinks, is least at this root.
         cores = min(self.cores, math.ceil(math.sqrt(total * self.row_cost))) or self.cores
+        if self.most:  # a further core is better than a second block on each
+            cores = max(cores, min(self.cores, _ceil(total, self.most)))
         slices = max(1, min(cores // total, self.slices))
         blocks_per_core = _ceil(total, cores * self.most) if self.most else 1
         share = _ceil(total, cores * blocks_per_core * self.multiple) * self.multiple

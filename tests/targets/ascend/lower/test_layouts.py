@@ -192,6 +192,10 @@ def test_shares_take_each_row_once_and_none_is_too_short_to_store(total, cores, 
     assert lengths.min() >= min(total, sharing.fewest) and lengths.max() < 1024 + sharing.fewest
 
 
+def test_a_batch_that_the_cores_can_take_at_once_has_no_second_round_of_blocks():
+    assert Sharing(48, 1, most=8, row_cost=3).launch(301) == (38, {"total": 301, "share": 8})
+
+
 @given(st.integers(16, 5000), st.sampled_from([64, 128, 1792]), st.sampled_from([1, 16]))
 def test_an_images_last_tile_fits_its_buffer_and_is_not_too_short_to_store(plane, most, fewest):
     scalars = PlaneSharing(32, 64, fewest, most).launch(3 * plane, plane)[1]
