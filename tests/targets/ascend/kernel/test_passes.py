@@ -28,6 +28,7 @@ from veritune.targets.ascend.lower import dma, vector
 from veritune.targets.ascend.lower.writer import RecordWriter
 
 CHIP = find("910")
+X = Expr("argument", name="x", limit=100)
 
 
 def finished(write, prefetch=True):
@@ -88,21 +89,23 @@ def test_a_prefetch_is_issued_as_soon_as_its_buffer_has_been_read(prefetch, expe
 
 
 def per_row_and_streamed(code, per_row, streamed):
-    """Some inputs are loaded once, before the loop that streams the others."""
+    """Some inputs are loaded once, before the loop that streams the others. The block may have none of them to load."""
     for _ in range(per_row):
-        raw, value = code.allocate("raw", 256), code.allocate("value", 256)
+        raw, value = code.allocate("raw", 256, zeroed=True), code.allocate("value", 256)
         with code.phase("load"):
-            dma.move(code, True, raw, Address("a"), 64)
+            for _ in code.when(X):
+                dma.move(code, True, raw, Address("a"), 64)
         step(code, "vabs", value, raw)
     streaming(code, streamed)
 
 
 @pytest.mark.parametrize("prefetch", [False, True])
-@pytest.mark.parametrize(("per_row", "streamed"), [(0, 7), (4, 1), (6, 2), (1, 4), (3, 5), (0, 9)])
-def test_flags_alternate_and_never_repeat_when_there_are_more_buffers_than_events(per_row, streamed, prefetch):
+@pytest.mark.parametrize("loads", [0, 1])
+@pytest.mark.parametrize(("per_row", "streamed"), [(0, 7), (4, 1), (6, 2), (2, 3), (1, 4), (3, 5), (0, 9)])
+def test_flags_alternate_and_never_repeat_when_there_are_more_buffers_than_events(per_row, streamed, loads, prefetch):
     kernel = finished(lambda code: per_row_and_streamed(code, per_row, streamed), prefetch=prefetch)
     raised, latest = set(), {}
-    for statement, _ in executed(kernel.body, {}):
+    for statement, _ in executed(kernel.body, {X: loads}):
         latest |= {use.pipe: "work" for use in statement.accesses}
         if isinstance(statement, Flag):
             key = statement.source, statement.target, statement.event
@@ -141,7 +144,6 @@ def test_a_buffer_that_a_loop_fills_for_later_shares_no_slot_within_the_loop():
     assert locations[early.base].slot == locations[late.base].slot != locations[kept.base].slot
 
 
-X = Expr("argument", name="x", limit=100)
 OPERANDS = st.one_of(st.integers(1, 64), st.just(X), st.integers(1, 16).map(lambda factor: X * factor))
 
 

@@ -22,12 +22,12 @@ from veritune.targets.ascend.kernel.records import (
     walk,
     with_numbers,
 )
-from veritune.targets.ascend.kernel.sync import joined_streams, synchronised
+from veritune.targets.ascend.kernel.sync import joined_slots, synchronised
 
 
 def finished(kernel: KernelIR, chip: Chip, prefetch: bool) -> KernelIR:
     kernel = memory.place(kernel, int(chip.constants["ub_bytes"]))
-    locations = joined_streams(kernel.body, kernel.locations, chip.rules["events"])
+    locations = joined_slots(kernel.body, kernel.locations, chip.rules["events"])
     body = synchronised(pipelined(kernel.body, locations, prefetch), locations, chip.rules["events"])
     return replace(kernel, body=(*with_definitions(with_masks(body)), Barrier("ALL")))
 

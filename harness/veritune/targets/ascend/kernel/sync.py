@@ -35,35 +35,32 @@ def synchronised(
 ) -> Body:
     """Order the vector pipe with barriers, and each of the `pairs` of pipes with flags, of which it has `events`."""
     slots = {buffer: location.slot for buffer, location in locations.items()}
-    whole, loops = Group(body), _loops(body)
     for source, target in pairs:
-        in_loops = _contested(loops, source, target, slots)
-        others = [slot for slot in _contested(whole, source, target, slots) if slot not in in_loops]
-        # If a loop's slot shared an event with another, the wait for that one could leave nothing for its first turn.
-        groups = _dealt(in_loops, events - bool(others))
-        for event, group in enumerate(groups + _dealt(others, events - len(groups))):
+        for event, group in enumerate(_by_event(body, source, target, slots, events)):
             own = {buffer: slot for buffer, slot in slots.items() if slot in group}
             channel = _Channel(source, target, own, Flag("wait", source, target, event))
             body = channel.with_opening_set(channel.with_waits(body, frozenset())[0])
     return _Channel("V", "V", slots, Barrier("V")).with_waits(body, frozenset())[0]
 
 
-def joined_streams(body: Body, locations: Mapping[Buffer, Location], events: int) -> dict[Buffer, Location]:
-    """Where loops stream through more slots than there are events for, let several count as one slot.
+def joined_slots(body: Body, locations: Mapping[Buffer, Location], events: int) -> dict[Buffer, Location]:
+    """Where DMAs use more slots than there are events, let those that share an event count as one slot.
 
     Their DMAs are then issued together, behind one flag. Apart, a skipped DMA would leave two waits in a row.
     """
-    slots, joined = {buffer: location.slot for buffer, location in locations.items()}, dict[int, int]()
-    for pipe in _DMA_PIPES:
-        streamed, moved = (_contested(part, pipe, "V", slots) for part in (_loops(body), Group(body)))
-        for group in _dealt(streamed, events - (streamed != moved)):
-            joined |= dict.fromkeys(group, group[0])
+    slots = {buffer: location.slot for buffer, location in locations.items()}
+    groups = [group for pipe in _DMA_PIPES for group in _by_event(body, pipe, "V", slots, events)]
+    joined = {slot: group[0] for group in groups for slot in group}
     return {buffer: at._replace(slot=joined.get(at.slot, at.slot)) for buffer, at in locations.items()}
 
 
-def _loops(body: Body) -> Group:
-    """The loops that need flags or barriers inside them. One within a `Group` needs none."""
-    return Group(tuple(statement for statement in without_stages(body) if isinstance(statement, Loop)))
+def _by_event(body: Body, source: Pipe, target: Pipe, slots: Mapping[Buffer, int], events: int) -> list[list[int]]:
+    """Return the slots of each event. Those in loops share none with the rest, which would hold them up."""
+    loops = Group(tuple(statement for statement in without_stages(body) if isinstance(statement, Loop)))
+    in_loops = _contested(loops, source, target, slots)
+    others = [slot for slot in _contested(Group(body), source, target, slots) if slot not in in_loops]
+    groups = _dealt(in_loops, events - bool(others))
+    return groups + _dealt(others, events - len(groups))
 
 
 def _contested(statement: Statement, source: Pipe, target: Pipe, slots: Mapping[Buffer, int]) -> list[int]:
