@@ -16,7 +16,7 @@ LAYERS = [
     *("targets", "lifting", "measure", "store", "tuning", "kernels", "exports", "api", "torch", "nightly", "cli"),
     "__main__",
 ]
-MOST_LINES, MOST_LINES_IN_A_FILE = 47_400, 400
+MOST_LINES, MOST_LINES_IN_A_FILE = 45_600, 400
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 
 
