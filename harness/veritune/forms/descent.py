@@ -94,8 +94,9 @@ def _equal_terms(
         yield given[owner]
         return
     choice = terms.cheapest(prices, {key: at_hand[value] * _SHARED for key, value in given.items()}, owner)
+    dearest = price(old) + _SLACK
     for place in choice.ranked(owner)[:_TRIES_PER_NODE]:
-        if choice.totals[place] <= price(old) + _SLACK:
+        if choice.totals[place] <= dearest:
             with suppress(InputError):  # a term may lack an axis that the language needs
                 yield choice.build(place, given)
 

@@ -94,9 +94,7 @@ def _with_queues(body: ir.Body, regions: Sequence[UbRegion]) -> ir.Body:
 
     A queue has one buffer, which keeps its contents from one `AllocTensor` to the next.
     """
-    statements = [part for one in body for part in (one.body if isinstance(one, ir.Phase) else [one])]
-    if any(isinstance(statement, ir.Phase) for statement in statements):
-        return _with_queues(tuple(statements), regions)
+    statements = list(ir.without_stages(body))
     before, after = ([list[ir.Statement]() for _ in statements] for _ in range(2))
     for region in regions:
         copying = [at for at, statement in enumerate(statements) if _pipes(statement, region) & _POSITIONS.keys()]

@@ -91,13 +91,14 @@ class VectorTile(ABC):
 class _Evaluation:
     def __init__(self, tile: VectorTile, known: Mapping[Value, Address]) -> None:
         self.tile, self.known, self.places = tile, known, dict(known)
-        self.uses: Counter[Value] = Counter()
+        self.uses: Counter[Value] = Counter()  # those that are still to come
+        self.all_uses: Counter[Value] = Counter()
 
     def run(self, sinks: Sequence[tuple[Value, Sink]], kept: Sequence[Value] = ()) -> None:
         roots = [*(value for value, _ in sinks), *kept]
         order = in_order(roots, self._operands)
         self.uses.update([*roots, *(operand for value in order for operand in self._operands(value))])
-        self.readers = self.uses.copy()
+        self.all_uses = self.uses.copy()
         for value in order:
             if value not in self.known:
                 code, usual = self.tile.code, self.tile.code.origin
@@ -139,7 +140,7 @@ class _Evaluation:
             return self._fused(value, sources, [at for at in spare if operands.count(operands[at]) == 1], scalar)
         if extent != Extent.FULL and tile.code.order != "written":
             # Overwriting an operand takes a barrier after its other readers, which costs more than a small buffer.
-            spare = [at for at in spare if self.readers[operands[at]] == operands.count(operands[at])]
+            spare = [at for at in spare if self.all_uses[operands[at]] == operands.count(operands[at])]
         is_in_place = spare and not value.op.startswith("vconv")
         to = sources[spare[0]][0] if is_in_place else tile.allocate(extent, value.op.removeprefix("v"))
         if value.op == "spread":

@@ -52,7 +52,8 @@ def own_tiling(workload: Workload, chip: Chip) -> OwnTiling:
 
 
 def device_inputs(workload: Workload) -> list[tuple[str, tuple[int, ...], str]]:
-    return [(tensor.name, tensor.shape, device_dtypes(workload)[tensor.name]) for tensor in workload.signature.inputs]
+    dtypes = device_dtypes(workload)
+    return [(tensor.name, tensor.shape, dtypes[tensor.name]) for tensor in workload.signature.inputs]
 
 
 def attrs_of(config: Config, own_dim: str) -> dict[str, Any]:
